@@ -1,0 +1,3 @@
+from dworld_cli.cli.app import main
+
+main()

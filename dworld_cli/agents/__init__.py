@@ -1,0 +1,1 @@
+"""The Sense and Plan roles, and the agents that fill them."""

@@ -1,0 +1,1 @@
+"""Sense and Plan that need no key: thin policies over the toolkit."""

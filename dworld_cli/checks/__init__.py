@@ -1,0 +1,1 @@
+"""The harness's measurements and hard checks."""

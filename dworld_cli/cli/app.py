@@ -1,0 +1,17 @@
+"""The `dworld` entry point."""
+
+import importlib
+import os
+import pkgutil
+
+from dworld_cli.cli import commands
+from dworld_cli.cli.shell import app
+
+for module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{module.name}")
+
+
+def main() -> None:
+    # dworld's matrices are small; BLAS threads only spin and take the cores from MuJoCo.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    app(prog_name="dworld")

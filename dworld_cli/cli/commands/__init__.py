@@ -1,0 +1,1 @@
+"""One module per command. Each registers itself on import and imports its stage late."""

@@ -1,0 +1,91 @@
+"""What every command shares: registration, `--json`, exit codes and safe printing."""
+
+import functools
+import inspect
+import json
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dworld_cli import __version__
+from dworld_cli.formats.errors import DworldError
+
+LOOP, OFFLINE, DATA, ROBOT = "The loop", "Offline stages", "Data and worlds", "Robots and agents"
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+importer = typer.Typer(no_args_is_help=True, help="Make a record from your own data.")
+app.add_typer(importer, name="import", rich_help_panel=DATA)
+
+Folder = Annotated[Path, typer.Argument(metavar="RECORD", help="The episode's folder.", show_default=False)]
+Out = Annotated[Path | None, typer.Option(help="Write the result into this folder and leave the record as it is.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a command has to say: `fields` under `--json`, otherwise `text`."""
+
+    fields: dict[str, Any]
+    text: str
+    ok: bool = True
+    """False when a check said no: exit code 1."""
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, so that text from a task or a model cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def say(text: str) -> None:
+    """Progress, on standard error."""
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def command(name: str, panel: str | None = None, group: typer.Typer = app) -> Callable[[Callable[..., Result]], None]:
+    """Register a function as a command, with `--json` and the exit codes added."""
+
+    def register(function: Callable[..., Result]) -> None:
+        @functools.wraps(function)
+        def run(as_json: bool, **options: Any) -> None:
+            try:
+                result = function(**options)
+            except DworldError as error:
+                say(f"dworld: {error}")
+                if as_json:
+                    print(json.dumps({"error": str(error), "exit_code": error.exit_code}))
+                raise typer.Exit(error.exit_code) from None
+            if output := json.dumps(result.fields, default=str) if as_json else plain(result.text):
+                print(output)
+            raise typer.Exit(0 if result.ok else 1)
+
+        signature = inspect.signature(function)
+        flag = inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Json)
+        run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), flag])  # type: ignore[attr-defined]
+        run.__annotations__ = function.__annotations__ | {"as_json": _Json}
+        group.command(name, rich_help_panel=panel)(run)
+
+    return register
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dworld {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Plan in a MuJoCo twin, gate every motion, and revise the twin from what the robot measures.
+
+    Try: dworld episode --task "toast bread"
+    """

@@ -1,0 +1,1 @@
+"""The files that dworld reads and writes."""

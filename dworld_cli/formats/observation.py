@@ -1,0 +1,169 @@
+"""What the robot's cameras and encoders report at one moment."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveInt
+
+from dworld_cli.formats import arrays
+from dworld_cli.formats.arrays import Array, Arrays
+from dworld_cli.formats.document import Model, Positive
+from dworld_cli.formats.errors import BadInput
+
+
+class Intrinsics(Model):
+    """A pinhole camera in OpenCV's convention: x right, y down, z forward, pixel centres at integers."""
+
+    width: PositiveInt
+    height: PositiveInt
+    fx: Positive
+    fy: Positive
+    cx: float
+    cy: float
+
+
+@lru_cache(maxsize=16)
+def pixel_rays(camera: Intrinsics, stride: int = 1) -> Array:
+    """(H, W, 3) rays with z = 1 in the camera frame, for `image[::stride, ::stride]`."""
+    u, v = np.meshgrid(np.arange(0, camera.width, stride), np.arange(0, camera.height, stride))
+    rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(u.shape)], -1)
+    rays.flags.writeable = False
+    return rays
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    name: str
+    camera: Intrinsics
+    camera_to_world: Array
+    """(4, 4), for the camera frame of `Intrinsics`."""
+    image: bytes = b""
+    """The colour image as a JPEG or PNG file; empty for none."""
+    counts: Array | None = None
+    """(H, W) unsigned depth along z in units of `depth_unit`; 0 is no reading."""
+    depth_unit: float = 0.001
+    robot: Array | None = None
+    """(H, W) true where the robot itself fills the pixel."""
+    noise: float = 0.0
+    """Kappa of App. C [1/m]; 0 where it was not measured."""
+
+    @cached_property
+    def rgb(self) -> Array:
+        """(H, W, 3) uint8."""
+        import cv2
+
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        rgb = cv2.imdecode(np.frombuffer(self.image, np.uint8), flags) if self.image else None
+        if rgb is None:
+            raise BadInput(f"view {self.name!r} has no readable colour image")
+        return rgb
+
+    @cached_property
+    def depth(self) -> Array:
+        """(H, W) depth of the scene along z [m]; NaN where there is no reading or the robot is."""
+        if self.counts is None:
+            return np.full((self.camera.height, self.camera.width), np.nan, np.float32)
+        valid = self.counts > 0 if self.robot is None else (self.counts > 0) & ~self.robot
+        return np.where(valid, self.counts * np.float32(self.depth_unit), np.nan).astype(np.float32)
+
+    @property
+    def origin(self) -> Array:
+        return self.camera_to_world[:3, 3]
+
+    def rays(self, stride: int = 1) -> Array:
+        """(H, W, 3) in the world frame; `origin + depth * ray` is the point that a pixel sees."""
+        rays = pixel_rays(self.camera, stride)
+        return (rays.reshape(-1, 3) @ self.camera_to_world[:3, :3].T).reshape(rays.shape)
+
+    def points(self, stride: int = 1) -> Array:
+        """(H, W, 3) measured points in the world frame; NaN as in `depth`."""
+        return self.origin + self.depth[::stride, ::stride, None] * self.rays(stride)
+
+    def project(self, points: Array) -> Array:
+        """(..., 3) world points -> (..., 3) of column, row and depth."""
+        x, y, z = np.moveaxis((points - self.origin) @ self.camera_to_world[:3, :3], -1, 0)
+        ahead, camera = np.maximum(z, 1e-6), self.camera
+        return np.stack([camera.fx * x / ahead + camera.cx, camera.fy * y / ahead + camera.cy, z], -1)
+
+    def depth_at(self, points: Array) -> tuple[Array, Array]:
+        """For (N, 3) world points: their own depth, and the measured one there (NaN out of sight)."""
+        u, v, z = self.project(points).T
+        seen = (z > 0) & (u > -0.5) & (v > -0.5) & (u < self.camera.width - 0.5) & (v < self.camera.height - 0.5)
+        measured = np.full(len(points), np.nan)
+        measured[seen] = self.depth[np.rint(v[seen]).astype(int), np.rint(u[seen]).astype(int)]
+        return z, measured
+
+
+def encode_image(rgb: Array, quality: int = 88) -> bytes:
+    import cv2
+
+    bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+class Reading(Model):
+    """The robot's joints at one moment, by actuator name."""
+
+    joints: dict[str, float] = {}
+    targets: dict[str, float] = {}
+    """What was last commanded. The next stream starts from here, so a grip is not let go."""
+
+
+class ViewHeader(Model):
+    name: str
+    camera: Intrinsics
+    depth_unit: Positive
+    noise: float
+
+
+class _Header(Model):
+    reading: Reading
+    views: list[ViewHeader]
+
+
+def flatten_views(views: list[View]) -> tuple[list[ViewHeader], dict[str, Array]]:
+    content = {}
+    for i, view in enumerate(views):
+        parts = {"camera_to_world": view.camera_to_world, "depth": view.counts, "robot": view.robot}
+        parts["image"] = np.frombuffer(view.image, np.uint8)
+        content |= {f"views/{i}/{name}": part for name, part in parts.items() if part is not None}
+    headers = [ViewHeader(name=v.name, camera=v.camera, depth_unit=v.depth_unit, noise=v.noise) for v in views]
+    return headers, content
+
+
+def restore_views(headers: list[ViewHeader], content: Arrays) -> list[View]:
+    views = []
+    for i, header in enumerate(headers):
+        size = header.camera.height, header.camera.width
+        depth, robot = f"views/{i}/depth", f"views/{i}/robot"
+        view = View(
+            **dict(header),
+            camera_to_world=content.take(f"views/{i}/camera_to_world", 4, 4),
+            image=content.take(f"views/{i}/image", None).tobytes(),
+            counts=content.take(depth, *size) if depth in content else None,
+            robot=content.take(robot, *size).astype(bool) if robot in content else None,
+        )
+        views.append(view)
+    return views
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    views: list[View]
+    reading: Reading = field(default_factory=Reading)
+
+    @property
+    def depth_views(self) -> list[View]:
+        return [view for view in self.views if view.counts is not None]
+
+    def encode(self) -> bytes:
+        headers, content = flatten_views(self.views)
+        return arrays.pack("observation", _Header(reading=self.reading, views=headers), content)
+
+    @classmethod
+    def parse(cls, content: bytes, source: Path) -> Self:
+        header, stored = arrays.unpack(content, "observation", _Header, source)
+        return cls(restore_views(header.views, stored), header.reading)

@@ -1,0 +1,154 @@
+"""An episode's folder: what it was started with, an append-only journal, and the files that it lists."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
+
+from pydantic import Field
+
+from dworld_cli.formats import files, limits
+from dworld_cli.formats.document import Document, Model
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.settings import Settings
+
+JOURNAL, SETUP = "journal.json", "episode.json"
+
+Stage = Literal[
+    "observe", "sense", "check", "plan", "revise", "gate", "intent", "execute", "operator", "stop",
+    "scan", "refit", "log",
+]  # fmt: skip
+
+
+class Setup(Document):
+    """Fixed when the folder is started. It holds nothing of the simulator's scene or seed."""
+
+    kind: Literal["episode"] = "episode"
+    source: Literal["robot", "rgbd", "logs"] = "robot"
+    task: str = ""
+    link: str = ""
+    """Where the robot is: `sim:HANDLE` or a URL."""
+    sense: str = "builtin"
+    plan: str = "builtin"
+    settings: Settings = Settings()
+
+
+class File(Model):
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    hash: str
+
+
+class Entry(Model):
+    stage: Stage
+    outcome: str = ""
+    """One word that the next step depends on, such as `passed` or `refused`."""
+    detail: str = ""
+    files: dict[str, File] = {}
+    """By role: `observation`, `twin`, `decision`, `candidate`, `verdict`, `motion` and so on."""
+    seconds: float = 0.0
+    motion_s: float = 0.0
+
+
+class Journal(Document):
+    kind: Literal["journal"] = "journal"
+    entries: list[Entry] = []
+
+
+class Stored(Protocol):
+    def encode(self) -> bytes: ...
+
+    @classmethod
+    def parse(cls, content: bytes, source: Path, /) -> Self: ...
+
+
+S = TypeVar("S", bound=Stored)
+
+
+class Record:
+    """An open folder. Files are read on first use, and checked against the journal's hashes."""
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise BadInput(f"{folder}: no such record folder")
+        self.folder = folder
+        self.setup = Setup.load(folder / SETUP)
+        self.entries = Journal.load(folder / JOURNAL).entries
+        self._read: dict[str, Any] = {}
+        self._started = time.perf_counter()
+        self._locked = False
+
+    @classmethod
+    def create(cls, folder: Path, setup: Setup) -> Self:
+        require_unused(folder)
+        setup.save(folder / SETUP)
+        Journal().save(folder / JOURNAL)
+        return cls(folder)
+
+    def latest(self, role: str) -> Entry | None:
+        """The last entry with a file in this role."""
+        return next((entry for entry in reversed(self.entries) if role in entry.files), None)
+
+    def current(self, role: str, kind: type[S]) -> S:
+        if (entry := self.latest(role)) is None:
+            raise BadInput(f"{self.folder}: has no {role} yet")
+        return self.read(entry.files[role], kind)
+
+    def read(self, file: File, kind: type[S]) -> S:
+        if file.name not in self._read:
+            path = self.folder / file.name
+            content = files.read_bytes(path, limits.ARRAY_BYTES)
+            stored = kind.parse(content, path)
+            if files.digest(content) != file.hash:
+                raise BadInput(f"{path}: changed since it was recorded (field hash in {JOURNAL} differs)")
+            self._read[file.name] = stored.located(self.folder) if isinstance(stored, Document) else stored
+        return self._read[file.name]
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the folder for one stage, and start that stage's clock."""
+        from filelock import FileLock, Timeout
+
+        if self._locked:
+            self._started = time.perf_counter()
+            yield
+            return
+        try:
+            lock = FileLock(self.folder / ".lock", blocking=False).acquire()
+        except Timeout as error:
+            raise BadInput(f"{self.folder}: another dworld command is working on it") from error
+        except OSError as error:
+            raise BadInput(f"cannot write in {self.folder}: {error.strerror}") from error
+        with lock:
+            self.entries = Journal.load(self.folder / JOURNAL).entries
+            self._locked, self._started = True, time.perf_counter()
+            try:
+                yield
+            finally:
+                self._locked = False
+
+    def append(
+        self, stage: Stage, outcome: str = "", detail: str = "", motion_s: float = 0.0, **stored: Stored
+    ) -> Entry:
+        """Write each file under its role, then list them. Call it inside `writing`."""
+        listed = {}
+        for role, item in stored.items():
+            suffix = "json" if isinstance(item, Document) else "h5"
+            path, content = self.folder / f"{len(self.entries):03d}-{role}.{suffix}", item.encode()
+            if isinstance(item, Document):
+                item.save(path)
+            else:
+                files.write_bytes(path, content)
+            listed[role] = File(name=path.name, hash=files.digest(content))
+            self._read[path.name] = item
+        started, self._started = self._started, time.perf_counter()
+        seconds = round(self._started - started, 4)
+        entry = Entry(stage=stage, outcome=outcome, detail=detail, files=listed, seconds=seconds, motion_s=motion_s)
+        Journal(entries=[*self.entries, entry]).save(self.folder / JOURNAL)
+        self.entries = [*self.entries, entry]
+        return entry
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder}: already exists and is not an empty folder")

@@ -1,0 +1,74 @@
+"""Tolerances and budgets. The first block is the paper's Table 2; an episode records them all."""
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from dworld_cli.formats.document import Model, Positive
+
+
+class Settings(Model):
+    max_step_m: Positive = 0.05
+    """Farthest an end effector may move in one action."""
+    max_step_rad: Positive = 0.35
+    """Farthest it may turn in one action."""
+    alert_m: Positive = 0.03
+    """End-effector deviation at which the monitor raises an alert."""
+    alert_closure: Positive = 0.5
+    """Closure deviation at which the monitor raises an alert."""
+    stop_m: Positive = 0.10
+    """End-effector deviation at which the monitor stops the robot."""
+    depth_relative: Positive = 0.02
+    """The depth tolerance at distance z is max(depth_relative * z, kappa * z^2)."""
+    position_m: Positive = 0.0066
+    """Position tolerance in free motion, unless the robot's calibration measured its own."""
+    closure: Positive = 0.02
+    """Closure tolerance."""
+    closure_resolution: Positive = 0.001
+    """Closures are reported in steps of this."""
+    held_closure: Positive = 0.02
+    """Closure deficit that means something holds the fingers open."""
+    moved_m: Positive = 0.01
+    """Simulated displacement that marks a body as moved."""
+    continuation_rad: Positive = 0.035
+    """Orientation tolerance for running a listed chunk."""
+    rollouts: PositiveInt = 10
+    """Candidate rollouts for each chunk that Plan searches for."""
+    questions: NonNegativeInt = 5
+    """Questions from Plan to Sense in one round."""
+    sub_agents: NonNegativeInt = 4
+    """Sub-agents in one reconstruction."""
+    max_actions: PositiveInt = 300
+    """Actions in one chunk."""
+    repairs: NonNegativeInt = 2
+    """Planning calls that may follow a refusal in one round."""
+
+    silhouette_m: Positive = 0.004
+    """Tolerance of the silhouette residual, as a sideways shift."""
+    unexplained_m: Positive = 0.012
+    """Distance from every surface of the twin at which a measured point counts as unexplained."""
+    clearance_m: Positive = 0.01
+    """How far the robot and its load must stay from unexplained points."""
+    contact_speed: Positive = 0.15
+    """Cap on the speed at which the robot may meet anything [m/s]."""
+    contact_force: Positive = 40.0
+    """Cap on the net contact force on an arm [N]."""
+    max_rounds: PositiveInt = 40
+    """Rounds after which the episode stops."""
+    max_reconstructions: PositiveInt = 10
+    """Reconstructions after which the episode stops."""
+
+    max_tokens: PositiveInt = 2_000_000
+    """Model tokens after which the episode stops."""
+    max_cost_usd: Positive = 10.0
+    """Model cost after which the episode stops."""
+    max_model_s: Positive = 3600.0
+    """Time spent in model-driven agents after which the episode stops."""
+    max_requests: PositiveInt = 40
+    """Model requests in one call of an agent."""
+    request_timeout_s: Positive = 300.0
+    """Time allowed for one model request."""
+    request_retries: NonNegativeInt = 4
+    """Retries of a model request after a rate limit, a server error or a time-out."""
+    context_tokens: PositiveInt = 150_000
+    """Size of a conversation at which its agent starts afresh from its notes."""
+    command_timeout_s: Positive = 120.0
+    """Time allowed for one command in the sandbox."""

@@ -1,0 +1,1 @@
+"""The robot as the harness knows it: model, controller, monitor and link."""

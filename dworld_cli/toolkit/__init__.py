@@ -1,0 +1,1 @@
+"""What an agent computes with: perception, motion skills and search."""

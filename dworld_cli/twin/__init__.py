@@ -1,0 +1,1 @@
+"""Compiling, stepping and rendering a twin."""

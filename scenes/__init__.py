@@ -1,0 +1,1 @@
+"""Bundled scenes. Only the simulator reads them."""
