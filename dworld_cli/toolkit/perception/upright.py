@@ -1,0 +1,101 @@
+"""Fit a shape that stands on a level support to (N, 3) world points of one object [m].
+
+Each fit spans the points from `base` up, so it suits an object that was seen from above or from all round.
+"""
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import shapes
+from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
+
+THINNEST = 0.003
+
+
+def span(values: Array, trim: float = 1.0) -> Array:
+    """(2, ...) least and greatest along the first axis, without `trim` percent of strays at each end."""
+    return np.percentile(values, [trim, 100 - trim], axis=0)
+
+
+def footprint(points: Array) -> tuple[Array, Array, float]:
+    """The tightest rectangle around (N, 2+) points seen from above: centre, (length, width) and yaw."""
+    flat = points[:: 1 + len(points) // 2000, :2]
+    yaws = np.radians(np.arange(0, 90, 1.0))
+    along, across = (flat @ np.stack([np.cos(a), np.sin(a)]) for a in (yaws, yaws + np.pi / 2))
+    lengths, widths = np.diff(span(along), axis=0)[0], np.diff(span(across), axis=0)[0]
+    best = np.argmin(lengths * widths)
+    yaw = yaws[best] - (np.pi / 2 if widths[best] > lengths[best] else 0)
+    axes = rotation_of(yawed(yaw))[:2, :2]
+    low, high = span(points[:, :2] @ axes, 0.5)
+    return axes @ (low + high) / 2, np.maximum(high - low, THINNEST), float(yaw)
+
+
+def circle(points: Array) -> tuple[Array, float]:
+    """Centre and radius of the circle through (N, 2) points of an arc, with strays weighed down."""
+    mean = points.mean(0)
+    flat, weights = points - mean, np.ones(len(points))
+    terms = np.c_[2 * flat, np.ones(len(flat))]
+    for _ in range(5):
+        solution = np.linalg.lstsq(terms * weights[:, None], (flat**2).sum(1) * weights)[0]
+        distances = np.linalg.norm(flat - solution[:2], axis=1)
+        errors = np.abs(distances - np.median(distances))
+        weights = 1 / np.hypot(1, errors / (2 * np.median(errors) + 1e-6))
+    return mean + solution[:2], float(np.median(distances))
+
+
+def top_of(points: Array) -> float:
+    """The height of a flat top, or else of the highest points."""
+    highest = span(points[:, 2])[1]
+    return float(np.median(points[points[:, 2] > highest - THINNEST, 2]))
+
+
+def fit_box(points: Array, base: float = 0.0) -> Solid:
+    centre, (length, width), yaw = footprint(points)
+    solid = shapes.box(length, width, max(top_of(points) - base, THINNEST))
+    return solid.replace(pos=(*centre, base), quat=yawed(yaw))
+
+
+def _outer_circle(points: Array) -> tuple[Array, float]:
+    outline = cv2.convexHull(points[:, :2].astype(np.float32))[:, 0].astype(float)
+    centre, _ = circle(outline)
+    return centre, max(span(np.linalg.norm(points[:, :2] - centre, axis=1), 3)[1], THINNEST)
+
+
+def fit_cylinder(points: Array, base: float = 0.0) -> Solid:
+    centre, radius = _outer_circle(points)
+    return shapes.cylinder(radius, max(top_of(points) - base, THINNEST)).replace(pos=(*centre, base))
+
+
+def fit_container(points: Array, base: float = 0.0, wall: float = 0.005) -> Solid:
+    """A round bowl or cup whose rim is among the points."""
+    height = max(top_of(points) - base, 3 * THINNEST)
+    rise = (points[:, 2] - base) / height
+    centre, radius = _outer_circle(points[rise > min(0.8, np.median(rise))])
+    radius = max(radius, 3 * wall)
+    reach, on_wall = np.linalg.norm(points[:, :2] - centre, axis=1), (rise > 0.25) & (rise < 0.8)
+    flare = np.median((radius - wall / 2 - reach[on_wall]) / (1 - rise[on_wall])) if on_wall.any() else 0
+    foot = np.clip(radius - flare, 0.3 * radius, radius)
+    inside = points[reach < 0.7 * foot, 2] - base
+    floor = np.clip(np.median(inside), THINNEST, 0.7 * height) if len(inside) > 10 else wall
+    return shapes.container(radius, height, foot, wall, floor).replace(pos=(*centre, base))
+
+
+def outermost(points: Array, count: int = 100) -> Array:
+    """The few of (N, 3) points that reach farthest in `count` evenly spread directions."""
+    z, turn = np.linspace(-1, 1, count), np.arange(count) * np.pi * (3 - 5**0.5)
+    directions = np.stack([np.sqrt(1 - z**2) * np.cos(turn), np.sqrt(1 - z**2) * np.sin(turn), z])
+    scaled = points / np.maximum(points.std(0), 1e-4)
+    return points[np.unique(np.argmax(scaled @ directions, axis=0))]
+
+
+def fit_hull(points: Array, base: float = 0.0) -> Solid:
+    """The convex hull of the points and of their shadow on the support."""
+    centre, _, yaw = footprint(points)
+    local = (points - [*centre, base]) @ rotation_of(yawed(yaw))
+    local = np.clip(local, *span(local, 0.5))
+    local[:, 2] = np.maximum(local[:, 2], THINNEST)
+    # The small block keeps the hull of one flat face from having no volume.
+    core = shapes.box(THINNEST, THINNEST, THINNEST).corners()
+    vertices = outermost(np.concatenate([local, local * [1, 1, 0], core]))
+    return shapes.hull(vertices).replace(pos=(*centre, base), quat=yawed(yaw))
