@@ -1,0 +1,212 @@
+"""Fit parameters to measurements, and say what the measurements leave open (Sec. 4.3 and 6).
+
+Plan's online revisions and the offline refit both call `fit`.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dworld_cli.checks import search
+from dworld_cli.checks.search import Trial, Trials
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.twin import Parameter
+
+Errors = Callable[[Mapping[str, float]], Array]
+Verdict = Literal["identified", "at its bound", "only in combination", "not identified"]
+
+PROBE = 0.1
+"""Share of a range by which a parameter is moved to see how much it matters."""
+SIGMAS = 2.0
+"""Half-width of an interval, in standard errors."""
+WIDE = 0.5
+"""Share of its range past which an interval says nothing."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    before: float
+    value: float
+    interval: tuple[float, float]
+    verdict: Verdict
+
+    @property
+    def identified(self) -> bool:
+        return self.verdict == "identified"
+
+
+@dataclass(frozen=True)
+class Fit:
+    estimates: dict[str, Estimate]
+    cost_before: float
+    """Sum of squared errors at the start."""
+    cost: float
+    """The same at the result; never above `cost_before`."""
+    evaluations: int
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: estimate.value for name, estimate in self.estimates.items()}
+
+    @property
+    def changed(self) -> dict[str, float]:
+        return {name: e.value for name, e in self.estimates.items() if e.value != e.before}
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A parameter's range as [0, 1]; logarithmic where it spans a factor of ten."""
+
+    low: float
+    high: float
+    start: float
+
+    @property
+    def logarithmic(self) -> bool:
+        return 0 < 10 * self.low <= self.high
+
+    @property
+    def origin(self) -> float:
+        if self.logarithmic:
+            return float(np.log(self.start / self.low) / np.log(self.high / self.low))
+        return (self.start - self.low) / (self.high - self.low)
+
+    def value(self, share: float) -> float:
+        if share == self.origin:
+            return self.start
+        low, high = self.low, self.high
+        value = low * (high / low) ** share if self.logarithmic else low + (high - low) * share
+        return high if share >= 1 else float(np.clip(value, low, high))
+
+
+def fit(
+    errors: Errors,
+    parameters: Mapping[str, Parameter],
+    rng: np.random.Generator,
+    evaluations: int,
+    *,
+    threads: int | None = None,
+    independent: int | None = None,
+    explore: float = 0.4,
+    rough: tuple[Errors, int] | None = None,
+) -> Fit:
+    """Minimise the squared errors over the parameters' ranges, starting from their values.
+
+    `errors` maps a value for every parameter to a vector of fixed length, in units of tolerance or
+    noise and signed if possible, with NaN where the simulation failed. It is called from threads, at
+    most `evaluations` times (or 3 n + 3 for n parameters, if that is more). `independent` is the
+    number of independent measurements in the vector, if fewer than its length. The share `explore`
+    of the search is global. `rough` is a cheap stand-in for `errors`, with a budget of its own, that
+    does the global search and a first polish.
+    """
+    axes = {name: _Axis(*p.range, p.value) for name, p in parameters.items() if p.range[0] < p.range[1]}
+    fixed = {name: p.value for name, p in parameters.items() if name not in axes}
+    origin, n = np.array([axis.origin for axis in axes.values()]), len(axes)
+    evaluations = max(evaluations, 3 * n + 3)
+    both_sides = evaluations >= 7 * n
+
+    def in_cube(function: Errors) -> Callable[[Array], Array]:
+        def residuals(point: Array) -> Array:
+            values = {name: axis.value(at) for (name, axis), at in zip(axes.items(), point, strict=True)}
+            return np.asarray(function(fixed | values), float).ravel()
+
+        return residuals
+
+    with ThreadPoolExecutor(threads or cores()) as pool:
+        trials = Trials(in_cube(errors), evaluations - n * (1 + both_sides) - min(n, 2), pool.map)
+        (start,) = trials.run([origin])
+        if n and rough:
+            sketch = Trials(in_cube(rough[0]), rough[1], pool.map)
+            sketch.run([origin])
+            _search(sketch, rng, explore)
+            trials.run([sketch.best.point])
+            search.polish(trials, radius=0.04)
+        elif n:
+            _search(trials, rng, explore)
+        trials.limit, centre = evaluations, trials.best
+        noise = _noise(centre, independent)
+        alone, jointly = _widths(trials, centre, noise, both_sides)
+        best = _restored(trials, start, centre, np.flatnonzero(alone.sum(0) > WIDE), noise)
+
+    # The probes are local; another valley that is as deep shows among the points of the search.
+    rivals = np.array([t.point for t in trials.tried.values() if t.cost <= centre.cost + SIGMAS**2 * noise])
+    lows = np.minimum(centre.point - jointly[0], rivals.min(0)).clip(0, 1)
+    highs = np.maximum(centre.point + jointly[1], rivals.max(0)).clip(0, 1)
+    estimates = {
+        name: Estimate(value, value, (value, value), "not identified") for name, value in fixed.items()
+    }
+    for i, (name, axis) in enumerate(axes.items()):
+        verdict = _verdict(best.point[i], highs[i] - lows[i], alone[:, i].sum(), jointly[:, i].sum())
+        interval = axis.value(lows[i]), axis.value(highs[i])
+        estimates[name] = Estimate(axis.start, axis.value(best.point[i]), interval, verdict)
+    return Fit({name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _search(trials: Trials, rng: np.random.Generator, share: float) -> None:
+    limit = trials.limit
+    trials.limit = len(trials.tried) + round(share * trials.left)
+    search.explore(trials, rng)
+    trials.limit = limit
+    search.polish(trials)
+
+
+def _noise(centre: Trial, independent: int | None) -> float:
+    """Variance of one measurement: its stated unit, or what the model fails to explain if that is more."""
+    count = independent or len(centre.residuals)
+    return max(1.0, centre.cost / max(count, 1)) if np.isfinite(centre.cost) else 1.0
+
+
+def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tuple[Array, Array]:
+    """(2, n) reach of each interval below and above the centre: with the other parameters held, and free."""
+    n = len(centre.point)
+    if not n or not np.isfinite(centre.cost):
+        return np.ones((2, n)), np.ones((2, n))
+    inward = np.where(centre.point < 0.5, PROBE, -PROBE)
+    targets = [
+        (i, centre.point[i] + sign * inward[i]) for sign in (-1, 1)[not both_sides :] for i in range(n)
+    ]
+    targets = [(i, to) for i, to in targets if -PROBE / 2 <= to <= 1 + PROBE / 2]
+    probes = trials.run([search.moved(centre.point, i, to) for i, to in targets])
+
+    alone = np.ones((2, n))
+    for axis in range(n):
+        own = [p for p in probes if p.point[axis] != centre.point[axis] and np.isfinite(p.cost)]
+        steps = [p.point[axis] - centre.point[axis] for p in own]
+        # In chaotic motion any change scatters the residuals. Only a change that raises the cost is evidence.
+        rises = [(p.cost - centre.cost) / step**2 for p, step in zip(own, steps, strict=True)]
+        for probe, step in zip(own, steps, strict=True):
+            curvature = min(np.sum((probe.residuals - centre.residuals) ** 2) / step**2, sum(rises))
+            sides = int(step > 0) if len(own) == 2 else slice(None)
+            alone[sides, axis] = SIGMAS * np.sqrt(noise / max(curvature, SIGMAS**2 * noise))
+
+    # Each range acts as a prior, so that a parameter without effect does not widen the others.
+    jacobian = search.slopes(centre, probes)
+    information = jacobian.T @ jacobian / noise + SIGMAS**2 * np.eye(n)
+    inflation = np.sqrt(np.diag(information) * np.diag(np.linalg.pinv(information, rtol=1e-14)))
+    return alone, alone * np.maximum(inflation, 1.0)
+
+
+def _restored(trials: Trials, start: Trial, best: Trial, idle: Array, noise: float) -> Trial:
+    """Put back the parameters that the search moved for no gain: together, or else one by one."""
+    allowed = min(best.cost + noise, start.cost)
+    for axes in [idle, *idle[:, None]]:
+        point = best.point.copy()
+        point[axes] = start.point[axes]
+        best = next((trial for trial in trials.run([point]) if trial.cost <= allowed), best)
+    return best
+
+
+def _verdict(share: float, width: float, alone: float, jointly: float) -> Verdict:
+    if jointly > WIDE and jointly > 2 * alone and alone <= WIDE:
+        return "only in combination"
+    if width > WIDE or alone > WIDE:
+        return "not identified"
+    return "at its bound" if min(share, 1 - share) < 0.002 else "identified"

@@ -1,0 +1,149 @@
+"""Derivative-free least squares in the unit cube: a global search, and a polish that tolerates contact."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    point: Array
+    """(n,) in the unit cube."""
+    residuals: Array
+    cost: float
+    """Sum of squares; infinite where the simulation failed."""
+
+
+@dataclass
+class Trials:
+    """Every point tried so far, and the count at which the current phase has to stop."""
+
+    residuals: Callable[[Array], Array]
+    limit: int
+    each: Callable[..., Iterable[Array]] = map
+    """`map`, or a thread pool's. Results keep their order, so threads change nothing."""
+    tried: dict[bytes, Trial] = field(default_factory=dict)
+
+    @property
+    def left(self) -> int:
+        return self.limit - len(self.tried)
+
+    @property
+    def best(self) -> Trial:
+        """The earliest of the cheapest, so that a flat cost leaves the start where it is."""
+        return min(self.tried.values(), key=lambda trial: trial.cost)
+
+    def run(self, points: Sequence[Array] | Array) -> list[Trial]:
+        """Evaluate the points in order, leaving out those that the limit does not allow."""
+        inside = [np.clip(point, 0.0, 1.0) for point in points]
+        fresh = {key: point for point in inside if (key := point.tobytes()) not in self.tried}
+        chosen = list(fresh.values())[: max(self.left, 0)]
+        for point, residuals in zip(chosen, self.each(self.residuals, chosen), strict=True):
+            cost = float(residuals @ residuals) if np.isfinite(residuals).all() else np.inf
+            self.tried[point.tobytes()] = Trial(point, residuals, cost)
+        return [self.tried[point.tobytes()] for point in inside if point.tobytes() in self.tried]
+
+
+def moved(point: Array, axis: int, to: float) -> Array:
+    other = point.copy()
+    other[axis] = to
+    return other
+
+
+def explore(trials: Trials, rng: np.random.Generator) -> None:
+    """Spend what is left on the whole cube. Contact makes plateaus, which no slope leads out of."""
+    start = trials.best.point
+    n = len(start)
+    population = 2 * (2 + int(1.5 * np.log(n)))
+    if n > 1 and trials.left >= 8 * population:
+        _evolve(trials, rng, population)
+        return
+    # Most revisions concern one parameter, so a small budget looks along the axes first.
+    sides = [(1.0, 0.0) if at < 0.5 else (0.0, 1.0) for at in start]
+    trials.run([moved(start, i, (start[i] + 2 * sides[i][k]) / 3) for k in (0, 1) for i in range(n)])
+    trials.run(_latin(rng, max(trials.left, 0), n))
+
+
+def _latin(rng: np.random.Generator, count: int, n: int) -> Array:
+    cells = rng.permuted(np.tile(np.arange(count), (n, 1)), axis=1).T
+    return (cells + rng.random((count, n))) / max(count, 1)
+
+
+def _evolve(trials: Trials, rng: np.random.Generator, population: int) -> None:
+    """An evolution strategy with rank-mu covariance adaptation, from the best of a spread of points.
+
+    The `cma` package would do, but importing it takes longer than most of these searches.
+    """
+    n = len(trials.best.point)
+    trials.run(_latin(rng, trials.left // 5, n))
+    weights = np.log((population + 1) / 2) - np.log(np.arange(1, population // 2 + 1))
+    weights /= weights.sum()
+    mean, covariance, rate = trials.best.point, 0.2**2 * np.eye(n), min(0.4, population / (4 * n))
+    for _ in range(trials.left // population):
+        steps = rng.multivariate_normal(np.zeros(n), covariance, population, method="eigh")
+        ranked = sorted(trials.run(mean + steps), key=lambda trial: trial.cost)
+        steps = np.array([trial.point - mean for trial in ranked[: len(weights)]])
+        covariance = (1 - rate) * covariance + rate * (steps.T * weights) @ steps
+        mean = mean + weights @ steps
+
+
+def slopes(centre: Trial, neighbours: Iterable[Trial]) -> Array:
+    """(m, n) secant Jacobian from points that each differ from the centre along one axis."""
+    jacobian = np.zeros((len(centre.residuals), len(centre.point)))
+    for trial in neighbours:
+        axis = int(np.argmax(np.abs(step := trial.point - centre.point)))
+        if np.isfinite(trial.cost) and step[axis]:
+            jacobian[:, axis] = (trial.residuals - centre.residuals) / step[axis]
+    return jacobian
+
+
+def polish(trials: Trials, radius: float = 0.08) -> None:
+    """Implicit filtering: Gauss-Newton on wide secants, which see through the steps that contact
+    and dry friction put into the residuals. The secants narrow as progress stops."""
+    n, side = len(trials.best.point), 1.0
+    while trials.left > n and radius > 1e-4 and np.isfinite((centre := trials.best).cost):
+        steps = np.where(np.abs(centre.point + side * radius - 0.5) <= 0.5, side, -side) * radius
+        stencil = trials.run([moved(centre.point, i, centre.point[i] + steps[i]) for i in range(n)])
+        _descend(trials, centre, slopes(centre, stencil), reach=4 * radius)
+        gain = 1 - trials.best.cost / centre.cost if centre.cost else 0.0
+        travelled = np.abs(trials.best.point - centre.point).max()
+        radius *= 0.4 if gain < 0.002 else 0.7 if gain < 0.05 or travelled < radius else 1.0
+        side = -side
+
+
+def _descend(trials: Trials, here: Trial, jacobian: Array, reach: float) -> None:
+    """Follow one Jacobian, with Broyden's updates, for as long as that pays."""
+    misses = 0
+    while misses < 2:
+        step = _step(jacobian, here, reach)
+        promised = here.cost - np.sum((here.residuals + jacobian @ step) ** 2)
+        if promised <= 1e-4 * here.cost + 1e-9 or not (reached := trials.run([here.point + step])):
+            return
+        there = reached[0]
+        if np.isfinite(there.cost):
+            surprise = there.residuals - here.residuals - jacobian @ step
+            jacobian = jacobian + np.outer(surprise, step) / (step @ step)
+        if here.cost - there.cost > 0.25 * promised:
+            reach *= 1.5
+        else:
+            misses, reach = misses + 1, np.abs(step).max() / 2
+        here = there if there.cost < here.cost else here
+
+
+def _step(jacobian: Array, here: Trial, reach: float) -> Array:
+    """The Levenberg step that moves no coordinate by more than `reach`, and stays in the cube."""
+    curvature, gradient = jacobian.T @ jacobian, jacobian.T @ here.residuals
+    pinned = ((here.point <= 0) & (gradient > 0)) | ((here.point >= 1) & (gradient < 0))
+    free = np.flatnonzero(~pinned & (np.diag(curvature) > 0))
+    step = np.zeros(len(gradient))
+    if len(free):
+        strengths, directions = np.linalg.eigh(curvature[np.ix_(free, free)])
+        pull = directions.T @ gradient[free]
+        for damping in strengths[-1] * np.geomspace(1e-9, 1e6, 100):
+            step[free] = -directions @ (pull / (np.maximum(strengths, 0) + damping))
+            if np.abs(step).max() <= reach:
+                break
+    return np.clip(here.point + step, 0, 1) - here.point
