@@ -7,17 +7,17 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from dworld_cli.checks import search
 from dworld_cli.checks.search import Trial, Trials
 from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.refit import Verdict
 from dworld_cli.formats.twin import Parameter
 
 Errors = Callable[[Mapping[str, float]], Array]
-Verdict = Literal["identified", "at its bound", "only in combination", "not identified"]
+
 
 PROBE = 0.1
 """Share of a range by which a parameter is moved to see how much it matters."""

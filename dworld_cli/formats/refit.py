@@ -1,0 +1,60 @@
+"""What a refit found."""
+
+from typing import Literal
+
+from dworld_cli.formats.document import Document, Model
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.twin import Twin
+
+Verdict = Literal["identified", "at its bound", "only in combination", "not identified"]
+
+
+class Fitted(Model):
+    before: float
+    after: float
+    interval: tuple[float, float]
+    """About two standard errors each way, with the other parameters free."""
+    unit: str = ""
+    verdict: Verdict
+
+
+class Score(Model):
+    """One error, before and after, on the data that was fitted or on data that the fit did not see."""
+
+    measure: str
+    held_out: bool
+    count: int
+    """Chunks, trials or windows behind it."""
+    before: float
+    after: float
+
+
+class Refit(Document):
+    kind: Literal["refit"] = "refit"
+    structure: str
+    """Of the twin that was refitted."""
+    improved: bool
+    """False when nothing better was found, and the twin's values were kept."""
+    parameters: dict[str, Fitted]
+    scores: list[Score]
+    evaluations: int
+    notes: list[str] = []
+
+
+def latest_refit(record: Record) -> tuple[Refit, Twin] | None:
+    """The last refit and its twin, unless the scene has been reconstructed since."""
+    if (entry := record.latest("refit")) is None:
+        return None
+    report = record.read(entry.files["refit"], Refit)
+    if report.structure != record.current("twin", Twin).structure:
+        return None
+    return report, record.read(entry.files["refitted"], Twin)
+
+
+def best_twin(record: Record) -> tuple[Twin, Literal["refit", "current"]]:
+    """The refitted twin if there is one, in the current twin's state; else the current twin."""
+    current = record.current("twin", Twin)
+    if (found := latest_refit(record)) is None:
+        return current, "current"
+    refitted = found[1]
+    return refitted.replace(state=current.state, parameters=current.parameters | refitted.parameters), "refit"

@@ -1,0 +1,32 @@
+"""Writing into a folder of the user's without overwriting anything that dworld did not put there."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from dworld_cli.formats import files, limits
+from dworld_cli.formats.document import Document
+from dworld_cli.formats.errors import BadInput
+
+MANIFEST = ".dworld-written.json"
+
+
+class Manifest(Document):
+    kind: Literal["written"] = "written"
+    hashes: dict[str, str] = {}
+
+
+def write_folder(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Write every file, or none if one would replace a file that is not an earlier result, unedited."""
+    manifest = Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
+    hashes = {name: files.digest(content) for name, content in contents.items()}
+    for name in contents:
+        if (path := folder / name).exists():
+            found = files.digest(files.read_bytes(path, limits.ARRAY_BYTES))
+            if found not in (hashes[name], manifest.hashes.get(name)):
+                raise BadInput(
+                    f"{path}: exists and is not as dworld wrote it; move it or choose another --out"
+                )
+    for name, content in contents.items():
+        files.write_bytes(folder / name, content)
+    Manifest(hashes=manifest.hashes | hashes).save(folder / MANIFEST)
