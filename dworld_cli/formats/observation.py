@@ -105,7 +105,7 @@ def encode_image(rgb: Array, quality: int = 88) -> bytes:
 
 
 class Reading(Model):
-    """The robot's joints at one moment, by actuator name."""
+    """The robot's joints at one moment, by joint name."""
 
     joints: dict[str, float] = {}
     targets: dict[str, float] = {}

@@ -1,26 +1,11 @@
 """A twin's own MuJoCo model, without a robot."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import mujoco
 
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin import fields
-
-# Without a handler MuJoCo writes MUJOCO_LOG.TXT into the current folder. Rollouts read data.warning.
-mujoco.set_mju_user_warning(logging.getLogger("mujoco").debug)
-
-
-@contextmanager
-def mjcf_errors(source: object) -> Iterator[None]:
-    """Report what MuJoCo's parser or compiler refuses as bad input."""
-    try:
-        yield
-    except (ValueError, mujoco.FatalError) as error:
-        raise BadInput(f"{source}: {' '.join(str(error).split())}") from error
 
 
 def scene_spec(twin: Twin) -> mujoco.MjSpec:

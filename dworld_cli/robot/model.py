@@ -1,0 +1,161 @@
+"""The robot's MuJoCo model: attaching it to a scene, and finding its parts in the result."""
+
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.mjcf import mjcf_errors
+from dworld_cli.formats.observation import Reading
+from dworld_cli.formats.robot import Frame, Profile, RobotFile
+from dworld_cli.robot import geometry
+
+ROOT, PREFIX = "robot", "robot/"
+PERIOD = 0.02
+"""Time between two joint targets [s]."""
+
+
+def tool_site(arm: str) -> str:
+    return f"{PREFIX}tool:{arm}"
+
+
+class Rig:
+    """Where the robot's parts are in a compiled model. `joints` arrays follow `Profile.joints`."""
+
+    def __init__(self, model: mujoco.MjModel, profile: Profile) -> None:
+        self.model = model
+        ids = [_find(model, "joint", name) for name in profile.joints]
+        by_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+        servos = {model.actuator_trnid[i, 0]: i for i in np.flatnonzero(by_joint)}
+        for name, joint in zip(profile.joints, ids, strict=True):
+            if joint not in servos:
+                raise BadInput(f"the robot's joint {name!r} has no position actuator")
+        self.qpos, self.dofs = model.jnt_qposadr[ids], model.jnt_dofadr[ids]
+        self.ctrl = np.array([servos[joint] for joint in ids])
+        self.range = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-1e3, 1e3])
+        self.tools = {arm: model.site(tool_site(arm)).id for arm in profile.arms}
+        self.shoulders = {name: model.joint(PREFIX + arm.joints[0]).bodyid[0] for name, arm in profile.arms.items()}
+        self.bodies = model.body_rootid == model.body(ROOT).id
+        self.geoms = self.bodies[model.geom_bodyid]
+        self._couplings = []
+        for i in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_JOINT):
+            first, second, (offset, slope) = model.eq_obj1id[i], model.eq_obj2id[i], model.eq_data[i, :2]
+            if second in ids and first not in ids:
+                self._couplings.append((first, second, offset, slope))
+            elif first in ids and second >= 0 and second not in ids:
+                self._couplings.append((second, first, -offset / slope, 1 / slope))
+
+    def place(self, qpos: Array, joints: Array) -> None:
+        """Write the joints into `qpos`, with those that follow them, such as a second finger."""
+        qpos[self.qpos] = joints
+        address = self.model.jnt_qposadr
+        for follower, leader, offset, slope in self._couplings:
+            qpos[address[follower]] = offset + slope * qpos[address[leader]]
+
+    def frame(self, data: mujoco.MjData, frame: Frame) -> Array:
+        """(4, 4) frame to world, after kinematics."""
+        body = _find(self.model, "body", frame.body) if frame.body else 0
+        return geometry.matrix(data.xpos[body], data.xmat[body]) @ geometry.pose_matrix(frame)
+
+
+def _find(model: mujoco.MjModel, kind: str, name: str) -> int:
+    element = getattr(model, kind)
+    try:
+        return int(element(PREFIX + name).id)
+    except KeyError:
+        names = (element(i).name for i in range(model.njnt if kind == "joint" else model.nbody))
+        raise unknown(f"robot {kind}", name, (n[len(PREFIX) :] for n in names if n.startswith(PREFIX))) from None
+
+
+class Robot:
+    def __init__(self, file: RobotFile) -> None:
+        self.file, self.profile = file, file.profile
+        self.joints = self.profile.joints
+        self.arms = list(self.profile.arms)
+        with mjcf_errors("the robot's model"):
+            self._spec = mujoco.MjSpec.from_string(file.mjcf)
+            for name, arm in self.profile.arms.items():
+                if (hand := self._spec.body(arm.tool.body)) is None:
+                    raise unknown("robot body", arm.tool.body, (body.name for body in self._spec.bodies))
+                hand.add_site(name=tool_site(name)[len(PREFIX) :], pos=arm.tool.pos, quat=arm.tool.quat, group=4)
+            for geom in self._spec.geoms:
+                # A contact with the robot then has the pads' friction and stiffness, whatever it touches.
+                geom.priority = 1
+            self.model = self.attach(mujoco.MjSpec(), timestep=0.005).compile()
+        self.rig = Rig(self.model, self.profile)
+        self.grippers = np.array([self.joints.index(arm.gripper.joint) for arm in self.profile.arms.values()])
+        """The column of each arm's gripper."""
+        self._stroke = np.array([(arm.gripper.open, arm.gripper.closed) for arm in self.profile.arms.values()])
+
+    def attach(self, scene: mujoco.MjSpec, timestep: float) -> mujoco.MjSpec:
+        """Add the robot to a scene, with the options under which its grasps hold."""
+        root = scene.worldbody.add_body(name=ROOT, pos=self.profile.base.pos, quat=self.profile.base.quat)
+        scene.attach(self._spec.copy(), prefix=PREFIX, frame=root.add_frame())
+        option, integrators = scene.option, mujoco.mjtIntegrator
+        option.timestep = timestep
+        option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
+        # With MuJoCo's defaults a pinched object creeps at 9 mm/s.
+        option.cone, option.impratio, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 10, 2
+        return scene
+
+    def columns(self, arm: str) -> list[int]:
+        """The columns of an arm's joints, without its gripper."""
+        if arm not in self.profile.arms:
+            raise unknown("arm", arm, self.arms)
+        return [self.joints.index(joint) for joint in self.profile.arms[arm].joints]
+
+    @cached_property
+    def home(self) -> Array:
+        return np.array([q for arm in self.profile.arms.values() for q in (*arm.home, arm.gripper.open)], float)
+
+    @cached_property
+    def speed_limits(self) -> Array:
+        limits = np.full(len(self.joints), self.profile.joint_speed)
+        rates = [arm.gripper.speed for arm in self.profile.arms.values()]
+        limits[self.grippers] = np.ptp(self._stroke, axis=1) * rates
+        return limits
+
+    def vector(self, values: dict[str, float]) -> Array:
+        if missing := [joint for joint in self.joints if joint not in values]:
+            raise BadInput(f"the robot's reading lacks the joints {', '.join(missing)}")
+        return np.array([values[joint] for joint in self.joints])
+
+    def reading(self, joints: Array, targets: Array) -> Reading:
+        measured, commanded = (dict(zip(self.joints, row.tolist(), strict=True)) for row in (joints, targets))
+        return Reading(joints=measured, targets=commanded)
+
+    def closures(self, joints: Array) -> Array:
+        """(..., joints) -> (..., arms): 0 is open and 1 is closed."""
+        opened, closed = self._stroke.T
+        return (joints[..., self.grippers] - opened) / (closed - opened)
+
+    def gripper_position(self, arm: str, closure: float) -> float:
+        gripper = self.profile.arms[arm].gripper
+        return gripper.open + closure * (gripper.closed - gripper.open)
+
+    def posed(self, joints: Array) -> mujoco.MjData:
+        data = mujoco.MjData(self.model)
+        self.rig.place(data.qpos, joints)
+        mujoco.mj_kinematics(self.model, data)
+        return data
+
+    def tools(self, joints: Array) -> tuple[Array, Array]:
+        """(N, joints) -> positions (N, arms, 3) and quaternions (N, arms, 4) of the tool frames."""
+        data, sites = mujoco.MjData(self.model), list(self.rig.tools.values())
+        pos, quat = np.zeros((len(joints), len(sites), 3)), np.zeros((len(joints), len(sites), 4))
+        for i, row in enumerate(joints):
+            data.qpos[self.rig.qpos] = row
+            mujoco.mj_kinematics(self.model, data)
+            pos[i] = data.site_xpos[sites]
+            for a, site in enumerate(sites):
+                mujoco.mju_mat2Quat(quat[i, a], data.site_xmat[site])
+        return pos, quat
+
+    def mount(self, camera: str) -> Frame:
+        """A camera's mount, as calibrated."""
+        if camera not in self.profile.cameras:
+            raise unknown("camera", camera, self.profile.cameras)
+        nominal, measured = self.profile.cameras[camera].mount, self.file.calibration.cameras.get(camera)
+        return nominal if measured is None else nominal.replace(pos=measured.pos, quat=measured.quat)

@@ -1,0 +1,51 @@
+"""Starting the simulated robot's process, which lives for one command."""
+
+import multiprocessing
+import subprocess
+import sys
+from typing import Any
+
+from dworld_cli.robot.link import Link
+from dworld_cli.robot.wire.messages import Message
+
+SCHEME = "sim:"
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            # In its own session, so that Ctrl-C reaches the harness, which stops the robot in order.
+            # It exits when the pipe closes, even if the harness is killed.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "dworld_cli.simulator", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def send(self, content: bytes) -> None:
+        self._pipe.send_bytes(content)
+
+    def receive(self, timeout_s: float) -> bytes:
+        if not self._pipe.poll(timeout_s):
+            raise TimeoutError(f"no reply in {timeout_s:.0f} s")
+        return self._pipe.recv_bytes()
+
+    def close(self) -> None:
+        self._pipe.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+
+def launch(op: str, **fields: Any) -> tuple[Link, Message]:
+    """Start the simulator and have it `create` a world or `resume` one; returns its reply too."""
+    link = Link(_Process())
+    try:
+        return link, link.ask(op, **fields)
+    except BaseException:
+        link.close()
+        raise

@@ -1,0 +1,43 @@
+"""The simulator's process: it opens one world, and serves it until the pipe closes."""
+
+import contextlib
+import sys
+from multiprocessing.connection import Connection
+
+from dworld_cli.formats.errors import BadInput, DworldError
+from dworld_cli.formats.robot import RobotFile
+from dworld_cli.robot.limits import driver_limits
+from dworld_cli.robot.wire import messages
+from dworld_cli.robot.wire.messages import Message
+from dworld_cli.robot.wire.service import Service
+from dworld_cli.simulator import building
+from dworld_cli.simulator.world import World
+
+
+def _open(request: Message) -> tuple[World, Message]:
+    if request["op"] == "resume":
+        return World.resume(request["handle"]), {}
+    scene = request["scene"] or building.scene_for(request["task"])
+    world = World.create(scene, request["seed"], RobotFile.parse(request["robot"], "robot"), request["truth_out"])
+    return world, {"handle": world.handle, "scene": scene}
+
+
+def serve(pipe: Connection) -> None:
+    request = messages.unpack(pipe.recv_bytes())
+    try:
+        world, reply = _open(request)
+    except DworldError as error:
+        key = "bad_input" if isinstance(error, BadInput) else "error"
+        pipe.send_bytes(messages.pack({"id": request["id"], key: str(error)}))
+        return
+    service = Service(world, driver_limits(world.robot))
+    try:
+        pipe.send_bytes(messages.pack(reply | {"id": request["id"]}))
+        while True:
+            pipe.send_bytes(messages.pack(service.handle(messages.unpack(pipe.recv_bytes()))))
+    finally:
+        world.close()
+
+
+with contextlib.suppress(EOFError, ConnectionError, DworldError):
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,173 @@
+"""The simulated robot as a driver. It returns only what hardware could, and checkpoints itself."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats import files
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.document import Document, mujoco_version
+from dworld_cli.formats.errors import BadInput, OutsideFailure
+from dworld_cli.formats.home import home
+from dworld_cli.formats.observation import pixel_rays
+from dworld_cli.formats.robot import Frame as Mount
+from dworld_cli.formats.robot import RobotFile
+from dworld_cli.robot import rays
+from dworld_cli.robot.model import PERIOD, Rig, Robot
+from dworld_cli.robot.wire.driver import DriverError, Frame
+from dworld_cli.simulator import building, sensors
+
+ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
+SETTLING_S = 0.6
+_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+
+
+class Secrets(Document):
+    """What the agents must never learn."""
+
+    kind: Literal["world"] = "world"
+    scene: str
+    seed: int
+    robot: RobotFile
+    mounts: dict[str, Mount]
+    latency: int
+    truth_out: str = ""
+
+
+class Checkpoint(Document):
+    kind: Literal["checkpoint"] = "checkpoint"
+    state: list[float]
+    frames: int
+
+
+class World:
+    def __init__(self, handle: str, hidden: Secrets, model: mujoco.MjModel) -> None:
+        self.handle, self.hidden, self.model = handle, hidden, model
+        self.robot = Robot(hidden.robot)
+        self.rig = Rig(model, self.robot.profile)
+        self.data = mujoco.MjData(model)
+        self.frames = 0
+        sliding = model.jnt_type[model.dof_jntid[self.rig.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
+        self._encoder_step = np.where(sliding, ENCODER_M, ENCODER_RAD)
+        self._images: dict[str, tuple[Array, Array | None]] = {}
+
+    @classmethod
+    def create(cls, scene: str, seed: int, robot_file: RobotFile, truth_out: str = "") -> Self:
+        robot, rng = Robot(robot_file), np.random.default_rng(seed)
+        model = building.true_model(scene, robot, rng)
+        mounts, latency = building.true_mounts(robot.profile, rng), building.true_latency(rng)
+        hidden = Secrets(scene=scene, seed=seed, robot=robot_file, mounts=mounts, latency=latency, truth_out=truth_out)
+        world = cls(secrets.token_hex(8), hidden, model)
+        world.rig.place(world.data.qpos, robot.home)
+        world.data.ctrl[world.rig.ctrl] = robot.home
+        mujoco.mj_step(model, world.data, round(SETTLING_S / model.opt.timestep))
+        if world.data.warning.number.any():
+            raise BadInput(f"{scene}: the scene does not come to rest; its simulation diverges")
+        world.write_truth()
+        compiled = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+        mujoco.mj_saveModel(model, None, compiled)
+        files.write_bytes(_folder(world.handle) / "model.mjb", compiled.tobytes())
+        hidden.save(_folder(world.handle) / "world.json")
+        world.checkpoint()
+        return world
+
+    @classmethod
+    def resume(cls, handle: str) -> Self:
+        folder = _folder(handle)
+        if not handle.isalnum() or not (folder / "checkpoint.json").exists():
+            raise OutsideFailure("this record's simulated robot is not on this machine; offline stages still work")
+        hidden, saved = Secrets.load(folder / "world.json"), Checkpoint.load(folder / "checkpoint.json")
+        if hidden.mujoco != mujoco_version():
+            raise OutsideFailure(f"this record's simulated robot needs MuJoCo {hidden.mujoco}")
+        world = cls(handle, hidden, mujoco.MjModel.from_binary_path(str(folder / "model.mjb")))
+        mujoco.mj_setState(world.model, world.data, np.array(saved.state), _STATE)
+        world.frames = saved.frames
+        return world
+
+    def checkpoint(self) -> None:
+        state = np.zeros(mujoco.mj_stateSize(self.model, _STATE))
+        mujoco.mj_getState(self.model, self.data, state, _STATE)
+        Checkpoint(state=state.tolist(), frames=self.frames).save(_folder(self.handle) / "checkpoint.json")
+
+    def read(self) -> Array:
+        return np.rint(self.data.qpos[self.rig.qpos] / self._encoder_step) * self._encoder_step
+
+    def targets(self) -> Array:
+        return self.data.ctrl[self.rig.ctrl]
+
+    def step(self, targets: Array) -> Array:
+        self._images.clear()
+        mujoco.mj_step(self.model, self.data, self.hidden.latency)
+        self.data.ctrl[self.rig.ctrl] = targets
+        mujoco.mj_step(self.model, self.data, round(PERIOD / self.model.opt.timestep) - self.hidden.latency)
+        if self.data.warning.number.any():
+            raise DriverError("the simulated world diverged")
+        return targets
+
+    def capture(self, camera: str, colour: bool) -> Frame:
+        if camera not in self.hidden.mounts:
+            raise DriverError(f"no camera {camera!r}")
+        if camera not in self._images:
+            self._images[camera] = self._render(camera)
+        rgb, depth = self._images[camera]
+        self.frames += 1
+        rng = np.random.default_rng([self.hidden.seed, self.frames])
+        return Frame(
+            **dict(self.robot.profile.cameras[camera].intrinsics),
+            depth=None if depth is None else sensors.noisy_depth(depth, rng),
+            depth_unit=sensors.DEPTH_UNIT,
+            rgb=sensors.noisy_colour(rgb, rng) if colour else None,
+        )
+
+    def close(self) -> None:
+        if not self.data.warning.number.any():
+            self.checkpoint()
+            self.write_truth()
+
+    def posed(self) -> mujoco.MjData:
+        """The current poses, in data of their own so that looking never disturbs the physics."""
+        data = mujoco.MjData(self.model)
+        data.qpos[:] = self.data.qpos
+        mujoco.mj_fwdKinematics(self.model, data)
+        return data
+
+    def _render(self, name: str) -> tuple[Array, Array | None]:
+        camera, data = self.robot.profile.cameras[name], self.posed()
+        pose = self.rig.frame(data, self.hidden.mounts[name])
+        directions = pixel_rays(camera.intrinsics).reshape(-1, 3) @ pose[:3, :3].T
+        directions = directions.reshape(camera.intrinsics.height, camera.intrinsics.width, 3)
+        hits = rays.cast(self.model, data, pose[:3, 3], directions, normals=True)
+        rgb = rays.shade(self.model, hits, pose[:3, 2])
+        if not camera.depth:
+            return rgb, None
+        assert hits.normal is not None
+        lengths = np.sqrt(np.einsum("ijk,ijk->ij", directions, directions))
+        facing = np.abs(np.einsum("ijk,ijk->ij", hits.normal, directions)) / lengths
+        return rgb, sensors.readable_depth(hits.depth, facing, camera.intrinsics)
+
+    def truth(self) -> dict[str, Any]:
+        model, data = self.model, self.posed()
+        bodies = (data.body(i) for i in range(1, model.nbody) if not self.rig.bodies[i])
+        joints = (data.joint(i) for i in range(model.njnt) if not self.rig.bodies[model.jnt_bodyid[i]])
+        cloths = np.split(data.flexvert_xpos, model.flex_vertadr[1:])
+        scene = building.bundled().get(self.hidden.scene)
+        return {
+            "bodies": {b.name: {"pos": b.xpos.tolist(), "quat": b.xquat.tolist()} for b in bodies if b.name},
+            "joints": {joint.name: joint.qpos.item() for joint in joints if joint.name and joint.qpos.size == 1},
+            "cloths": {
+                mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): cloths[i].tolist() for i in range(model.nflex)
+            },
+            "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()} if scene else {},
+        }
+
+    def write_truth(self) -> None:
+        if self.hidden.truth_out:
+            files.write_bytes(Path(self.hidden.truth_out), json.dumps(self.truth()).encode())
+
+
+def _folder(handle: str) -> Path:
+    return home() / "worlds" / handle

@@ -1,0 +1,78 @@
+"""Distances and extents of geoms as they collide: meshes count as their hulls."""
+
+import itertools
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+
+_TYPE = mujoco.mjtGeom
+_SIGNS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+
+
+def hull_planes(model: mujoco.MjModel, mesh: int) -> tuple[Array, Array]:
+    """Normals (F, 3) and offsets (F,) of a colliding mesh's hull, in its geom's frame."""
+    faces = slice(model.mesh_polyadr[mesh], model.mesh_polyadr[mesh] + model.mesh_polynum[mesh])
+    normals = model.mesh_polynormal[faces]
+    vertices = model.mesh_vert[model.mesh_vertadr[mesh] + model.mesh_polyvert[model.mesh_polyvertadr[faces]]]
+    return normals, np.sum(normals * vertices, 1)
+
+
+def _outside(excess: Array) -> Array:
+    return np.linalg.norm(np.maximum(excess, 0), axis=-1) + np.minimum(excess.max(-1), 0)
+
+
+def shape_distance(kind: int, size: Array, local: Array) -> Array:
+    """Signed distance of (..., 3) points, in a primitive's own frame, from its surface."""
+    x, y, z = np.moveaxis(local, -1, 0)
+    if kind == _TYPE.mjGEOM_PLANE:
+        return z
+    if kind == _TYPE.mjGEOM_SPHERE:
+        return np.linalg.norm(local, axis=-1) - size[0]
+    if kind == _TYPE.mjGEOM_CAPSULE:
+        return np.hypot(np.hypot(x, y), np.maximum(np.abs(z) - size[1], 0)) - size[0]
+    if kind == _TYPE.mjGEOM_CYLINDER:
+        return _outside(np.stack([np.hypot(x, y) - size[0], np.abs(z) - size[1]], -1))
+    if kind == _TYPE.mjGEOM_ELLIPSOID:
+        return (np.linalg.norm(local / size, axis=-1) - 1) * size.min()
+    return _outside(np.abs(local) - size)
+
+
+def point_distances(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, points: Array) -> Array:
+    """(geoms, points) signed distances; for hulls and ellipsoids, never more than the true ones."""
+    distances = np.empty((len(geoms), len(points)))
+    for row, geom in enumerate(geoms):
+        local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
+        if model.geom_type[geom] == _TYPE.mjGEOM_MESH:
+            normals, offsets = hull_planes(model, model.geom_dataid[geom])
+            distances[row] = (local @ normals.T - offsets).max(1)
+        else:
+            distances[row] = shape_distance(model.geom_type[geom], model.geom_size[geom], local)
+    return distances
+
+
+def gap(model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array, farthest: float = 0.1) -> float:
+    """The least signed distance between two sets of geoms, or `farthest` if it is more than that."""
+    centres = np.linalg.norm(data.geom_xpos[first, None] - data.geom_xpos[second], axis=-1)
+    radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE, np.inf, model.geom_rbound)
+    bounds, least = centres - radii[first, None] - radii[second], farthest
+    for flat in np.argsort(bounds, axis=None):
+        i, j = divmod(flat, len(second))
+        if bounds[i, j] > least:
+            break
+        least = min(least, mujoco.mj_geomDistance(model, data, first[i], second[j], farthest, None))
+    return least
+
+
+def corners(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array:
+    """(8 * geoms, 3) in the world: the corners of each geom's own bounding box."""
+    local = model.geom_aabb[geoms, None, :3] + _SIGNS * model.geom_aabb[geoms, None, 3:]
+    turned = local @ data.geom_xmat[geoms].reshape(-1, 3, 3).swapaxes(1, 2)
+    return (turned + data.geom_xpos[geoms, None]).reshape(-1, 3)
+
+
+def bounds(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, body: int) -> tuple[Array, Array]:
+    """The low and high corners of a box around the geoms, in a body's frame."""
+    local = (corners(model, data, geoms) - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
+    return local.min(0), local.max(0)

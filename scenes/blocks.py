@@ -1,0 +1,16 @@
+"""Coloured blocks among clutter."""
+
+from functools import partial
+
+import numpy as np
+
+from . import judging, parts
+
+WORDS = {"block", "cube", "stack"}
+TASKS = {"stack the red block on the green block": partial(judging.stacked, top="red_block", bottom="green_block")}
+
+
+def build(rng: np.random.Generator) -> str:
+    layout = parts.Layout(rng)
+    blocks = [parts.block(f"{colour}_block", colour, layout) for colour in ("red", "green", "blue")]
+    return parts.room(rng, *blocks, parts.clutter(layout, int(rng.integers(0, 3))))
