@@ -29,3 +29,14 @@ def word(rgb: Vector) -> str:
     if name == "orange" and (value < 0.55 or saturation < 0.55):
         return "brown"
     return "pink" if name == "red" and saturation < 0.45 and value > 0.6 else name
+
+
+def tint(rgb: Vector) -> Array:
+    """(..., 3) colours from 0 to 1 with the brightness taken out, as shading changes that from face to face."""
+    lifted = np.asarray(rgb) + 0.05
+    return lifted / lifted.sum(-1, keepdims=True)
+
+
+def alike(one: Vector, other: Vector) -> bool:
+    darker, lighter = sorted([max(one), max(other)])
+    return bool(np.linalg.norm(tint(one) - tint(other)) < 0.07 and darker > 0.45 * lighter)

@@ -1,11 +1,14 @@
 """Solids of the common shapes, standing at the origin, with their dimensions bound. Sizes are full, in m."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, quat_of, rotation_of, yawed
 
 STAVES = 16
+WAIST = 0.4
 EDGE_ERROR = 0.004
 """How far a depth camera misplaces an outline [m]."""
 
@@ -60,22 +63,36 @@ def hull(vertices: Array) -> Solid:
     return Solid("object", (Part("hull", vertices=vertices),), dimensions=dimensions)
 
 
-def container(radius: float, height: float, foot: float, wall: float = 0.005, floor: float = 0.005) -> Solid:
-    """A round bowl or cup: staves that rise from the outer radius `foot` to `radius` at the rim."""
-    lean = np.arctan2(radius - foot, height)
-    slant, middle = np.hypot(radius - foot, height), (radius + foot - wall) / 2
-    leaning = rotation_of((np.cos(lean / 2), 0, np.sin(lean / 2), 0))
-    # Shortened so that a leaning stave's corners stay between the base and the rim.
-    size = wall / 2, radius * np.tan(np.pi / STAVES), slant / 2 - wall / 2 * abs(np.tan(lean)) - 2e-4
+def container(
+    radius: float,
+    height: float,
+    foot: float,
+    wall: float = 0.005,
+    floor: float = 0.005,
+    waist: float | None = None,
+) -> Solid:
+    """A round bowl or cup: staves that rise from the outer radius `foot` to `radius` at the rim.
+
+    With `waist`, the radius at WAIST of the height, there are two rings of them.
+    """
+    levels = [(foot, 0.0), *([(waist, WAIST)] if waist else []), (radius, 1.0)]
     parts = [Part("cylinder", (foot, floor / 2), (0, 0, floor / 2), name="floor")]
     wider = {"geom.{}_floor.size[0]": 1.0, "site.{}_cavity.size[0]": 1.0}
     taller = {"site.{}_cavity.size[1]": 0.5, "site.{}_cavity.pos[2]": 0.5}
-    for i, angle in enumerate(np.linspace(0, 2 * np.pi, STAVES, endpoint=False)):
-        x, y, geom = np.cos(angle), np.sin(angle), f"geom.{{}}_wall{i}"
-        quat = quat_of(rotation_of(yawed(angle)) @ leaning)
-        parts.append(Part("box", size, (middle * x, middle * y, height / 2), quat, f"wall{i}"))
-        wider |= {f"{geom}.pos[0]": x, f"{geom}.pos[1]": y, f"{geom}.size[1]": np.tan(np.pi / STAVES)}
-        taller |= {f"{geom}.pos[2]": 0.5, f"{geom}.size[2]": 0.5 / np.cos(lean)}
+    for (lower, start), (upper, end) in pairwise(levels):
+        rise, level = (end - start) * height, (start + end) / 2
+        lean = np.arctan2(upper - lower, rise)
+        leaning = rotation_of((np.cos(lean / 2), 0, np.sin(lean / 2), 0))
+        # A leaning stave is shortened so that its corners stay between the base and the rim.
+        slant = max(np.hypot(upper - lower, rise) - wall * abs(np.tan(lean)) - 4e-4, rise / 2)
+        size = wall / 2, max(upper, lower) * np.tan(np.pi / STAVES), slant / 2
+        middle = (lower + upper - wall) / 2
+        for angle in np.linspace(0, 2 * np.pi, STAVES, endpoint=False):
+            x, y, name = np.cos(angle), np.sin(angle), f"wall{len(parts) - 1}"
+            quat, geom = quat_of(rotation_of(yawed(angle)) @ leaning), f"geom.{{}}_{name}"
+            parts.append(Part("box", size, (middle * x, middle * y, level * height), quat, name))
+            wider |= {f"{geom}.pos[0]": x, f"{geom}.pos[1]": y, f"{geom}.size[1]": np.tan(np.pi / STAVES)}
+            taller |= {f"{geom}.pos[2]": level, f"{geom}.size[2]": (end - start) / 2 / np.cos(lean)}
     cavity = Site(
         "cavity", "cavity", "cylinder", (radius - wall, (height - floor) / 2), (0, 0, (height + floor) / 2)
     )

@@ -136,6 +136,8 @@ class Solid:
     name: str = ""
     """Empty for one made of the colour and the category."""
     note: str = ""
+    balance: Vector | None = None
+    """Its centre of mass in its own frame, where that is not the centre of its parts."""
 
     def replace(self, **fields: object) -> Self:
         return replace(self, **fields)  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
-"""Find the table: among the floor and walls of one view, or near z = 0 in views that have poses."""
+"""The height, tilt and extent of a table whose top is near z = 0."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -10,11 +10,12 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.solids import ORIGIN, UPRIGHT, Vector, quat_of, rotation_of, yawed
-from dworld_cli.toolkit.perception.upright import footprint
+from dworld_cli.toolkit.perception.planes import SAMPLES, find_plane, tightened
+from dworld_cli.toolkit.perception.solids import ORIGIN, UPRIGHT, Solid, Vector, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.surface import Surface, surface_of
 
-SAMPLES = 20_000
-"""Pixels of a view that the search looks at."""
+DROP = 0.05
+"""Depth this far under the top [m] is past the table's edge."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,13 @@ class Table:
         local = (points - self.pos) @ rotation_of(self.quat)[:, :2]
         return (np.abs(local) <= np.asarray(self.size) / 2 + margin).all(-1)
 
+    def under(self, solids: Sequence[Solid]) -> "Table":
+        """Widened to reach under things that hide its edge."""
+        axes, half = rotation_of(self.quat)[:, :2], np.asarray(self.size) / 2
+        reach = np.vstack([-half, half, *((solid.corners() - self.pos) @ axes for solid in solids)])
+        low, high = reach.min(0), reach.max(0)
+        return replace(self, pos=self.pos + axes @ (low + high) / 2, size=high - low)
+
 
 def levelling(normal: Array) -> Array:
     """The least rotation (3, 3) that takes z to `normal`."""
@@ -43,63 +51,97 @@ def levelling(normal: Array) -> Array:
     return rotation_of(halfway / length if length > 1e-6 else (0, 1, 0, 0))
 
 
-def fit_plane(points: Array) -> Array:
-    """(4,) unit normal and offset, so that `plane @ (x, y, z, 1)` is a signed distance."""
-    mean = points.mean(0)
-    normal = np.linalg.eigh((points - mean).T @ (points - mean))[1][:, 0]
-    return np.append(normal, -normal @ mean)
-
-
-def _stride(view: View) -> int:
-    return max(1, round((view.camera.width * view.camera.height / SAMPLES) ** 0.5))
-
-
-def _tightened(plane: Array, points: Array, band: float) -> tuple[Array, float]:
-    """Refit a plane to the points near it, narrowing the band to the noise that they show."""
-    for _ in range(5):
-        distances = np.abs(points @ plane[:3] + plane[3])
-        if (near := distances < band).sum() < 3:
-            break
-        band = float(np.clip(4.5 * np.median(distances[near]), 0.001, band))
-        fitted = fit_plane(points[near])
-        plane = fitted * np.sign(fitted[:3] @ plane[:3])
-    return plane, band
-
-
-def find_plane(view: View) -> Array:
-    """The table's plane (4,) in the view's world frame, with the normal on the camera's side."""
-    points = view.points(_stride(view)).reshape(-1, 3)
-    points = points[np.isfinite(points[:, 0])]
-    if len(points) < 100:
-        raise BadInput(f"view {view.name!r}: no table: there is too little depth")
-    triples = points[np.random.default_rng(0).integers(len(points), size=(200, 3))]
-    planes = np.array([fit_plane(triple) for triple in triples])
-    best = planes[(np.abs(points @ planes[:, :3].T + planes[:, 3]) < 0.005).sum(0).argmax()]
-    return _tightened(best * np.sign(best[:3] @ view.origin + best[3]), points, 0.01)[0]
-
-
 def fit_table(views: Sequence[View], level: bool = False) -> Table:
     """The table in posed views whose world has its top near z = 0. `level` holds the top horizontal."""
-    grids = [view.points(_stride(view)) for view in views]
-    points = np.concatenate([grid.reshape(-1, 3) for grid in grids] or [np.empty((0, 3))])
-    points = points[np.abs(points[:, 2]) < 0.03]
-    if len(points) < 100:
-        raise BadInput("no table: the depth shows no surface within 3 cm of z = 0")
+    surfaces = [surface_of(view, SAMPLES) for view in views]
+    upward = [s.points[(np.abs(s.points[..., 2]) < 0.03) & (s.normals[..., 2] > 0.7)] for s in surfaces]
+    if sum(map(len, upward)) < 100:
+        raise BadInput("no table: the depth shows no level surface within 3 cm of z = 0")
+    points = np.concatenate(upward)
     counts, edges = np.histogram(points[:, 2], 15, (-0.03, 0.03))
-    plane, band = _tightened(np.array([0, 0, 1, -edges[counts.argmax()] - 0.002]), points, 0.008)
-    tops, pixels = [], []
-    for view, grid in zip(views, grids, strict=True):
-        on = (np.abs(grid @ plane[:3] + plane[3]) < 1.5 * band).astype(np.uint8)
-        # A wall crosses the table's plane in a thin line.
-        on = cv2.morphologyEx(on, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
-        tops.append(grid[on])
-        if view.image:
-            pixels.append(view.rgb[:: _stride(view), :: _stride(view)][on])
-    top = np.concatenate(tops)
+    # The lowest well-filled level, as a book may cover more of the picture than the table under it.
+    lowest = edges[np.argmax(counts > 0.4 * counts.max())] + 0.002
+    plane, band = tightened(np.array([0, 0, 1, -lowest]), points, 0.01)
+    masks = [top_mask(s, np.abs(s.points @ plane[:3] + plane[3]) < 2 * band, plane) for s in surfaces]
+    top = np.concatenate([s.points[mask] for s, mask in zip(surfaces, masks, strict=True)])
     if len(top) < 50:
         raise BadInput("no table: the depth shows no flat surface near z = 0")
-    centre, size, yaw = footprint(cv2.convexHull(top[:, :2].astype(np.float32))[:, 0].astype(float))
+    centre, size, yaw = _rectangle(top[:, :2], np.concatenate([_beyond(s, plane) for s in surfaces]))
     height = np.median(top[:, 2]) if level else -(plane[3] + plane[:2] @ centre) / plane[2]
     rotation = (np.eye(3) if level else levelling(plane[:3])) @ rotation_of(yawed(yaw))
-    rgb = colours.typical(np.concatenate(pixels or [np.empty((0, 3))]))
-    return Table((*centre, height), quat_of(rotation), size + 0.02, rgb)
+    pixels = [s.rgb[mask] for s, mask in zip(surfaces, masks, strict=True)]
+    return Table((*centre, height), quat_of(rotation), size, colours.typical(np.concatenate(pixels)))
+
+
+def top_mask(surface: Surface, on_plane: Array, plane: Array) -> Array:
+    """The pixels of `on_plane` that are the table, and not a wall or other furniture at its height."""
+    flat = (on_plane & (surface.normals @ plane[:3] > 0.7)).astype(np.uint8)
+    flat = cv2.morphologyEx(flat, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(flat)
+    if count == 1:
+        return flat > 0
+    rng, areas = np.random.default_rng(0), stats[:, cv2.CC_STAT_AREA]
+    main = rng.choice(surface.points[labels == 1 + areas[1:].argmax()], 30)
+    keep = np.zeros(count, bool)
+    for label in 1 + np.flatnonzero(areas[1:] > 0.002 * areas[1:].max()):
+        # Between two pieces of one table the camera sees the table or things on it, never the floor.
+        ends = rng.choice(surface.points[labels == label], 30)
+        between = main + np.linspace(0, 1, 40)[:, None, None] * (ends - main)
+        keep[label] = (surface.clearance(between) > DROP).any(0).mean() < 0.5
+    keep[1 + areas[1:].argmax()] = True
+    return keep[labels]
+
+
+def _beyond(surface: Surface, plane: Array) -> Array:
+    """(N, 2) places where rays went through the table's plane."""
+    origin = surface.view.origin
+    below = surface.points[surface.points @ plane[:3] + plane[3] < -DROP]
+    below = below[:: 1 + len(below) // 1500] - origin
+    return (origin - below * ((origin @ plane[:3] + plane[3]) / (below @ plane[:3]))[:, None])[:, :2]
+
+
+def _rectangle(top: Array, beyond: Array) -> tuple[Array, Array, float]:
+    """Centre, size and yaw of the rectangle around `top` that covers least of `beyond`, and then least."""
+    outline = cv2.convexHull(top.astype(np.float32))[:, 0]
+    options = []
+    for yaw in np.radians(np.arange(-45, 45)):
+        axes = rotation_of(yawed(yaw))[:2, :2]
+        low, high = (outline @ axes).min(0), (outline @ axes).max(0)
+        covered = ((beyond @ axes > low) & (beyond @ axes < high)).all(1).sum()
+        options.append(
+            ((covered + 10) * (high - low).prod(), axes @ (low + high) / 2, high - low + 0.01, yaw)
+        )
+    return min(options, key=lambda option: option[0])[1:]
+
+
+def table_frame(views: Sequence[View], posed: bool) -> Array:
+    """(4, 4) from the views' world to one with z up and the table top at z = 0.
+
+    A posed world moves as little as it can. Otherwise the origin goes to the middle of what the first view
+    shows of the table, with x to that camera's right.
+    """
+    plane = _agreed_plane(views)
+    rotation = levelling(plane[:3]).T
+    frame = np.eye(4)
+    frame[:3, :3], frame[2, 3] = rotation, plane[3]
+    if not posed:
+        right = rotation @ views[0].camera_to_world[:3, 0]
+        frame[:3, :3] = rotation_of(yawed(-np.arctan2(right[1], right[0]))) @ rotation
+        points = views[0].points(4) @ frame[:3, :3].T + frame[:3, 3]
+        frame[:2, 3] = -np.median(points[np.abs(points[..., 2]) < 0.01][:, :2], axis=0)
+    return frame
+
+
+def _agreed_plane(views: Sequence[View]) -> Array:
+    """The table of the first view that shows one, refitted to them all."""
+    failures = []
+    for view in views:
+        try:
+            plane = find_plane(view)
+        except BadInput as error:
+            failures.append(error)
+            continue
+        if len(views) == 1:
+            return plane
+        return tightened(plane, np.concatenate([v.points(4).reshape(-1, 3) for v in views]), 0.008)[0]
+    raise failures[0]

@@ -32,16 +32,16 @@ def footprint(points: Array) -> tuple[Array, Array, float]:
 
 
 def circle(points: Array) -> tuple[Array, float]:
-    """Centre and radius of the circle through (N, 2) points of an arc, with strays weighed down."""
+    """Centre and radius of the circle through (N, 2) points, or the sphere through (N, 3), despite strays."""
     mean = points.mean(0)
     flat, weights = points - mean, np.ones(len(points))
     terms = np.c_[2 * flat, np.ones(len(flat))]
     for _ in range(5):
         solution = np.linalg.lstsq(terms * weights[:, None], (flat**2).sum(1) * weights)[0]
-        distances = np.linalg.norm(flat - solution[:2], axis=1)
+        distances = np.linalg.norm(flat - solution[:-1], axis=1)
         errors = np.abs(distances - np.median(distances))
         weights = 1 / np.hypot(1, errors / (2 * np.median(errors) + 1e-6))
-    return mean + solution[:2], float(np.median(distances))
+    return mean + solution[:-1], float(np.median(distances))
 
 
 def top_of(points: Array) -> float:
@@ -81,12 +81,16 @@ def fit_container(points: Array, base: float = 0.0, wall: float = 0.005) -> Soli
     return shapes.container(radius, height, foot, wall, floor).replace(pos=(*centre, base))
 
 
-def outermost(points: Array, count: int = 100) -> Array:
-    """The few of (N, 3) points that reach farthest in `count` evenly spread directions."""
+def directions(count: int) -> Array:
+    """(count, 3) unit vectors spread evenly, from straight down to straight up."""
     z, turn = np.linspace(-1, 1, count), np.arange(count) * np.pi * (3 - 5**0.5)
-    directions = np.stack([np.sqrt(1 - z**2) * np.cos(turn), np.sqrt(1 - z**2) * np.sin(turn), z])
-    scaled = points / np.maximum(points.std(0), 1e-4)
-    return points[np.unique(np.argmax(scaled @ directions, axis=0))]
+    return np.stack([np.sqrt(1 - z**2) * np.cos(turn), np.sqrt(1 - z**2) * np.sin(turn), z], 1)
+
+
+def outermost(points: Array, count: int = 100) -> Array:
+    """The few of (N, 3) points that reach farthest in `count` directions."""
+    scaled = points / np.maximum(np.ptp(points, axis=0), 1e-4)
+    return points[np.unique(np.argmax(directions(count) @ scaled.T, axis=1))]
 
 
 def fit_hull(points: Array, base: float = 0.0) -> Solid:

@@ -9,10 +9,12 @@ import numpy as np
 
 from dworld_cli.formats.twin import Binding, Parameter, Pose, State, Thing, Twin
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector
+from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector, rotation_of
 from dworld_cli.toolkit.perception.table import Table
 
 FRICTION = 0.6
+ROLLING = 0.002
+"""Rolling friction [m]. Without it a can on its side never comes to rest."""
 TABLE_THICKNESS = 0.04
 
 
@@ -32,6 +34,7 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
     SubElement(root, "compiler", angle="radian")
     # With the smaller friction of each pair, an object's own value governs how it slides on the table.
     SubElement(root, "option", fricmix="min", cone="elliptic", impratio="10")
+    SubElement(SubElement(root, "default"), "geom", friction=f"1 0.005 {ROLLING}")
     assets, world = SubElement(root, "asset"), SubElement(root, "worldbody")
     SubElement(world, "light", pos="0 0 2", dir="0 0 -1", type="directional", castshadow="false")
     parameters, things, poses, joints = {}, {}, {}, {}
@@ -108,6 +111,8 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
                 geom.attrib |= {"type": "mesh", "mesh": geom.attrib["name"]}
             geom.set("rgba", _text(np.round([*(solid.rgb if part.rgb is None else part.rgb), 1], 2)))
             geom.set("friction", _text((values.get("friction", 1.0),)))
+            if part.shape == "sphere" or (part.shape == "cylinder" and rotation_of(part.quat)[2, 2] < 0.5):
+                geom.set("condim", "6")
             if mass is not None:  # Not a density, so that revising a size leaves the mass alone.
                 geom.set("mass", f"{mass * part.volume() / volume:.6g}")
         for site in sites:
@@ -117,6 +122,12 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
     body = SubElement(world, "body", {"name": name} | _placed(solid.pos, solid.quat))
     if solid.free:
         SubElement(body, "freejoint", name=name)
+    if solid.balance is not None:
+        squares = np.ptp(solid.local(solid.corners()), axis=0) ** 2
+        inertia = " ".join(f"{value:.4g}" for value in values["mass"] * (squares.sum() - squares) / 12)
+        SubElement(
+            body, "inertial", pos=_text(solid.balance), mass=_text((values["mass"],)), diaginertia=inertia
+        )
     fill(body, solid.parts, solid.sites, values.get("mass"))
     for child in solid.children:
         moving = SubElement(body, "body", name=_named(name, child.name), pos=_text(child.pos))

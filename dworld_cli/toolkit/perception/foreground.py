@@ -1,0 +1,105 @@
+"""Which pixels of a view show things on the table, and how noisy their depth is."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.toolkit.perception.planes import fit_plane, inset, tightened
+from dworld_cli.toolkit.perception.surface import Surface, surface_of
+from dworld_cli.toolkit.perception.table import Table, top_mask
+
+TALLEST = 0.8
+WALL = 0.45
+"""An upright plane that is longer than this [m], with no table behind it, is a wall or furniture."""
+FEWEST = 12
+"""Pixels that make a surface."""
+
+
+@dataclass(frozen=True, eq=False)
+class Foreground:
+    surface: Surface
+    mask: Array
+    noise: Array
+    """(H, W) standard deviation of a point's distance from its true surface [m]."""
+
+
+def foreground_of(view: View, table: Table) -> Foreground:
+    surface = surface_of(view)
+    heights = table.heights(surface.points).astype(np.float32)
+    heights, noise = _against_table(surface, heights)
+    top = top_mask(surface, np.abs(heights) < 4 * noise, np.array([0, 0, 1, -table.pos[2]]))
+    raised = (heights > np.maximum(3.5 * noise, 0.002)) & (heights < TALLEST)
+    raised &= table.covers(surface.points, 0.3)
+    seen = surface.points[top][::3, :2]
+    if len(seen) < FEWEST:
+        return Foreground(surface, raised & table.covers(surface.points), noise)
+    outline = cv2.approxPolyDP(cv2.convexHull(seen.astype(np.float32)), 0.003, closed=True)
+    inside = np.full(raised.shape, -1.0)
+    inside[raised] = inset(outline, surface.points[raised][:, :2])
+    raised &= ~_walls(surface, raised & (inside < 0.03), seen, noise)
+
+    blobs = surface.components(raised)
+    counts = np.bincount(blobs.ravel())
+
+    def count(mask: Array) -> Array:
+        return np.bincount(blobs[mask], minlength=len(counts))
+
+    # A thing may hide the part of the table that it stands on; then its foot meets the table in view.
+    feet = (cv2.dilate(top.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & (heights < 8 * noise + 0.005)
+    on_table = (count(inside > 0) > 0.5 * counts) | (count(feet & (inside > -0.02)) > 0.2 * np.sqrt(counts))
+    keep = on_table & (count(heights > np.maximum(6 * noise, 0.004)) >= FEWEST)
+    keep[0] = False
+    return Foreground(surface, keep[blobs], noise)
+
+
+def _against_table(surface: Surface, heights: Array) -> tuple[Array, Array]:
+    """Heights without the bow that a depth camera gives a plane, and the noise that the table shows."""
+    v, u = np.indices(heights.shape, np.float32) / max(heights.shape) - 0.5
+    terms = np.stack([np.ones_like(u), u, v, u * u, u * v, v * v], -1)
+    squared = surface.depth**2
+    level = (surface.normals[..., 2] > 0.8) & (np.abs(heights) < 0.015)
+    kappa, bow = surface.view.noise or 0.002, np.zeros_like(heights)
+    near = level & (np.abs(heights) < 0.003 + 0.004 * squared)
+    for _ in range(3):
+        if near.sum() < 20 * FEWEST:
+            break
+        known = terms[near][::4].astype(float)
+        # The ridge keeps the bow flat where little of the table shows.
+        weights = np.linalg.solve(
+            known.T @ known + 1e-4 * len(known) * np.eye(6), known.T @ heights[near][::4]
+        )
+        bow = np.clip(terms @ weights, -0.01, 0.01).astype(np.float32)
+        kappa = 1.48 * float(np.median((np.abs(heights - bow) / squared)[near]))
+        near = level & (np.abs(heights - bow) < 3.5 * kappa * squared + 0.0005)
+    return heights - bow, np.maximum(kappa * squared, 0.0004)
+
+
+def _walls(surface: Surface, outer: Array, table: Array, noise: Array) -> Array:
+    """The pixels on or behind each wall among `outer`. `table` is (N, 2) points of the top."""
+    rng, points = np.random.default_rng(0), surface.points
+    behind, left = np.zeros_like(outer), outer & (np.abs(surface.normals[..., 2]) < 0.4)
+    for _ in range(4):
+        if left.sum() < 10 * FEWEST:
+            break
+        sample = rng.choice(np.flatnonzero(left), 400)
+        at, facing = points.reshape(-1, 3)[sample], surface.normals.reshape(-1, 3)[sample]
+        band = 4 * float(np.median(noise.flat[sample])) + 0.004
+        near = (np.abs(facing @ at.T - (facing * at).sum(1)[:, None]) < 2 * band) & (facing @ facing.T > 0.8)
+        plane = tightened(fit_plane(at[near[near.sum(1).argmax()]]), at, band)[0]
+        plane *= np.sign(plane[:3] @ surface.view.origin + plane[3])
+        distances = points @ plane[:3] + plane[3]
+        on = left & (np.abs(distances) < 4 * noise + 0.004)
+        left &= ~on
+        pieces = surface.components(on)
+        if not on.any() or abs(plane[2]) > 0.3:
+            continue
+        largest = pieces == np.bincount(pieces[on]).argmax()
+        cut_off = largest[:4].any() or largest[:, :4].any() or largest[:, -4:].any()
+        length = np.ptp(points[on if cut_off else largest][:, :2] @ [-plane[1], plane[0]])
+        table_behind = np.mean(table @ plane[:2] + plane[3] < -0.03) > 0.01
+        if length > WALL and not table_behind:
+            behind |= distances < 5 * noise + 0.006
+    return behind

@@ -1,0 +1,133 @@
+"""Choose the table among the large planes of a view whose pose is not known."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.observation import View
+from dworld_cli.toolkit.perception.surface import Surface, surface_of
+
+SAMPLES = 20_000
+SMALLEST_TABLE = 0.35
+"""A flat patch that lies wholly in view and is shorter than this [m] is the face of an object."""
+LOWEST_TABLE = 0.3
+"""Above the floor [m]."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    plane: Array
+    mask: Array
+    outline: Array
+    """Its convex outline along `axes`, as OpenCV takes it."""
+    axes: Array
+
+    @property
+    def size(self) -> list[float]:
+        return sorted(cv2.minAreaRect(self.outline)[1])
+
+    def heights(self, points: Array) -> Array:
+        return points @ self.plane[:3] + self.plane[3]
+
+
+def fit_plane(points: Array) -> Array:
+    """(4,) unit normal and offset, so that `plane @ (x, y, z, 1)` is a signed distance."""
+    mean = points.mean(0, dtype=float)
+    normal = np.linalg.eigh((points - mean).T @ (points - mean))[1][:, 0]
+    return np.append(normal, -normal @ mean)
+
+
+def tightened(plane: Array, points: Array, band: float) -> tuple[Array, float]:
+    """Refit a plane to the points near it, narrowing the band [m] to the noise that they show."""
+    for _ in range(5):
+        distances = np.abs(points @ plane[:3] + plane[3])
+        if (near := distances < band).sum() < 3:
+            break
+        band = float(min(max(4.5 * np.median(distances[near]), 0.001), band))
+        fitted = fit_plane(points[near])
+        plane = fitted * np.sign(fitted[:3] @ plane[:3])
+    return plane, band
+
+
+def inset(outline: Array, flat: Array) -> Array:
+    """How far (..., 2) points lie inside a convex outline from `cv2.convexHull`; negative outside."""
+    corners = outline[:, 0]
+    edges = np.roll(corners, -1, axis=0) - corners
+    inward = edges[:, ::-1] * [-1, 1] / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-12)
+    return (flat @ inward.T - (corners * inward).sum(1)).min(-1)
+
+
+def find_plane(view: View) -> Array:
+    """The table's plane (4,) in the view's world frame, with the normal on the camera's side."""
+    surface = surface_of(view, SAMPLES)
+    candidates = [c for c in _candidates(surface) if c.size[1] > SMALLEST_TABLE or _fills_view(c.mask)]
+    if not candidates:
+        raise BadInput(f"view {view.name!r}: no table: the depth shows no flat surface large enough")
+    blobs = surface.components(np.isfinite(surface.depth) & ~np.any([c.mask for c in candidates], axis=0))
+    best = max(candidates, key=lambda candidate: _merit(candidate, surface, blobs))
+    # A floor carries things too, and may fill most of the picture. The table is the level above it.
+    above = [
+        c
+        for c in candidates
+        if c.plane[:3] @ best.plane[:3] > 0.98
+        and np.median(best.heights(surface.points[c.mask])) > LOWEST_TABLE
+        and c.size[0] > 0.7 * SMALLEST_TABLE
+    ]
+    return max(above or [best], key=lambda candidate: _merit(candidate, surface, blobs)).plane
+
+
+def _fills_view(mask: Array) -> bool:
+    rim = 1 + len(mask) // 12
+    sides = mask[:rim], mask[-rim:], mask[:, :rim], mask[:, -rim:]
+    return sum(side.any() for side in sides) >= 3
+
+
+def _candidates(surface: Surface) -> list[_Candidate]:
+    rng, points, normals = np.random.default_rng(0), surface.points, surface.normals
+    left, found = np.isfinite(surface.depth), []
+    least = max(0.02 * left.sum(), 100)
+    # Wide enough for the noise of a consumer depth camera; `tightened` narrows it.
+    bands = 0.003 + 0.005 * surface.depth**2
+    for _ in range(8):
+        if left.sum() < least:
+            break
+        sample = rng.choice(np.flatnonzero(left), 1500)
+        at, facing, band = points.reshape(-1, 3)[sample], normals.reshape(-1, 3)[sample], bands.flat[sample]
+        agree = facing[:150] @ facing.T > 0.85
+        near = np.abs(facing[:150] @ at.T - (facing[:150] * at[:150]).sum(1)[:, None]) < 2 * band
+        seed = (agree & near).sum(1).argmax()
+        plane = np.append(facing[seed], -facing[seed] @ at[seed])
+        plane, width = tightened(plane, at[agree[seed]], 2 * float(np.median(band[near[seed]])))
+        on = left & (np.abs(points @ plane[:3] + plane[3]) < np.maximum(bands, width))
+        flat = (on & (normals @ plane[:3] > 0.8)).astype(np.uint8)
+        flat = cv2.morphologyEx(flat, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        left &= ~on
+        if flat.sum() < least:
+            continue
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(flat)
+        areas = stats[1:, cv2.CC_STAT_AREA]
+        mask = np.append(False, areas > 0.15 * areas.max())[labels]
+        plane = tightened(plane, points[mask], float(np.median(bands[mask])))[0]
+        axes = np.linalg.svd(plane[None, :3])[2][1:].T
+        outline = cv2.convexHull((points[labels == 1 + areas.argmax()] @ axes).astype(np.float32))
+        whole = cv2.convexHull((points[mask] @ axes).astype(np.float32))
+        # Clutter cuts a table into pieces, but faces of separate objects may lie in one plane too.
+        spans = max(cv2.minAreaRect(outline)[1]) > SMALLEST_TABLE
+        found.append(_Candidate(plane, mask, whole if spans else outline, axes))
+    return found
+
+
+def _merit(candidate: _Candidate, surface: Surface, blobs: Array) -> float:
+    """High for a plane that fills the picture, has things standing on it, and faces up in the picture."""
+    heights = candidate.heights(surface.points)
+    over = (blobs > 0) & (heights > 0.01) & (heights < 0.5)
+    over[over] = inset(candidate.outline, surface.points[over] @ candidate.axes) > 0.01
+    beside = cv2.dilate(candidate.mask.astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
+    standing = over & np.isin(blobs, blobs[over & beside & (heights < 0.03)])
+    # Most cameras are held upright and look level or down. One on a wrist may not be, so this only weighs.
+    _, down, ahead = candidate.plane[:3] @ surface.view.camera_to_world[:3, :3]
+    upright = np.clip(np.hypot(min(down, 0), min(ahead, 0)) - 2 * max(down, 0) - 0.3 * down, 0.25, None)
+    return float(np.sqrt(candidate.mask.mean() * (standing.mean() + 0.001)) * upright)

@@ -1,0 +1,86 @@
+"""Sort the pixels of the views into objects, each made of convex pieces or of a container's walls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.evidence import Patch
+from dworld_cli.toolkit.perception.facets import Facets, facets_of, interior
+from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
+from dworld_cli.toolkit.perception.grouping import convex_groups, linked
+from dworld_cli.toolkit.perception.vessels import Vessel, find_vessels
+
+CRUMB = 1.5e-4
+"""Less area than this [m^2] makes no object."""
+HANDLE = 25e-4
+"""The largest area [m^2] of a handle, spout or cap."""
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    patches: list[Patch]
+    """Its main piece, in each view that shows it."""
+    extras: list[Patch]
+    """Small pieces that stick out of it."""
+    vessel: Vessel | None = None
+
+    @property
+    def area(self) -> float:
+        return sum(patch.area for patch in self.patches)
+
+
+def segments_of(foregrounds: Sequence[Foreground]) -> list[Segment]:
+    segments = [segment for foreground in foregrounds for segment in _in_one_view(facets_of(foreground))]
+    segments.sort(key=lambda segment: -segment.area)
+    joined = []
+    for same in linked(_matches(segments)):
+        group = [segments[i] for i in same]
+        vessel = next((segment.vessel for segment in group if segment.vessel), None)
+        joined.append(Segment([segment.patches[0] for segment in group], group[0].extras, vessel))
+    return joined
+
+
+def _in_one_view(facets: Facets) -> list[Segment]:
+    if not len(facets):
+        return []
+    segments = [Segment([Patch(facets, members)], [], vessel) for vessel, members in find_vessels(facets)]
+    taken = {i for segment in segments for i in segment.patches[0].members}
+    groups = convex_groups(facets, [i for i in range(len(facets)) if i not in taken])
+    for patch in sorted((Patch(facets, members) for members in groups), key=lambda patch: -patch.area):
+        owned = [[i for p in (*segment.patches, *segment.extras) for i in p.members] for segment in segments]
+        contact = [facets.borders[np.ix_(patch.members, members)].sum() for members in owned]
+        hosts = [segments[i] for i in np.argsort(contact)[::-1] if contact[i] >= 2]
+        if host := next((host for host in hosts if _sticks_out_of(patch, host.patches[0])), None):
+            host.extras.append(patch)
+        elif patch.area > CRUMB and len(patch.pixels) >= 2 * FEWEST:
+            segments.append(Segment([patch], []))
+    return segments
+
+
+def _sticks_out_of(patch: Patch, host: Patch) -> bool:
+    """Whether a piece that touches a larger one is part of it: a mere fringe, or small and of its colour."""
+    if patch.area > min(HANDLE, 0.25 * host.area):
+        return False
+    fringe = patch.take(interior(np.isin(patch.facets.labels, patch.members))).sum() < FEWEST
+    return bool(fringe or colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb)))
+
+
+def _matches(segments: list[Segment]) -> np.ndarray:
+    """(S, S) links from each segment to the one that shows most of it in each other view."""
+    links = np.zeros((len(segments), len(segments)), bool)
+    patches = [segment.patches[0] for segment in segments]
+    for facets in {patch.facets for patch in patches}:
+        surface, owners = facets.foreground.surface, np.full(facets.labels.shape, -1)
+        for i, patch in enumerate(patches):
+            if patch.facets is facets:
+                owners.flat[patch.pixels] = i
+        for i, patch in enumerate(patches):
+            if patch.facets is not facets:
+                rows, columns, depths = surface.locate(patch.points[:: 1 + len(patch.points) // 300])
+                # Wide enough for the error between two cameras' poses.
+                there = np.abs(surface.depth[rows, columns] - depths) < 0.008
+                votes = np.bincount(owners[rows, columns][there] + 1, minlength=len(patches) + 1)[1:]
+                links[i, votes.argmax()] = votes.max() > 0.15 * len(depths)
+    return links

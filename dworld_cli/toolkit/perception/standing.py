@@ -1,0 +1,145 @@
+"""Make a fitted scene stand still. The real one does, so whatever falls has support that was not seen."""
+
+from collections.abc import Sequence
+
+import cv2
+import mujoco
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception.bodies import Body, solid_of, support
+from dworld_cli.toolkit.perception.convex import Convex
+from dworld_cli.toolkit.perception.foreground import Foreground
+from dworld_cli.toolkit.perception.planes import inset
+from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
+from dworld_cli.toolkit.perception.table import Table
+from dworld_cli.toolkit.perception.writer import names_of, write_twin
+from dworld_cli.twin.scene import scene_spec
+
+FALLEN = 0.005
+"""A body that moves more than this [m] is no longer where the views show it."""
+STILL = 0.0002
+"""[m] in a quarter of a second."""
+PROP_RADIUS = 0.003
+SHIM = 0.012
+"""The longest prop [m] that only makes up for errors of the fit."""
+ROUNDS = 10
+
+
+class _Drop:
+    """The solids, let go from their fitted poses."""
+
+    def __init__(self, solids: Sequence[Solid], table: Table) -> None:
+        self.model = scene_spec(write_twin(table.under(solids), solids)).compile()
+        self.data = mujoco.MjData(self.model)
+        mujoco.mj_forward(self.model, self.data)
+        self.ids = [self.model.body(name).id for name in names_of(solids)]
+        local = [solid.local(solid.corners()) for solid in solids]
+        box = np.indices((2, 2, 2)).reshape(3, -1).T
+        self._corners = np.array([np.where(box, points.max(0), points.min(0)) for points in local])
+        self._start = self.corners()
+
+    def corners(self) -> Array:
+        frames = self.data.xmat[self.ids].reshape(-1, 3, 3)
+        return self.data.xpos[self.ids, None] + self._corners @ frames.transpose(0, 2, 1)
+
+    def run(self, seconds: float) -> Array:
+        """How far each solid has moved since the start [m]."""
+        mujoco.mj_step(self.model, self.data, round(seconds / self.model.opt.timestep))
+        return np.linalg.norm(self.corners() - self._start, axis=2).max(1)
+
+    def settle(self, seconds: float, watched: Array) -> Array:
+        """Run until all is still, or until a `watched` solid falls. Returns those that did."""
+        for _ in range(round(4 * seconds)):
+            before = self.corners()
+            for _ in range(5):
+                if (watched & (self.run(0.05) > FALLEN)).any():
+                    return watched & (self.run(0.03) > FALLEN)
+            if np.abs(self.corners() - before).max() < STILL:
+                break
+            self.data.qvel[:] = 0
+        return np.zeros_like(watched)
+
+
+def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: Table) -> list[Solid]:
+    """The bodies' solids, propped where they need it, in the poses at which they come to rest."""
+    if not bodies:
+        return []
+    fitted = [solid_of(body) for body in bodies]
+    solids, tries = list(fitted), np.zeros(len(bodies), int)
+    for round_ in range(ROUNDS):
+        drop = _Drop(solids, table)
+        fallen = np.flatnonzero(drop.settle(4, (tries < 3) & (round_ < ROUNDS - 1)))
+        if not len(fallen):
+            break
+        for i in fallen:
+            # What lies on a falling body may stand once that one does.
+            if not any(_rests_on(bodies[i], bodies[j]) for j in fallen[fallen < i]):
+                others = [piece for j, body in enumerate(bodies) if j != i for piece in body.main]
+                places = _footholds(bodies[i], others, foregrounds, float(table.pos[2]))
+                solids[i], tries[i] = _propped(fitted[i], *places, tries[i]), tries[i] + 1
+    poses = zip(drop.data.xpos[drop.ids], drop.data.xquat[drop.ids], strict=True)
+    rested = [solid.replace(pos=pos, quat=quat) for solid, (pos, quat) in zip(solids, poses, strict=True)]
+    return [solid for solid in rested if solid.pos[2] > table.pos[2] - 0.02]
+
+
+def _rests_on(upper: Body, lower: Body) -> bool:
+    return any(piece.distance(upper.main[0].skin).min() < 0.008 for piece in lower.main)
+
+
+def _footholds(
+    body: Body, others: Sequence[Convex], foregrounds: Sequence[Foreground], base: float
+) -> tuple[Array, Array]:
+    """(N, 3) points under a body where a prop would not be seen, and the drop from each to its support."""
+    shape = body.main[0]
+    flat = shape.centre[:2] + (shape.skin[::2, :2] - shape.centre[:2]) * 0.94
+    underside = shape.columns(flat)[0]
+    flat, underside = flat[np.isfinite(underside)], underside[np.isfinite(underside)]
+    if not len(flat):
+        return np.empty((0, 3)), np.empty(0)
+    beside = 1.3 * PROP_RADIUS * np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
+    floors = np.array([support(flat + step, underside + 0.002, others, base) for step in beside])
+    tops, drops = np.c_[flat, underside], np.maximum(underside - floors[0], 0)
+    along = tops - np.array([0.2, 0.5, 0.8])[:, None, None] * drops[:, None] * [0, 0, 1]
+    seen = np.max([foreground.surface.clearance(along).max(0) for foreground in foregrounds], axis=0)
+    firm = np.abs(floors - floors[0]).max(0) < 0.7 * PROP_RADIUS
+    usable = firm & ((seen < 2 * body.evidence.tolerance) | (drops < SHIM / 2))
+    return tops[usable], drops[usable]
+
+
+def _propped(solid: Solid, tops: Array, drops: Array, tries: int) -> Solid:
+    """With the shortest props that hold it. Later tries use longer ones, and move its centre of mass."""
+    corners = solid.corners()
+    middle = (corners.min(0) + corners.max(0)) / 2
+    for longest in (SHIM / 3, SHIM, 3 * SHIM, np.inf)[(0, 1, 3)[tries] :]:
+        chosen = _spread_out(tops[:, :2], np.flatnonzero(drops < longest))
+        outline = tops[chosen, None, :2]
+        if stable := len(chosen) > 2 and inset(outline, middle[:2]) > 0.005 * (1 + tries):
+            break
+    if not len(chosen):
+        return solid
+    upright = quat_of(rotation_of(solid.quat).T)
+    props = []
+    for top, drop in zip(tops[chosen], drops[chosen], strict=True):
+        # Reaching a little into the body, so that the shortest is still a proper box.
+        size, pos = (PROP_RADIUS, PROP_RADIUS, drop / 2 + 0.001), top + np.array([0, 0, 0.001 - drop / 2])
+        props.append(Part("box", size, solid.local(pos), upright, f"prop{len(props)}"))
+    note = f"its props, up to {1e3 * drops[chosen].max():.0f} mm long, stand in for support that was not seen"
+    if not stable or tries == 2:
+        over = np.append(outline.mean((0, 1)), (middle[2] + tops[chosen, 2].mean()) / 2)
+        solid, note = solid.replace(balance=solid.local(over)), f"{note}; its weight is put over them"
+    return solid.replace(parts=(*solid.parts, *props), note=note)
+
+
+def _spread_out(flat: Array, among: Array) -> Array:
+    """Up to five of the (N, 2) places `among` that enclose the most, in the order of their outline."""
+    if len(among) < 3:
+        return among
+    ring = among[cv2.convexHull(flat[among].astype(np.float32), returnPoints=False).ravel()]
+    while len(ring) > 3:
+        (ax, ay), (bx, by) = ((flat[np.roll(ring, step)] - flat[ring]).T for step in (1, -1))
+        corners = np.abs(ax * by - ay * bx) / 2
+        if len(ring) <= 5 and corners.min() > 0.1 * cv2.contourArea(flat[ring].astype(np.float32)):
+            break
+        ring = np.delete(ring, corners.argmin())
+    return ring
