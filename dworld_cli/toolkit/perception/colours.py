@@ -32,7 +32,7 @@ def word(rgb: Vector) -> str:
 
 
 def tint(rgb: Vector) -> Array:
-    """(..., 3) colours from 0 to 1 with the brightness taken out, as shading changes that from face to face."""
+    """(..., 3) colours from 0 to 1 without their brightness, which shading changes from face to face."""
     lifted = np.asarray(rgb) + 0.05
     return lifted / lifted.sum(-1, keepdims=True)
 

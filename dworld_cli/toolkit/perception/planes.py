@@ -65,7 +65,7 @@ def find_plane(view: View) -> Array:
     surface = surface_of(view, SAMPLES)
     candidates = [c for c in _candidates(surface) if c.size[1] > SMALLEST_TABLE or _fills_view(c.mask)]
     if not candidates:
-        raise BadInput(f"view {view.name!r}: no table: the depth shows no flat surface large enough")
+        raise BadInput("no table: the depth shows no flat surface that is large enough")
     blobs = surface.components(np.isfinite(surface.depth) & ~np.any([c.mask for c in candidates], axis=0))
     best = max(candidates, key=lambda candidate: _merit(candidate, surface, blobs))
     # A floor carries things too, and may fill most of the picture. The table is the level above it.

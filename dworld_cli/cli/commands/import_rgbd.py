@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dworld_cli.cli.shell import Folder, Result, command, importer
+
+
+@command("rgbd", group=importer)
+def import_rgbd(
+    record: Folder,
+    rgb: Annotated[list[Path], typer.Option(help="Colour image, PNG or JPEG. Repeat it for each view.")],
+    depth: Annotated[list[Path], typer.Option(help="Depth aligned to it: a 16-bit PNG or a float .npy.")],
+    camera: Annotated[
+        list[Path],
+        typer.Option(
+            help="Plain or Open3D JSON, ROS camera_info or BOP scene_camera.json; one may serve all."
+        ),
+    ],
+    pose: Annotated[
+        list[Path] | None, typer.Option(help="4x4 camera-to-world matrix in metres. Several views need them.")
+    ] = None,
+    depth_unit: Annotated[
+        float | None,
+        typer.Option(help="Metres in one count of depth, such as 0.001. Overrides the camera file."),
+    ] = None,
+    frame: Annotated[
+        list[int] | None, typer.Option(help="The image's number in a BOP file, if its name does not say.")
+    ] = None,
+) -> Result:
+    """Start a record from RGB-D frames of a table. `dworld sense` then makes the twin."""
+    from dworld_cli.formats.observation import Observation
+    from dworld_cli.stages import import_rgbd as stage
+
+    made = stage.import_rgbd(record, rgb, depth, camera, pose or (), depth_unit, frame or ())
+    views, lines = [], []
+    for view in made.current("observation", Observation).views:
+        size, valid = [view.camera.width, view.camera.height], float((view.depth > 0).mean())
+        views.append(
+            {
+                "name": view.name,
+                "size": size,
+                "valid": valid,
+                "camera_to_world": view.camera_to_world.tolist(),
+            }
+        )
+        lines.append(
+            f"{view.name}: {size[0]}x{size[1]}, {valid:.0%} with depth, {view.origin[2]:.2f} m above the table"
+        )
+    return Result(
+        {"record": str(record), "views": views, "next": "sense"},
+        "\n".join([*lines, f"next: dworld sense {record}"]),
+    )
