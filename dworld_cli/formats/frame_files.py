@@ -44,9 +44,10 @@ def read_view(name: str, rgb: Path, depth: Path, calibration: Calibration, unit:
 def _decoded(path: Path, content: bytes, flags: int) -> tuple[Array, str]:
     """The pixels, and Pillow's name for their kind. Pillow tells the size before anything is unpacked."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(
-            io.BytesIO(content), formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
-        ) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")) as image,
+        ):
             limits.require(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: pixels")
             image.load()
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)

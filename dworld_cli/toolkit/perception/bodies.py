@@ -9,10 +9,10 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.convex import FACES, Convex, pieces_of
-from dworld_cli.toolkit.perception.evidence import Evidence, evidence_of
+from dworld_cli.toolkit.perception.evidence import Evidence, Patch, evidence_of
 from dworld_cli.toolkit.perception.fitting import HULL_PRICE, UNSEEN, fit_hull, fit_shape, room
 from dworld_cli.toolkit.perception.foreground import Foreground
-from dworld_cli.toolkit.perception.segments import Segment
+from dworld_cli.toolkit.perception.segments import HANDLE, Segment
 from dworld_cli.toolkit.perception.shapes import EDGE_ERROR
 from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, rotation_of
 from dworld_cli.toolkit.perception.vessels import Vessel
@@ -29,6 +29,7 @@ class Body:
     rgb: Vector
     base: float = 0.0
     """The height that a container stands at [m]."""
+    alone: bool = False
 
     @cached_property
     def main(self) -> list[Convex]:
@@ -38,11 +39,22 @@ class Body:
 def fit_body(segment: Segment, foregrounds: Sequence[Foreground], base: float) -> Body:
     evidence = evidence_of(segment.patches, foregrounds, base)
     rgb = colours.typical(np.concatenate([patch.rgb for patch in segment.patches]))
-    body = Body(segment.vessel or fit_shape(evidence), evidence, [], rgb, base)
-    for patch in segment.extras:
-        apart = np.min([piece.distance(patch.points) for piece in body.main], axis=0)
-        if np.mean(apart > 2 * evidence.tolerance) > 0.4:
-            body.extras.append(fit_hull(evidence_of([patch], foregrounds, base)))
+    body = Body(
+        segment.vessel or fit_shape(evidence, base if segment.alone else None),
+        evidence,
+        [],
+        rgb,
+        base,
+        segment.alone,
+    )
+
+    def outside(patch: Patch) -> Array:
+        return np.min([piece.distance(patch.points) for piece in body.main], axis=0) > 2 * evidence.tolerance
+
+    # What the shape leaves out, such as a bottle's neck, is still in a gripper's way.
+    sticking_out = segment.patches[0].lumps(outside(segment.patches[0]))
+    for patch in [*sticking_out, *(extra for extra in segment.extras if outside(extra).mean() > 0.4)]:
+        body.extras.append(fit_hull(evidence_of([patch], foregrounds, base)))
     return body
 
 
@@ -50,7 +62,9 @@ def arranged(bodies: Sequence[Body], base: float) -> list[Body]:
     """From the lowest up: each body is cut back from the table and the others, and let down onto them."""
     placed: list[Body] = []
     for body in sorted(bodies, key=lambda body: np.percentile(body.evidence.points[:, 2], 5)):
-        placed.append(_let_down(body, [piece for other in placed for piece in other.main], base))
+        body = _let_down(body, [piece for other in placed for piece in other.main], base)
+        if not _stray(body, base):
+            placed.append(body)
     for i in range(len(placed)):
         for j in range(i):
             placed[j] = _reaching_under(placed[j], placed[i], base)
@@ -65,6 +79,12 @@ def arranged(bodies: Sequence[Body], base: float) -> list[Body]:
             body, extras=[e for e in extras if not any(_overlap(e, o) > 0.002 for o in others)]
         )
     return placed
+
+
+def _stray(body: Body, base: float) -> bool:
+    """Whether it is a few false readings in mid-air."""
+    afloat = body.alone and body.main[0].corners[:, 2].min() > base + 0.03
+    return afloat and len(body.evidence.points) * body.evidence.pitch**2 < HANDLE
 
 
 def support(flat: Array, below: Array | float, others: Sequence[Convex], base: float) -> Array:
@@ -88,14 +108,17 @@ def _let_down(body: Body, others: Sequence[Convex], base: float) -> Body:
         return replace(body, base=min(float(height), shape.rim - 0.01))
     face = shape.underside
     upright = abs(shape.axes[2, face[1]])
-    rounded = shape.kind == "ball" or (shape.kind == "cylinder" and face[1] != 2)
     gap = float((shape.skin[:, 2] - support(shape.skin[:, :2], shape.skin[:, 2], others, base)).min())
-    if gap > 0:
-        limit = evidence.cost(shape) + UNSEEN * (3 if gap < 4 * evidence.tolerance else 1.5)
-        longer = shape.pushed(face, gap / upright)
-        if shape.kind == "hull":
-            longer = _on_a_foot(shape, gap, evidence, limit)
-        if evidence.cost(longer) < limit and not (rounded and gap > 0.01):
+    if gap > 1e-5:
+        # The last few millimetres are lost in the support's noise, and what stands alone is on the table.
+        bound = body.alone or gap < 3 * evidence.tolerance
+        limit = evidence.cost(shape) + UNSEEN * (15 if bound else 5)
+        options = [_on_a_foot(shape, gap, evidence, evidence.cost(shape) + 3 * UNSEEN)]
+        if shape.kind != "hull":
+            options.append(shape.pushed(face, gap / upright))
+            options.append(shape.lowered(gap))
+        longer = min(options, key=lambda option: _loss(shape, option, evidence))
+        if evidence.cost(longer) < limit:
             shape = longer
     return replace(body, shape=_above(shape, base, evidence))
 
@@ -113,7 +136,7 @@ def _on_a_foot(shape: Convex, gap: float, evidence: Evidence, limit: float) -> C
     """A hull with the broadest flat base that the views allow, `gap` under its lowest point."""
     for share in (1.0, 0.85, 0.7, 0.5):
         foot = shape.centre + share * (shape.corners - shape.centre)
-        foot[:, 2] = shape.bounds[0, 2] - gap
+        foot[:, 2] = shape.corners[:, 2].min() - gap
         if evidence.cost(footed := shape.around(np.concatenate([shape.corners, foot]))) < limit:
             break
     return footed
@@ -189,8 +212,8 @@ def _drawn_back(shape: Convex, shared: Array, others: list[Convex]) -> list[Conv
 
 
 def _loss(before: Convex, after: Convex, evidence: Evidence) -> float:
-    """What a smaller shape gives up: agreement with the views, bulk, and being a plain box or cylinder."""
-    bulk = 1 - after.size.prod() / before.size.prod()
+    """What a changed shape gives up: agreement with the views, bulk, and being a plain box or cylinder."""
+    bulk = max(1 - after.size.prod() / before.size.prod(), 0)
     return (
         evidence.cost(after) - evidence.cost(before) + 0.05 * bulk + HULL_PRICE * (after.kind != before.kind)
     )

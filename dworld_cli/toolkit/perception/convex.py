@@ -119,6 +119,10 @@ class Convex:
         bounds = np.stack([vertices.min(0), vertices.max(0)])
         return replace(self, kind="hull", bounds=bounds, vertices=vertices @ self.axes.T)
 
+    def lowered(self, drop: float) -> Self:
+        """A primitive moved straight down [m]."""
+        return replace(self, bounds=self.bounds - drop * self.axes[2])
+
     def turned(self, rotation: Array) -> Self:
         """A primitive turned about its centre by a world rotation (3, 3)."""
         axes = rotation @ self.axes

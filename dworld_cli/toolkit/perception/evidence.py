@@ -1,15 +1,15 @@
 """What the views say about one piece of an object, and how well a shape agrees with that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.convex import Convex
-from dworld_cli.toolkit.perception.facets import Facets, flatness
-from dworld_cli.toolkit.perception.foreground import Foreground
+from dworld_cli.toolkit.perception.facets import Facets, flatness, interior
+from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
 
 OWN_RAYS, OTHER_RAYS = 700, 1100
 
@@ -20,10 +20,12 @@ class Patch:
 
     facets: Facets
     members: list[int]
+    only: Array | None = None
+    """Its pixels, where it has only a part of those facets."""
 
     @cached_property
     def pixels(self) -> Array:
-        return self.facets.pixels_of(self.members)
+        return self.facets.pixels_of(self.members) if self.only is None else self.only
 
     def take(self, image: Array) -> Array:
         """The patch's entries of an (H, W, ...) image."""
@@ -31,7 +33,24 @@ class Patch:
 
     @cached_property
     def points(self) -> Array:
-        return self.facets.points_of(self.members)
+        return self.take(self.facets.foreground.surface.points).astype(float)
+
+    @cached_property
+    def inner(self) -> Array:
+        """(N,) whether each pixel is away from the patch's outline."""
+        rows, columns = np.divmod(self.pixels, self.facets.labels.shape[1])
+        rows, columns = rows - rows.min() + 1, columns - columns.min() + 1
+        mask = np.zeros((rows.max() + 2, columns.max() + 2), bool)
+        mask[rows, columns] = True
+        return interior(mask)[rows, columns]
+
+    def lumps(self, chosen: Array) -> list["Patch"]:
+        """The connected parts of the (N,) `chosen` pixels that are more than a fringe."""
+        mask = np.zeros(self.facets.labels.shape, bool)
+        mask.flat[self.pixels[chosen]] = True
+        labels = self.take(self.facets.foreground.surface.components(mask))
+        lumps = [replace(self, only=self.pixels[labels == label]) for label in np.unique(labels[labels > 0])]
+        return [lump for lump in lumps if lump.inner.sum() >= FEWEST]
 
     @cached_property
     def area(self) -> float:
@@ -59,6 +78,8 @@ class Evidence:
     """See `flatness`."""
     pitch: float
     """The distance between neighbouring points [m]."""
+    base: float
+    """The height of the table [m]."""
     origins: Array
     """(R, 3) with `rays`, `depths`, `own` and `weights`: a sample of the pixels on and around the piece."""
     rays: Array
@@ -114,5 +135,6 @@ def evidence_of(patches: Sequence[Patch], foregrounds: Sequence[Foreground], bas
         np.concatenate([patch.planes for patch in patches])[some],
         float(flatness(np.median(np.concatenate([patch.take(seen.noise) for patch, seen in views])))),
         float(np.median(np.concatenate([patch.take(seen.surface.pitch) for patch, seen in views]))),
+        base,
         *(np.concatenate(column) for column in zip(*columns, strict=True)),
     )

@@ -1,11 +1,13 @@
 """Choose and fit the convex shape of one piece, upright or tilted, by rendering and comparing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import turn_about
 from dworld_cli.toolkit.perception.convex import FACES, Convex, hull_of
 from dworld_cli.toolkit.perception.evidence import Evidence
 from dworld_cli.toolkit.perception.solids import rotation_of, yawed
@@ -14,28 +16,48 @@ from dworld_cli.toolkit.perception.upright import THINNEST, circle, footprint, s
 
 UP = np.array([0.0, 0.0, 1.0])
 # What a freer shape must save in `Evidence.cost`: it always fits a little better, and knows less of the back.
-TILT_PRICE, HULL_PRICE, ROUND_PRICE = 0.03, 0.07, 0.005
+TILT_PRICE, HULL_PRICE, ROUND_PRICE = 0.03, 0.1, 0.005
+SLIGHT = np.radians(5)
 UNSEEN = 0.015
 """A change that adds less than this to the cost is one that the views do not contradict."""
 
 
-def fit_shape(evidence: Evidence) -> Convex:
+def fit_shape(evidence: Evidence, ground: float | None = None) -> Convex:
+    """`ground` is the height that it must stand at, where there is nothing else for it to lie or lean on."""
+
+    def misfit(shape: Convex) -> float:
+        # No ray can tell that a shape goes on through the table. An upright one is simply cut off there.
+        through = evidence.base - shape.corners[:, 2].min() if _tilted(shape) or _rolls(shape) else 0
+        return evidence.cost(shape) + 3 * max(through - 0.01, 0)
+
     def price(shape: Convex) -> float:
         # A bulging face or a bowed depth image is likelier than a lean of a few degrees.
-        lean = 0 if not _tilted(shape) else 5 if _tilt(shape) < np.radians(5) else 1
-        return evidence.cost(shape) + TILT_PRICE * lean + ROUND_PRICE * (shape.kind != "box")
+        lean = 0 if not _tilted(shape) else 8 if ground is not None else 5 if _tilt(shape) < SLIGHT else 1
+        return misfit(shape) + TILT_PRICE * lean + ROUND_PRICE * (shape.kind != "box")
 
-    guesses = sorted(((price(shape), shape) for shape in _guesses(evidence)), key=lambda pair: pair[0])
+    guesses = [_grounded(shape, ground) for shape in _guesses(evidence)]
+    priced = sorted(((price(shape), shape) for shape in guesses), key=lambda pair: pair[0])
     finalists: dict[tuple[str, bool], Convex] = {}
-    for cost, shape in guesses:
-        if cost < guesses[0][0] + 0.2:
+    for cost, shape in priced:
+        if cost < priced[0][0] + 0.25:
             finalists.setdefault((shape.kind, _tilted(shape)), shape)
-    best = min((_polished(shape, evidence) for shape in list(finalists.values())[:3]), key=price)
-    if evidence.cost(best) > 2 * HULL_PRICE:
-        hull = fit_hull(evidence)
-        if evidence.cost(hull) + HULL_PRICE < evidence.cost(best):
-            return hull
-    return _thickened(best, evidence)
+    polished = [_polished(shape, evidence, ground) for shape in list(finalists.values())[:4]]
+    closest = min(map(misfit, polished))
+    if closest > 1.5 * HULL_PRICE and evidence.cost(hull := fit_hull(evidence)) + HULL_PRICE < closest:
+        return hull
+    return _thickened(min(polished, key=price), evidence)
+
+
+def _grounded(shape: Convex, ground: float | None) -> Convex:
+    if ground is None or _tilted(shape):
+        return shape
+    face = shape.underside
+    gap = shape.centre[2] - shape.size[face[1]] / 2 - ground
+    return shape.lowered(gap) if _rolls(shape) else shape.pushed(face, gap)
+
+
+def _rolls(shape: Convex) -> bool:
+    return shape.kind == "ball" or (shape.kind == "cylinder" and shape.underside[1] != 2)
 
 
 def _tilt(shape: Convex) -> float:
@@ -63,10 +85,12 @@ def _guesses(evidence: Evidence) -> Iterator[Convex]:
     longest = np.linalg.eigh(np.cov(evidence.points.T))[1][:, 2]
     axes = [spine, longest, *broadest]
     lying = [
-        flat / np.linalg.norm(flat) for axis in axes if abs(axis[2]) < 0.2 for flat in [axis * [1, 1, 0]]
+        flat / np.linalg.norm(flat) for axis in axes if abs(axis[2]) < 0.3 for flat in [axis * [1, 1, 0]]
     ]
     for axis in (UP, *lying, *(axis for axis in axes if abs(axis[2]) < 0.999)):
-        yield from _cylinders(evidence, levelling(axis))
+        frame = levelling(axis)
+        # With its first axis as nearly up as can be, so that a lying one has an underside.
+        yield from _cylinders(evidence, frame @ rotation_of(yawed(np.arctan2(frame[2, 1], frame[2, 0]))))
     yield from _balls(evidence)
 
 
@@ -107,24 +131,29 @@ def _balls(evidence: Evidence) -> Iterator[Convex]:
         yield Convex("ball", np.eye(3), centre + np.array([[-radius], [radius]]))
 
 
-def _polished(shape: Convex, evidence: Evidence) -> Convex:
+def _polished(shape: Convex, evidence: Evidence, ground: float | None) -> Convex:
     """Pattern search over the faces and the turns that keep an upright shape upright."""
     pivots = list(shape.axes.T) if _tilted(shape) else [UP]
     if shape.kind != "box":
         pivots = [p for p in pivots if shape.kind == "cylinder" and abs(p @ shape.axes[:, 2]) < 0.9]
 
+    # Moving one side of a round shape changes its radius, so it needs plain shifts too.
+    shifts = {"cylinder": 2, "ball": 3}.get(shape.kind, 0)
+
     def moved(start: Convex, move: int, step: float) -> Convex:
         if move < len(FACES):
             return start.pushed(FACES[move], step)
-        return start.turned(cv2.Rodrigues(pivots[move - len(FACES)] * 2 * step / start.size.max())[0])
+        if move < len(FACES) + shifts:
+            return replace(start, bounds=start.bounds + step * np.eye(3)[move - len(FACES)])
+        return start.turned(turn_about(pivots[move - len(FACES) - shifts] * 2 * step / start.size.max()))
 
     cost = evidence.cost(shape)
     for step in evidence.tolerance * np.array([1.5, 0.7, 0.3]):
-        for move in range(len(FACES) + len(pivots)):
+        for move in range(len(FACES) + shifts + len(pivots)):
             for signed in (step, -step):
                 before = cost
                 for _ in range(6):
-                    trial = moved(shape, move, signed)
+                    trial = _grounded(moved(shape, move, signed), ground)
                     if (trial_cost := evidence.cost(trial)) > cost - 5e-4:
                         break
                     shape, cost = trial, trial_cost

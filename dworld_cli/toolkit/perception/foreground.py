@@ -33,10 +33,10 @@ def foreground_of(view: View, table: Table) -> Foreground:
     top = top_mask(surface, np.abs(heights) < 4 * noise, np.array([0, 0, 1, -table.pos[2]]))
     raised = (heights > np.maximum(3.5 * noise, 0.002)) & (heights < TALLEST)
     raised &= table.covers(surface.points, 0.3)
-    seen = surface.points[top][::3, :2]
+    seen = surface.points[top][::3]
     if len(seen) < FEWEST:
         return Foreground(surface, raised & table.covers(surface.points), noise)
-    outline = cv2.approxPolyDP(cv2.convexHull(seen.astype(np.float32)), 0.003, closed=True)
+    outline = cv2.approxPolyDP(cv2.convexHull(seen[:, :2].astype(np.float32)), 0.003, closed=True)
     inside = np.full(raised.shape, -1.0)
     inside[raised] = inset(outline, surface.points[raised][:, :2])
     raised &= ~_walls(surface, raised & (inside < 0.03), seen, noise)
@@ -49,7 +49,9 @@ def foreground_of(view: View, table: Table) -> Foreground:
 
     # A thing may hide the part of the table that it stands on; then its foot meets the table in view.
     feet = (cv2.dilate(top.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & (heights < 8 * noise + 0.005)
-    on_table = (count(inside > 0) > 0.5 * counts) | (count(feet & (inside > -0.02)) > 0.2 * np.sqrt(counts))
+    on_table = (count((inside > 0) | table.covers(surface.points, -0.02)) > 0.5 * counts) | (
+        count(feet & (inside > -0.02)) > 0.2 * np.sqrt(counts)
+    )
     keep = on_table & (count(heights > np.maximum(6 * noise, 0.004)) >= FEWEST)
     keep[0] = False
     return Foreground(surface, keep[blobs], noise)
@@ -78,10 +80,10 @@ def _against_table(surface: Surface, heights: Array) -> tuple[Array, Array]:
 
 
 def _walls(surface: Surface, outer: Array, table: Array, noise: Array) -> Array:
-    """The pixels on or behind each wall among `outer`. `table` is (N, 2) points of the top."""
+    """The pixels on or behind each wall among `outer`. `table` is (N, 3) points of the top."""
     rng, points = np.random.default_rng(0), surface.points
     behind, left = np.zeros_like(outer), outer & (np.abs(surface.normals[..., 2]) < 0.4)
-    for _ in range(4):
+    for _ in range(6):
         if left.sum() < 10 * FEWEST:
             break
         sample = rng.choice(np.flatnonzero(left), 400)
@@ -97,9 +99,18 @@ def _walls(surface: Surface, outer: Array, table: Array, noise: Array) -> Array:
         if not on.any() or abs(plane[2]) > 0.3:
             continue
         largest = pieces == np.bincount(pieces[on]).argmax()
-        cut_off = largest[:4].any() or largest[:, :4].any() or largest[:, -4:].any()
+        rim = 1 + len(largest) // 30
+        above, beside = largest[:rim].any(), largest[:, :rim].any() or largest[:, -rim:].any()
+        cut_off = above or beside
         length = np.ptp(points[on if cut_off else largest][:, :2] @ [-plane[1], plane[0]])
-        table_behind = np.mean(table @ plane[:2] + plane[3] < -0.03) > 0.01
-        if length > WALL and not table_behind:
+        table_behind = np.mean(table @ plane[:3] + plane[3] < -0.03) > 0.01
+        # A wall or a cupboard goes on down past the table, or up out of the picture.
+        sheet = surface.components(
+            (np.abs(distances) < 4 * noise + 0.004) & (surface.normals @ plane[:3] > 0.7)
+        )
+        rise = points[np.isin(sheet, sheet[largest]) & (sheet > 0) | largest][:, 2]
+        endless = np.mean(rise < table[:, 2].mean() - 0.03) > 0.1 or (cut_off and np.ptp(rise) > 0.7 * WALL)
+        endless |= above and beside
+        if (length > WALL or endless) and not table_behind:
             behind |= distances < 5 * noise + 0.006
     return behind

@@ -1,19 +1,25 @@
 """Sort the pixels of the views into objects, each made of convex pieces or of a container's walls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.colour_cuts import cut_by_colour
 from dworld_cli.toolkit.perception.evidence import Patch
-from dworld_cli.toolkit.perception.facets import Facets, facets_of, interior
+from dworld_cli.toolkit.perception.facets import Facets, facets_of
 from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
 from dworld_cli.toolkit.perception.grouping import convex_groups, linked
+from dworld_cli.toolkit.perception.upright import span
 from dworld_cli.toolkit.perception.vessels import Vessel, find_vessels
 
 CRUMB = 1.5e-4
 """Less area than this [m^2] makes no object."""
+REACH = 0.04
+"""How far [m] the hidden side of one thing may reach towards another."""
 HANDLE = 25e-4
 """The largest area [m^2] of a handle, spout or cap."""
 
@@ -25,10 +31,17 @@ class Segment:
     extras: list[Patch]
     """Small pieces that stick out of it."""
     vessel: Vessel | None = None
+    alone: bool = False
+    """Whether it is too far from all others to lean or lie on one."""
 
     @property
     def area(self) -> float:
         return sum(patch.area for patch in self.patches)
+
+    @cached_property
+    def extent(self) -> Array:
+        """(2, 2) least and greatest x and y."""
+        return span(np.concatenate([patch.points[:, :2] for patch in self.patches]))
 
 
 def segments_of(foregrounds: Sequence[Foreground]) -> list[Segment]:
@@ -39,7 +52,14 @@ def segments_of(foregrounds: Sequence[Foreground]) -> list[Segment]:
         group = [segments[i] for i in same]
         vessel = next((segment.vessel for segment in group if segment.vessel), None)
         joined.append(Segment([segment.patches[0] for segment in group], group[0].extras, vessel))
-    return joined
+    return [replace(segment, alone=_alone(segment, joined)) for segment in joined]
+
+
+def _alone(segment: Segment, segments: list[Segment]) -> bool:
+    low, high = segment.extent + np.array([[-REACH], [REACH]])
+    return not any(
+        s is not segment and (s.extent[0] < high).all() and (s.extent[1] > low).all() for s in segments
+    )
 
 
 def _in_one_view(facets: Facets) -> list[Segment]:
@@ -54,8 +74,8 @@ def _in_one_view(facets: Facets) -> list[Segment]:
         hosts = [segments[i] for i in np.argsort(contact)[::-1] if contact[i] >= 2]
         if host := next((host for host in hosts if _sticks_out_of(patch, host.patches[0])), None):
             host.extras.append(patch)
-        elif patch.area > CRUMB and len(patch.pixels) >= 2 * FEWEST:
-            segments.append(Segment([patch], []))
+        elif patch.area > CRUMB and len(patch.pixels) >= 2 * FEWEST and not _smear(patch, segments):
+            segments += [Segment([piece], []) for piece in cut_by_colour(patch)]
     return segments
 
 
@@ -63,11 +83,20 @@ def _sticks_out_of(patch: Patch, host: Patch) -> bool:
     """Whether a piece that touches a larger one is part of it: a mere fringe, or small and of its colour."""
     if patch.area > min(HANDLE, 0.25 * host.area):
         return False
-    fringe = patch.take(interior(np.isin(patch.facets.labels, patch.members))).sum() < FEWEST
-    return bool(fringe or colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb)))
+    return _fringe(patch) or colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb))
 
 
-def _matches(segments: list[Segment]) -> np.ndarray:
+def _fringe(patch: Patch) -> bool:
+    return bool(patch.inner.sum() < FEWEST)
+
+
+def _smear(patch: Patch, segments: list[Segment]) -> bool:
+    """Whether it is a streak that the camera left just off the outline of something much larger."""
+    larger = [s.patches[0].points for s in segments if s.area > 10 * patch.area] if _fringe(patch) else []
+    return any(np.linalg.norm(points - patch.points.mean(0), axis=1).min() < REACH for points in larger)
+
+
+def _matches(segments: list[Segment]) -> Array:
     """(S, S) links from each segment to the one that shows most of it in each other view."""
     links = np.zeros((len(segments), len(segments)), bool)
     patches = [segment.patches[0] for segment in segments]

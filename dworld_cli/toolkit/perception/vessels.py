@@ -1,18 +1,20 @@
 """Find open containers, whose inner walls are the concave surfaces that do belong to one body."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import shapes
-from dworld_cli.toolkit.perception.facets import Facets
+from dworld_cli.toolkit.perception.facets import Facets, interior
 from dworld_cli.toolkit.perception.grouping import linked
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
-from dworld_cli.toolkit.perception.upright import footprint, span
+from dworld_cli.toolkit.perception.upright import circle, footprint, span, top_of
 
 WALL = 0.005
-"""The thickness [m] that is assumed unless both sides are seen."""
+"""Assumed thickness [m]: a depth camera does not resolve it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,6 @@ class Vessel:
     """Round: the polynomial in `z - rim` that gives the radius. Rectangular: half length and half width."""
     yaw: float | None = None
     """None for a round one."""
-    wall: float = WALL
     floor_seen: bool = False
     """Otherwise `floor` is only as far down as the views reach."""
 
@@ -65,10 +66,10 @@ class Vessel:
         if self.yaw is not None:
             length, width = 2 * (self.profile + WALL)
             return shapes.tray(length, width, height, WALL, floor).replace(quat=yawed(self.yaw))
-        foot, waist, radius = self.radius(base + height * np.array([0, shapes.WAIST, 1])) + self.wall
+        foot, waist, radius = self.radius(base + height * np.array([0, shapes.WAIST, 1])) + WALL
         foot = max(foot, 0.35 * radius)
         bulges = waist - (foot + shapes.WAIST * (radius - foot)) > 0.003
-        return shapes.container(radius, height, foot, self.wall, floor, waist if bulges else None)
+        return shapes.container(radius, height, foot, WALL, floor, waist if bulges else None)
 
 
 def find_vessels(facets: Facets) -> list[tuple[Vessel, list[int]]]:
@@ -77,15 +78,13 @@ def find_vessels(facets: Facets) -> list[tuple[Vessel, list[int]]]:
     ahead = normals @ centres.T + facets.planes[:, 3:] > 0
     sloped, turn = np.abs(normals[:, 2]) < 0.96, normals @ normals.T
     concave = (facets.borders >= 3) & ahead & ahead.T & np.outer(sloped, sloped)
-    tops = np.array([span(facets.points_of([i])[:, 2])[1] for i in range(len(facets))])
-    steep = np.abs(normals[:, 2]) < 0.35
-    corners = concave & (np.abs(turn) < 0.3) & np.outer(steep, steep) & (np.abs(tops - tops[:, None]) < 0.01)
     guesses = [_round(facets, seed) for seed in linked(concave & (turn > 0.45)) if len(seed) > 1]
-    guesses += [_rectangular(facets, i, tops) for i in _facing_walls(facets, corners, steep, tops)]
+    guesses += _from_rims(facets)
     found, free = [], np.ones(len(facets), bool)
     claims = [(vessel, _members(facets, vessel)) for vessel in guesses if vessel is not None]
     for vessel, members in sorted(claims, key=lambda claim: -facets.sizes[claim[1]].sum()):
-        if members.any() and free[members].mean() > 0.7 and _stands_up(facets, vessel, members):
+        if members.any() and free[members].mean() > 0.7 and _borne_out(facets, vessel, members):
+            members |= _members(facets, _refitted(facets, vessel, np.flatnonzero(members & free).tolist()))
             own = np.flatnonzero(members & free).tolist()
             found.append((_refitted(facets, vessel, own), own))
             free &= ~members
@@ -135,41 +134,51 @@ def _refitted(facets: Facets, vessel: Vessel, members: list[int]) -> Vessel:
     wall, outer = np.abs(radial) > 0.4, radial > 0.4
     if vessel.yaw is not None or outer.sum() < 20:
         return vessel
-    terms = np.c_[np.vander(points[:, 2] - vessel.rim, 3), outer][wall]
-    centre, (*profile, thickness) = _revolved(points[wall], terms, vessel.centre, np.ones(wall.sum()))
-    if not -WALL < thickness < 4 * WALL:
-        return vessel
-    return replace(
-        vessel, centre=centre, profile=np.array(profile), wall=float(np.clip(thickness, 0.003, 0.012))
-    )
+    # The outside is moved in by the wall's thickness, which one view cannot tell from a shift of the axis.
+    points[outer, :2] -= WALL * normals[outer, :2]
+    terms = np.vander(points[wall, 2] - vessel.rim, 3)
+    centre, profile = _revolved(points[wall], terms, vessel.centre, np.ones(wall.sum()))
+    return replace(vessel, centre=centre, profile=profile)
 
 
 def _weights(errors: Array) -> Array:
     return 1 / (1 + (errors / (3 * np.median(np.abs(errors)) + 1e-5)) ** 2)
 
 
-def _facing_walls(facets: Facets, corners: Array, steep: Array, tops: Array) -> list[int]:
-    """Upright facets that may be the inside of a tray: in a corner, or behind a wall that is as high."""
+def _from_rims(facets: Facets) -> Iterator[Vessel]:
+    """Rectangles and circles around the rims that run on from the top of each upright or narrow facet."""
+    surface, mask = facets.foreground.surface, facets.foreground.mask
     normals, centres = facets.planes[:, :3], facets.samples.mean(1)
-    gap = normals @ centres.T + facets.planes[:, 3:]
-    opposite = (normals @ normals.T > 0.95) & (gap > 0.03) & (np.abs(tops - tops[:, None]) < 0.006)
-    return np.flatnonzero(steep & (corners | opposite).any(1) & (facets.sizes > 40)).tolist()
-
-
-def _rectangular(facets: Facets, wall: int, tops: Array) -> Vessel | None:
-    """The rectangle of the rim that runs on from the top of one wall."""
-    surface, rim = facets.foreground.surface, tops[wall]
-    blobs = surface.components(facets.foreground.mask & (surface.points[..., 2] < rim + 0.01))
-    at_rim = np.abs(surface.points[..., 2] - rim) < 0.01
-    own = blobs.flat[facets.pixels[wall]]
-    points = surface.points[at_rim & (blobs == np.bincount(own).argmax()) & (blobs > 0)]
-    if len(points) < 30:
-        return None
-    centre, size, yaw = footprint(points)
-    floor = span(facets.points_of([wall])[:, 2])[0]
-    if size[1] < 8 * WALL or rim - floor < 2 * WALL:
-        return None
-    return Vessel(centre, floor, rim, size / 2 - WALL, yaw)
+    low, high = np.array([span(facets.points_of([i])[:, 2]) for i in range(len(facets))]).T
+    steep, inner = np.abs(normals[:, 2]) < 0.35, interior(facets.labels).ravel()
+    narrow = np.array([inner[pixels].mean() < 0.3 for pixels in facets.pixels])
+    tried = np.zeros(mask.shape, bool)
+    for i in np.argsort(-facets.sizes * (1 + steep)):
+        if not (steep[i] or narrow[i]) or facets.sizes[i] < 30:
+            continue
+        band = mask & (np.abs(surface.points[..., 2] - high[i]) < 0.005 + facets.tolerances[i])
+        # A rim is thin, and comes back in pieces.
+        runs = cv2.connectedComponents(cv2.dilate(band.astype(np.uint8), np.ones((3, 3), np.uint8)))[1] * band
+        own = np.isin(runs, runs.flat[facets.pixels[i]]) & band
+        if own.sum() < 20 or tried[own].mean() > 0.8:
+            continue
+        tried |= own
+        rims = [own]
+        # Walls that the camera sees edge on may not come back at all, and leave only the opposite one.
+        gaps = np.abs((centres - centres[i]) @ normals[i])
+        parallel = steep & steep[i] & (np.abs(normals @ normals[i]) > 0.95) & (np.abs(high - high[i]) < 0.008)
+        for j in np.flatnonzero(parallel & (gaps > 0.03) & (gaps < 0.4)):
+            if (other := np.isin(runs, runs.flat[facets.pixels[j]]) & band & ~own).any():
+                rims.append(own | other)
+        for rim in rims:
+            points = surface.points[rim].astype(float)
+            centre, size, yaw = footprint(points)
+            top, floor = top_of(points), min(low[i], high[i] - 2 * WALL)
+            if size[1] > 8 * WALL and top > 2 * WALL:
+                yield Vessel(centre, floor, top, size / 2 - WALL, yaw)
+                if size[1] > 0.85 * size[0]:
+                    centre, radius = circle(points[:, :2])
+                    yield Vessel(centre, floor, top, np.array([0, 0, radius - WALL / 2]))
 
 
 def _members(facets: Facets, vessel: Vessel) -> Array:
@@ -178,6 +187,10 @@ def _members(facets: Facets, vessel: Vessel) -> Array:
     # A depth camera swells a thin wall, so its outside may stand well off.
     outward = vessel.outside(samples + 0.01 * facets.planes[:, None, :3]) - outside > 0.006
     on_wall = (outside > -1.5 * tolerance) & (outside < np.where(outward, 3.5, 2) * WALL + tolerance)
+    # The far wall alone gives the radius only roughly, so the near one may also fall short.
+    on_wall |= (
+        outward & (outside < 0) & (outside > -4 * WALL) & (z.max(1, keepdims=True) > vessel.rim - 0.025)
+    )
     on_floor = (outside < 0) & (z < vessel.floor + 2 * tolerance)
     within = (z < vessel.rim + 2 * tolerance) & ((z > vessel.floor - 2 * WALL) | (outside < -WALL))
     # The near wall's outside shows lower down than the far wall's inside does.
@@ -185,18 +198,22 @@ def _members(facets: Facets, vessel: Vessel) -> Array:
     return ((on_wall | on_floor) & within).mean(1) > 0.7
 
 
-def _stands_up(facets: Facets, vessel: Vessel, members: Array) -> bool:
-    """Whether the views bear it out: a rim all round, nothing seen through it, and a hollow within."""
+def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
+    """Whether the view shows a thin rim most of the way round, nothing through the wall, and a hollow."""
     surface, tolerance = facets.foreground.surface, facets.tolerances[members].mean()
     wall = vessel.ring(vessel.rim - min(0.008, (vessel.rim - vessel.floor) / 2))
-    points = facets.points_of(np.flatnonzero(members))
-    high = points[points[:, 2] > vessel.rim - 0.012]
+    # Deeper than the recess in a can's lid or the bottom of a mug.
+    inside = vessel.ring(vessel.rim - 0.01)
+    inside = inside.mean(0) + np.array([0.3, 0.6])[:, None, None] * (inside - inside.mean(0))
+    if (surface.clearance(inside) > tolerance / 2).mean() < 0.25:
+        return False
+    if (surface.clearance(wall) > 0.01 + 2 * tolerance).mean() > 0.15:
+        return False
+    touching = members | (facets.borders[members].sum(0) > 0.5 * facets.borders.sum(0))
+    points = facets.points_of(np.flatnonzero(touching))
+    high = points[np.abs(points[:, 2] - vessel.rim) < 0.012]
     high = high[:: 1 + len(high) // 600]
-    if not len(high):
+    if not len(high) or np.mean(np.abs(vessel.outside(high) - WALL / 2) > 2 * WALL + tolerance) > 0.3:
         return False
     spacing = np.linalg.norm(wall - np.roll(wall, 1, axis=0), axis=1).max()
-    seen = np.linalg.norm(wall[:, None] - high, axis=2).min(1) < 0.008 + spacing / 2
-    top = vessel.ring(vessel.rim)
-    mouth = top.mean(0) + np.array([0.3, 0.6])[:, None, None] * (top - top.mean(0))
-    hollow = (surface.clearance(mouth) > tolerance).mean()
-    return bool(seen.mean() > 0.55 and (surface.clearance(wall) > 0.015).mean() < 0.15 and hollow > 0.25)
+    return bool(np.mean(np.linalg.norm(wall[:, None] - high, axis=2).min(1) < 0.008 + spacing / 2) > 0.5)
