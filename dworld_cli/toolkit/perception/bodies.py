@@ -12,10 +12,10 @@ from dworld_cli.toolkit.perception.convex import FACES, Convex, pieces_of
 from dworld_cli.toolkit.perception.evidence import Evidence, Patch, evidence_of
 from dworld_cli.toolkit.perception.fitting import HULL_PRICE, UNSEEN, fit_hull, fit_shape, room
 from dworld_cli.toolkit.perception.foreground import Foreground
+from dworld_cli.toolkit.perception.hollow import WALL, Vessel
 from dworld_cli.toolkit.perception.segments import HANDLE, Segment
 from dworld_cli.toolkit.perception.shapes import EDGE_ERROR
 from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, rotation_of
-from dworld_cli.toolkit.perception.vessels import Vessel
 
 TOUCH = 0.0003
 """Overlaps under this [m] are left to the contact solver."""
@@ -39,20 +39,14 @@ class Body:
 def fit_body(segment: Segment, foregrounds: Sequence[Foreground], base: float) -> Body:
     evidence = evidence_of(segment.patches, foregrounds, base)
     rgb = colours.typical(np.concatenate([patch.rgb for patch in segment.patches]))
-    body = Body(
-        segment.vessel or fit_shape(evidence, base if segment.alone else None),
-        evidence,
-        [],
-        rgb,
-        base,
-        segment.alone,
-    )
+    shape = segment.vessel or fit_shape(evidence, base if segment.alone else None)
+    body = Body(shape, evidence, [], rgb, base, segment.alone)
 
     def outside(patch: Patch) -> Array:
         return np.min([piece.distance(patch.points) for piece in body.main], axis=0) > 2 * evidence.tolerance
 
     # What the shape leaves out, such as a bottle's neck, is still in a gripper's way.
-    sticking_out = segment.patches[0].lumps(outside(segment.patches[0]))
+    sticking_out = [] if segment.vessel else segment.patches[0].lumps(outside(segment.patches[0]))
     for patch in [*sticking_out, *(extra for extra in segment.extras if outside(extra).mean() > 0.4)]:
         body.extras.append(fit_hull(evidence_of([patch], foregrounds, base)))
     return body
@@ -101,6 +95,14 @@ def support(flat: Array, below: Array | float, others: Sequence[Convex], base: f
 
 def _let_down(body: Body, others: Sequence[Convex], base: float) -> Body:
     shape, evidence = body.shape, body.evidence
+    if isinstance(shape, Vessel) and shape.axes is not None:
+        lowest = min(np.percentile(evidence.points @ shape.axes[:, 2], 1), shape.floor - WALL)
+        sunk = max(base - shape.solid(lowest).corners()[:, 2].min(), 0)
+        lift = shape.axes[2] * sunk
+        shape = replace(
+            shape, centre=shape.centre + lift[:2], floor=shape.floor + lift[2], rim=shape.rim + lift[2]
+        )
+        return replace(body, shape=shape, base=lowest + lift[2])
     if isinstance(shape, Vessel):
         foot = shape.ring(shape.floor)
         foot = foot.mean(0) + np.array([0.1, 0.5, 0.9])[:, None, None] * (foot - foot.mean(0))

@@ -17,7 +17,7 @@ THINNEST_PART = 0.015
 
 
 def cut_by_colour(patch: Patch) -> list[Patch]:
-    """The patch in slices of one colour each. Print, with its many colours and ragged borders, is left whole."""
+    """The patch in slices of one colour each. Print, with many colours and ragged borders, stays whole."""
     inner = patch.inner
     if inner.sum() < 40:
         return [patch]

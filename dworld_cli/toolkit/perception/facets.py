@@ -1,7 +1,7 @@
 """Cut the foreground into facets: patches that are flat within the noise. A curved side becomes several."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -64,6 +64,20 @@ class Facets:
             meet &= np.abs(surface.depth[a] - surface.depth[b]) < STEEPEST * surface.pitch[a]
             np.add.at(shared, (labels[a][meet], labels[b][meet]), 1)
         return shared + shared.T
+
+    def concave(self, sharpest: float) -> Array:
+        """(F, F) whether two facets meet in a valley that turns by less than `sharpest` [rad]."""
+        normals = self.planes[:, :3]
+        ahead = normals @ self.samples.mean(1).T + self.planes[:, 3:] > 0
+        return (self.borders >= 3) & ahead & ahead.T & (normals @ normals.T > np.cos(sharpest))
+
+    def along(self, axes: Array) -> "Facets":
+        """The same, in coordinates whose axes are the columns of `axes` (3, 3)."""
+        surface, turn = self.foreground.surface, np.eye(4)
+        turn[:3, :3] = axes
+        view = replace(surface.view, camera_to_world=turn.T @ surface.view.camera_to_world)
+        surface = replace(surface, view=view, points=surface.points @ axes, normals=surface.normals @ axes)
+        return Facets(replace(self.foreground, surface=surface), self.labels, self.planes @ turn)
 
     def pixels_of(self, members: Iterable[int]) -> Array:
         return np.concatenate([self.pixels[i] for i in members])

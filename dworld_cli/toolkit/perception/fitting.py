@@ -16,7 +16,7 @@ from dworld_cli.toolkit.perception.upright import THINNEST, circle, footprint, s
 
 UP = np.array([0.0, 0.0, 1.0])
 # What a freer shape must save in `Evidence.cost`: it always fits a little better, and knows less of the back.
-TILT_PRICE, HULL_PRICE, ROUND_PRICE = 0.03, 0.1, 0.005
+TILT_PRICE, HULL_PRICE, ROUND_PRICE = 0.03, 0.08, 0.005
 SLIGHT = np.radians(5)
 UNSEEN = 0.015
 """A change that adds less than this to the cost is one that the views do not contradict."""

@@ -9,7 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.planes import fit_plane, inset, tightened
 from dworld_cli.toolkit.perception.surface import Surface, surface_of
-from dworld_cli.toolkit.perception.table import Table, top_mask
+from dworld_cli.toolkit.perception.table import DROP, Table, top_mask
 
 TALLEST = 0.8
 WALL = 0.45
@@ -52,6 +52,11 @@ def foreground_of(view: View, table: Table) -> Foreground:
     on_table = (count((inside > 0) | table.covers(surface.points, -0.02)) > 0.5 * counts) | (
         count(feet & (inside > -0.02)) > 0.2 * np.sqrt(counts)
     )
+    # Or it lies low where the table leaves the picture, with no floor in sight beside it.
+    border = np.pad(np.zeros(np.subtract(raised.shape, 8), bool), 4, constant_values=True)
+    drop = cv2.dilate((heights < -DROP).astype(np.uint8), np.ones((9, 9), np.uint8)) > 0
+    close = count((inside > -0.12) & (heights < 0.15)) > 0.9 * counts
+    on_table |= close & (count(border) > 0) & (count(drop) == 0)
     keep = on_table & (count(heights > np.maximum(6 * noise, 0.004)) >= FEWEST)
     keep[0] = False
     return Foreground(surface, keep[blobs], noise)
@@ -62,10 +67,10 @@ def _against_table(surface: Surface, heights: Array) -> tuple[Array, Array]:
     v, u = np.indices(heights.shape, np.float32) / max(heights.shape) - 0.5
     terms = np.stack([np.ones_like(u), u, v, u * u, u * v, v * v], -1)
     squared = surface.depth**2
-    level = (surface.normals[..., 2] > 0.8) & (np.abs(heights) < 0.015)
+    level = (surface.normals[..., 2] > 0.8) & (np.abs(heights) < 0.015 + 0.04 * squared)
     kappa, bow = surface.view.noise or 0.002, np.zeros_like(heights)
     near = level & (np.abs(heights) < 0.003 + 0.004 * squared)
-    for _ in range(3):
+    for _ in range(6):
         if near.sum() < 20 * FEWEST:
             break
         known = terms[near][::4].astype(float)
@@ -73,7 +78,8 @@ def _against_table(surface: Surface, heights: Array) -> tuple[Array, Array]:
         weights = np.linalg.solve(
             known.T @ known + 1e-4 * len(known) * np.eye(6), known.T @ heights[near][::4]
         )
-        bow = np.clip(terms @ weights, -0.01, 0.01).astype(np.float32)
+        bow = terms @ weights.astype(np.float32)
+        bow = np.clip(bow, bow[near].min() - 0.003, bow[near].max() + 0.003)
         kappa = 1.48 * float(np.median((np.abs(heights - bow) / squared)[near]))
         near = level & (np.abs(heights - bow) < 3.5 * kappa * squared + 0.0005)
     return heights - bow, np.maximum(kappa * squared, 0.0004)

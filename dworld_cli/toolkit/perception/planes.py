@@ -60,6 +60,18 @@ def inset(outline: Array, flat: Array) -> Array:
     return (flat @ inward.T - (corners * inward).sum(1)).min(-1)
 
 
+def broad(mask: Array, surface: Surface) -> Array:
+    """`mask` without its thin lines, such as where a wall crosses a plane. Holes in the depth do not count."""
+    square = np.ones((3, 3), np.uint8)
+    core = mask & (cv2.erode((mask | np.isnan(surface.depth)).astype(np.uint8), square) > 0)
+    return mask & (cv2.dilate(core.astype(np.uint8), square) > 0)
+
+
+def patches(mask: Array) -> Array:
+    """(H, W) labels from 1 for the parts of `mask`, which small holes do not divide."""
+    return cv2.connectedComponents(cv2.dilate(mask.astype(np.uint8), np.ones((3, 3), np.uint8)))[1] * mask
+
+
 def find_plane(view: View) -> Array:
     """The table's plane (4,) in the view's world frame, with the normal on the camera's side."""
     surface = surface_of(view, SAMPLES)
@@ -88,10 +100,10 @@ def _fills_view(mask: Array) -> bool:
 def _candidates(surface: Surface) -> list[_Candidate]:
     rng, points, normals = np.random.default_rng(0), surface.points, surface.normals
     left, found = np.isfinite(surface.depth), []
-    least = max(0.02 * left.sum(), 100)
+    least = max(0.015 * left.sum(), 100)
     # Wide enough for the noise of a consumer depth camera; `tightened` narrows it.
     bands = 0.003 + 0.005 * surface.depth**2
-    for _ in range(8):
+    for _ in range(10):
         if left.sum() < least:
             break
         sample = rng.choice(np.flatnonzero(left), 1500)
@@ -102,20 +114,21 @@ def _candidates(surface: Surface) -> list[_Candidate]:
         plane = np.append(facing[seed], -facing[seed] @ at[seed])
         plane, width = tightened(plane, at[agree[seed]], 2 * float(np.median(band[near[seed]])))
         on = left & (np.abs(points @ plane[:3] + plane[3]) < np.maximum(bands, width))
-        flat = (on & (normals @ plane[:3] > 0.8)).astype(np.uint8)
-        flat = cv2.morphologyEx(flat, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        flat = broad(on & (normals @ plane[:3] > 0.8), surface)
         left &= ~on
         if flat.sum() < least:
             continue
-        _, labels, stats, _ = cv2.connectedComponentsWithStats(flat)
-        areas = stats[1:, cv2.CC_STAT_AREA]
-        mask = np.append(False, areas > 0.15 * areas.max())[labels]
+        labels = patches(flat)
+        areas = np.bincount(labels.ravel())[1:]
+        mask = np.append(False, areas > 0.1 * areas.max())[labels]
         plane = tightened(plane, points[mask], float(np.median(bands[mask])))[0]
         axes = np.linalg.svd(plane[None, :3])[2][1:].T
         outline = cv2.convexHull((points[labels == 1 + areas.argmax()] @ axes).astype(np.float32))
         whole = cv2.convexHull((points[mask] @ axes).astype(np.float32))
-        # Clutter cuts a table into pieces, but faces of separate objects may lie in one plane too.
-        spans = max(cv2.minAreaRect(outline)[1]) > SMALLEST_TABLE
+        # Clutter cuts a table into pieces. Faces of separate objects may line up too, but have sides below.
+        heights = points @ plane[:3] + plane[3]
+        sides = np.sum((heights < -3 * bands) & (heights > -0.25))
+        spans = max(cv2.minAreaRect(outline)[1]) > SMALLEST_TABLE or sides < 0.05 * mask.sum()
         found.append(_Candidate(plane, mask, whole if spans else outline, axes))
     return found
 

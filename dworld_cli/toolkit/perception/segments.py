@@ -13,8 +13,9 @@ from dworld_cli.toolkit.perception.evidence import Patch
 from dworld_cli.toolkit.perception.facets import Facets, facets_of
 from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
 from dworld_cli.toolkit.perception.grouping import convex_groups, linked
+from dworld_cli.toolkit.perception.hollow import Vessel
 from dworld_cli.toolkit.perception.upright import span
-from dworld_cli.toolkit.perception.vessels import Vessel, find_vessels
+from dworld_cli.toolkit.perception.vessels import find_vessels
 
 CRUMB = 1.5e-4
 """Less area than this [m^2] makes no object."""
@@ -68,22 +69,33 @@ def _in_one_view(facets: Facets) -> list[Segment]:
     segments = [Segment([Patch(facets, members)], [], vessel) for vessel, members in find_vessels(facets)]
     taken = {i for segment in segments for i in segment.patches[0].members}
     groups = convex_groups(facets, [i for i in range(len(facets)) if i not in taken])
+    # A hollow that curves smoothly is cut into narrow facets, where two things meet in a crease of broad ones.
+    narrow = np.array([Patch(facets, [i]).area < HANDLE / 2 for i in range(len(facets))])
+    smooth = facets.borders * (facets.concave(np.radians(40)) & np.outer(narrow, narrow))
     for patch in sorted((Patch(facets, members) for members in groups), key=lambda patch: -patch.area):
         owned = [[i for p in (*segment.patches, *segment.extras) for i in p.members] for segment in segments]
         contact = [facets.borders[np.ix_(patch.members, members)].sum() for members in owned]
-        hosts = [segments[i] for i in np.argsort(contact)[::-1] if contact[i] >= 2]
-        if host := next((host for host in hosts if _sticks_out_of(patch, host.patches[0])), None):
-            host.extras.append(patch)
+        hosts = [
+            segments[i]
+            for i in np.argsort(contact)[::-1]
+            if contact[i] >= 2
+            and _belongs(
+                patch, segments[i].patches[0], smooth[np.ix_(patch.members, owned[i])].sum() / contact[i]
+            )
+        ]
+        if hosts:
+            hosts[0].extras.append(patch)
         elif patch.area > CRUMB and len(patch.pixels) >= 2 * FEWEST and not _smear(patch, segments):
             segments += [Segment([piece], []) for piece in cut_by_colour(patch)]
     return segments
 
 
-def _sticks_out_of(patch: Patch, host: Patch) -> bool:
-    """Whether a piece that touches a larger one is part of it: a mere fringe, or small and of its colour."""
-    if patch.area > min(HANDLE, 0.25 * host.area):
-        return False
-    return _fringe(patch) or colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb))
+def _belongs(patch: Patch, host: Patch, smooth: float) -> bool:
+    """Whether a piece is part of a larger one, with which it has a border that is this share `smooth`."""
+    small = patch.area < min(HANDLE, 0.25 * host.area)
+    if small and _fringe(patch):
+        return True
+    return (small or smooth > 0.5) and colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb))
 
 
 def _fringe(patch: Patch) -> bool:

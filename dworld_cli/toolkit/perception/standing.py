@@ -18,8 +18,9 @@ from dworld_cli.twin.scene import scene_spec
 
 FALLEN = 0.005
 """A body that moves more than this [m] is no longer where the views show it."""
-STILL = 0.0002
-"""[m] in a quarter of a second."""
+STILL = 0.0004
+"""[m] in a second."""
+TICK = 0.05
 PROP_RADIUS = 0.003
 SHIM = 0.012
 """The longest prop [m] that only makes up for errors of the fit."""
@@ -49,16 +50,20 @@ class _Drop:
         return np.linalg.norm(self.corners() - self._start, axis=2).max(1)
 
     def settle(self, seconds: float, watched: Array) -> Array:
-        """Run until all is still, or until a `watched` solid falls. Returns those that did."""
-        for _ in range(round(4 * seconds)):
-            before = self.corners()
-            for _ in range(5):
-                if (watched & (self.run(0.05) > FALLEN)).any():
-                    return watched & (self.run(0.03) > FALLEN)
-            if np.abs(self.corners() - before).max() < STILL:
-                break
-            self.data.qvel[:] = 0
-        return np.zeros_like(watched)
+        """Run until all has been still for a second. Returns the `watched` solids that fall or never stop."""
+        rest, calm, moving = self.corners(), 0, np.zeros_like(watched)
+        for tick in range(round(seconds / TICK)):
+            if (watched & (self.run(TICK) > FALLEN)).any():
+                return watched & (self.run(TICK / 2) > FALLEN)
+            calm += 1
+            if (stirred := np.abs(self.corners() - rest).max((1, 2)) > STILL).any():
+                rest, calm, moving = self.corners(), 0, stirred
+                if tick % 5 == 4:  # Stops a can from rocking for ever.
+                    self.data.qvel[:] = 0
+            # A slow topple shows as speed long before it shows as distance.
+            if calm * TICK >= 1 or (calm >= 3 and np.abs(self.data.qvel).max() < 1e-4):
+                return np.zeros_like(watched)
+        return watched & moving
 
 
 def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: Table) -> list[Solid]:
@@ -69,7 +74,7 @@ def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: T
     solids, tries = list(fitted), np.zeros(len(bodies), int)
     for round_ in range(ROUNDS):
         drop = _Drop(solids, table)
-        fallen = np.flatnonzero(drop.settle(4, (tries < 3) & (round_ < ROUNDS - 1)))
+        fallen = np.flatnonzero(drop.settle(3, (tries < 3) & (round_ < ROUNDS - 1)))
         if not len(fallen):
             break
         for i in fallen:

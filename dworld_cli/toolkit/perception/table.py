@@ -10,7 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.planes import SAMPLES, find_plane, tightened
+from dworld_cli.toolkit.perception.planes import SAMPLES, broad, find_plane, patches, tightened
 from dworld_cli.toolkit.perception.solids import ORIGIN, UPRIGHT, Solid, Vector, quat_of, rotation_of, yawed
 from dworld_cli.toolkit.perception.surface import Surface, surface_of
 
@@ -75,14 +75,12 @@ def fit_table(views: Sequence[View], level: bool = False) -> Table:
 
 def top_mask(surface: Surface, on_plane: Array, plane: Array) -> Array:
     """The pixels of `on_plane` that are the table, and not a wall or other furniture at its height."""
-    flat = (on_plane & (surface.normals @ plane[:3] > 0.7)).astype(np.uint8)
-    flat = cv2.morphologyEx(flat, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(flat)
-    if count == 1:
-        return flat > 0
-    rng, areas = np.random.default_rng(0), stats[:, cv2.CC_STAT_AREA]
+    labels = patches(broad(on_plane & (surface.normals @ plane[:3] > 0.7), surface))
+    if not labels.any():
+        return labels > 0
+    rng, areas = np.random.default_rng(0), np.bincount(labels.ravel())
     main = rng.choice(surface.points[labels == 1 + areas[1:].argmax()], 30)
-    keep = np.zeros(count, bool)
+    keep = np.zeros(len(areas), bool)
     for label in 1 + np.flatnonzero(areas[1:] > 0.002 * areas[1:].max()):
         # Between two pieces of one table the camera sees the table or things on it, never the floor.
         ends = rng.choice(surface.points[labels == label], 30)

@@ -1,86 +1,54 @@
 """Find open containers, whose inner walls are the concave surfaces that do belong to one body."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception import shapes
 from dworld_cli.toolkit.perception.facets import Facets, interior
 from dworld_cli.toolkit.perception.grouping import linked
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
-from dworld_cli.toolkit.perception.upright import circle, footprint, span, top_of
-
-WALL = 0.005
-"""Assumed thickness [m]: a depth camera does not resolve it."""
-
-
-@dataclass(frozen=True, eq=False)
-class Vessel:
-    """The inside of an upright container, in the world frame [m]."""
-
-    centre: Array
-    floor: float
-    rim: float
-    profile: Array
-    """Round: the polynomial in `z - rim` that gives the radius. Rectangular: half length and half width."""
-    yaw: float | None = None
-    """None for a round one."""
-    floor_seen: bool = False
-    """Otherwise `floor` is only as far down as the views reach."""
-
-    def radius(self, z: Array | float) -> Array:
-        return np.polyval(self.profile, np.clip(z, self.floor, self.rim) - self.rim)
-
-    def outside(self, points: Array) -> Array:
-        """How far (..., 3) points lie outside the inner wall."""
-        flat = points[..., :2] - self.centre
-        if self.yaw is not None:
-            return (np.abs(flat @ rotation_of(yawed(self.yaw))[:2, :2]) - self.profile).max(-1)
-        slope = np.polyval(np.polyder(self.profile), np.clip(points[..., 2], self.floor, self.rim) - self.rim)
-        return (np.linalg.norm(flat, axis=-1) - self.radius(points[..., 2])) / np.hypot(1, slope)
-
-    def ring(self, z: float) -> Array:
-        """(48, 3) points all round the middle of the wall."""
-        angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-        flat = np.stack([np.cos(angles), np.sin(angles)], 1)
-        if self.yaw is None:
-            flat = flat * (self.radius(z) + WALL / 4)
-        else:
-            flat = flat / np.abs(flat).max(1, keepdims=True) * (self.profile + WALL / 4)
-            flat = flat @ rotation_of(yawed(self.yaw))[:2, :2].T
-        return np.c_[self.centre + flat, np.full(48, z)]
-
-    def solid(self, base: float) -> Solid:
-        height = max(self.rim - base, 2 * WALL)
-        deepest = float(np.clip(self.floor - base, 0.003, 0.8 * height))
-        floor = deepest if self.floor_seen else min(deepest, WALL)
-        solid = self._shell(base, height, floor).replace(pos=(*self.centre, base))
-        return (
-            solid if self.floor_seen else solid.doubting("floor", 0.002, deepest, "the floor is out of sight")
-        )
-
-    def _shell(self, base: float, height: float, floor: float) -> Solid:
-        if self.yaw is not None:
-            length, width = 2 * (self.profile + WALL)
-            return shapes.tray(length, width, height, WALL, floor).replace(quat=yawed(self.yaw))
-        foot, waist, radius = self.radius(base + height * np.array([0, shapes.WAIST, 1])) + WALL
-        foot = max(foot, 0.35 * radius)
-        bulges = waist - (foot + shapes.WAIST * (radius - foot)) > 0.003
-        return shapes.container(radius, height, foot, WALL, floor, waist if bulges else None)
+from dworld_cli.toolkit.perception.hollow import WALL, Vessel
+from dworld_cli.toolkit.perception.planes import patches
+from dworld_cli.toolkit.perception.table import levelling
+from dworld_cli.toolkit.perception.upright import circle, directions, footprint, span, top_of
 
 
 def find_vessels(facets: Facets) -> list[tuple[Vessel, list[int]]]:
     """Each container with the facets of its walls and floor."""
-    normals, centres = facets.planes[:, :3], facets.samples.mean(1)
-    ahead = normals @ centres.T + facets.planes[:, 3:] > 0
-    sloped, turn = np.abs(normals[:, 2]) < 0.96, normals @ normals.T
-    concave = (facets.borders >= 3) & ahead & ahead.T & np.outer(sloped, sloped)
-    guesses = [_round(facets, seed) for seed in linked(concave & (turn > 0.45)) if len(seed) > 1]
-    guesses += _from_rims(facets)
-    found, free = [], np.ones(len(facets), bool)
+    curved = facets.concave(np.radians(63))
+    sloped, free = np.abs(facets.planes[:, 2]) < 0.96, np.ones(len(facets), bool)
+    guesses = [_round(facets, seed) for seed in linked(curved & np.outer(sloped, sloped)) if len(seed) > 1]
+    found = _claimed(facets, [*guesses, *_from_rims(facets)], free)
+    for seed in linked(curved & np.outer(free, free)):
+        if len(seed) > 3 and (axes := _rim_axes(facets, seed)) is not None:
+            turned = facets.along(axes)
+            walls = [i for i in seed if abs(turned.planes[i, 2]) < 0.96]
+            # A shallow one would as likely be a dent, or a glint that the camera misread.
+            if walls and (guess := _round(turned, walls)) and guess.rim - guess.floor > 5 * WALL:
+                found += [
+                    (replace(vessel, axes=axes), own) for vessel, own in _claimed(turned, [guess], free)
+                ]
+    return found
+
+
+def _rim_axes(facets: Facets, seed: list[int]) -> Array | None:
+    """Axes with z square to the plane that lies on most of the outline of a hollow, unless that is level."""
+    pixels, inside = facets.pixels_of(seed), np.isin(facets.labels, seed)
+    outline = facets.points_of(seed)[~interior(inside).flat[pixels]]
+    facing = facets.sizes[seed] @ facets.planes[seed, :3]
+    ups = directions(3000)
+    ups = ups[(ups[:, 2] > -0.1) & (ups @ facing > 0.3 * np.linalg.norm(facing))]
+    if not len(ups):
+        return None
+    heights = outline[:: 1 + len(outline) // 200] @ ups.T
+    up = ups[(heights > span(heights, 3)[1] - 2 * facets.tolerances[seed[0]]).sum(0).argmax()]
+    return levelling(up) if up[2] < 0.995 else None
+
+
+def _claimed(facets: Facets, guesses: list[Vessel | None], free: Array) -> list[tuple[Vessel, list[int]]]:
+    """The guesses that hold, largest first. Their facets are struck from `free`."""
+    found = []
     claims = [(vessel, _members(facets, vessel)) for vessel in guesses if vessel is not None]
     for vessel, members in sorted(claims, key=lambda claim: -facets.sizes[claim[1]].sum()):
         if members.any() and free[members].mean() > 0.7 and _borne_out(facets, vessel, members):
@@ -127,7 +95,7 @@ def _refitted(facets: Facets, vessel: Vessel, members: list[int]) -> Vessel:
     level = (normals[:, 2] > 0.93) & (points[:, 2] < vessel.floor + 0.01) & (vessel.outside(points) < 0)
     if level.sum() > 10:
         vessel = replace(vessel, floor=float(np.median(points[level, 2])), floor_seen=True)
-    elif vessel.floor < 0.012:
+    elif 0 < vessel.floor < 0.012:
         # A floor this thin is lost in the table's noise.
         vessel = replace(vessel, floor=0.0, floor_seen=True)
     radial = ((points[:, :2] - vessel.centre) * normals[:, :2]).sum(1) / (across + 1e-9)
@@ -158,7 +126,7 @@ def _from_rims(facets: Facets) -> Iterator[Vessel]:
             continue
         band = mask & (np.abs(surface.points[..., 2] - high[i]) < 0.005 + facets.tolerances[i])
         # A rim is thin, and comes back in pieces.
-        runs = cv2.connectedComponents(cv2.dilate(band.astype(np.uint8), np.ones((3, 3), np.uint8)))[1] * band
+        runs = patches(band)
         own = np.isin(runs, runs.flat[facets.pixels[i]]) & band
         if own.sum() < 20 or tried[own].mean() > 0.8:
             continue
@@ -205,7 +173,9 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
     # Deeper than the recess in a can's lid or the bottom of a mug.
     inside = vessel.ring(vessel.rim - 0.01)
     inside = inside.mean(0) + np.array([0.3, 0.6])[:, None, None] * (inside - inside.mean(0))
-    if (surface.clearance(inside) > tolerance / 2).mean() < 0.25:
+    if (surface.clearance(inside) > tolerance / 2).sum() <= 0.25 * np.isfinite(
+        surface.locate(inside)[2]
+    ).sum():
         return False
     if (surface.clearance(wall) > 0.01 + 2 * tolerance).mean() > 0.15:
         return False
@@ -216,4 +186,6 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
     if not len(high) or np.mean(np.abs(vessel.outside(high) - WALL / 2) > 2 * WALL + tolerance) > 0.3:
         return False
     spacing = np.linalg.norm(wall - np.roll(wall, 1, axis=0), axis=1).max()
-    return bool(np.mean(np.linalg.norm(wall[:, None] - high, axis=2).min(1) < 0.008 + spacing / 2) > 0.5)
+    seen = np.linalg.norm(wall[:, None] - high, axis=2).min(1) < 0.008 + spacing / 2
+    in_picture = np.isfinite(surface.locate(wall)[2])
+    return bool(seen.mean() > max(0.5 * in_picture.mean(), 0.25))
