@@ -7,7 +7,9 @@ import numpy as np
 from . import judging, parts
 
 WORDS = {"block", "cube", "stack"}
-TASKS = {"stack the red block on the green block": partial(judging.stacked, top="red_block", bottom="green_block")}
+TASKS = {
+    "stack the red block on the green block": partial(judging.stacked, top="red_block", bottom="green_block")
+}
 
 
 def build(rng: np.random.Generator) -> str:

@@ -40,5 +40,7 @@ def _bowl(layout: parts.Layout) -> str:
 def build(rng: np.random.Generator) -> str:
     layout = parts.Layout(rng)
     bowl = _bowl(layout)
-    blocks = [parts.block(f"{colour}_block", colour, layout, (0.028, 0.04)) for colour in ("blue", "red", "green")]
+    blocks = [
+        parts.block(f"{colour}_block", colour, layout, (0.028, 0.04)) for colour in ("blue", "red", "green")
+    ]
     return parts.room(rng, bowl, *blocks, parts.clutter(layout, int(rng.integers(0, 2))))

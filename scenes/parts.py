@@ -22,7 +22,9 @@ def numbers(*values: float) -> str:
 
 
 def rgba(colour: Iterable[float], rng: np.random.Generator) -> str:
-    return numbers(*np.clip(np.array([*colour]) * rng.uniform(0.85, 1.1) + rng.uniform(-0.03, 0.03, 3), 0, 1), 1)
+    return numbers(
+        *np.clip(np.array([*colour]) * rng.uniform(0.85, 1.1) + rng.uniform(-0.03, 0.03, 3), 0, 1), 1
+    )
 
 
 def box(low: Iterable[float], high: Iterable[float], attributes: str) -> str:

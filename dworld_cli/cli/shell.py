@@ -22,7 +22,9 @@ importer = typer.Typer(no_args_is_help=True, help="Make a record from your own d
 app.add_typer(importer, name="import", rich_help_panel=DATA)
 
 Folder = Annotated[Path, typer.Argument(metavar="RECORD", help="The episode's folder.", show_default=False)]
-Out = Annotated[Path | None, typer.Option(help="Write the result into this folder and leave the record as it is.")]
+Out = Annotated[
+    Path | None, typer.Option(help="Write the result into this folder and leave the record as it is.")
+]
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -47,7 +49,9 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
-def command(name: str, panel: str | None = None, group: typer.Typer = app) -> Callable[[Callable[..., Result]], None]:
+def command(
+    name: str, panel: str | None = None, group: typer.Typer = app
+) -> Callable[[Callable[..., Result]], None]:
     """Register a function as a command, with `--json` and the exit codes added."""
 
     def register(function: Callable[..., Result]) -> None:

@@ -43,7 +43,9 @@ class Arrays:
         if name not in self._arrays:
             raise BadInput(f"{self._source}: field {name}: missing")
         array = self._arrays[name]
-        fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+        fits = array.ndim == len(shape) and all(
+            n in (None, m) for n, m in zip(shape, array.shape, strict=True)
+        )
         if not fits or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
             raise BadInput(
                 f"{self._source}: field {name}: expected finite numbers of shape {shape}, "
@@ -58,7 +60,9 @@ def unpack(content: bytes, kind: str, header: type[M], source: Path) -> tuple[M,
         with h5py.File(io.BytesIO(content), "r") as file:
             check_header(file.attrs.get("kind"), np.asarray(file.attrs.get("format")).tolist(), kind, source)
             fields = validated(header, str(file.attrs.get("header", "")), source)
-            file.visititems(lambda name, item: datasets.update({name: item} if hasattr(item, "shape") else {}))
+            file.visititems(
+                lambda name, item: datasets.update({name: item} if hasattr(item, "shape") else {})
+            )
             limits.require(sum(d.nbytes for d in datasets.values()), limits.ARRAY_BYTES, f"{source}: bytes")
             if any(d.external or d.is_virtual for d in datasets.values()):
                 raise BadInput(f"{source}: an array is stored outside the file")

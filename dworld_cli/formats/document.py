@@ -117,5 +117,21 @@ def _laid_out(value: Any, indent: str = "") -> str:
     inner = indent + " "
     if isinstance(value, list):
         return "[\n" + ",\n".join(inner + _laid_out(item, inner) for item in value) + f"\n{indent}]"
-    rows = (f"{inner}{json.dumps(key, ensure_ascii=False)}: {_laid_out(v, inner)}" for key, v in value.items())
+    rows = (
+        f"{inner}{json.dumps(key, ensure_ascii=False)}: {_laid_out(v, inner)}" for key, v in value.items()
+    )
     return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+
+
+D = TypeVar("D", bound=Document)
+
+
+def revalidated(value: object, kind: type[D]) -> D:
+    """Check what an agent returned as its file would be checked: `replace` validates nothing."""
+    if not isinstance(value, kind):
+        raise BadInput(f"expected a {kind.__name__}, not {type(value).__name__}")
+    try:
+        kind.model_validate(value.model_dump(warnings=False))
+    except ValidationError as error:
+        raise BadInput(explain(error)) from error
+    return value

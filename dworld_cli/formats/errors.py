@@ -1,6 +1,7 @@
 """The failures that end a command with a message and an exit code, never a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class DworldError(Exception):
@@ -36,3 +37,12 @@ class OutsideFailure(DworldError):
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
     """Answer an unknown name with the valid ones."""
     return BadInput(f"unknown {what} {name!r}; valid: {', '.join(sorted(valid)) or 'none'}")
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file or agent that bad input came from in front of the message."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{source}: {error}") from error

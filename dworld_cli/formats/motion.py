@@ -43,9 +43,15 @@ class Motion:
     def encode(self) -> bytes:
         views, content = flatten_views(self.captures)
         header = _Header(
-            names=self.names, stopped=self.stopped, alerts=self.alerts, captures=views, capture_ticks=self.capture_ticks
+            names=self.names,
+            stopped=self.stopped,
+            alerts=self.alerts,
+            captures=views,
+            capture_ticks=self.capture_ticks,
         )
-        return arrays.pack("motion", header, content | {"sent": self.sent, "joints": self.joints, "ends": self.ends})
+        return arrays.pack(
+            "motion", header, content | {"sent": self.sent, "joints": self.joints, "ends": self.ends}
+        )
 
     @classmethod
     def parse(cls, content: bytes, source: Path) -> Self:
@@ -55,4 +61,6 @@ class Motion:
         if not len(ends) or np.any(ends < 0) or np.any(ends >= len(sent)):
             raise BadInput(f"{source}: field ends: must be rows of sent")
         joints, captures = stored.take("joints", *sent.shape), restore_views(header.captures, stored)
-        return cls(header.names, sent, joints, ends, header.stopped, header.alerts, captures, header.capture_ticks)
+        return cls(
+            header.names, sent, joints, ends, header.stopped, header.alerts, captures, header.capture_ticks
+        )

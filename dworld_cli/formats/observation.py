@@ -91,7 +91,9 @@ class View:
     def depth_at(self, points: Array) -> tuple[Array, Array]:
         """For (N, 3) world points: their own depth, and the measured one there (NaN out of sight)."""
         u, v, z = self.project(points).T
-        seen = (z > 0) & (u > -0.5) & (v > -0.5) & (u < self.camera.width - 0.5) & (v < self.camera.height - 0.5)
+        seen = (
+            (z > 0) & (u > -0.5) & (v > -0.5) & (u < self.camera.width - 0.5) & (v < self.camera.height - 0.5)
+        )
         measured = np.full(len(points), np.nan)
         measured[seen] = self.depth[np.rint(v[seen]).astype(int), np.rint(u[seen]).astype(int)]
         return z, measured
@@ -130,7 +132,9 @@ def flatten_views(views: list[View]) -> tuple[list[ViewHeader], dict[str, Array]
         parts = {"camera_to_world": view.camera_to_world, "depth": view.counts, "robot": view.robot}
         parts["image"] = np.frombuffer(view.image, np.uint8)
         content |= {f"views/{i}/{name}": part for name, part in parts.items() if part is not None}
-    headers = [ViewHeader(name=v.name, camera=v.camera, depth_unit=v.depth_unit, noise=v.noise) for v in views]
+    headers = [
+        ViewHeader(name=v.name, camera=v.camera, depth_unit=v.depth_unit, noise=v.noise) for v in views
+    ]
     return headers, content
 
 

@@ -143,7 +143,9 @@ class Record:
             self._read[path.name] = item
         started, self._started = self._started, time.perf_counter()
         seconds = round(self._started - started, 4)
-        entry = Entry(stage=stage, outcome=outcome, detail=detail, files=listed, seconds=seconds, motion_s=motion_s)
+        entry = Entry(
+            stage=stage, outcome=outcome, detail=detail, files=listed, seconds=seconds, motion_s=motion_s
+        )
         Journal(entries=[*self.entries, entry]).save(self.folder / JOURNAL)
         self.entries = [*self.entries, entry]
         return entry

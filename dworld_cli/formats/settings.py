@@ -1,8 +1,9 @@
 """Tolerances and budgets. The first block is the paper's Table 2; an episode records them all."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
-from dworld_cli.formats.document import Model, Positive
+from dworld_cli.formats.document import Model, Positive, explain
+from dworld_cli.formats.errors import BadInput, unknown
 
 
 class Settings(Model):
@@ -72,3 +73,14 @@ class Settings(Model):
     """Size of a conversation at which its agent starts afresh from its notes."""
     command_timeout_s: Positive = 120.0
     """Time allowed for one command in the sandbox."""
+
+
+def parse_settings(assignments: list[str]) -> Settings:
+    """From `NAME=VALUE` texts."""
+    values = {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in assignments)}
+    for name in values.keys() - Settings.model_fields.keys():
+        raise unknown("setting", name, Settings.model_fields)
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise BadInput(f"--set: {explain(error)}") from error

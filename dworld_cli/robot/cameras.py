@@ -21,7 +21,11 @@ def noise_coefficient(first: Array, second: Array) -> float:
 
     def cells(image: Array) -> Array:
         cropped = image[: rows * CELL_PIXELS, : columns * CELL_PIXELS]
-        return cropped.reshape(rows, CELL_PIXELS, columns, CELL_PIXELS).swapaxes(1, 2).reshape(rows * columns, -1)
+        return (
+            cropped.reshape(rows, CELL_PIXELS, columns, CELL_PIXELS)
+            .swapaxes(1, 2)
+            .reshape(rows * columns, -1)
+        )
 
     def medians(values: Array) -> Array:
         return np.sort(values[filled], axis=1)[np.arange(filled.sum()), counts[filled] // 2]
@@ -57,7 +61,9 @@ def capture(link: Link, robot: Robot, name: str) -> View:
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
     image = b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80)
     if not robot.profile.cameras[name].depth:
-        return View(name, camera, pose, image, robot=_robot_pixels(robot, frame["joints"], camera, pose, None))
+        return View(
+            name, camera, pose, image, robot=_robot_pixels(robot, frame["joints"], camera, pose, None)
+        )
     frames = [frame, link.ask("capture", camera=name, colour=False)]
     if any(np.shape(each["depth"]) != (camera.height, camera.width) for each in frames):
         raise OutsideFailure(f"camera {name!r} dropped a depth frame")

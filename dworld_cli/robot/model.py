@@ -36,7 +36,9 @@ class Rig:
         self.ctrl = np.array([servos[joint] for joint in ids])
         self.range = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], [-1e3, 1e3])
         self.tools = {arm: model.site(tool_site(arm)).id for arm in profile.arms}
-        self.shoulders = {name: model.joint(PREFIX + arm.joints[0]).bodyid[0] for name, arm in profile.arms.items()}
+        self.shoulders = {
+            name: model.joint(PREFIX + arm.joints[0]).bodyid[0] for name, arm in profile.arms.items()
+        }
         self.bodies = model.body_rootid == model.body(ROOT).id
         self.geoms = self.bodies[model.geom_bodyid]
         self._couplings = []
@@ -66,7 +68,9 @@ def _find(model: mujoco.MjModel, kind: str, name: str) -> int:
         return int(element(PREFIX + name).id)
     except KeyError:
         names = (element(i).name for i in range(model.njnt if kind == "joint" else model.nbody))
-        raise unknown(f"robot {kind}", name, (n[len(PREFIX) :] for n in names if n.startswith(PREFIX))) from None
+        raise unknown(
+            f"robot {kind}", name, (n[len(PREFIX) :] for n in names if n.startswith(PREFIX))
+        ) from None
 
 
 class Robot:
@@ -79,7 +83,9 @@ class Robot:
             for name, arm in self.profile.arms.items():
                 if (hand := self._spec.body(arm.tool.body)) is None:
                     raise unknown("robot body", arm.tool.body, (body.name for body in self._spec.bodies))
-                hand.add_site(name=tool_site(name)[len(PREFIX) :], pos=arm.tool.pos, quat=arm.tool.quat, group=4)
+                hand.add_site(
+                    name=tool_site(name)[len(PREFIX) :], pos=arm.tool.pos, quat=arm.tool.quat, group=4
+                )
             for geom in self._spec.geoms:
                 # A contact with the robot then has the pads' friction and stiffness, whatever it touches.
                 geom.priority = 1
@@ -87,7 +93,9 @@ class Robot:
         self.rig = Rig(self.model, self.profile)
         self.grippers = np.array([self.joints.index(arm.gripper.joint) for arm in self.profile.arms.values()])
         """The column of each arm's gripper."""
-        self._stroke = np.array([(arm.gripper.open, arm.gripper.closed) for arm in self.profile.arms.values()])
+        self._stroke = np.array(
+            [(arm.gripper.open, arm.gripper.closed) for arm in self.profile.arms.values()]
+        )
 
     def attach(self, scene: mujoco.MjSpec, timestep: float) -> mujoco.MjSpec:
         """Add the robot to a scene, with the options under which its grasps hold."""
@@ -108,7 +116,9 @@ class Robot:
 
     @cached_property
     def home(self) -> Array:
-        return np.array([q for arm in self.profile.arms.values() for q in (*arm.home, arm.gripper.open)], float)
+        return np.array(
+            [q for arm in self.profile.arms.values() for q in (*arm.home, arm.gripper.open)], float
+        )
 
     @cached_property
     def speed_limits(self) -> Array:

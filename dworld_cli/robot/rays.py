@@ -40,7 +40,9 @@ def cast(
         shown = np.array([group in groups for group in range(6)], np.uint8)
         mujoco.mj_multiRay(model, data, start, flat, shown, True, -1, geom, depth, normal, count, _FARTHEST_M)
     depth[geom < 0] = np.inf
-    return Hits(depth.reshape(shape), geom.reshape(shape), None if normal is None else normal.reshape(*shape, 3))
+    return Hits(
+        depth.reshape(shape), geom.reshape(shape), None if normal is None else normal.reshape(*shape, 3)
+    )
 
 
 def geom_colours(model: mujoco.MjModel) -> Array:
@@ -53,7 +55,9 @@ def geom_colours(model: mujoco.MjModel) -> Array:
         if (texture := model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]) >= 0:
             channels, start = model.tex_nchannel[texture], model.tex_adr[texture]
             size = model.tex_width[texture] * model.tex_height[texture] * channels
-            colours[geom] *= model.tex_data[start : start + size].reshape(-1, channels)[::17, :3].mean(0) / 255
+            colours[geom] *= (
+                model.tex_data[start : start + size].reshape(-1, channels)[::17, :3].mean(0) / 255
+            )
     return colours
 
 
@@ -61,7 +65,9 @@ def shade(model: mujoco.MjModel, hits: Hits, forward: Array) -> Array:
     """(..., 3) uint8 colours, lit by the model's lights and a lamp that points along `forward`."""
     assert hits.normal is not None
     directions = model.light_dir0[:4] if model.nlight else np.array([[0.3, 0.2, -0.93]])
-    facing = hits.normal.reshape(-1, 3).astype(np.float32) @ -np.vstack([forward, directions]).T.astype(np.float32)
+    facing = hits.normal.reshape(-1, 3).astype(np.float32) @ -np.vstack([forward, directions]).T.astype(
+        np.float32
+    )
     weights = np.array([0.25] + [0.4 / len(directions)] * len(directions), np.float32)
     light = 0.42 + np.maximum(facing, 0) @ weights
     palette = 255 * np.vstack([geom_colours(model), [0.4, 0.42, 0.46]]).astype(np.float32)

@@ -18,7 +18,9 @@ def _open(request: Message) -> tuple[World, Message]:
     if request["op"] == "resume":
         return World.resume(request["handle"]), {}
     scene = request["scene"] or building.scene_for(request["task"])
-    world = World.create(scene, request["seed"], RobotFile.parse(request["robot"], "robot"), request["truth_out"])
+    world = World.create(
+        scene, request["seed"], RobotFile.parse(request["robot"], "robot"), request["truth_out"]
+    )
     return world, {"handle": world.handle, "scene": scene}
 
 

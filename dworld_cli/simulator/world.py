@@ -60,7 +60,9 @@ class World:
         robot, rng = Robot(robot_file), np.random.default_rng(seed)
         model = building.true_model(scene, robot, rng)
         mounts, latency = building.true_mounts(robot.profile, rng), building.true_latency(rng)
-        hidden = Secrets(scene=scene, seed=seed, robot=robot_file, mounts=mounts, latency=latency, truth_out=truth_out)
+        hidden = Secrets(
+            scene=scene, seed=seed, robot=robot_file, mounts=mounts, latency=latency, truth_out=truth_out
+        )
         world = cls(secrets.token_hex(8), hidden, model)
         world.rig.place(world.data.qpos, robot.home)
         world.data.ctrl[world.rig.ctrl] = robot.home
@@ -79,7 +81,9 @@ class World:
     def resume(cls, handle: str) -> Self:
         folder = _folder(handle)
         if not handle.isalnum() or not (folder / "checkpoint.json").exists():
-            raise OutsideFailure("this record's simulated robot is not on this machine; offline stages still work")
+            raise OutsideFailure(
+                "this record's simulated robot is not on this machine; offline stages still work"
+            )
         hidden, saved = Secrets.load(folder / "world.json"), Checkpoint.load(folder / "checkpoint.json")
         if hidden.mujoco != mujoco_version():
             raise OutsideFailure(f"this record's simulated robot needs MuJoCo {hidden.mujoco}")
@@ -157,11 +161,16 @@ class World:
         scene = building.bundled().get(self.hidden.scene)
         return {
             "bodies": {b.name: {"pos": b.xpos.tolist(), "quat": b.xquat.tolist()} for b in bodies if b.name},
-            "joints": {joint.name: joint.qpos.item() for joint in joints if joint.name and joint.qpos.size == 1},
-            "cloths": {
-                mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): cloths[i].tolist() for i in range(model.nflex)
+            "joints": {
+                joint.name: joint.qpos.item() for joint in joints if joint.name and joint.qpos.size == 1
             },
-            "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()} if scene else {},
+            "cloths": {
+                mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): cloths[i].tolist()
+                for i in range(model.nflex)
+            },
+            "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
+            if scene
+            else {},
         }
 
     def write_truth(self) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.model import PREFIX, ROOT, Robot
 
-_FOUND, _FORCE, _VELOCITY = (
-    1 << int(getattr(mujoco.mjtConDataField, f"mjCONDATA_{name}")) for name in ("FOUND", "FORCE", "LINVEL")
+_FOUND, _FORCE, _DISTANCE, _VELOCITY = (
+    1 << int(getattr(mujoco.mjtConDataField, f"mjCONDATA_{name}"))
+    for name in ("FOUND", "FORCE", "DIST", "LINVEL")
 )
 _ANY, _HARDEST, _NET = 0, 2, 3
 _BODY, _SUBTREE = mujoco.mjtObj.mjOBJ_BODY, mujoco.mjtObj.mjOBJ_XBODY
@@ -22,6 +23,8 @@ class Contacts:
     bodies: list[str]
     touching: Array
     """(steps, bodies) whether the robot touches each body."""
+    distance: Array
+    """(steps, bodies) signed, at their hardest contact; 0 with none."""
     speed: Array
     """(steps, bodies) how fast the robot closes in on it at their hardest contact [m/s]."""
     force: Array
@@ -37,9 +40,13 @@ def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
         kind = mujoco.mjtSensor.mjSENS_CONTACT
         spec.add_sensor(type=kind, objtype=_SUBTREE, objname=subtree, intprm=[fields, reduction, 1], **other)
 
-    bodies = [body.name for body in spec.bodies if body.geoms and not body.name.startswith(PREFIX) and body.name != ROOT]
+    bodies = [
+        body.name
+        for body in spec.bodies
+        if body.geoms and not body.name.startswith(PREFIX) and body.name != ROOT
+    ]
     for body in bodies:
-        sensor(ROOT, _FOUND | _VELOCITY, _HARDEST, reftype=_BODY, refname=body)
+        sensor(ROOT, _FOUND | _DISTANCE | _VELOCITY, _HARDEST, reftype=_BODY, refname=body)
     for arm in robot.profile.arms.values():
         sensor(spec.joint(PREFIX + arm.joints[0]).parent.name, _FORCE, _NET)
     sensor(ROOT, _FOUND, _ANY, reftype=_SUBTREE, refname=ROOT)
@@ -48,7 +55,14 @@ def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
 
 def read(sensordata: Array, bodies: list[str], arms: int) -> Contacts:
     """`sensordata` is (steps, nsensordata); these sensors are the model's last."""
-    ours = sensordata[:, -(4 * len(bodies) + 3 * arms + 1) :]
-    pairs = ours[:, : 4 * len(bodies)].reshape(len(ours), len(bodies), 4)
-    forces = ours[:, 4 * len(bodies) : -1].reshape(len(ours), arms, 3)
-    return Contacts(bodies, pairs[..., 0] > 0, -pairs[..., 1], np.linalg.norm(forces, axis=-1), ours[:, -1] > 0)
+    ours = sensordata[:, -(5 * len(bodies) + 3 * arms + 1) :]
+    pairs = ours[:, : 5 * len(bodies)].reshape(len(ours), len(bodies), 5)
+    forces = ours[:, 5 * len(bodies) : -1].reshape(len(ours), arms, 3)
+    return Contacts(
+        bodies,
+        pairs[..., 0] > 0,
+        pairs[..., 1],
+        -pairs[..., 2],
+        np.linalg.norm(forces, axis=-1),
+        ours[:, -1] > 0,
+    )

@@ -39,20 +39,26 @@ def shape_distance(kind: int, size: Array, local: Array) -> Array:
     return _outside(np.abs(local) - size)
 
 
+def local_distances(model: mujoco.MjModel, geom: int, local: Array) -> Array:
+    """Signed distances of (..., 3) points in a geom's frame; for hulls and ellipsoids, never too large."""
+    if model.geom_type[geom] != _TYPE.mjGEOM_MESH:
+        return shape_distance(model.geom_type[geom], model.geom_size[geom], local)
+    normals, offsets = hull_planes(model, model.geom_dataid[geom])
+    return (local @ normals.T - offsets).max(-1)
+
+
 def point_distances(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, points: Array) -> Array:
-    """(geoms, points) signed distances; for hulls and ellipsoids, never more than the true ones."""
+    """(geoms, points) signed distances of points in the world."""
     distances = np.empty((len(geoms), len(points)))
     for row, geom in enumerate(geoms):
         local = (points - data.geom_xpos[geom]) @ data.geom_xmat[geom].reshape(3, 3)
-        if model.geom_type[geom] == _TYPE.mjGEOM_MESH:
-            normals, offsets = hull_planes(model, model.geom_dataid[geom])
-            distances[row] = (local @ normals.T - offsets).max(1)
-        else:
-            distances[row] = shape_distance(model.geom_type[geom], model.geom_size[geom], local)
+        distances[row] = local_distances(model, geom, local)
     return distances
 
 
-def gap(model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array, farthest: float = 0.1) -> float:
+def gap(
+    model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array, farthest: float = 0.1
+) -> float:
     """The least signed distance between two sets of geoms, or `farthest` if it is more than that."""
     centres = np.linalg.norm(data.geom_xpos[first, None] - data.geom_xpos[second], axis=-1)
     radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE, np.inf, model.geom_rbound)

@@ -17,7 +17,7 @@ SUPPORTED = {
              "solref": "", "solimp": ""},
     "site": {"size": "m", "pos": "m"},
     "joint": {"range": "", "pos": "m", "axis": "", "stiffness": "", "damping": "", "frictionloss": "",
-              "armature": "", "springref": "", "ref": "", "actfrcrange": ""},
+              "armature": "", "springref": "", "ref": "", "actfrcrange": "", "solimp_friction": ""},
     "actuator": {"gainprm": "", "biasprm": "", "dynprm": "", "forcerange": "", "delay": "s"},
     "mesh": {"scale": ""},
     "flex": {"radius": "m", "friction": "", "young": "Pa", "thickness": "m", "damping": ""},

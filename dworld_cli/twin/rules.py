@@ -36,7 +36,16 @@ _ATTRIBUTES = {
     "mocap": "a twin's bodies are free, jointed or fixed",
     "sleep": "the harness decides what may sleep",
 }
-_OPTIONS = {"fricmix", "timestep", "integrator", "cone", "impratio", "noslip_iterations", "solver", "iterations"}
+_OPTIONS = {
+    "fricmix",
+    "timestep",
+    "integrator",
+    "cone",
+    "impratio",
+    "noslip_iterations",
+    "solver",
+    "iterations",
+}
 
 
 def _check_element(tag: str, attributes: dict[str, str], assets: frozenset[str]) -> None:

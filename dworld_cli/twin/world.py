@@ -59,6 +59,10 @@ class World:
         self.free = {model.body(model.jnt_bodyid[j]).name: int(model.jnt_qposadr[j]) for j in joints[free]}
         self.joints = {model.joint(j).name: int(model.jnt_qposadr[j]) for j in joints[~free]}
         self.cloths = {mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): i for i in range(model.nflex)}
+        self.seen_as = self.bodies | {
+            name: int(model.flex_vertbodyid[model.flex_vertadr[i]]) for name, i in self.cloths.items()
+        }
+        """The id that stands for each body and cloth in a rendering."""
         colliding = (model.geom_contype | model.geom_conaffinity) > 0
         self.geoms = np.flatnonzero(colliding & np.isin(model.geom_bodyid, own))
         """The scene's colliding geoms."""
@@ -88,7 +92,9 @@ class World:
     def geoms_of(self, name: str) -> Array:
         """The colliding geoms of a body with its parts, or of an arm."""
         root = self.rig.shoulders[name] if self.rig and name in self.rig.shoulders else self.body(name)
-        return np.flatnonzero(self._descends[self.model.geom_bodyid, root] & (self.model.geom_group != UNSEEN_GROUP))
+        return np.flatnonzero(
+            self._descends[self.model.geom_bodyid, root] & (self.model.geom_group != UNSEEN_GROUP)
+        )
 
     def qpos(self, state: State | None = None, joints: Array | None = None) -> Array:
         """MuJoCo's positions for a state (by default the twin's) and the robot's joints (by default home)."""

@@ -46,7 +46,9 @@ class Service:
         inside = (targets >= limits.lower - 1e-6) & (targets <= limits.upper + 1e-6)
         for allowed, fault in ((inside, "range"), (speeds <= limits.speed * 1.001, "speed limit")):
             if not allowed.all():
-                raise DriverError(f"joint {limits.joints[int(allowed.all(0).argmin())]} would pass its {fault}")
+                raise DriverError(
+                    f"joint {limits.joints[int(allowed.all(0).argmin())]} would pass its {fault}"
+                )
         self._progress[chunk], self._requested = start + len(targets), targets[-1]
         if not start:
             self._recent = np.zeros(len(limits.joints))

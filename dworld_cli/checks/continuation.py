@@ -1,0 +1,70 @@
+"""What an executed chunk showed, and whether a listed chunk may follow it unplanned (App. A)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dworld_cli.checks import predicates, residuals
+from dworld_cli.checks.replay import Replay, replay
+from dworld_cli.checks.situation import Executed
+from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.reports import Execution, Outcome, Residuals, Resistance, amount
+from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.twin import Twin
+from dworld_cli.robot import geometry
+from dworld_cli.robot.model import Robot
+from dworld_cli.twin.world import World
+
+
+def assess(
+    executed: Executed, before: Observation, robot: Robot, settings: Settings
+) -> tuple[Twin, Execution]:
+    """The twin advanced over the chunk, and the report. `before` is the observation that it started from."""
+    world, motion = World(executed.twin, robot), executed.motion
+    again = replay(world, executed, settings)
+    measured, predicted, free = again.paths
+    felt, expected = (residuals.resisted(path, free, settings) for path in (measured, predicted))
+    decidable = [p for p in executed.chunk.expect if predicates.measurable(p, robot.arms)]
+    rows = (world.qpos(joints=joints) for joints in motion.joints[motion.ends])
+    outcomes = predicates.outcomes(world, rows, decidable, settings)
+    earlier = residuals.static_residuals(world, before.views, settings)
+    report = Execution(
+        stopped=motion.stopped,
+        alerts=motion.alerts,
+        residuals=again.residuals,
+        resistance={
+            arm: Resistance(measured=residuals.first(felt[:, a]), predicted=residuals.first(expected[:, a]))
+            for a, arm in enumerate(robot.arms)
+        },
+        expectations=outcomes,
+        advanced_along="prediction" if again.agrees else "measurement",
+        discrepancies=[
+            *filter(None, [motion.stopped]),
+            *motion.alerts,
+            *_discrepancies(again, earlier, outcomes),
+        ],
+    )
+    return executed.twin.replace(state=again.advanced()), report
+
+
+def _discrepancies(again: Replay, earlier: Residuals, outcomes: list[Outcome]) -> Iterator[str]:
+    world, settings = again.world, again.settings
+    assert world.robot
+    for outcome in outcomes:
+        if outcome.margin <= 0:
+            yield f"{predicates.describe(outcome.predicate)} failed by {-outcome.margin:.4f}"
+    measured, predicted, _ = again.paths
+    for arm, turn in zip(
+        world.robot.arms, geometry.angle_between(measured.quat[-1], predicted.quat[-1]), strict=True
+    ):
+        if turn > settings.continuation_rad:
+            yield f"arm {arm} ended {np.degrees(turn):.1f} degrees from its prediction"
+    for name, entry in again.residuals.items():
+        signal, _, subject = name.partition(":")
+        fixed = subject in world.bodies and not world.model.body_weldid[world.bodies[subject]]
+        # How much of a table's outline is wrong depends on the view alone.
+        if signal == "resistance" or (signal == "silhouette" and fixed):
+            continue
+        allowed = entry.tolerance + (earlier[name].value if name in earlier else 0)
+        if entry.value > allowed:
+            yield f"{name} is {amount(name, entry.value)}, past {amount(name, allowed)}"

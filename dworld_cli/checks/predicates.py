@@ -1,0 +1,163 @@
+"""Signed margins of predicates: metres, or radians for `upright`, or the joint's or closure's own unit."""
+
+from collections.abc import Iterable, Sequence
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats import predicates as kinds
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.predicates import Predicate
+from dworld_cli.formats.reports import Outcome
+from dworld_cli.formats.settings import Settings
+from dworld_cli.twin import distance
+from dworld_cli.twin.world import World
+
+TOUCHING_M = 0.003
+
+
+def points_of(world: World, data: mujoco.MjData, name: str) -> Array:
+    """Points that bound a body (without its parts) or a cloth, or an arm's tool."""
+    model = world.model
+    if world.rig and name in world.rig.tools:
+        return data.site_xpos[[world.rig.tools[name]]]
+    if name in world.cloths:
+        return data.flexvert_xpos[model.flex_vertadr[world.cloths[name]] :][
+            : model.flex_vertnum[world.cloths[name]]
+        ]
+    if name not in world.bodies:
+        raise unknown(
+            "body or arm", name, [*world.bodies, *world.cloths, *(world.rig.tools if world.rig else ())]
+        )
+    own = world.geoms[model.geom_bodyid[world.geoms] == world.bodies[name]]
+    return distance.corners(model, data, own) if len(own) else data.xpos[[world.bodies[name]]]
+
+
+def centre(world: World, data: mujoco.MjData, name: str) -> Array:
+    """The middle of a body's bounding box, of a cloth's vertices, or an arm's tool."""
+    points = points_of(world, data, name)
+    if name not in world.bodies:
+        return points.mean(0)
+    axes = data.xmat[world.bodies[name]].reshape(3, 3)
+    local = points @ axes
+    return axes @ (local.min(0) + local.max(0)) / 2
+
+
+def _gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: float) -> float:
+    if other in world.cloths:
+        name, other = other, name
+    if name in world.cloths:
+        reach = distance.point_distances(
+            world.model, data, world.geoms_of(other), points_of(world, data, name)
+        )
+        return float(reach.min(initial=farthest) - world.model.flex_radius[world.cloths[name]])
+    return distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(other), farthest)
+
+
+def _on(world: World, data: mujoco.MjData, body: str, support: str) -> float:
+    middle, geoms = centre(world, data, body), world.geoms_of(support)
+    touching = TOUCHING_M - _gap(world, data, body, support, 1.0)
+    # Straight down from the centre, the support has to be met.
+    plumb = middle - np.outer(
+        np.linspace(0, middle[2] - points_of(world, data, body)[:, 2].min() + 0.01, 12), (0, 0, 1)
+    )
+    over = TOUCHING_M - distance.point_distances(world.model, data, geoms, plumb).min(initial=1.0)
+    return float(min(touching, over))
+
+
+def cavities(world: World, container: str) -> list[str]:
+    if container in world.twin.things and world.twin.things[container].cavities:
+        return world.twin.things[container].cavities
+    if mujoco.mj_name2id(world.model, mujoco.mjtObj.mjOBJ_SITE, container) < 0:
+        things = world.twin.things
+        valid = [
+            name for thing in things if things[thing].cavities for name in (thing, *things[thing].cavities)
+        ]
+        raise unknown("container", container, valid)
+    return [container]
+
+
+def _inside(world: World, data: mujoco.MjData, body: str, cavity: str) -> float:
+    site, pose = world.model.site(cavity), data.site(cavity)
+    axes = pose.xmat.reshape(3, 3)
+    middle, heights = (
+        (centre(world, data, body) - pose.xpos) @ axes,
+        (points_of(world, data, body) - pose.xpos) @ axes[:, 2],
+    )
+    if site.type[0] == mujoco.mjtGeom.mjGEOM_BOX:
+        sideways, half_depth = np.min(site.size[:2] - np.abs(middle[:2])), site.size[2]
+    else:
+        sideways, half_depth = site.size[0] - np.hypot(*middle[:2]), site.size[1]
+    # In by a quarter of its own height, or by half of a shallow cavity; and not underneath the container.
+    sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
+    return float(min(sideways, sunk, heights.max() + half_depth))
+
+
+def _closure(world: World, data: mujoco.MjData, arm: str) -> float:
+    if not (world.robot and world.rig) or arm not in world.robot.arms:
+        raise unknown("arm", arm, world.robot.arms if world.robot else ())
+    return float(world.robot.closures(data.qpos[world.rig.qpos])[world.robot.arms.index(arm)])
+
+
+def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Settings) -> float:
+    """In the poses that `data` holds."""
+    match predicate:
+        case kinds.Position(subject=subject, axis=axis):
+            value = centre(world, data, subject)["xyz".index(axis)]
+        case kinds.Closure(arm=arm):
+            value = _closure(world, data, arm)
+        case kinds.Joint(joint=joint):
+            if joint not in world.joints:
+                raise unknown("joint", joint, world.joints)
+            value = data.qpos[world.joints[joint]]
+        case kinds.Near(subject=subject, point=point, within=within):
+            return within - float(np.linalg.norm(centre(world, data, subject) - point))
+        case kinds.On(body=body, support=support):
+            if body == support:
+                raise BadInput(f"{body!r} cannot be on itself")
+            return _on(world, data, body, support)
+        case kinds.Inside(body=body, container=container):
+            return max(_inside(world, data, body, cavity) for cavity in cavities(world, container))
+        case kinds.Held(body=body, arm=arm):
+            deficit = 1 - _closure(world, data, arm) - settings.held_closure
+            assert world.robot
+            width = deficit * world.robot.profile.arms[arm].gripper.opening_m
+            return min(width, TOUCHING_M - _gap(world, data, body, arm, 1.0))
+        case kinds.Apart(body=body, other=other, by=by):
+            return _gap(world, data, body, other, by + 0.1) - by
+        case kinds.Upright(body=body, axis=axis, within=within):
+            up = data.xmat[world.body(body)].reshape(3, 3) @ axis
+            return within - float(np.arctan2(np.hypot(*up[:2]), up[2]))
+    return float(min(value - predicate.min, predicate.max - value))
+
+
+def outcomes(
+    world: World, qpos: Iterable[Array], predicates: Sequence[Predicate], settings: Settings
+) -> list[Outcome]:
+    """`qpos` holds the positions after each action."""
+    rows, data = list(qpos), mujoco.MjData(world.model)
+    results = []
+    for predicate in predicates:
+        relevant = rows[-1:] if predicate.when == "end" else rows
+        margins = [margin(world, world.posed(row, data), predicate, settings) for row in relevant]
+        results.append(
+            Outcome(predicate=predicate, margin=round((max if predicate.when == "ever" else min)(margins), 6))
+        )
+    return results
+
+
+def measurable(predicate: Predicate, arms: Sequence[str]) -> bool:
+    """Whether the robot's own joints decide it (App. A)."""
+    return isinstance(predicate, kinds.Closure) or getattr(predicate, "subject", None) in arms
+
+
+def names(predicate: Predicate) -> list[str]:
+    """The bodies, joints and arms that it speaks of."""
+    roles = ("subject", "body", "support", "container", "other", "joint", "arm")
+    return [getattr(predicate, role) for role in roles if hasattr(predicate, role)]
+
+
+def describe(predicate: Predicate) -> str:
+    fields = predicate.model_dump(exclude_defaults=True, exclude={"kind"})
+    return f"{predicate.kind}({', '.join(f'{name}={value}' for name, value in fields.items())})"

@@ -1,0 +1,141 @@
+"""Replaying recorded controls in a twin (Eq. 1), and advancing a twin over a chunk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from dworld_cli.checks import residuals
+from dworld_cli.checks.residuals import Path, Sight
+from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.motion import Motion
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.reports import Residuals
+from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.twin import State, Twin
+from dworld_cli.robot.model import Robot
+from dworld_cli.twin.rollout import Rollout, rollout
+from dworld_cli.twin.world import World
+
+
+@lru_cache(maxsize=64)
+def recorded_paths(robot: Robot, motion: Motion) -> tuple[Path, Path]:
+    """The measured path, and that of the same controls with nothing in the way."""
+    alone = World(Twin(mjcf="<mujoco/>"), robot)
+    free = rollout(alone, alone.qpos(joints=motion.joints[0]), motion.sent)
+    return Path.of(robot, motion.joints[motion.ends]), Path.of(robot, free.joints[motion.ends])
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """A twin's prediction of one record, beside what was measured."""
+
+    world: World
+    settings: Settings
+    views: Sequence[View]
+    """Compared with the replay's end."""
+    motion: Motion | None
+    """None for a static record."""
+    start: State
+
+    @cached_property
+    def rollout(self) -> Rollout:
+        assert self.motion
+        return rollout(self.world, self.world.qpos(self.start, self.motion.joints[0]), self.motion.sent)
+
+    @property
+    def diverged(self) -> bool:
+        return self.motion is not None and self.rollout.diverged
+
+    @cached_property
+    def paths(self) -> tuple[Path, Path, Path]:
+        """Measured, predicted and free."""
+        assert self.world.robot and self.motion
+        measured, free = recorded_paths(self.world.robot, self.motion)
+        return measured, Path.of(self.world.robot, self.rollout.joints[self.motion.ends]), free
+
+    @cached_property
+    def sights(self) -> list[dict[str, Sight]]:
+        views = [view for view in self.views if view.counts is not None]
+        data = self.world.posed(self.rollout.qpos[-1] if self.motion else self.world.qpos(self.start))
+        return [residuals.sights(self.world, data, view, self.settings) for view in views]
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        entries = residuals.depth_residuals(self.sights, self.settings)
+        if self.motion and self.world.robot:
+            return residuals.motion_residuals(self.world.robot.arms, *self.paths, self.settings) | entries
+        return entries
+
+    def errors(self) -> Array:
+        """The same signals with their signs, in tolerances, for least squares.
+
+        The length is the same for every twin of one structure: a missing entry is 0. All NaN if it diverged.
+        """
+        settings, unseen = self.settings, Sight(0.0, 1.0, 0.0)
+        every = [camera.get(name, unseen) for camera in self.sights for name in self.world.seen_as]
+        parts = [
+            np.array([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m) for s in every]).ravel()
+        ]
+        if self.motion:
+            measured, predicted, _ = self.paths
+            # So that a whole path weighs as much as a few entries, however many actions it has.
+            weight = min(1.0, 2 / np.sqrt(len(measured.pos)))
+            parts.append(weight * (measured.pos - predicted.pos).ravel() / settings.position_m)
+            parts.append(weight * (measured.closure - predicted.closure).ravel() / settings.closure)
+        return np.concatenate(parts) * (np.nan if self.diverged else 1.0)
+
+    def moved(self) -> set[str]:
+        """The bodies that the chunk displaces."""
+        if self.motion is None:
+            return set()
+        shifts = self.rollout.displacements(self.motion.ends)
+        return {name for name, shift in shifts.items() if shift.max() > self.settings.moved_m}
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the arms went where the twin said."""
+        measured, predicted, _ = self.paths
+        return bool(np.linalg.norm(measured.pos - predicted.pos, axis=-1).max() <= self.settings.position_m)
+
+    def advanced(self) -> State:
+        """Advance of Algorithm 1: the simulated end if the motion agrees, else simulated along the measured one."""
+        if self.motion is None:
+            return self.start
+        if self.agrees and not self.diverged:
+            return self.rollout.end
+        assert self.world.robot
+        # The grippers keep their commands: at their measured opening they would not squeeze.
+        followed, grippers = self.motion.joints.copy(), self.world.robot.grippers
+        followed[:, grippers] = self.motion.sent[:, grippers]
+        along = rollout(self.world, self.rollout.qpos[0], followed)
+        return self.start if along.diverged else along.end
+
+
+def replay(world: World, executed: Executed, settings: Settings, depth: bool = True) -> Replay:
+    """One chunk from its recorded start, against the observation at its own end."""
+    views = executed.observation.views if depth else []
+    return Replay(world, settings, views, executed.motion, executed.twin.state)
+
+
+def replay_latest(situation: Situation, twin: Twin, start: State | None = None) -> Replay:
+    """The latest record (Sec. 3): the last chunk since reconstruction, or else the observation alone.
+
+    `twin` gives the parameters. `start` replaces the recorded starting state.
+    """
+    world, views = World(twin, situation.robot), situation.observation.views
+    if not situation.chunks:
+        return Replay(world, situation.settings, views, None, start or situation.current.state)
+    last = situation.chunks[-1]
+    return Replay(world, situation.settings, views, last.motion, start or last.twin.state)
+
+
+def replay_all(situation: Situation, twin: Twin) -> list[Replay]:
+    """The evidence of App. C's scan: motion since reconstruction, and depth at the latest observation."""
+    latest = replay_latest(situation, twin)
+    return [
+        *(replay(latest.world, chunk, situation.settings, depth=False) for chunk in situation.chunks[:-1]),
+        latest,
+    ]

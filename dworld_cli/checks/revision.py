@@ -1,0 +1,51 @@
+"""Applying named field assignments to a twin."""
+
+from collections.abc import Sequence
+
+from dworld_cli.formats.decision import Change
+from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.twin.scene import declare
+from dworld_cli.twin.world import World
+
+BODY, JOINT = "state.bodies.", "state.joints."
+
+
+def is_state(change: Change) -> bool:
+    return change.field.startswith("state.")
+
+
+def current_value(world: World, change: Change) -> float | Pose:
+    """What the field holds now. Raises if the change names no supported field or has the wrong type."""
+    state = world.state(world.qpos())
+    if is_state(change):
+        fields: dict[str, float | Pose] = {BODY + name: pose for name, pose in state.bodies.items()}
+        fields |= {JOINT + name: value for name, value in state.joints.items()}
+        if change.field not in fields:
+            raise unknown("state field", change.field, fields)
+        value = fields[change.field]
+    else:
+        value = declare(world.twin, change.field).parameters[change.field].value
+    if isinstance(value, Pose) != isinstance(change.value, Pose):
+        raise BadInput(
+            f"{change.field} takes {'a pose with pos and quat' if isinstance(value, Pose) else 'a number'}"
+        )
+    return value
+
+
+def with_parameters(twin: Twin, changes: Sequence[Change]) -> Twin:
+    """The parameter revisions among `changes`, marked as fitted with their evidence."""
+    for change in changes:
+        if not is_state(change) and not isinstance(change.value, Pose):
+            twin = declare(twin, change.field)
+            revised = twin.parameters[change.field].at(change.value)
+            revised = revised.replace(provenance="fitted", evidence=f"{change.reason} ({change.evidence})")
+            twin = twin.replace(parameters=twin.parameters | {change.field: revised})
+    return twin
+
+
+def with_corrections(state: State, changes: Sequence[Change]) -> State:
+    """The state corrections among `changes`."""
+    bodies = {c.field.removeprefix(BODY): c.value for c in changes if c.field.startswith(BODY)}
+    joints = {c.field.removeprefix(JOINT): c.value for c in changes if c.field.startswith(JOINT)}
+    return state.replace(bodies=state.bodies | bodies, joints=state.joints | joints)

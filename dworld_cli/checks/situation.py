@@ -1,0 +1,185 @@
+"""Everything that an agent or a check may know at one moment of an episode. It is read from the record."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Chunk, Completion, Decision
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.motion import Motion
+from dworld_cli.formats.observation import Observation, View
+from dworld_cli.formats.progress import progress
+from dworld_cli.formats.record import Entry, File, Record, Stored
+from dworld_cli.formats.reports import Execution, Verdict
+from dworld_cli.formats.robot import RobotFile
+from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.twin import Twin
+from dworld_cli.robot.model import Robot
+
+S = TypeVar("S", bound=Stored)
+
+
+@dataclass(frozen=True, eq=False)
+class Executed:
+    """The record D of one chunk (Sec. 3)."""
+
+    chunk: Chunk
+    twin: Twin
+    """The twin in which it passed the gate, in its starting state."""
+    motion: Motion
+    observation: Observation
+    """Taken at its end."""
+    report: Execution | None = None
+
+
+@lru_cache(maxsize=4)
+def _robot(content: bytes) -> Robot:
+    return Robot(RobotFile.parse(content, "robot"))
+
+
+class Situation:
+    def __init__(self, record: Record, upto: int | None = None) -> None:
+        """With `upto`, as things stood before that entry of the journal."""
+        self.record, self.entries = record, record.entries[:upto]
+        self.task = record.setup.task
+        self.progress = progress(record.setup, self.entries)
+        self.reason = self.progress.reason
+        """Why the agent is being called."""
+
+    def file(self, role: str) -> File | None:
+        return next((entry.files[role] for entry in reversed(self.entries) if role in entry.files), None)
+
+    def latest(self, role: str, kind: type[S]) -> S | None:
+        return self.record.read(file, kind) if (file := self.file(role)) else None
+
+    def required(self, role: str, kind: type[S], made_by: str) -> S:
+        if (stored := self.latest(role, kind)) is None:
+            raise BadInput(f"{self.record.folder}: has no {role} yet; run `dworld {made_by}` first")
+        return stored
+
+    def hashes(self, *roles: str) -> dict[str, str]:
+        return {role: file.hash for role in roles if (file := self.file(role))}
+
+    def since(self, *stages: str) -> list[Entry]:
+        """The entries after the last one of these stages."""
+        last = max((i for i, entry in enumerate(self.entries) if entry.stage in stages), default=-1)
+        return self.entries[last + 1 :]
+
+    @cached_property
+    def robot(self) -> Robot | None:
+        """None for imported data."""
+        file = self.latest("robot", RobotFile)
+        return _robot(file.model_dump_json().encode()) if file else None
+
+    @property
+    def machine(self) -> Robot:
+        """The robot, where one is needed."""
+        if self.robot is None:
+            raise BadInput(f"{self.record.folder}: was imported and has no robot")
+        return self.robot
+
+    @cached_property
+    def settings(self) -> Settings:
+        settings = self.record.setup.settings
+        measured = self.robot.file.calibration.position_m if self.robot else None
+        return settings.replace(position_m=measured) if measured else settings
+
+    @property
+    def twin(self) -> Twin | None:
+        """The current twin, advanced to the present; None before the first."""
+        return self.latest("twin", Twin)
+
+    @property
+    def current(self) -> Twin:
+        """The current twin, where one is needed."""
+        return self.required("twin", Twin, "sense")
+
+    @property
+    def observation(self) -> Observation:
+        return self.required("observation", Observation, "observe")
+
+    @property
+    def joints(self) -> Array:
+        """As last measured."""
+        return self.machine.vector(self.observation.reading.joints)
+
+    @property
+    def targets(self) -> Array:
+        """As last commanded."""
+        return self.machine.vector(self.observation.reading.targets)
+
+    @property
+    def instructions(self) -> list[str]:
+        """What the operator has typed, oldest first."""
+        return [entry.detail for entry in self.entries if entry.stage == "operator"]
+
+    @cached_property
+    def history(self) -> list[Executed]:
+        """Every chunk of the episode that ran and was observed."""
+        return [self._executed(i) for i, entry in enumerate(self.entries) if "execution" in entry.files]
+
+    @cached_property
+    def chunks(self) -> list[Executed]:
+        """Those since the last reconstruction, which share the current twin's structure."""
+        first = len(self.entries) - len(self.since("sense"))
+        return [
+            self._executed(i) for i in range(first, len(self.entries)) if "execution" in self.entries[i].files
+        ]
+
+    def _executed(self, index: int) -> Executed:
+        before, files = Situation(self.record, index), self.entries[index].files
+        chunk = before.required("decision", Decision, "plan").chunk
+        assert chunk
+        return Executed(
+            chunk,
+            before.required("gated", Twin, "execute"),
+            self.record.read(files["motion"], Motion),
+            self.record.read(files["observation"], Observation),
+            self.record.read(files["execution"], Execution),
+        )
+
+    @property
+    def refusals(self) -> list[tuple[Decision, Verdict]]:
+        """The decisions that were refused since the last chunk ran, oldest first."""
+        first = len(self.entries) - len(self.since("intent"))
+        return [
+            (
+                Situation(self.record, i).required("decision", Decision, "plan"),
+                self.record.read(file, Verdict),
+            )
+            for i, entry in enumerate(self.entries[first:], first)
+            if entry.outcome == "refused" and (file := entry.files.get("verdict"))
+        ]
+
+    @property
+    def objection(self) -> Completion | None:
+        """Sense's judgment, if it has withheld its confirmation since the last chunk ran."""
+        checked = any(entry.stage == "check" for entry in self.since("intent", "sense"))
+        return self.latest("completion", Completion) if checked else None
+
+    @cached_property
+    def still_views(self) -> list[View]:
+        """Every view since the scene was last touched or found changed, oldest first."""
+        views: list[View] = []
+        for index in reversed(range(len(self.entries))):
+            entry = self.entries[index]
+            if "observation" in entry.files:
+                views = self.record.read(entry.files["observation"], Observation).views + views
+            if "execution" in entry.files:
+                executed = self._executed(index)
+                chunk, motion = executed.chunk, executed.motion
+                if chunk.moves or chunk.touches or chunk.may_touch or motion.alerts or motion.stopped:
+                    break
+                views = motion.captures + views
+            elif (
+                entry.outcome in ("changed", "unobserved")
+                or entry.stage == "operator"
+                or self._cut_off(index)
+            ):
+                break
+        return views
+
+    def _cut_off(self, index: int) -> bool:
+        following = self.entries[index + 1 : index + 2]
+        return self.entries[index].stage == "intent" and not (following and following[0].stage == "execute")

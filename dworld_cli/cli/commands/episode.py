@@ -1,0 +1,56 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dworld_cli.cli.operator import attending
+from dworld_cli.cli.shell import LOOP, Result, command, say
+from dworld_cli.cli.starting import Given, begin, refuse_options, with_starting_options
+
+
+@command("episode", LOOP)
+@with_starting_options
+def episode(
+    given: Given,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The new record. Default: records/ep<N>.")
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Observe afresh and carry on with this record.")
+    ] = None,
+) -> Result:
+    """Run the whole loop until Sense confirms the task or something ends it.
+
+    While it runs, type a sentence to force a reconstruction with it, or `stop` (or Ctrl-C) to stop the robot.
+    """
+    began = time.perf_counter()
+    from dworld_cli.episode import run_episode
+    from dworld_cli.formats.progress import SUCCESS
+    from dworld_cli.formats.record import Entry
+    from dworld_cli.stages.session import Session
+    from dworld_cli.stages.start import unused_folder
+    from dworld_cli.stages.summary import summarise
+
+    def report(round_number: int, entry: Entry) -> None:
+        if entry.stage != "intent":
+            say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
+
+    if resume:
+        refuse_options(given | ({"out": out} if out else {}), resume)
+    with (
+        Session(resume) if resume else begin(out or unused_folder(), given) as session,
+        attending(session) as operator,
+    ):
+        operator.listen()
+        state = run_episode(session, report, operator.sentences, resume=resume is not None)
+    fields = summarise(session.record) | {
+        "scene": session.scene or None,
+        "wall_s": round(time.perf_counter() - began, 2),
+    }
+    text = (
+        "{status} after {rounds} rounds: {chunks} chunks, {revisions_accepted} revisions accepted, "
+        "{reconstructions} reconstructions; {motion_s:.1f} s of motion in {wall_s:.1f} s\nrecord: {record}"
+    ).format(**fields)
+    succeeded = state.status == SUCCESS
+    return Result(fields, text if succeeded else f"{state.reason}\n{text}", succeeded)

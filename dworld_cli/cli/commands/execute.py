@@ -1,0 +1,18 @@
+from dworld_cli.cli.operator import attending
+from dworld_cli.cli.shell import LOOP, Folder, Result, command
+from dworld_cli.cli.staging import opened, staged
+
+
+@command("execute", LOOP)
+def execute(folder: Folder) -> Result:
+    """Gate the chunk again on a fresh reading, run it, and advance the twin; exit 1 if it did not run in full."""
+    from dworld_cli.stages.execute import NotExecuted, execute
+
+    with opened(folder) as session, attending(session):
+        try:
+            report = execute(session)
+        except NotExecuted as refusal:
+            return staged(
+                folder, session, lines="nothing has moved", ok=False, executed=False, reason=str(refusal)
+            )
+        return staged(folder, session, report, ok=not report.stopped, executed=True)

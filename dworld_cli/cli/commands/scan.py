@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from dworld_cli.cli.shell import OFFLINE, Folder, Out, Result, command
+from dworld_cli.cli.staging import opened, staged, table
+
+
+@command("scan", OFFLINE)
+def scan(
+    folder: Folder,
+    names: Annotated[
+        list[str] | None, typer.Option("--param", metavar="NAME", help="Scan only these parameters.")
+    ] = None,
+    out: Out = None,
+) -> Result:
+    """Find the values of each parameter that the measurements still allow (Eq. 3)."""
+    from dworld_cli.stages.scan import scan
+
+    def span(ends: tuple[float, float]) -> str:
+        return f"{ends[0]:.4g} to {ends[1]:.4g}"
+
+    with opened(folder, out) as session:
+        report = scan(session, names or ())
+        rows = [
+            (
+                name,
+                f"{p.value:.4g} {p.unit}",
+                span(p.range),
+                span(p.interval) if p.informative else "uninformative",
+            )
+            for name, p in report.parameters.items()
+        ]
+        return staged(folder, session, report, table(("parameter", "value", "range", "interval"), *rows))

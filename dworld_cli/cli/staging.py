@@ -1,0 +1,82 @@
+"""What the commands of single stages share: where they work, and how they report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dworld_cli.cli.shell import Result
+
+if TYPE_CHECKING:
+    from dworld_cli.formats.document import Document
+    from dworld_cli.stages.session import Session
+
+Round = Annotated[
+    int | None,
+    typer.Option(
+        "--round", min=1, help="Redo this round's decision; the record is left as it is.", show_default=False
+    ),
+]
+
+
+@contextmanager
+def opened(folder: Path, out: Path | None = None, upto: int | None = None) -> Iterator["Session"]:
+    """The record itself; or a copy of it, if the result goes elsewhere or belongs to the past."""
+    from dworld_cli.stages.scratch import scratch
+    from dworld_cli.stages.session import Session
+
+    with Session(folder) as session:
+        if out is None and upto is None:
+            yield session
+        else:
+            with scratch(session.record, out, upto) as copy:
+                yield copy
+
+
+@contextmanager
+def at_decision(folder: Path, out: Path | None, round_number: int | None) -> Iterator["Session"]:
+    """Like `opened`. A decision that is no longer pending is taken up as things stood when it was made."""
+    from dworld_cli.formats.record import Record
+    from dworld_cli.stages.scratch import after_decision
+
+    record = Record(folder)
+    upto = after_decision(record, round_number)
+    pending = all(entry.stage in ("revise", "gate", "scan", "refit") for entry in record.entries[upto:])
+    with opened(folder, out, None if pending and round_number is None else upto) as session:
+        yield session
+
+
+def staged(
+    folder: Path,
+    session: "Session",
+    document: "Document | None" = None,
+    lines: str = "",
+    ok: bool = True,
+    **more: Any,
+) -> Result:
+    """The last entry's words, the stage's document, and what comes next in `folder`."""
+    from dworld_cli.formats.progress import progress
+    from dworld_cli.formats.record import Record
+
+    entry, record = session.record.entries[-1], Record(folder)
+    state, kept = progress(record.setup, record.entries), session.record.folder == folder
+    fields = document.model_dump(mode="json") if document else {}
+    paths = {role: str(folder / file.name) for role, file in entry.files.items() if kept}
+    fields |= {
+        "record": str(folder),
+        "files": paths,
+        "round": state.round,
+        "status": state.status,
+        "next": state.next,
+    }
+    ending = f"next: dworld {state.next} {folder}" if state.next else f"status: {state.status}"
+    return Result(fields | more, "\n".join(filter(None, [entry.detail, lines, ending])), ok)
+
+
+def table(*rows: tuple[str, ...]) -> str:
+    widths = [max(len(row[i]) for row in rows) for i in range(len(rows[0]))]
+    return "\n".join(
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
+    )

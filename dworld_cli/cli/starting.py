@@ -1,0 +1,105 @@
+"""The options that start an episode, which `episode`, the first `observe` and `mcp` share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dworld_cli.cli.shell import Result, say
+from dworld_cli.formats.errors import BadInput
+
+if TYPE_CHECKING:
+    from dworld_cli.stages.session import Session
+    from dworld_cli.stages.start import Options
+
+Given = dict[str, Any]
+"""The starting options that the user gave."""
+
+
+def _option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(
+        *names, help=text, metavar=metavar, show_default=False, rich_help_panel="Starting an episode"
+    )
+
+
+_AGENT = "builtin, a litellm model, package.module:factory or replay:RECORD"
+_OPTIONS = {
+    "task": Annotated[str | None, _option("What the robot should do, in words.", "TEXT")],
+    "scene": Annotated[
+        str | None,
+        _option("The simulator's scene. By default the task picks a bundled one.", "NAME|FILE.xml"),
+    ],
+    "seed": Annotated[
+        int | None, _option("Draws the simulator's scene, mismatch and noise. Default: 0.", "N")
+    ],
+    "robot": Annotated[
+        str | None, _option("A shipped profile, a profile's file, or a served robot.", "NAME|PROFILE|URL")
+    ],
+    "robot_model": Annotated[
+        Path | None, _option("The robot's MJCF, if not where its profile says.", "FILE.xml")
+    ],
+    "model": Annotated[
+        str | None, _option("A litellm model for both roles. Default: $DWORLD_MODEL, else builtin.", "NAME")
+    ],
+    "sense": Annotated[str | None, _option(f"Sense alone: {_AGENT}.", "AGENT")],
+    "plan": Annotated[str | None, _option(f"Plan alone: {_AGENT}.", "AGENT")],
+    "twin": Annotated[Path | None, _option("Start from this twin and not from Sense's.", "FILE")],
+    "truth_out": Annotated[Path | None, _option("Where the simulator writes its true final state.", "FILE")],
+    "settings": Annotated[
+        list[str] | None, _option("Change a setting (see `dworld schema settings`).", "NAME=VALUE", "--set")
+    ],
+}
+
+
+def with_starting_options(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Replace a command's first parameter, `given`, by the options above."""
+
+    @functools.wraps(function)
+    def gather(**options: Any) -> Result:
+        given = {name: value for name in _OPTIONS if (value := options.pop(name)) not in (None, [])}
+        return function(given, **options)
+
+    signature = inspect.signature(function)
+    own = list(signature.parameters.values())[1:]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _OPTIONS.items()
+    ]
+    gather.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return gather
+
+
+def options_from(given: Given) -> "Options":
+    from dworld_cli.formats.settings import parse_settings
+    from dworld_cli.stages.start import Options
+
+    if "task" not in given:
+        raise BadInput('a new episode needs --task, such as --task "toast bread"')
+    if not 0 <= given.get("seed", 0) < 2**63:
+        raise BadInput("--seed must be between 0 and 2^63")
+    fields = dict(given)
+    model = fields.pop("model", None) or os.environ.get("DWORLD_MODEL") or "builtin"
+    return Options(
+        **{"sense": model, "plan": model, **fields, "settings": parse_settings(given.get("settings", []))}
+    )
+
+
+def begin(folder: Path, given: Given) -> "Session":
+    from dworld_cli.stages.start import start
+
+    options = options_from(given)
+    session = start(folder, options)
+    if session.scene:
+        say(f"simulated robot in the scene {session.scene!r}, seed {options.seed}; recording to {folder}")
+    return session
+
+
+def refuse_options(given: Given, folder: Path) -> None:
+    if given:
+        names = ", ".join("--set" if name == "settings" else f"--{name.replace('_', '-')}" for name in given)
+        raise BadInput(f"{folder} has been started already, and keeps what it was started with; drop {names}")

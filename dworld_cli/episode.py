@@ -1,0 +1,61 @@
+"""Algorithm 1: run whichever stage the journal says is next, until it says that the episode has ended.
+
+The rules that choose the stage are in `formats/progress.py`, so that a shell script follows the same ones.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+from dworld_cli.formats.errors import Stopped
+from dworld_cli.formats.progress import SUCCESS, Progress
+from dworld_cli.formats.record import Entry
+from dworld_cli.stages.execute import NotExecuted, execute
+from dworld_cli.stages.gate import gate
+from dworld_cli.stages.observe import observe
+from dworld_cli.stages.plan import plan
+from dworld_cli.stages.revise import revise
+from dworld_cli.stages.sense import check, sense
+from dworld_cli.stages.session import Session
+
+STAGES: dict[str, Callable[[Session], object]] = {
+    "observe": observe,
+    "sense": sense,
+    "plan": plan,
+    "revise": revise,
+    "gate": gate,
+    "execute": execute,
+    "sense --check": check,
+}
+
+
+def run_episode(
+    session: Session,
+    report: Callable[[int, Entry], None] = lambda round_number, entry: None,
+    sentences: Callable[[], Iterable[str]] = tuple,
+    resume: bool = False,
+) -> Progress:
+    """`report` gets each new entry with its round. `sentences` gives what the operator has said since."""
+    record = session.record
+
+    with record.writing():
+        told = len(record.entries) if resume else 0
+        if resume and session.situation.progress.status != SUCCESS:
+            observe(session)
+        while True:
+            state = session.situation.progress
+            for index in range(told, told := len(record.entries)):
+                report(state.rounds_of_entries[index], record.entries[index])
+            if state.next is None:
+                return state
+            if reason := session.stop_reason():
+                record.append("stop", "stopped", reason)
+            elif said := list(sentences()):
+                for sentence in said:
+                    record.append("operator", "", sentence)
+            else:
+                try:
+                    # A refusal at the last moment is in the journal, and the loop goes on from it.
+                    with contextlib.suppress(NotExecuted):
+                        STAGES[state.next](session)
+                except Stopped as stop:
+                    record.append("stop", stop.status, str(stop))

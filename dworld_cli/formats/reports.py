@@ -1,0 +1,141 @@
+"""What the harness found. Entries of residuals are named `SIGNAL:SUBJECT`, such as `depth:bread`."""
+
+from typing import Literal
+
+from dworld_cli.formats.document import Document, Model, Vec3
+from dworld_cli.formats.predicates import Predicate
+from dworld_cli.formats.twin import Pose
+
+
+class Residual(Model):
+    """In metres, except for closure."""
+
+    value: float
+    tolerance: float
+
+    @property
+    def excess(self) -> float:
+        """In tolerances: above 1, the twin and the measurement disagree."""
+        return self.value / self.tolerance
+
+
+Residuals = dict[str, Residual]
+
+
+def amount(entry: str, value: float) -> str:
+    return f"{value:.3f}" if entry.startswith("closure:") else f"{value * 1e3:.1f} mm"
+
+
+class Outcome(Model):
+    predicate: Predicate
+    margin: float
+    """Positive exactly when the predicate holds."""
+
+
+class BodyReport(Model):
+    size: Vec3
+    """Of its bounding box [m]."""
+    depth_residual: float | None
+    """[m]; null if no depth camera sees it."""
+
+
+class Physics(Document):
+    """What a draft twin implies before anything runs (Sec. 4.1). It informs and does not veto."""
+
+    kind: Literal["physics"] = "physics"
+    problems: list[str]
+    bodies: dict[str, BodyReport]
+
+
+class Ruling(Model):
+    field: str
+    old: float | Pose
+    new: float | Pose
+    replayed: bool
+    """False for a correction that only synchronises the state."""
+    accepted: bool
+    objections: list[str] = []
+
+
+class Effect(Model):
+    """What the accepted changes do to the residuals of an earlier chunk. It vetoes nothing."""
+
+    chunk: str
+    before: Residuals
+    after: Residuals
+
+
+class Acceptance(Document):
+    """Eq. 2 on the latest record."""
+
+    kind: Literal["acceptance"] = "acceptance"
+    changes: list[Ruling]
+    before: Residuals
+    after: Residuals
+    """With the accepted changes."""
+    earlier: list[Effect] = []
+    inputs: dict[str, str] = {}
+
+
+class Refusal(Model):
+    check: str
+    message: str
+    action: int | None = None
+    """Counted from 0."""
+    bodies: list[str] = []
+    margin: float | None = None
+    """How far the check is from passing, in its own unit; negative."""
+
+    def __str__(self) -> str:
+        return f"{self.check}{'' if self.action is None else f' at action {self.action}'}: {self.message}"
+
+
+class Verdict(Document):
+    kind: Literal["verdict"] = "verdict"
+    passed: bool
+    refusals: list[Refusal]
+    expectations: list[Outcome] = []
+    moved: list[str] = []
+    """The bodies that the rollout displaces."""
+    motion_s: float = 0.0
+    inputs: dict[str, str] = {}
+
+
+class Resistance(Model):
+    """The first action at which an arm fell behind its free motion (App. C); null if it never did."""
+
+    measured: int | None
+    predicted: int | None
+
+
+class Execution(Document):
+    kind: Literal["execution"] = "execution"
+    stopped: str
+    """Why the chunk did not run in full; empty if it did."""
+    alerts: list[str]
+    residuals: Residuals
+    resistance: dict[str, Resistance]
+    expectations: list[Outcome]
+    """Those that the robot's own measurements decide."""
+    advanced_along: Literal["prediction", "measurement"]
+    discrepancies: list[str]
+    """The continuation checks that failed. With none, a listed chunk may follow."""
+    inputs: dict[str, str] = {}
+
+
+class Interval(Model):
+    value: float
+    unit: str
+    range: tuple[float, float]
+    interval: tuple[float, float]
+    consistent: list[float]
+    """The tested values that satisfy Eq. 3."""
+    tested: list[float]
+    informative: bool
+    """False when no tested value passes, or all do."""
+
+
+class Scan(Document):
+    kind: Literal["scan"] = "scan"
+    parameters: dict[str, Interval]
+    chunks: int

@@ -1,0 +1,97 @@
+"""Execute: the only place where the robot moves. It trusts no stored verdict."""
+
+from dworld_cli.checks import freshness
+from dworld_cli.checks.continuation import assess
+from dworld_cli.checks.gate import Trial
+from dworld_cli.checks.review import review
+from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.decision import Decision
+from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
+from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.reports import Execution
+from dworld_cli.robot import cameras, monitor
+from dworld_cli.robot.model import PERIOD
+from dworld_cli.stages import gate
+from dworld_cli.stages.plan import pending
+from dworld_cli.stages.session import Session
+
+
+class NotExecuted(Refused):
+    """The chunk no longer passes. The journal says why, and nothing has moved."""
+
+
+def execute(session: Session) -> Execution:
+    record = session.record
+    with record.writing():
+        situation = session.situation
+        if situation.progress.next != "execute":
+            last = situation.entries[-1]
+            if last.outcome == "refused":
+                raise Refused(f"the chunk was {last.detail}")
+            raise BadInput(
+                f"{record.folder}: no chunk has just passed the gate; next: {situation.progress.next}"
+            )
+        decision, robot, settings = pending(situation), situation.machine, situation.settings
+        fresh = cameras.observe(session.link, robot)
+        trial = _gate_again(session, situation, decision, fresh)
+        assert trial.stream and trial.rollout
+        twin, chunk, stream = trial.start.world.twin, trial.chunk, trial.stream
+        verdict = trial.verdict.replace(inputs=situation.hashes("twin", "observation", "decision"))
+        record.append("intent", detail=f"running {chunk.label!r}", gated=twin, verdict=verdict)
+
+        captures = {
+            int(tick): action.capture
+            for tick, action in zip(stream.ends, chunk.actions, strict=False)
+            if action.capture
+        }
+        motion, failure = monitor.run_stream(
+            session.link, robot, stream, trial.rollout.joints, captures, settings, session.stop_reason
+        )
+        seconds = round(int(motion.ends[-1]) * PERIOD, 2)
+        try:
+            if failure:
+                raise failure
+            observation = cameras.observe(session.link, robot)
+        except OutsideFailure as error:
+            record.append("execute", "unobserved", str(error), seconds, motion=motion)
+            raise
+
+        advanced, report = assess(Executed(chunk, twin, motion, observation), fresh, robot, settings)
+        report = report.replace(inputs=session.situation.hashes("gated", "decision"))
+        detail = (
+            f"ran {chunk.label!r} in {seconds:.1f} s; {'; '.join(report.discrepancies) or 'as predicted'}"
+        )
+        outcome = _what_follows(decision, report)
+        record.append(
+            "execute",
+            outcome,
+            detail,
+            seconds,
+            motion=motion,
+            observation=observation,
+            twin=advanced,
+            execution=report,
+        )
+    return report
+
+
+def _gate_again(session: Session, situation: Situation, decision: Decision, fresh: Observation) -> Trial:
+    """Select the revisions and gate the chunk from the fresh reading, so that an edited file moves nothing."""
+    if changes := freshness.changes(situation.observation, fresh, situation.machine, situation.settings):
+        detail = f"refused: since the plan, {'; '.join(changes)}"
+        session.record.append("execute", "refused", detail)
+        if session.situation.progress.next:
+            session.record.append("observe", "changed", "; ".join(changes), observation=fresh)
+        raise NotExecuted(detail)
+    _, trial = review(situation, decision, fresh)
+    if not trial.verdict.passed:
+        session.record.append("execute", "refused", gate.summary(trial.verdict), verdict=trial.verdict)
+        raise NotExecuted(gate.summary(trial.verdict))
+    return trial
+
+
+def _what_follows(decision: Decision, report: Execution) -> str:
+    assert decision.chunk
+    if decision.chunk.next == "reconstruct" or (decision.chunk.next == "done" and not report.stopped):
+        return decision.chunk.next
+    return "listed" if decision.later and not report.discrepancies else "replan"

@@ -1,0 +1,21 @@
+"""Observe: read every camera and the joints."""
+
+from dworld_cli.checks import freshness
+from dworld_cli.formats.observation import Observation
+from dworld_cli.robot import cameras
+from dworld_cli.stages.session import Session
+
+
+def summary(observation: Observation) -> str:
+    return f"observed with {', '.join(view.name for view in observation.views)}"
+
+
+def observe(session: Session) -> Observation:
+    with session.record.writing():
+        situation = session.situation
+        before, robot = situation.observation, situation.machine
+        observation = cameras.observe(session.link, robot)
+        changes = freshness.changes(before, observation, robot, situation.settings)
+        detail = "; ".join(changes) or summary(observation)
+        session.record.append("observe", "changed" if changes else "", detail, observation=observation)
+    return observation

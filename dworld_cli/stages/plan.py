@@ -1,0 +1,57 @@
+"""Plan: the next listed chunk, or a planning call."""
+
+from dworld_cli.checks.review import validate_decision
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Decision
+from dworld_cli.formats.document import revalidated
+from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.stages.session import Session
+
+
+def plan(session: Session, decision: Decision | None = None, source: object = "Plan's decision") -> Decision:
+    """Record `decision`, or else the next listed chunk if it may continue, or else what the Plan agent decides."""
+    with session.record.writing():
+        situation = session.situation
+        _require_current_twin(situation)
+        listed = decision is None and situation.progress.listed
+        if listed:
+            last = situation.required("decision", Decision, "plan")
+            decision = Decision(chunk=last.later[0], later=last.later[1:], goal=last.goal)
+        decision = decision or session.ask(lambda: session.plan.decide(situation))
+        with naming(source):
+            validate_decision(situation, revalidated(decision, Decision))
+        decision = decision.replace(inputs=situation.hashes("twin", "observation"))
+        outcome = "listed" if listed else "revising" if decision.revisions else "planned"
+        session.record.append("plan", outcome, _summary(decision, listed), decision=decision)
+    return decision
+
+
+def _require_current_twin(situation: Situation) -> None:
+    """After a chunk whose end nobody saw, the twin is from before it, and nothing can be gated in it."""
+    recent = situation.since("sense", "intent")
+    if (
+        situation.current
+        and len(recent) < len(situation.since("sense"))
+        and not any("twin" in e.files for e in recent)
+    ):
+        raise BadInput(
+            f"{situation.record.folder}: a chunk was cut off; run `dworld observe` and `dworld sense` first"
+        )
+
+
+def _summary(decision: Decision, listed: bool) -> str:
+    if (chunk := decision.chunk) is None:
+        return f"no chunk: {decision.notes}"
+    text = f"{'listed chunk' if listed else 'chunk'} {chunk.label!r}: {len(chunk.actions)} actions, confidence {chunk.confidence:.2f}"
+    return text + (f", {len(decision.later)} more listed" if decision.later and not listed else "")
+
+
+def pending(situation: Situation) -> Decision:
+    """The latest decision, provided that nothing has happened since that it does not know of."""
+    decision = situation.required("decision", Decision, "plan")
+    overtaken = any(
+        entry.stage in ("intent", "observe", "sense", "operator") for entry in situation.since("plan")
+    )
+    if overtaken or decision.inputs != situation.hashes("twin", "observation"):
+        raise BadInput(f"{situation.record.folder}: its latest decision is out of date; run `dworld plan`")
+    return decision

@@ -1,0 +1,40 @@
+"""Revise: select the decision's revisions by Eq. 2. The candidate takes effect only with an executed chunk."""
+
+from dworld_cli.checks import acceptance
+from dworld_cli.formats.reports import Acceptance, Ruling, amount
+from dworld_cli.formats.twin import Pose
+from dworld_cli.stages.plan import pending
+from dworld_cli.stages.session import Session
+
+
+def revise(session: Session) -> Acceptance:
+    with session.record.writing():
+        situation = session.situation
+        candidate, report = acceptance.select(situation, pending(situation).revisions)
+        report = report.replace(inputs=situation.hashes("twin", "observation", "decision"))
+        session.record.append("revise", detail=summary(report), candidate=candidate, acceptance=report)
+    return report
+
+
+def summary(report: Acceptance) -> str:
+    before, after = report.before, report.after
+    gains = {
+        name: (entry.value - after[name].value) / entry.tolerance
+        for name, entry in before.items()
+        if name in after
+    }
+    largest = sorted((name for name in gains if abs(gains[name]) > 0.2), key=lambda name: -abs(gains[name]))[
+        :3
+    ]
+    effects = [
+        f"{name} {amount(name, before[name].value)} -> {amount(name, after[name].value)}" for name in largest
+    ]
+    return "; ".join([*map(_ruling, report.changes), *effects]) or "no revisions"
+
+
+def _ruling(ruling: Ruling) -> str:
+    old, new = (
+        f"({', '.join(f'{x:.3f}' for x in value.pos)})" if isinstance(value, Pose) else f"{value:.4g}"
+        for value in (ruling.old, ruling.new)
+    )
+    return f"{ruling.field} {old} -> {new} {'accepted' if ruling.accepted else f'refused ({ruling.objections[0]})'}"

@@ -1,0 +1,52 @@
+"""Running an offline stage on a copy of a record, so that the record itself stays as it is."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dworld_cli.formats import files, limits
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.progress import progress
+from dworld_cli.formats.record import JOURNAL, Journal, Record
+from dworld_cli.formats.twin import Twin
+from dworld_cli.stages.session import Session
+
+
+def after_decision(record: Record, round_number: int | None) -> int:
+    """How many entries the journal had once that round's last decision, or the very last, was made."""
+    rounds = progress(record.setup, record.entries).rounds_of_entries
+    made = {rounds[i]: i + 1 for i, entry in enumerate(record.entries) if entry.stage == "plan"}
+    if not made:
+        raise BadInput(f"{record.folder}: has no decision yet; run `dworld plan` first")
+    if round_number is not None and round_number not in made:
+        raise BadInput(
+            f"{record.folder}: has decisions in rounds 1 to {max(made)}, not in round {round_number}"
+        )
+    return made[round_number or max(made)]
+
+
+@contextmanager
+def scratch(record: Record, out: Path | None, upto: int | None = None) -> Iterator[Session]:
+    """A session on the first `upto` entries. The files that it adds go to `out`, named by their roles."""
+    with tempfile.TemporaryDirectory() as temporary:
+        copy, kept = Path(temporary) / "record", record.entries[:upto]
+        shutil.copytree(record.folder, copy, symlinks=True, copy_function=shutil.copyfile)
+        copy.chmod(0o700)
+        Journal(entries=kept).save(copy / JOURNAL)
+        try:
+            with Session(copy) as session:
+                yield session
+        except BadInput as error:
+            raise BadInput(str(error).replace(str(copy), str(record.folder))) from error
+        added = {
+            role: file for entry in session.record.entries[len(kept) :] for role, file in entry.files.items()
+        }
+        for role, file in added.items() if out else ():
+            assert out
+            path = out / f"{role}{Path(file.name).suffix}"
+            if role in ("twin", "candidate"):
+                session.record.read(file, Twin).save(path)
+            else:
+                files.write_bytes(path, files.read_bytes(copy / file.name, limits.ARRAY_BYTES))

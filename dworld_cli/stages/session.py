@@ -1,0 +1,71 @@
+"""One command's hold on an episode: its record, and the robot and agents once they are needed."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import Self, TypeVar
+
+from dworld_cli.agents.roles import Plan, Sense, make_agent
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.record import Record
+from dworld_cli.robot import simulated
+from dworld_cli.robot.link import Link
+
+T = TypeVar("T")
+
+
+class Session:
+    """Use it as a context manager. Pass `sense` or `plan` to fill a role with an object of your own."""
+
+    def __init__(self, folder: Path | str, sense: Sense | None = None, plan: Plan | None = None) -> None:
+        self.record = Record(Path(folder))
+        self._sense, self._plan = sense, plan
+        self.open_link: Link | None = None
+        self.scene = ""
+        """The simulator's scene, known only to the command that started it."""
+        self.stop_reason: Callable[[], str] = str
+        """Asked while the robot moves and between stages; a text from it stops both."""
+        self.thinking = False
+        """True while an agent works, which may take minutes and can be cut short with nothing lost."""
+
+    def ask(self, question: Callable[[], T]) -> T:
+        """Call on an agent."""
+        self.thinking = True
+        try:
+            return question()
+        finally:
+            self.thinking = False
+
+    @property
+    def situation(self) -> Situation:
+        return Situation(self.record)
+
+    @cached_property
+    def sense(self) -> Sense:
+        return self._sense or make_agent("sense", self.record)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._plan or make_agent("plan", self.record)
+
+    @property
+    def link(self) -> Link:
+        if self.open_link is None:
+            address = self.record.setup.link
+            if not address.startswith(simulated.SCHEME):
+                raise BadInput(f"{self.record.folder}: was imported and has no robot")
+            self.open_link, _ = simulated.launch("resume", handle=address.removeprefix(simulated.SCHEME))
+        return self.open_link
+
+    def close(self) -> None:
+        if self.open_link:
+            self.open_link.close()
+            self.open_link = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()

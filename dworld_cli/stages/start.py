@@ -1,0 +1,93 @@
+"""Starting an episode's folder."""
+
+import itertools
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dworld_cli.agents.roles import BUILTIN, Plan, Sense
+from dworld_cli.checks.review import validate_twin
+from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.record import Record, Setup, require_unused
+from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.twin import Twin
+from dworld_cli.robot import cameras, simulated
+from dworld_cli.robot.loading import load_robot
+from dworld_cli.stages.observe import summary
+from dworld_cli.stages.sense import sense as run_sense
+from dworld_cli.stages.session import Session
+from dworld_cli.toolkit import sentences
+
+
+@dataclass(frozen=True)
+class Options:
+    task: str
+    scene: str = ""
+    """A bundled scene or an MJCF file; by default the task picks a bundled one."""
+    seed: int = 0
+    robot: str = "default"
+    robot_model: Path | None = None
+    sense: str = BUILTIN
+    plan: str = BUILTIN
+    twin: Path | None = None
+    """Start from this twin and not from Sense's."""
+    truth_out: Path | None = None
+    settings: Settings = field(default_factory=Settings)
+
+
+def unused_folder(parent: Path = Path("records")) -> Path:
+    return next(folder for n in itertools.count(1) if not (folder := parent / f"ep{n}").exists())
+
+
+def start(
+    folder: Path | str, options: Options, sense: Sense | None = None, plan: Plan | None = None
+) -> Session:
+    """Make the folder, with the first observation in it. If anything is wrong, nothing is left behind."""
+    folder, task = Path(folder), " ".join(options.task.split())
+    require_unused(folder)
+    if not task:
+        raise BadInput("--task is empty")
+    if options.plan == BUILTIN and plan is None:
+        sentences.parse(task)
+    robot = load_robot(options.robot, options.robot_model)
+    if twin := options.twin and Twin.load(options.twin):
+        with naming(options.twin):
+            validate_twin(twin, robot)
+
+    with ExitStack() as undo:
+        link, world = simulated.launch(
+            "create",
+            scene=options.scene,
+            task=task,
+            seed=options.seed,
+            robot=robot.file.encode(),
+            truth_out=str(options.truth_out.absolute()) if options.truth_out else "",
+        )
+        undo.callback(link.close)
+        observation = cameras.observe(link, robot)
+        address = simulated.SCHEME + world["handle"]
+        setup = Setup(
+            task=task, link=address, sense=options.sense, plan=options.plan, settings=options.settings
+        )
+        existed = folder.exists()
+        Record.create(folder, setup)
+        undo.callback(_remove, folder, existed)
+        session = Session(folder, sense, plan)
+        session.open_link, session.scene = link, world["scene"]
+        # An agent that cannot start says so now, while there is nothing to lose.
+        _ = session.sense, session.plan
+        with session.record.writing():
+            session.record.append(
+                "observe", detail=summary(observation), robot=robot.file, observation=observation
+            )
+        if twin:
+            run_sense(session, twin)
+        undo.pop_all()
+    return session
+
+
+def _remove(folder: Path, keep_empty: bool) -> None:
+    shutil.rmtree(folder)
+    if keep_empty:
+        folder.mkdir()

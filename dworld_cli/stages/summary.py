@@ -1,0 +1,42 @@
+"""An episode in figures, from its journal."""
+
+from dworld_cli.agents.llm.transcript import usage
+from dworld_cli.formats.progress import progress
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.reports import Acceptance
+
+_SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
+
+
+def summarise(record: Record) -> dict[str, object]:
+    state = progress(record.setup, record.entries)
+    applied, selected = 0, 0
+    time = dict.fromkeys(("plan_s", "act_s", "sense_s", "harness_s"), 0.0)
+    for entry in record.entries:
+        # Revisions take effect only with an executed chunk.
+        if entry.stage == "plan":
+            selected = 0
+        elif entry.stage == "revise":
+            selected = sum(
+                change.accepted for change in record.read(entry.files["acceptance"], Acceptance).changes
+            )
+        elif "execution" in entry.files:
+            applied += selected
+        if entry.stage not in ("scan", "refit"):
+            time[_SHARES.get(entry.stage, "harness_s")] += entry.seconds
+    return {
+        "status": state.status,
+        "reason": state.reason,
+        "record": str(record.folder),
+        "next": state.next,
+        "rounds": state.rounds,
+        "chunks": state.chunks,
+        "planning_calls": sum(
+            entry.stage == "plan" and entry.outcome != "listed" for entry in record.entries
+        ),
+        "revisions_accepted": applied,
+        "reconstructions": state.reconstructions,
+        "motion_s": round(sum(entry.motion_s for entry in record.entries), 2),
+        "time": {share: round(seconds, 2) for share, seconds in time.items()},
+        "usage": dict(usage(record.folder)),
+    }

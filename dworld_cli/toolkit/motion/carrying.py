@@ -1,0 +1,96 @@
+"""Taking a body somewhere and letting go of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.predicates import Apart, Predicate
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import grasping, poses
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
+from dworld_cli.toolkit.motion.poses import UP, Box
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, clearance, held_by, ranked
+
+LET_GO_M = 0.007
+"""How far each finger opens to let go."""
+RETREAT_M = 0.09
+"""Far enough up for a wrist camera to see what was set down."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spot:
+    """Where a body is to be when the fingers open."""
+
+    bottom: Array
+    """The middle of its underside."""
+    narrow: Array
+    """The horizontal direction of its thinnest side."""
+    run_in: float = 0.025
+    """The last part of the way down, taken slowly [m]."""
+
+
+Spots = Callable[[Start, Box], Sequence[Sequence[Spot]]]
+"""From the start and the held body's box: groups of equally good spots, the best group first."""
+
+
+def _tool_at(start: Start, arm: str, box: Box, spot: Spot) -> Array:
+    """The commanded pose that brings the body there, turning it only about the vertical."""
+    angle = np.arctan2(np.cross(box.narrow, spot.narrow)[2], box.narrow @ spot.narrow)
+    turn, tool = geometry.turn_about(angle * UP), poses.tool_of(start.robot, arm, start.targets)
+    bottom = box.along_height(-1)
+    bottom[2] = box.bottom
+    return geometry.matrix(spot.bottom + turn @ (tool[:3, 3] - bottom), turn @ tool[:3, :3])
+
+
+def _set_down(
+    search: Search, start: Start, arm: str, body: str, spots: Spots, expect: list[Predicate], label: str
+) -> list[Trial]:
+    robot, world = start.robot, start.world
+    assert world.rig
+    box, index = poses.body_box(world, world.posed(start.qpos), body), robot.arms.index(arm)
+    gripped = robot.closures(start.qpos[world.rig.qpos])[index]
+    opened = max(0.0, gripped - 2 * LET_GO_M / robot.profile.arms[arm].gripper.opening_m)
+
+    def reachable(group: Sequence[Spot]) -> list[tuple[Array, Spot]]:
+        options = []
+        for spot in group:
+            pose = _tool_at(start, arm, box, spot)
+            if (joints := poses.reach(robot, arm, pose, start.targets)) is not None:
+                joints[robot.grippers[index]] = robot.gripper_position(arm, opened)
+                options.append(
+                    ((pose, spot), clearance(start, arm, joints, [body]) - COMFORTABLE_M / 3, joints)
+                )
+        return ranked(start, options)[:2]
+
+    def write(option: tuple[Array, Spot]) -> Chunk:
+        pose, spot = option
+        path = Path(start).park_others(arm).travel(arm, poses.shifted(pose, UP * spot.run_in), load=[body])
+        path.wait().line(arm, pose, CAREFUL_SPEED).grip(arm, opened).wait()
+        path.shift(arm, UP * 0.04).grip(arm, max(0.0, opened - 0.16)).shift(arm, UP * (RETREAT_M - 0.04))
+        return Chunk(
+            label=label, actions=path.actions, expect=[*expect, Apart(body=body, other=arm)], moves=[body]
+        )
+
+    options = (option for group in spots(start, box) for option in reachable(group))
+    for trial in search.passing(start, options, write):
+        return [trial]
+    search.failures[f"arm {arm} has no way to {label}"] += 1
+    return []
+
+
+def carry(
+    search: Search, start: Start, body: str, spots: Spots, expect: list[Predicate], label: str
+) -> list[Trial]:
+    """Grasp the body unless an arm holds it already, choosing a grasp from which it can also be set down."""
+    if arm := held_by(start, body):
+        if placed := _set_down(search, start, arm, body, spots, expect, label):
+            return placed
+        raise search.no_plan(label)
+    for arm, lifted in grasping.lifts(search, start, body):
+        if placed := _set_down(search, lifted.end, arm, body, spots, expect, label):
+            return [lifted, *placed]
+    raise search.no_plan(label)

@@ -1,0 +1,101 @@
+"""Bringing a wrist camera to viewpoints."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.errors import Refused
+from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.robot import geometry
+from dworld_cli.robot.model import PREFIX, Robot
+from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion.path import Path
+from dworld_cli.toolkit.motion.search import Search, clearance, ranked
+
+ROOM_M = 0.02
+"""Sense asks for views because it is unsure, so the hand keeps well away."""
+Option = tuple[str, str, Array]
+"""Camera, arm and tool pose."""
+
+
+def wrist_cameras(robot: Robot) -> dict[str, str]:
+    """The arm that carries each depth camera."""
+    carriers = {}
+    for name, camera in robot.profile.cameras.items():
+        body = robot.model.body(PREFIX + camera.mount.body).id if camera.mount.body else 0
+        while body and body not in robot.rig.shoulders.values():
+            body = robot.model.body_parentid[body]
+        carriers |= {
+            name: arm for arm, shoulder in robot.rig.shoulders.items() if shoulder == body and camera.depth
+        }
+    return carriers
+
+
+def view_poses(start: Start, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]) -> list[Option]:
+    """Ways to look from a viewpoint, or else from a little farther back or higher up; best first."""
+    robot, target = start.robot, np.array(viewpoint.look_at)
+    home, offset = robot.posed(robot.home), np.subtract(viewpoint.pos, target)
+    steeper = poses.unit(poses.unit(offset) + poses.UP) * np.linalg.norm(offset)
+    for eye in (offset, offset * 1.25, steeper * 1.1):
+        forward, options = -poses.unit(eye), []
+        for camera, arm in wrist_cameras(robot).items():
+            to_tool = np.linalg.inv(robot.rig.frame(home, robot.mount(camera))) @ poses.tool_of(
+                robot, arm, robot.home
+            )
+            inward = poses.level(poses.base_of(robot, arm) - target)
+            for angle in np.array([0, 1, -1, 2, -2, 4] if arm in arms else []) * np.pi / 4:
+                pose = poses.tool_pose(target + eye, poses.turned(inward, angle), forward) @ to_tool
+                if (reached := poses.reach(robot, arm, pose, joints)) is not None:
+                    options.append(
+                        (
+                            (camera, arm, pose),
+                            clearance(start, arm, reached) - ROOM_M,
+                            reached - joints + start.targets,
+                        )
+                    )
+        if found := ranked(start, options):
+            return found
+    return []
+
+
+def look(
+    search: Search,
+    start: Start,
+    viewpoints: Sequence[Viewpoint],
+    then: Literal["reconstruct", "done"],
+    busy: Sequence[str] = (),
+) -> Trial:
+    """One chunk that visits as many viewpoints as it can. `busy` arms hold something and stay as they are."""
+    free = [arm for arm in start.robot.arms if arm not in busy]
+
+    def write(choice: tuple[Sequence[Viewpoint], int, float]) -> Chunk:
+        wanted, rank, higher = choice
+        path, last = Path(start), ""
+        for viewpoint in wanted:
+            options = view_poses(start, viewpoint, path.joints, free)
+            if not options:
+                continue
+            camera, arm, pose = options[rank % len(options)]
+            # The chunk ends with an observation, so the last view needs no capture of its own.
+            if last:
+                path.capture(last)
+            path.park(*(other for other in free if other != arm)).travel(arm, pose, 0.0, higher=higher)
+            last = camera
+        if wanted and not last:
+            raise Refused("no wrist camera can get to the viewpoints")
+        return Chunk(label="look", actions=(path if wanted else path.park(*free)).actions, next=then)
+
+    everything = [(viewpoints, rank, higher) for rank, higher in ((0, 0.0), (0, 0.05), (1, 0.02), (2, 0.02))]
+    singly = [([viewpoint], 0, 0.02) for viewpoint in viewpoints]
+    # From home the cameras see the whole table, which is the view of last resort.
+    return search.first(start, [*(everything + singly if viewpoints else []), ([], 0, 0.0)], write, "look")
+
+
+def viewpoint_on(point: Array, side: Array, distance: float = 0.28, slant: float = 0.6) -> Viewpoint:
+    """From the horizontal direction `side`, at `slant` [rad] off the vertical."""
+    eye = point + distance * (np.sin(slant) * poses.level(side) + np.cos(slant) * poses.UP)
+    return Viewpoint(pos=geometry.vec3(eye), look_at=geometry.vec3(point))

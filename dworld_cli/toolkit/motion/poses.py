@@ -1,0 +1,128 @@
+"""Tool poses as (4, 4) matrices, the joints that reach them, and boxes around bodies."""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dworld_cli.checks.predicates import points_of
+from dworld_cli.formats.arrays import Array
+from dworld_cli.robot import geometry, inverse
+from dworld_cli.robot.model import Robot
+from dworld_cli.twin.world import World
+
+UP = np.array([0.0, 0.0, 1.0])
+
+
+def unit(vector: ArrayLike) -> Array:
+    return np.asarray(vector, float) / max(float(np.linalg.norm(vector)), 1e-12)
+
+
+def level(vector: ArrayLike) -> Array:
+    """The horizontal direction of a vector."""
+    return unit(np.multiply(vector, (1, 1, 0)))
+
+
+def tool_pose(pos: ArrayLike, closing: ArrayLike, approach: ArrayLike = -UP) -> Array:
+    """The gripper points along `approach`, and its fingers close along `closing`, as nearly as they can."""
+    z = unit(approach)
+    x = unit(np.cross(closing, z))
+    return geometry.matrix(pos, np.stack([x, np.cross(z, x), z], 1))
+
+
+def shifted(pose: Array, offset: ArrayLike) -> Array:
+    """Moved in the world, not turned."""
+    return geometry.matrix(pose[:3, 3] + offset, pose[:3, :3])
+
+
+def between(start: Array, end: Array, share: float) -> Array:
+    turn = geometry.turn_about(share * geometry.turn_between(start[:3, :3], end[:3, :3]))
+    return geometry.matrix((1 - share) * start[:3, 3] + share * end[:3, 3], turn @ start[:3, :3])
+
+
+def tool_of(robot: Robot, arm: str, joints: Array) -> Array:
+    """The pose of an arm's tool for the robot's `joints`."""
+    return robot.rig.frame(robot.posed(joints), robot.profile.arms[arm].tool)
+
+
+def base_of(robot: Robot, arm: str) -> Array:
+    return robot.posed(robot.home).xpos[robot.rig.shoulders[arm]].copy()
+
+
+def reach(robot: Robot, arm: str, pose: Array, joints: Array) -> Array | None:
+    """`joints` with one arm at a pose, turned as little as may be; None if it cannot get there."""
+    columns = robot.columns(arm)
+    for seed in (joints, robot.home):
+        start, values = tool_of(robot, arm, seed), seed[columns]
+        # In stages, so that the arm stays on its own branch of solutions.
+        for share in (0.34, 0.67, 1.0):
+            goal = geometry.as_pose(between(start, pose, share))
+            solution = inverse.solve(robot, arm, tuple(values), goal.pos, goal.quat)
+            values = solution.joints
+        if solution.reached:
+            reached = joints.copy()
+            reached[columns] = values
+            return reached
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """Around a body or a site, with its axes ordered so that the last points most nearly up."""
+
+    centre: Array
+    axes: Array
+    """(3, 3), one in each column."""
+    half: Array
+    round: bool
+    """Whether it looks the same from every side."""
+
+    @classmethod
+    def upright(cls, centre: Array, axes: Array, half: Array, round_about_z: bool) -> "Box":
+        vertical = int(np.abs(axes[2]).argmax())
+        order = [*sorted((i for i in range(3) if i != vertical), key=lambda i: half[i]), vertical]
+        signs = [1, 1, np.sign(axes[2, vertical])]
+        return cls(centre, axes[:, order] * signs, half[order], round_about_z and vertical == 2)
+
+    @property
+    def narrow(self) -> Array:
+        """The horizontal direction in which it is thinnest."""
+        return level(self.axes[:, 0])
+
+    def along_height(self, share: float) -> Array:
+        """The middle of its bottom for -1, and of its top for 1."""
+        return self.centre + share * self.half[2] * self.axes[:, 2]
+
+    @property
+    def top(self) -> float:
+        return float(self.centre[2] + np.abs(self.axes[2]) @ self.half)
+
+    @property
+    def bottom(self) -> float:
+        return 2 * float(self.centre[2]) - self.top
+
+
+def body_box(world: World, data: mujoco.MjData, name: str) -> Box:
+    """In the frame of the body's geom if it has just one, else in the body's own."""
+    model, body = world.model, world.body(name)
+    own = world.geoms[model.geom_bodyid[world.geoms] == body]
+    primitive = len(own) == 1 and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_MESH
+    axes = (data.geom_xmat[own[0]] if primitive else data.xmat[body]).reshape(3, 3).copy()
+    local = points_of(world, data, name) @ axes
+    is_round = primitive and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_BOX
+    return Box.upright(
+        axes @ (local.min(0) + local.max(0)) / 2, axes, np.ptp(local, axis=0) / 2, bool(is_round)
+    )
+
+
+def site_box(world: World, data: mujoco.MjData, name: str) -> Box:
+    site, pose = world.model.site(name), data.site(name)
+    is_box = site.type[0] == mujoco.mjtGeom.mjGEOM_BOX
+    half = site.size.copy() if is_box else site.size[[0, 0, 1]]
+    return Box.upright(pose.xpos.copy(), pose.xmat.reshape(3, 3).copy(), half, not is_box)
+
+
+def turned(direction: Array, angle: float) -> Array:
+    """About the vertical."""
+    return geometry.turn_about(angle * UP) @ direction

@@ -1,0 +1,159 @@
+"""Trying candidate chunks in the gate, within the rollout budget."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.gate import Start, Trial, gate
+from dworld_cli.checks.situation import Executed
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.errors import Refused
+from dworld_cli.formats.predicates import Held, Predicate
+from dworld_cli.toolkit.motion.path import NoPlan
+from dworld_cli.twin import distance
+
+COMFORTABLE_M = 0.006
+"""A twin is good to a few millimetres, so a candidate that clears everything by this much is safe."""
+Option = TypeVar("Option")
+
+
+def clearance(start: Start, arm: str, joints: Array, ignoring: Sequence[str] = ()) -> float:
+    """How far an arm at `joints` would be from the scene, as it is at `start`, without the named bodies."""
+    world, qpos = start.world, start.qpos.copy()
+    assert world.rig
+    world.rig.place(qpos, joints)
+    data, own = world.posed(qpos), _hand_and_forearm(start, arm)
+    gap = distance.gap(world.model, data, own, _obstacles(start, ignoring), 0.03)
+    near = start.unexplained[
+        np.linalg.norm(start.unexplained - data.site_xpos[world.rig.tools[arm]], axis=1) < 0.25
+    ]
+    unknown = (
+        np.sort(distance.point_distances(world.model, data, own, near).min(0))[3:4]
+        - start.settings.clearance_m
+    )
+    return float(np.min(unknown, initial=gap))
+
+
+def _hand_and_forearm(start: Start, arm: str) -> Array:
+    """The shoulder stands a fixed few millimetres off the table, which says nothing about a candidate."""
+    world = start.world
+    assert world.rig
+    geoms = world.geoms_of(arm)
+    return geoms[world.model.geom_bodyid[geoms] != world.rig.shoulders[arm]]
+
+
+def _obstacles(start: Start, ignoring: Sequence[str]) -> Array:
+    world = start.world
+    ignored = [world.bodies[name] for name in ignoring if name in world.bodies]
+    return world.geoms[~np.isin(world.model.geom_bodyid[world.geoms], ignored)]
+
+
+def held_by(start: Start, body: str) -> str | None:
+    """The arm that holds a body: touches it, and is commanded tighter than it is."""
+    robot, world = start.robot, start.world
+    assert world.rig
+    data = world.posed(start.qpos)
+    squeezes = robot.closures(start.targets) - robot.closures(start.qpos[world.rig.qpos])
+    for arm, squeeze in zip(robot.arms, squeezes, strict=True):
+        if (
+            squeeze > start.settings.held_closure
+            and predicates.margin(world, data, Held(body=body, arm=arm), start.settings) > 0
+        ):
+            return arm
+    return None
+
+
+def holds(start: Start, goal: Sequence[Predicate]) -> bool:
+    data = start.world.posed(start.qpos)
+    return all(predicates.margin(start.world, data, predicate, start.settings) > 0 for predicate in goal)
+
+
+@dataclass
+class Search:
+    """What skills share in one planning call."""
+
+    history: Sequence[Executed] = ()
+    """The chunks that have run, so that a retry does not repeat what failed."""
+    goal: Sequence[Predicate] = ()
+    failures: Counter[str] = field(default_factory=Counter)
+
+    def attempts(self, label: str) -> int:
+        return sum(executed.chunk.label == label for executed in self.history)
+
+    def passing(
+        self,
+        start: Start,
+        options: Iterable[Option],
+        write: Callable[[Option], Chunk],
+        riders: Sequence[str] = (),
+    ) -> Iterator[Trial]:
+        """Gate the chunk that `write` makes of each option, and yield those that pass.
+
+        `riders` are declared as moved if they turn out to move. What the robot touches already stays allowed.
+        """
+        budget, touching = start.settings.rollouts, _touching(start)
+        for option in options:
+            try:
+                chunk = write(option)
+            except Refused as error:
+                self.failures[str(error).split(":")[0]] += 1
+                continue
+            chunk = chunk.replace(
+                touches=[
+                    *chunk.touches,
+                    *(name for name in touching if name not in chunk.moves + chunk.touches),
+                ]
+            )
+            trial = gate(start, chunk, self.goal)
+            if carried := [
+                name for name in riders if name in trial.verdict.moved and name not in chunk.moves
+            ]:
+                trial = gate(start, chunk.replace(moves=[*chunk.moves, *carried]), self.goal)
+            if trial.verdict.passed:
+                yield trial
+            else:
+                self.failures[f"{chunk.label}: {trial.verdict.refusals[0].message}"] += 1
+            if not (budget := budget - 1):
+                return
+
+    def first(
+        self,
+        start: Start,
+        options: Iterable[Option],
+        write: Callable[[Option], Chunk],
+        what: str,
+        riders: Sequence[str] = (),
+    ) -> Trial:
+        for trial in self.passing(start, options, write, riders):
+            return trial
+        raise self.no_plan(what)
+
+    def no_plan(self, what: str) -> NoPlan:
+        causes = "; ".join(cause for cause, _ in self.failures.most_common(3))
+        return NoPlan(f"found no way to {what}" + (f" ({causes})" if causes else ""))
+
+
+def _touching(start: Start) -> list[str]:
+    world, model = start.world, start.world.model
+    assert world.rig
+    data, own = (
+        world.posed(start.qpos),
+        np.concatenate([_hand_and_forearm(start, arm) for arm in start.robot.arms]),
+    )
+    geoms = {name: world.geoms[model.geom_bodyid[world.geoms] == body] for name, body in world.bodies.items()}
+    return [name for name in geoms if distance.gap(model, data, own, geoms[name], 0.002) < 0.001]
+
+
+def ranked(start: Start, options: Iterable[tuple[Option, float, Array]]) -> list[Option]:
+    """From (option, clearance, joints): the safe ones first, and among them those that turn the arm least."""
+
+    def cost(item: tuple[Option, float, Array]) -> float:
+        turn = np.abs(item[2] - start.targets).sum()
+        return float(max(0.0, COMFORTABLE_M - item[1]) * 2000 + turn)
+
+    return [item[0] for item in sorted((item for item in options if item[1] > 0), key=cost)]

@@ -1,0 +1,62 @@
+"""Put a body into a cavity: a slot, a bowl, a bin."""
+
+import numpy as np
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.predicates import Inside, Predicate
+from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion.carrying import Spot, carry
+from dworld_cli.toolkit.motion.poses import UP
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+DROP_M = 0.005
+UNSEEN_FLOOR_M = 0.025
+"""Cameras cannot see the floor of a narrow slot, so the body is let go this far above where the twin has it."""
+LEAST_ENTRY_M = 0.022
+"""Deep enough for a slot's walls to guide the fall."""
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    if step.object not in world.free:
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    if step.target not in world.twin.things or not world.twin.things[step.target].cavities:
+        raise Ungrounded(f"{step.target} has no cavity in the twin to put {step.object} in")
+    return [Inside(body=step.object, container=step.target)]
+
+
+def _spots_in(cavity: poses.Box, box: poses.Box) -> list[list[Spot]]:
+    depth, mouth = 2 * cavity.half[2], cavity.along_height(1)
+    slot = not cavity.round and cavity.half[0] < box.half[1] + 0.01
+    if slot:
+        entry = np.clip(depth - UNSEEN_FLOOR_M, LEAST_ENTRY_M, 2 * LEAST_ENTRY_M)
+        entries, directions = [entry, LEAST_ENTRY_M, LEAST_ENTRY_M / 2], [cavity.narrow, -cavity.narrow]
+    else:
+        entries = [depth - DROP_M, *np.arange(depth - 0.02, -0.015, -0.015)]
+        directions = [
+            poses.turned(box.narrow if cavity.round else cavity.narrow, i * np.pi / 2) for i in range(4)
+        ]
+    groups = [
+        [Spot(mouth - UP * entry, narrow, max(entry, 0) * slot + 0.02) for narrow in directions]
+        for entry in entries
+    ]
+    # Something may lie in the middle already.
+    aside = [poses.turned(cavity.narrow, i * np.pi / 2) * cavity.half[0] / 2 for i in range(0 if slot else 4)]
+    return groups + [
+        [Spot(mouth + offset - UP * depth / 2, narrow) for narrow in directions] for offset in aside
+    ]
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+        data = held.world.posed(held.qpos)
+        cavities = [
+            poses.site_box(held.world, data, name) for name in held.world.twin.things[step.target].cavities
+        ]
+        roomiest = sorted(cavities, key=lambda cavity: -cavity.half[0])
+        return [group for cavity in roomiest for group in _spots_in(cavity, box)]
+
+    return carry(
+        search, start, step.object, spots, goal(start.world, step), f"insert {step.object} in {step.target}"
+    )

@@ -1,0 +1,31 @@
+"""Lift a body and keep holding it."""
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.predicates import Apart, Predicate
+from dworld_cli.toolkit.motion import grasping
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+KEEPS_HOLD = True
+CLEAR_M = 0.04
+LIFT_M = 0.12
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    """Clear of everything else."""
+    if step.object not in world.free:
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be picked up")
+    others = [
+        name for name in world.bodies if name not in world.family(step.object) and len(world.geoms_of(name))
+    ]
+    return [
+        Apart(body=step.object, other=name, by=CLEAR_M if name not in world.free else 0.005)
+        for name in others
+    ]
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    for _, trial in grasping.lifts(search, start, step.object, LIFT_M):
+        return [trial]
+    raise search.no_plan(f"pick up {step.object}")
