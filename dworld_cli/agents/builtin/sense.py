@@ -1,0 +1,67 @@
+"""The built-in Sense (Sec. 4.1): a thin policy over the toolkit's perception."""
+
+from collections import Counter
+
+import numpy as np
+
+from dworld_cli.agents.builtin import sense_judging
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Completion
+from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
+from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+
+MOST_VIEWPOINTS = 4
+MOST_LOOKS = 3
+"""Chunks in a row that only look."""
+
+
+class Sense:
+    def reconstruct(self, situation: Situation) -> Twin:
+        views, before = situation.still_views, situation.twin
+        if situation.robot is None:
+            from dworld_cli.toolkit.perception.draft import draft_twin
+
+            return draft_twin(views)
+        if before is None or _only_looked(situation, before):
+            twin = build_twin(views, before)
+        else:
+            twin = rebuild_twin(views, before, sense_judging.touched(situation, before))
+        return twin.replace(viewpoints=_viewpoints(situation, twin))
+
+    def confirm(self, situation: Situation) -> Completion:
+        return sense_judging.confirm(situation)
+
+    def answer(self, situation: Situation, question: str) -> str:
+        return sense_judging.answer(situation, question)
+
+
+def make(role: str, record: Record) -> Sense:
+    return Sense()
+
+
+def _only_looked(situation: Situation, before: Twin) -> bool:
+    """Whether the twin knows nothing that the views do not: they go back to the start, and nothing is fitted."""
+    first = next(entry.files["observation"] for entry in situation.entries if "observation" in entry.files)
+    oldest, earliest = situation.still_views[0], situation.record.read(first, Observation).views[0]
+    unbroken = oldest.image == earliest.image and np.array_equal(oldest.counts, earliest.counts)  # type: ignore[arg-type]
+    return unbroken and all(p.provenance in ("estimated", "prior") for p in before.parameters.values())
+
+
+def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
+    if not sense_judging.can_look(situation):
+        return []
+    asked = [
+        {viewpoint.reason.partition(":")[0] for viewpoint in situation.record.read(file, Twin).viewpoints}
+        for entry in situation.entries
+        if entry.stage == "sense" and (file := entry.files.get("twin"))
+    ]
+    if len(asked) >= MOST_LOOKS and all(asked[-MOST_LOOKS:]):
+        return []
+    times = Counter(subject for subjects in asked for subject in subjects)
+    task = " ".join([situation.task, *situation.instructions])
+    wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace)
+    fresh = [v for v in wanted if times[v.reason.partition(":")[0]] < sense_judging.MOST_TRIES]
+    return fresh[:MOST_VIEWPOINTS]

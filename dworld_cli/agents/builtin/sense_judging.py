@@ -1,0 +1,139 @@
+"""What the built-in Sense says of a finished task, and its answers to questions. Both go by the views."""
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Completion
+from dworld_cli.formats.predicates import Inside, On, Predicate
+from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.toolkit.perception.multiview.categories import words_of
+from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at, named_by
+from dworld_cli.toolkit.perception.tracking import Located, locate
+from dworld_cli.twin import distance
+from dworld_cli.twin.world import World
+
+MOST_TRIES = 2
+"""Requests to look at one thing."""
+
+
+def can_look(situation: Situation) -> bool:
+    """Whether the robot can move a depth camera."""
+    return any(camera.depth and camera.mount.body for camera in situation.machine.profile.cameras.values())
+
+
+def touched(situation: Situation, twin: Twin) -> list[str]:
+    """The free bodies that an arm touches in the twin's state, with the joints as last measured."""
+    world = World(twin, situation.machine)
+    data = world.posed(world.qpos(joints=situation.joints))
+    arms = np.concatenate([world.geoms_of(arm) for arm in situation.machine.arms])
+    gaps = {name: distance.gap(world.model, data, world.geoms_of(name), arms, 0.01) for name in world.free}
+    return [name for name, gap in gaps.items() if gap < predicates.TOUCHING_M]
+
+
+def _subjects(world: World, goal: list[Predicate]) -> list[str]:
+    """The free bodies and joints that decide the predicates."""
+    owners = {site: name for name, thing in world.twin.things.items() for site in thing.cavities}
+    names = [owners.get(name, name) for predicate in goal for name in predicates.names(predicate)]
+    return [name for name in dict.fromkeys(names) if name in world.free or name in world.joints]
+
+
+def _looks(situation: Situation, world: World, located: Located, names: list[str]) -> list[Viewpoint]:
+    tries = 0
+    for entry in reversed(situation.entries):
+        if entry.stage == "check":
+            if situation.record.read(entry.files["completion"], Completion).verdict != "unseen":
+                break
+            tries += 1
+    if tries >= MOST_TRIES or not can_look(situation):
+        return []
+    data, viewpoints = world.posed(world.qpos(located.state)), []
+    for name in names:
+        body = world.model.body(world.model.joint(name).bodyid[0] if name in world.joints else name)
+        sites = [
+            data.site(s).xpos
+            for t in world.twin.things.values()
+            for s in t.controls
+            if world.model.site(s).bodyid[0] == body.id
+        ]
+        target = sites[0] if sites else predicates.centre(world, data, body.name)
+        side = target - data.xpos[body.rootid[0]] if name in world.joints else target * (-1) ** tries
+        degrees = (30, 45)[tries] if name in world.joints else (10, 30)[tries]
+        viewpoints.append(looking_at(target, side, degrees, f"{name}: {located.findings[name].reason}"))
+    return viewpoints
+
+
+def confirm(situation: Situation) -> Completion:
+    from dworld_cli.toolkit.tasks import ground
+
+    twin = situation.current
+    return judge(situation, twin, ground(situation.task, twin).goal)
+
+
+def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion:
+    """Evaluate the predicates where the views show the bodies and joints, not where the twin has them."""
+    world = World(twin, situation.robot)
+    names = _subjects(world, goal)
+    located = locate(twin, situation.still_views, names)
+    data = world.posed(world.qpos(located.state, situation.joints if situation.robot else None))
+    findings = {name: located.findings[name] for name in names}
+    objections = [
+        f"{name} is not where it should be: {f.reason}"
+        for name, f in findings.items()
+        if f.verdict == "missing"
+    ]
+    gripped = touched(situation, twin.replace(state=located.state)) if situation.robot else []
+    holding = []
+    for predicate in goal:
+        if all(findings[name].found for name in _subjects(world, [predicate])):
+            margin, text = (
+                predicates.margin(world, data, predicate, situation.settings),
+                predicates.describe(predicate),
+            )
+            if margin < 0:
+                objections.append(f"{text} fails by {-margin:.4f} in the state that the views show")
+            elif isinstance(predicate, On | Inside) and predicate.body in gripped:
+                objections.append(f"the robot has not let go of {predicate.body}")
+            else:
+                holding.append(f"{text} holds by {margin:.4f} in the state that the views show")
+    seen = [f"{name} is {f.verdict}: {f.reason}" for name, f in findings.items() if f.verdict != "missing"]
+    if objections:
+        return Completion(verdict="objection", reasons=objections + seen)
+    if hidden := [name for name, finding in findings.items() if not finding.found]:
+        return Completion(
+            verdict="unseen", reasons=seen, viewpoints=_looks(situation, world, located, hidden)
+        )
+    return Completion(verdict="confirmed", reasons=holding + seen)
+
+
+def answer(situation: Situation, question: str) -> str:
+    twin = situation.current
+    world, words = World(twin), words_of(question)
+    exact = [name for name in twin.things if set(name.split("_")) <= words]
+    names = [name for name in dict.fromkeys([*exact, *named_by(question, twin)]) if name in world.bodies]
+    if not names:
+        return f"The question names nothing that I know. The twin has: {', '.join(twin.things)}."
+    joints = {
+        name: [
+            j
+            for j in world.joints
+            if world.model.body(world.model.joint(j).bodyid[0]).name in world.family(name)
+        ]
+        for name in names
+    }
+    moving = [*(name for name in names if name in world.free), *(j for each in joints.values() for j in each)]
+    located = locate(twin, situation.still_views, moving)
+    data, lines = world.posed(world.qpos(located.state)), []
+    for name in names:
+        thing, place = twin.things[name], ", ".join(f"{x:.3f}" for x in predicates.centre(world, data, name))
+        lines.append(f"{name}: {thing.colour} {thing.category}, centred at ({place}) m. {thing.note}".strip())
+        for part in (name, *joints[name]):
+            if finding := located.findings.get(part):
+                lines.append(f"  {part} is {finding.verdict}: {finding.reason}.")
+        for key, p in twin.parameters.items():
+            if key.startswith(f"{name}."):
+                span = f"{p.range[0]:.4g} to {p.range[1]:.4g}"
+                lines.append(
+                    f"  {key} = {p.value:.4g} {p.unit} ({span}; {p.provenance}: {p.evidence or p.reason})"
+                )
+    return "\n".join(lines)

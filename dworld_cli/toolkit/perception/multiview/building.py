@@ -1,0 +1,213 @@
+"""A twin from a robot's views: from nothing, or from the one before."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.twin import Twin
+from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.multiview import sizing
+from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of
+from dworld_cli.toolkit.perception.multiview.grafting import grafted
+from dworld_cli.toolkit.perception.multiview.marks import distance
+from dworld_cli.toolkit.perception.multiview.matching import agreement
+from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, STRAY, find_solids
+from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
+from dworld_cli.toolkit.perception.multiview.searching import Placing
+from dworld_cli.toolkit.perception.multiview.settling import contents, reconciled, settled
+from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
+from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.perception.table import Table, fit_table
+from dworld_cli.toolkit.perception.tracking import locate
+from dworld_cli.toolkit.perception.writer import write_twin
+from dworld_cli.twin.world import World
+
+LEVEL = 0.003
+"""A table that is measured this near to z = 0 [m] is there, and the rest is the cameras' error."""
+
+
+def _table(views: Sequence[View]) -> Table:
+    table = fit_table([view for view in views if view.counts is not None][:4], level=True)
+    return replace(table, pos=(*table.pos[:2], 0.0)) if abs(table.pos[2]) < LEVEL else table
+
+
+def build_twin(views: Sequence[View], before: Twin | None = None) -> Twin:
+    """From the views alone. `before` lends only its names."""
+    table = _table(views)
+    top = float(table.pos[2])
+    sights = sights_of(views, top)
+    solids = find_solids(cloud_of(sights, table), sights, top)
+    solids = _named(solids, before, _bodies(before) if before else {}, ())
+    return settled(lambda each: write_twin(table.under(each), each), solids)
+
+
+def _bodies(twin: Twin) -> dict[str, Solid]:
+    world = World(twin)
+    return solids_in(world, world.posed())
+
+
+def _named(
+    solids: Sequence[Solid], before: Twin | None, gone: Mapping[str, Solid], taken: Collection[str]
+) -> list[Solid]:
+    """Each takes the name of the nearest of its kind and colour in `gone`, or else a new one."""
+    things = before.things if before else {}
+    pairs = [
+        (float(np.linalg.norm(solid.corners().mean(0) - old.corners().mean(0))), i, name)
+        for i, solid in enumerate(solids)
+        for name, old in gone.items()
+        if name in things and things[name].category == solid.category and alike(np.array(solid.rgb), old.rgb)
+    ]
+    names: dict[int, str] = {}
+    for _, i, name in sorted(pairs):
+        if i not in names and name not in names.values():
+            names[i] = name
+    counts = Counter(
+        [*(solid.category for solid in solids), *(things[n].category for n in taken if n in things)]
+    )
+    for i, solid in enumerate(solids):
+        plain = counts[solid.category] == 1 and not CATEGORIES[solid.category].by_colour
+        stem = solid.category if plain else f"{colours.word(solid.rgb)}_{solid.category}"
+        free = (
+            name
+            for n in range(1, 999)
+            if (name := f"{stem}{n if n > 1 else ''}") not in {*taken, *names.values()}
+        )
+        names[i] = names.get(i) or next(free)
+    return _tied([solid.replace(name=names[i]) for i, solid in enumerate(solids)])
+
+
+def _tied(solids: list[Solid]) -> list[Solid]:
+    """A rack's sides move with the thickness of its only slice, so that no value makes them overlap."""
+    for rack in (solid for solid in solids if solid.category == "rack"):
+        held = [
+            i
+            for i, s in enumerate(solids)
+            if s is not rack and abs(distance(rack, np.array([s.pos]))[0]) < 0.002
+        ]
+        if len(held) == 1:
+            sides = {
+                f"geom.{rack.name}_{p.name}.pos[1]": np.sign(p.pos[1]) / 2
+                for p in rack.parts
+                if "side" in p.name
+            }
+            dimensions = solids[held[0]].dimensions
+            tied = (
+                replace(d, bindings=d.bindings | sides) if d.name == "thickness" else d for d in dimensions
+            )
+            solids[held[0]] = solids[held[0]].replace(dimensions=tuple(tied))
+    return solids
+
+
+def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()) -> Twin:
+    """`before`, with its bodies where the views show them, fitted anew where they show them better or
+    otherwise, without those that are gone and with those that are new. The robot holds the bodies `held`."""
+    located, top = locate(before, views), table_height(before)
+    twin, sights = (
+        reconciled(
+            before.replace(state=located.state, viewpoints=[]),
+            [n for n, f in located.findings.items() if f.found and n not in held],
+        ),
+        sights_of(views, top),
+    )
+    world = World(twin)
+    bodies, cloud = solids_in(world, world.posed()), cloud_of(sights, Table((0, 0, top), size=(1.6, 1.6)))
+    apart = {name: distance(solid, cloud.points) for name, solid in bodies.items()}
+    stray = np.min([cloud.z - top, *apart.values()], axis=0) > np.maximum(STRAY, cloud.slack + 0.002)
+    dropped = {
+        name
+        for name in world.free
+        if located.findings.get(name) and located.findings[name].verdict == "missing"
+    }
+    in_use = {*held, *_nested(world, bodies)}
+    for name in (world.free.keys() & bodies.keys()) - in_use:
+        fringe = cloud[stray & (apart[name] < STRAY + 0.01)]
+        grown = alike(fringe.rgb, bodies[name].rgb).sum() > FEWEST or (
+            len(fringe) > FEWEST and _lacks_lever(twin, name)
+        )
+        if grown or (located.findings[name].found and _seen_better(twin, name, bodies[name], sights)):
+            dropped.add(name)
+    dropped |= (
+        _with_partners(twin, dropped - {n for n in dropped if not located.findings[n].found}, bodies) - in_use
+    )
+    dropped |= _fixed_and_gone(twin, world, bodies, sights)
+    kept = {
+        name: solid for name, solid in bodies.items() if not any(name in world.family(d) for d in dropped)
+    }
+    rest: Cloud = cloud[
+        np.min([np.ones(len(cloud)), *(apart[n] - 0.002 * (n != "table") for n in kept)], axis=0)
+        > cloud.slack
+    ]
+    solids = find_solids(rest, sights, top, list(kept.values()))
+    solids = _named(solids, twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
+
+    def written(each: Sequence[Solid]) -> Twin:
+        return grafted(twin, dropped, write_twin(Table(), each), [solid.name for solid in each])
+
+    return _with_learned(settled(written, solids), twin, dropped)
+
+
+def _nested(world: World, bodies: Mapping[str, Solid]) -> set[str]:
+    """Things with something in their cavity, and what is in it: neither shows well enough to be fitted anew."""
+    return {name for pair in contents(world, bodies) for name in pair[:2]}
+
+
+def _lacks_lever(twin: Twin, name: str) -> bool:
+    thing = twin.things.get(name)
+    return bool(
+        thing
+        and thing.category in CATEGORIES
+        and "travel" in CATEGORIES[thing.category].priors
+        and not thing.controls
+    )
+
+
+def _seen_better(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> bool:
+    """Whether the views would measure it much better than its ranges say that it was measured."""
+    own = [p for key, p in twin.parameters.items() if key.startswith(f"{name}.") and p.unit == "m"]
+    widths = [np.ptp(p.range) / 2 for p in own if p.provenance == "estimated"]
+    best = best_sights(sights, solid.corners(), 1)
+    if (
+        not (widths and best)
+        or any(p.provenance in ("fitted", "library") for p in own)
+        or rotation_of(solid.quat)[2, 2] < 0.98
+    ):
+        return False
+    return sizing.margin(0, best[0].noise_at(solid.corners().mean(0))) < 0.5 * np.median(widths)
+
+
+def _with_partners(twin: Twin, names: set[str], bodies: Mapping[str, Solid]) -> set[str]:
+    """A rack is fitted around its slices, so the two are fitted anew together."""
+    racks = [name for name, thing in twin.things.items() if thing.category == "rack" and name in bodies]
+    partners = set()
+    for rack in racks:
+        group = {
+            n for n, s in bodies.items() if s.free and distance(bodies[rack], np.array([s.pos]))[0] < 0.004
+        }
+        partners |= group if group & names else set()
+    return partners
+
+
+def _fixed_and_gone(
+    twin: Twin, world: World, bodies: Mapping[str, Solid], sights: Sequence[Sight]
+) -> set[str]:
+    fixed = [
+        n
+        for n, thing in twin.things.items()
+        if n in bodies and n not in world.free and thing.category != "table"
+    ]
+    return {name for name in fixed if Placing(bodies[name], agreement(bodies[name], sights), 1).contradicted}
+
+
+def _with_learned(twin: Twin, before: Twin, renewed: Collection[str]) -> Twin:
+    """A body that was fitted anew keeps what contact had taught of it and a camera cannot see."""
+    parameters = dict(twin.parameters)
+    for name, old in before.parameters.items():
+        new = parameters.get(name)
+        if new and name.partition(".")[0] in renewed and old.provenance in ("fitted", "library"):
+            if new.provenance == "prior" or new.range[0] <= old.value <= new.range[1]:
+                parameters[name] = new.at(old.value).replace(provenance=old.provenance, evidence=old.evidence)
+    return twin.replace(parameters=parameters)

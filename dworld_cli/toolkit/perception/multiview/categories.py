@@ -1,0 +1,59 @@
+"""What a shape of some size and colour is called, from `knowledge/categories.json`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from dworld_cli.formats.document import Model
+from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.solids import Solid
+
+
+class Category(Model):
+    words: list[str]
+    """Words of a task that ask for such a thing."""
+    shapes: list[str]
+    sizes: list[tuple[float, float]] = [(0, 9)] * 3
+    """Ranges of its least, middle and greatest extent [m]."""
+    height: tuple[float, float] = (0, 9)
+    slenderness: float = 1e3
+    """The most that its greatest extent is of its least."""
+    colours: list[str] = []
+    """Empty for any."""
+    by_colour: bool = False
+    """Whether its name has its colour even when it is the only one."""
+    density: float = 400
+    priors: dict[str, float] = {}
+
+
+_FILE = Path(__file__).parents[2] / "knowledge" / "categories.json"
+CATEGORIES = TypeAdapter(dict[str, Category]).validate_json(_FILE.read_bytes())
+"""The first that fits is taken."""
+
+
+def categorised(solid: Solid, shape: str) -> Solid:
+    extents = np.ptp(solid.local(solid.corners()), axis=0)
+    ordered, colour = np.sort(extents), colours.word(solid.rgb)
+    for name, category in CATEGORIES.items():
+        ranges = zip([*ordered, extents[2]], [*category.sizes, category.height], strict=True)
+        if (
+            shape in category.shapes
+            and all(low <= value <= high for value, (low, high) in ranges)
+            and ordered[2] <= category.slenderness * ordered[0]
+            and colour in (category.colours or [colour])
+        ):
+            return solid.replace(category=name, density=category.density)
+    return solid.replace(category="object")
+
+
+def words_of(text: str) -> set[str]:
+    words = re.findall(r"[a-z]+", text.lower())
+    return {*words, *(word.removesuffix("s") for word in words)}
+
+
+def asked_for(text: str) -> set[str]:
+    """The categories that a sentence speaks of."""
+    words = words_of(text)
+    return {name for name, category in CATEGORIES.items() if words.intersection(category.words)}

@@ -1,0 +1,207 @@
+"""Fit a shape to the views by projecting it into them: faces against depth, edges against the image.
+
+Depth at arm's length is off by millimetres over whole patches and is missing at outlines, while an edge in
+the image is good to a fraction of a pixel. Each view also gets a small offset of its own, so that the error
+between two cameras' poses does not become the thickness of a slice.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import turn_about
+from dworld_cli.toolkit.perception.multiview.marks import CONTOUR, CREASE, FACE, Marks, marks_of
+from dworld_cli.toolkit.perception.multiview.sights import MOUNT_ERROR, Sight, alike
+from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
+
+STANDING, FREE = np.eye(6)[[0, 1, 5]], np.eye(6)
+"""The motions that a fit may use: rows of a translation and a rotation vector, in the world."""
+PRIOR_M, PRIOR_RAD = 0.01, 0.2
+REACHES = (0.006, 0.004, 0.003, 0.002, 0.002)
+"""How far from the shape each round looks for its edges [m]."""
+PATCH_PIXELS = 24
+"""Depth errors go together over about this distance."""
+EDGE_PIXELS = 1.5
+"""Standard deviation of one edge mark, large because the marks along an edge err together."""
+CONTRAST = 0.035
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    solid: Solid
+    sizes: Array
+    errors: Array
+    """Standard deviation of each size [m]; near PRIOR_M for one that no view shows."""
+    outline: float
+    """The share of its edges in sight that the images have within a pixel."""
+
+
+@dataclass(frozen=True)
+class _Pulls:
+    """Each asks that a mark move `gaps` along `normals`."""
+
+    marks: Array
+    normals: Array
+    gaps: Array
+    weights: Array
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.einsum("...i,...i", first, second)
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + 1e-12)
+
+
+def _on_depth(sight: Sight, faces: Array, points: Array, normals: Array, rgb: Array, reach: float) -> _Pulls:
+    pixel, depths = sight.locate(points)
+    facing, noise = _dot(_unit(sight.origin - points), normals), sight.noise(depths)
+    with np.errstate(invalid="ignore"):
+        near = np.abs(sight.surface.depth[pixel] - depths) * np.maximum(facing, 0.4) < reach + 2.5 * noise
+    used = np.flatnonzero(faces & near & (facing > 0.2))
+    pixel = pixel[0][used], pixel[1][used]
+    gaps = _dot(sight.surface.points[pixel] + sight.shift - points[used], normals[used])
+    cells = PATCH_PIXELS // sight.surface.stride
+    patches = len(np.unique(pixel[0] // cells * 4096 + pixel[1] // cells))
+    sigma = noise[used] * np.maximum(facing[used], 0.5)
+    weights = np.where(sight.alike(pixel, rgb[used]), 1, 0.05) * patches / max(len(used), 1) / sigma**2
+    return _Pulls(used, normals[used], gaps, weights / (1 + (gaps / (2 * sigma + reach / 2)) ** 2) ** 2)
+
+
+def _on_edges(sight: Sight, kind: Array, points: Array, normals: Array, rgb: Array, reach: float) -> _Pulls:
+    """Marks whose edge was looked for and not found have no weight."""
+    towards = _unit(sight.origin - points)
+    facing = _dot(normals, towards[:, None])
+    pixel, depths = sight.locate(points)
+    pitch = np.minimum(depths, 9) / sight.view.camera.fx
+    shown = np.where(kind == CREASE, facing.max(1) > 0.15, (kind == CONTOUR) & (np.abs(facing[:, 0]) < 0.07))
+    # A face seen side on puts its two edges on top of one another.
+    shown &= (kind == CONTOUR) | (facing.min(1) > 0.15) | (facing.min(1) < 0)
+    ahead = depths - sight.front[pixel]
+    shown &= ahead < 0.004 + reach + 2 * sight.noise(np.minimum(depths, 9)) + 8 * pitch
+    used = np.flatnonzero(shown & bool(sight.view.image))
+    if not len(used):
+        return _Pulls(used, np.empty((0, 3)), np.empty(0), np.empty(0))
+    towards, pitch, (first, second) = towards[used], pitch[used], normals[used].swapaxes(0, 1)
+    along = np.where((kind[used] == CREASE)[:, None], np.cross(first, second), np.cross(first, towards))
+    across = _unit(np.cross(along, towards))
+    across *= np.sign(_dot(across, first + second))[:, None]
+
+    half = int(np.clip(reach / np.median(pitch), 2, 12)) + 3
+    steps = np.arange(-half, half + 1)
+    profile = sight.colours(points[used, None] + steps[:, None] * (pitch[:, None] * across)[:, None])
+    change = profile[:, 2:] - profile[:, :-2]
+    slope = np.sqrt(_dot(change, change))
+    before, here, after = slope[:, :-2], slope[:, 1:-1], slope[:, 2:]
+    inner, outer = (alike(side, rgb[used, None]) for side in (profile[:, :-4], profile[:, 4:]))
+    outline = (facing[used].min(1) < 0.1)[:, None]
+    merit = np.minimum(here, 0.25) ** 0.5 * np.exp(-((steps[2:-2] / (half - 2)) ** 2))
+    merit *= (here > CONTRAST) & (here >= before) & (here > after)
+    merit *= np.where(inner, 1, 0.2) * np.where(outer == outline, 0.5, 1)
+    rows, best = np.arange(len(used)), merit.argmax(1)
+    before, here, after = before[rows, best], here[rows, best], after[rows, best]
+    offsets = steps[2:-2][best] + (after - before) / (2 * np.maximum(2 * here - before - after, 1e-6))
+    found = (merit[rows, best] > 0) * np.where(inner[rows, best], 1, 0.3)
+    offsets = np.where(found > 0, offsets, 0)
+    weights = found / (EDGE_PIXELS * pitch) ** 2 / (1 + (offsets / (0.6 * (half - 2))) ** 2) ** 2
+    return _Pulls(used, across, offsets * pitch, weights)
+
+
+def colours_of(solid: Solid, marks: Marks) -> Array:
+    return np.array([solid.rgb if part.rgb is None else part.rgb for part in solid.parts])[marks.part]
+
+
+def refine(
+    solid: Solid,
+    sights: Sequence[Sight],
+    build: Callable[[Array], Sequence[Part]] | None = None,
+    sizes: Sequence[float] | Array = (),
+    motions: Array = STANDING,
+    above: float = -np.inf,
+    marks: Marks | None = None,
+    reaches: Sequence[float] = REACHES,
+) -> Match:
+    """Move a solid, and change the `sizes` [m] from which `build` makes its parts, to fit the views.
+
+    What lies lower than the height `above` is not compared.
+    """
+    start = np.array(sizes, float)
+    parts = build(start) if build else solid.parts
+    solid, marks = solid.replace(parts=tuple(parts)), marks or marks_of(parts)
+    turn, pos = rotation_of(solid.quat), np.array(solid.pos, float)
+    marks = marks[marks.on(parts) @ turn[2] + pos[2] > above]
+    local, rgb, count = marks.on(parts), colours_of(solid, marks), len(start)
+    basis = np.zeros((len(local), 3, count))
+    for i in range(count):
+        assert build
+        basis[..., i] = (marks.on(build(start + 1e-4 * np.eye(count)[i])) - local) / 1e-4
+    own = count + len(motions)
+    spreads = [*[PRIOR_M] * count, *np.where(motions[:, 3:].any(1), PRIOR_RAD, 3 * PRIOR_M)]
+    prior = np.array([*spreads, *[MOUNT_ERROR, MOUNT_ERROR, MOUNT_ERROR / 2] * len(sights)]) ** -2.0
+    total, hessian, sharp = np.zeros(len(prior)), np.diag(prior), []
+    for reach in reaches:
+        arms, normals = (local + basis @ total[:count]) @ turn.T, marks.normals @ turn.T
+        hessian, gradient, sharp = np.diag(prior), -prior * total, []
+        for i, sight in enumerate(sights):
+            offset = slice(own + 3 * i, own + 3 * i + 3)
+            points = pos + arms + total[offset]
+            edges = _on_edges(sight, marks.kind, points, normals, rgb, reach)
+            sharp += list((edges.weights > 0) & (np.abs(edges.gaps) < _pitch(sight, pos)))
+            for pulls in (_on_depth(sight, marks.kind == FACE, points, normals[:, 0], rgb, reach), edges):
+                rows = np.zeros((len(pulls.marks), len(prior)))
+                rows[:, :count] = np.einsum("ni,nik->nk", pulls.normals @ turn, basis[pulls.marks])
+                rows[:, count:own] = (
+                    np.c_[pulls.normals, np.cross(arms[pulls.marks], pulls.normals)] @ motions.T
+                )
+                rows[:, offset] = pulls.normals
+                hessian += rows.T @ (rows * pulls.weights[:, None])
+                gradient += rows.T @ (pulls.weights * pulls.gaps)
+        step = np.linalg.solve(hessian, gradient)
+        total, moved = total + step, step[count:own] @ motions
+        pos, turn = pos + moved[:3], turn_about(moved[3:]) @ turn
+    fitted = np.where(start > 0, np.maximum(start + total[:count], start / 3), start + total[:count])
+    solid = solid.replace(parts=tuple(build(fitted) if build else parts), pos=pos, quat=quat_of(turn))
+    errors = np.sqrt(np.diag(np.linalg.inv(hessian))[:count])
+    return Match(solid, fitted, errors, float(np.mean(sharp)) if sharp else 0.0)
+
+
+def _pitch(sight: Sight, point: Array) -> float:
+    return float(np.linalg.norm(point - sight.origin) / sight.view.camera.fx)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Areas of a shape's faces [m^2]."""
+
+    shown: float
+    """Measured at its depth and in its colour."""
+    empty: float
+    """Seen through."""
+    miscoloured: float
+    whole: float
+
+    @property
+    def share(self) -> float:
+        return self.shown / (self.shown + self.empty + self.miscoloured + 1e-9)
+
+
+def agreement(solid: Solid, sights: Sequence[Sight], marks: Marks | None = None) -> Agreement:
+    """What the views say of a solid where it stands. Each mark is judged by the least noisy that can."""
+    marks = marks or marks_of(solid.parts)
+    marks, turn = marks[marks.kind == FACE], rotation_of(solid.quat)
+    points, normals = marks.on(solid.parts) @ turn.T + solid.pos, marks.normals[:, 0] @ turn.T
+    rgb, verdicts = colours_of(solid, marks), np.zeros(len(points), int)
+    for sight in sorted(sights, key=lambda sight: -sight.noise_at(points.mean(0))):
+        pixel, depths = sight.locate(points)
+        facing = _dot(_unit(sight.origin - points), normals)
+        slack = 0.002 / np.maximum(facing, 0.3) + 2.5 * sight.noise(np.minimum(depths, 9))
+        there = (np.abs(sight.surface.depth[pixel] - depths) < slack) & (facing > 0.25)
+        same = sight.alike(pixel, rgb)
+        verdicts[there & same] = 1
+        verdicts[(sight.surface.nearest[pixel] > depths + slack) & (facing > 0.1)] = 2
+        verdicts[there & ~same & (verdicts == 0)] = 3
+    _, shown, empty, miscoloured = np.bincount(verdicts, minlength=4) * marks.spacing**2
+    return Agreement(shown, empty, miscoloured, len(points) * marks.spacing**2)

@@ -1,0 +1,265 @@
+"""Find the objects in a cloud from the top down.
+
+Cameras above a table nearly always see an object's top. So the highest points of one colour give an outline,
+the shape under it is fitted, and the points that it explains are taken away, until none are left.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import shapes, upright
+from dworld_cli.toolkit.perception.multiview import covers, marks, simple
+from dworld_cli.toolkit.perception.multiview.categories import categorised
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
+from dworld_cli.toolkit.perception.multiview.matching import agreement
+from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
+from dworld_cli.toolkit.perception.multiview.simple import Fitted, explained
+from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
+from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+
+FEWEST = 20
+"""Points that make an object."""
+MOST_PEELS = 24
+STRAY = 0.008
+"""Points farther than this [m] from every solid get boxes of their own."""
+SLAB = 0.3
+"""A box is a slab when its least size is under this share of the next."""
+
+
+def find_solids(
+    cloud: Cloud, sights: Sequence[Sight], table: float, known: Sequence[Solid] = ()
+) -> list[Solid]:
+    """The objects whose points are in the cloud. They may stand on `known` ones, which have no points in it."""
+    found: list[Fitted] = []
+    for members in clumps(cloud, FEWEST, 0.008):
+        found += _peeled(cloud[members], sights, table)
+    solids = [categorised(fitted.solid, fitted.shape) for fitted in _supported(found, known, table)]
+    return [_with_thickness(solid) for solid in _with_strays(solids, cloud, table)]
+
+
+def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]:
+    found: list[Fitted] = []
+    for _ in range(MOST_PEELS):
+        if len(cloud) < FEWEST:
+            break
+        members = _highest_piece(cloud)
+        piece = cloud[members]
+        if _is_something(piece, found, table):
+            seen_by = best_sights(sights, piece.points[:: 1 + len(piece) // 100]) or sights
+            if slabs := [i for i, other in enumerate(found) if _holds(piece, other)]:
+                members |= _rest_of_rack(cloud, piece, [found[i].solid for i in slabs])
+                found = _racked(found, cloud[members], sights, table)
+            else:
+                fitted = _fitted(piece, cloud, seen_by, table)
+                own = np.where(alike(cloud.rgb, fitted.solid.rgb), cloud.slack, _foreign_slack(fitted, cloud))
+                taken = marks.distance(fitted.solid, cloud.points) < own
+                members = taken if taken[members].mean() > 0.05 else members
+                found.append(fitted)
+        cloud = cloud[~members]
+    return found
+
+
+def _foreign_slack(fitted: Fitted, cloud: Cloud) -> Array | float:
+    """How near a point of another colour must be to count as print on the object. A rack is that near."""
+    return 0.0 if _is_slab(fitted) else cloud.slack * (1 if fitted.shape == "slotted" else 0.5)
+
+
+def _highest_piece(cloud: Cloud) -> Array:
+    """Which points hang together with the highest ones and have their colour."""
+    highest = cloud.z >= np.sort(cloud.z)[-FEWEST // 2] - 0.004
+    members = alike(cloud.rgb, cloud[highest].colour())
+    if not (members & highest).any():
+        return highest
+    labels = components(cloud.points[members], 0.004 + cloud.sigma)
+    members[members] = labels == np.bincount(labels[highest[members]]).argmax()
+    return members
+
+
+def _is_something(piece: Cloud, found: Sequence[Fitted], table: float) -> bool:
+    """Not noise on the table, and not the fringe of what was already found."""
+    clear = piece.z - table > 0.001 + 2.5 * piece.noise
+    for other in found:
+        clear &= marks.distance(other.solid, piece.points) > (
+            0.002 if _is_slab(other) else piece.slack + 0.002
+        )
+    return bool(clear.sum() >= FEWEST and clear.mean() > 0.2)
+
+
+def _top(piece: Cloud) -> Cloud:
+    """The points at the height of the highest."""
+    return piece[piece.z > np.percentile(piece.z, 98) - 0.003 - 2.5 * piece.sigma]
+
+
+def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) -> Fitted:
+    top, rgb = _top(piece), piece.colour()
+    lowest = float(np.percentile(piece.z, 1))
+    base = table if lowest < table + 0.008 + 4 * piece.sigma else min(lowest, float(top.z.min()) - 0.005)
+    if container := simple.fit_container(piece, top, table if lowest < table + 0.03 else base, sights):
+        return container
+    top = top[clumps(top, 1, 0.006 + piece.sigma)[0]]
+    # A prism's sides tell its outline too, and they are seen where a narrow top is not.
+    lid = upright.fit_box(top.points, base)
+    under = (np.abs(lid.local(piece.points)[:, :2]) < np.add(lid.parts[0].size[:2], 0.003)).all(1)
+    column = piece[under & (piece.z < top.z.max() + 0.001)]
+    if len(column) < FEWEST // 2:
+        column = top
+    if (lowest := float(np.percentile(column.z, 1))) > base + 0.012 + 4 * piece.sigma:
+        base = min(lowest, float(top.z.min()) - 0.005)
+    start = upright.fit_box(column.points[column.z > (base + top.z.mean()) / 2 - 0.005], base).replace(
+        rgb=rgb
+    )
+    box = Fitted("box", start)
+    if box.size("width") < SLAB * min(box.size("length"), top.z.mean() - table):
+        box = simple.fit_slab(start, sights, base + 0.4 * box.size("height"))
+    else:
+        box = simple.fit_box(start, sights)
+    if slotted := fit_slotted(_lowered(box, table), around, sights):
+        return slotted
+    options = [box]
+    if simple.roundness(column.points) > 0.35 and start.parts[0].size[0] < 2.2 * start.parts[0].size[1]:
+        options.append(
+            simple.fit_cylinder(upright.fit_cylinder(column.points, base).replace(rgb=rgb), sights)
+        )
+    if ball := simple.fit_ball(piece, sights):
+        options.append(ball)
+    best = max(options, key=lambda option: _merit(option, piece, sights))
+    seen = agreement(best.solid, sights)
+    if seen.empty < 0.15 * seen.shown and (explained(best.solid, piece).mean() > 0.8 or best.outline > 0.6):
+        return best
+    hull = Fitted("other", upright.fit_hull(piece.points, min(base, float(piece.z.min()))).replace(rgb=rgb))
+    around_hull = agreement(hull.solid, sights)
+    if around_hull.empty < 0.15 * around_hull.shown:
+        return hull
+    return best if seen.empty < 0.3 * seen.shown else covers.fit_cover(piece, base)
+
+
+def _merit(option: Fitted, piece: Cloud, sights: Sequence[Sight]) -> float:
+    off = np.abs(marks.distance(option.solid, piece.points)) / piece.slack
+    return option.outline + agreement(option.solid, sights).share - float(np.minimum(off, 1.5).mean())
+
+
+def _is_slab(fitted: Fitted) -> bool:
+    """Whether it is thin and stands on its edge."""
+    return fitted.shape == "box" and fitted.size("width") < SLAB * min(
+        fitted.size("length"), fitted.size("height") + 0.03
+    )
+
+
+def _lowered(fitted: Fitted, base: float) -> Fitted:
+    """With its base at another height. A box or a can keeps its top where it is."""
+    solid, axis = fitted.solid, rotation_of(fitted.solid.quat)[:, 2]
+    drop = float(solid.corners()[:, 2].min()) - base
+    if fitted.shape not in ("box", "cylinder") or fitted.size("height") + drop < upright.THINNEST:
+        return fitted.moved(pos=np.subtract(solid.pos, [0, 0, drop]))
+    *others, height = solid.dimensions
+    more = drop / axis[2]
+    height = replace(
+        height, value=height.value + more, range=(height.range[0] + more, height.range[1] + more)
+    )
+    parts = getattr(shapes, fitted.shape)(*(d.value for d in others), height.value).parts
+    return fitted.moved(parts=parts, pos=solid.pos - more * axis, dimensions=(*others, height))
+
+
+def _holds(piece: Cloud, other: Fitted) -> bool:
+    """Whether a piece lies against the lower part of a slab."""
+    if not _is_slab(other) or piece.z.max() > other.solid.corners()[:, 2].max() - 0.01:
+        return False
+    local, half = other.solid.local(piece.points), other.solid.parts[0].size
+    near = (np.abs(local[:, :2]) < np.add(half[:2], 0.012)).all(1)
+    return bool(near.sum() >= FEWEST // 2 and piece.z.max() < other.solid.pos[2] + 1.7 * half[2])
+
+
+def _rest_of_rack(cloud: Cloud, piece: Cloud, slabs: Sequence[Solid]) -> Array:
+    """Points right by the slabs, and those of the rack's colour a little farther off."""
+    apart = np.min([(np.abs(s.local(cloud.points)) - s.parts[0].size)[:, :2].max(1) for s in slabs], axis=0)
+    members = (apart < 0.015) | (alike(cloud.rgb, piece.colour()) & (apart < 0.05))
+    for clump in clumps(cloud, 1):
+        if (apart[clump] < 0.05).all():
+            members[clump] = True
+    return members
+
+
+def _racked(found: list[Fitted], rack: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]:
+    """With a rack, and with the slabs in it standing on its floor."""
+    held = [fitted for fitted in found if _holds(rack, fitted)]
+    if not held or any(fitted.shape == "rack" and explained(fitted.solid, rack).any() for fitted in found):
+        return found
+    level = rack.z[(rack.up > 0.8) & (rack.z < table + 0.02)]
+    floor = float(np.median(level)) if len(level) > FEWEST else table + 0.006
+    floor = max(floor, table + upright.THINNEST)
+    slabs = []
+    for slab in held:
+        seen_to = max(slab.solid.pos[2], floor + 0.004)
+        slab = _lowered(slab, floor)
+        height = slab.size("height")
+        span = height - (seen_to - floor), height + floor - table
+        slabs.append(
+            replace(slab, solid=slab.solid.doubting("height", *span, "the rack hides its lower edge"))
+        )
+    holder = covers.fit_rack(rack, [slab.solid for slab in slabs], table)
+    return [*(fitted for fitted in found if fitted not in held), holder, *slabs]
+
+
+def top_under(solid: Solid, others: Sequence[Solid], table: float) -> float:
+    """The height of the highest surface under the middle part of a solid's base."""
+    corners = solid.corners()
+    foot = (
+        np.mean(corners, axis=0)
+        + 0.6 * np.r_[corners - corners.mean(0), [[0, 0, 0]]][:: 1 + len(corners) // 12]
+    )
+    heights = np.arange(min(corners[:, 2].min() + 0.01, corners[:, 2].mean()), table, -0.001)
+    probes = np.concatenate(
+        [np.c_[foot[:, :2], np.full(len(foot), z)] for z in heights] or [np.empty((0, 3))]
+    )
+    best = table
+    for other in others:
+        distances = marks.distance(other, probes)
+        if (distances < 0).any():
+            first = (distances < 0).argmax()
+            best = max(best, float(probes[first, 2] - distances[first]))
+    return best
+
+
+def _supported(found: Sequence[Fitted], known: Sequence[Solid], table: float) -> list[Fitted]:
+    """From the lowest up, each reaches down to what is under it."""
+    placed: list[Fitted] = []
+    for fitted in sorted(
+        found,
+        key=lambda fitted: (
+            fitted.shape not in ("rack", "container", "tray", "slotted"),
+            fitted.solid.corners()[:, 2].max(),
+        ),
+    ):
+        if fitted.shape in ("box", "cylinder", "ball"):
+            fitted = _lowered(fitted, top_under(fitted.solid, [*known, *(p.solid for p in placed)], table))
+        placed.append(fitted)
+    return placed
+
+
+def _with_strays(solids: list[Solid], cloud: Cloud, table: float) -> list[Solid]:
+    """What no shape explains is still in the robot's way."""
+    distances = np.array([marks.distance(solid, cloud.points) for solid in solids] or [np.ones(len(cloud))])
+    apart = np.minimum(distances.min(0), cloud.z - table)
+    stray = np.flatnonzero(apart > np.maximum(STRAY, 0.002 + 3 * cloud.noise))
+    solids = list(solids)
+    for members in clumps(cloud[stray], covers.FEWEST, 0.008):
+        piece, gaps = cloud[stray[members]], distances[:, stray[members]].min(1)
+        if gaps.min() < 0.02:
+            solids[gaps.argmin()] = covers.with_cover(solids[gaps.argmin()], piece)
+        else:
+            solids.append(covers.fit_cover(piece, table).solid)
+    return solids
+
+
+def _with_thickness(solid: Solid) -> Solid:
+    """A slab's least size is its `thickness`."""
+    sizes = sorted(
+        (d for d in solid.dimensions if d.name in ("length", "width", "height")), key=lambda d: d.value
+    )
+    if len(solid.parts) > 1 or len(sizes) < 3 or sizes[0].value > 1.4 * SLAB * sizes[1].value:
+        return solid
+    renamed = tuple(replace(d, name="thickness") if d is sizes[0] else d for d in solid.dimensions)
+    return solid.replace(dimensions=renamed)

@@ -1,0 +1,89 @@
+"""Find a known solid among points: a few ways to lay it into them, and how well each one fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud
+from dworld_cli.toolkit.perception.multiview.marks import Marks, distance
+from dworld_cli.toolkit.perception.multiview.matching import Agreement, agreement
+from dworld_cli.toolkit.perception.multiview.sights import Sight
+from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.table import levelling
+
+ENOUGH_AREA = 3e-4
+"""Seeing this much of a large body [m^2], or a tenth of a small one, is seeing it."""
+_TURNS = np.array(
+    [
+        np.eye(3)[list(order)] * signs
+        for order in permutations(range(3))
+        for signs in product((1, -1), repeat=3)
+    ]
+)
+_TURNS = _TURNS[np.linalg.det(_TURNS) > 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Placing:
+    solid: Solid
+    seen: Agreement
+    covered: float
+    """The share of the points of its colour there that lie on its surface."""
+
+    @property
+    def merit(self) -> float:
+        return self.seen.share * self.covered * min(self.amount, 1)
+
+    @property
+    def amount(self) -> float:
+        """How much of it shows, where 1 is enough."""
+        return self.seen.shown / min(ENOUGH_AREA, 0.1 * self.seen.whole)
+
+    @property
+    def good(self) -> bool:
+        return self.amount >= 1 and self.seen.share > 0.75 and self.covered > 0.7
+
+    @property
+    def contradicted(self) -> bool:
+        against = self.seen.empty + self.seen.miscoloured / 2
+        return self.seen.share < 0.6 and against > min(ENOUGH_AREA, 0.1 * self.seen.whole) / 2
+
+
+def judged(solid: Solid, piece: Cloud, sights: Sequence[Sight], marks: Marks) -> Placing:
+    covered = np.mean(np.abs(distance(solid, piece.points)) < piece.slack) if len(piece) else 1.0
+    return Placing(solid, agreement(solid, sights, marks), float(covered))
+
+
+def _frames(piece: Cloud) -> list[Array]:
+    """Axes that the points suggest: upright ones, and those of their largest flat face."""
+    some = piece.normals[:: 1 + len(piece) // 150]
+    normal = some[(some @ some.T > 0.96)[(some @ some.T > 0.96).sum(1).argmax()]].mean(0)
+    bases = [np.eye(3), levelling(normal / (np.linalg.norm(normal) + 1e-9))]
+    return [base @ rotation_of(yawed(upright.footprint(piece.points @ base)[2])) for base in bases]
+
+
+def layings(solid: Solid, piece: Cloud, camera: Array) -> Iterator[Solid]:
+    """Poses in which the solid's box holds the points, against the faces that look at the camera."""
+    own, was = upright.span(solid.local(solid.corners()), 0), rotation_of(solid.quat)
+    turns = [was]
+    for tilted, frame in enumerate(_frames(piece)):
+        options = sorted(frame @ _TURNS, key=lambda turn: -np.trace(was.T @ turn))
+        if len(solid.parts) > 1:
+            turns += [turn for turn in options if turn[2, 2] > 0.9 and not tilted]
+        else:
+            # Half turns leave such a shape as it is, so take the one nearest to how it stood.
+            turns += {tuple(np.abs(frame.T @ turn).argmax(0)): turn for turn in reversed(options)}.values()
+    for turn in turns:
+        low, high = upright.span(piece.points @ turn)
+        spare = np.ptp(own, axis=0) - (high - low)
+        if spare.min() > -0.006 - 4 * piece.sigma:
+            centred, towards = (low + high - own.sum(0)) / 2, np.sign(camera @ turn - (low + high) / 2)
+            vertical = np.abs(turn[2]) == np.abs(turn[2]).max()
+            for flush in (vertical, vertical | (spare > 0.004))[
+                : 1 + (spare[~vertical].max(initial=0) > 0.004)
+            ]:
+                yield solid.replace(pos=turn @ (centred - flush * towards * spare / 2), quat=quat_of(turn))

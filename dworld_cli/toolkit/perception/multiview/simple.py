@@ -1,0 +1,153 @@
+"""Fit the shapes that are one piece: boxes, cans, balls and open containers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import shapes, upright
+from dworld_cli.toolkit.perception.multiview import marks, sizing
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud
+from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, refine
+from dworld_cli.toolkit.perception.multiview.sights import Sight
+from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+
+_QUARTER = rotation_of(yawed(np.pi / 2))
+LEANING = np.radians(2.5)
+"""A smaller tilt is taken for none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    shape: str
+    """One of the shapes that the categories list."""
+    solid: Solid
+    outline: float = 0.0
+    """See `Match`."""
+
+    def size(self, name: str) -> float:
+        return next(dimension.value for dimension in self.solid.dimensions if dimension.name == name)
+
+    def moved(self, **fields: object) -> "Fitted":
+        return replace(self, solid=self.solid.replace(**fields))
+
+
+def _fit(
+    shape: str,
+    make: Callable[..., Solid],
+    sizes: Sequence[float],
+    at: Solid,
+    sights: Sequence[Sight],
+    **how: object,
+) -> Fitted:
+    """The first of `make`'s dimensions are its first arguments."""
+    match = refine(at, sights, lambda values: make(*values).parts, sizes, **how)  # type: ignore[arg-type]
+    sizes, errors, quat = list(match.sizes), list(match.errors), match.solid.quat
+    if shape == "box" and sizes[1] > sizes[0]:
+        sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quat_of(rotation_of(quat) @ _QUARTER)
+    solid, noise = make(*sizes), min(sight.noise_at(np.asarray(at.pos)) for sight in sights)
+    measured = [d for d in solid.dimensions if d.name != "floor"]
+    dimensions = [sizing.ranged(d, error, noise) for d, error in zip(measured, errors, strict=False)]
+    dimensions += solid.dimensions[len(measured) :]
+    solid = solid.replace(pos=match.solid.pos, quat=quat, rgb=at.rgb, dimensions=tuple(dimensions))
+    return Fitted(shape, solid, match.outline)
+
+
+def _values(solid: Solid) -> list[float]:
+    return [dimension.value for dimension in solid.dimensions]
+
+
+def fit_box(start: Solid, sights: Sequence[Sight], above: float = -np.inf) -> Fitted:
+    return _fit("box", shapes.box, _values(start), start, sights, above=above)
+
+
+def fit_slab(start: Solid, sights: Sequence[Sight], above: float) -> Fitted:
+    """A thin box on its edge, which may lean to either side."""
+    motions = np.vstack([STANDING, np.r_[0, 0, 0, rotation_of(start.quat)[:, 0]]])
+    leaning = _fit("box", shapes.box, _values(start), start, sights, above=above, motions=motions)
+    if rotation_of(leaning.solid.quat)[2, 2] > np.cos(LEANING):
+        return fit_box(start, sights, above)
+    return _fit(
+        "box", shapes.box, _values(leaning.solid), leaning.solid, sights, above=above, motions=motions
+    )
+
+
+def fit_cylinder(start: Solid, sights: Sequence[Sight]) -> Fitted:
+    return _fit("cylinder", shapes.cylinder, _values(start), start, sights, motions=STANDING[:2])
+
+
+def fit_ball(piece: Cloud, sights: Sequence[Sight]) -> Fitted | None:
+    centre, radius = upright.circle(piece.points)
+    off = np.abs(np.linalg.norm(piece.points - centre, axis=1) - radius)
+    if not 0.006 < radius < 0.15 or np.median(off) > min(0.0005 + 0.6 * piece.sigma, 0.1 * radius):
+        return None
+    start = shapes.ball(radius).replace(pos=centre - [0, 0, radius], rgb=piece.colour())
+    return _fit("ball", shapes.ball, [radius], start, sights, motions=FREE[:3])
+
+
+def roundness(points: Array) -> float:
+    """How much of its rectangle the outline of (N, 2+) points leaves empty: 0 for a box, 1 for a disc."""
+    outline = cv2.convexHull(points[:, :2].astype(np.float32))
+    length, width = cv2.minAreaRect(outline)[1]
+    return (1 - cv2.contourArea(outline) / max(length * width, 1e-9)) / (1 - np.pi / 4)
+
+
+def _open(sights: Sequence[Sight], mouth: Array) -> bool:
+    """Whether some view sees down through a good part of the (N, 3) points."""
+    clear = [
+        sight.surface.clearance(mouth - sight.shift) > 0.002 + 2 * sight.noise_at(mouth[0])
+        for sight in sights
+    ]
+    return bool(np.any(clear, axis=0).mean() > 0.25)
+
+
+def fit_container(piece: Cloud, rim: Cloud, base: float, sights: Sequence[Sight]) -> Fitted | None:
+    """A round or a square one, if the highest points of the piece are a ring around an opening."""
+    top = upright.top_of(rim.points)
+    centre, size, yaw = upright.footprint(rim.points)
+    middle, radius = upright.circle(rim.points[:, :2])
+    reach = np.linalg.norm(rim.points[:, :2] - middle, axis=1)
+    inset = (size / 2 - np.abs((rim.points[:, :2] - centre) @ rotation_of(yawed(yaw))[:2, :2])).min(1)
+    off_circle, off_square = (np.percentile(np.abs(x - np.median(x)), 85) for x in (reach, inset))
+    square = off_square < off_circle
+    middle, radius = (centre, size[1] / 2) if square else (middle, radius)
+    ring = min(off_circle, off_square) < 0.17 * radius and (not square or np.median(inset) < 0.2 * radius)
+    if (
+        not ring
+        or not (0.03 if square else 0.02) < radius < 0.25
+        or top - base < 0.012
+        or size[1] < radius / 2
+    ):
+        return None
+    if not _open(sights, np.r_[middle, top] + upright.directions(40) * [0.6 * radius, 0.6 * radius, 0]):
+        return None
+    reach, rise = np.linalg.norm(piece.points[:, :2] - middle, axis=1), (piece.z - base) / (top - base)
+    level = piece.z[(reach < 0.5 * radius) & (piece.up > 0.8) & (rise < 0.7)]
+    floor = max(float(np.median(level)) - base, 0.003) if len(level) > 15 else 0.005
+    wall = float(np.clip(2 * min(off_circle, off_square) - 2 * piece.sigma, 0.004, 0.015))
+    start = Solid("bowl", (), (*middle, base), yawed(yaw), piece.colour())
+    if square:
+
+        def tray(length: float, width: float, height: float) -> Solid:
+            return shapes.tray(length, width, height, wall, floor)
+
+        return _fit("tray", tray, [*size, top - base], start, sights)
+    side = (reach < radius + 0.01) & (piece.z > base + floor + piece.slack)
+    profile = np.polyfit(rise[side], reach[side], 2) if side.sum() > 30 else np.array([radius])
+    foot, waist, radius = (
+        np.polyval(profile, [0, shapes.WAIST, 1]).clip(0.3 * radius, 1.15 * radius) + wall / 2
+    )
+    bulges = waist - (foot + shapes.WAIST * (radius - foot)) > 0.004
+
+    def bowl(radius: float, height: float, foot: float, *waist: float) -> Solid:
+        return shapes.container(radius, height, foot, wall, floor, *waist)
+
+    sizes = [radius, top - base, foot, *([waist] if bulges else [])]
+    return _fit("container", bowl, sizes, start, sights, motions=STANDING[:2])
+
+
+def explained(solid: Solid, cloud: Cloud) -> Array:
+    """Which points lie on or in a solid."""
+    return marks.distance(solid, cloud.points) < cloud.slack

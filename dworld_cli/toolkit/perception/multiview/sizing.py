@@ -1,0 +1,46 @@
+"""Turn fitted sizes into the twin's parameters: what each one moves, and how sure it is."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from dworld_cli.toolkit.perception.multiview.marks import all_parts
+from dworld_cli.toolkit.perception.multiview.matching import PRIOR_M
+from dworld_cli.toolkit.perception.solids import Dimension, Solid
+
+UNSEEN = 0.35 * PRIOR_M
+"""A size with a larger standard deviation was not really measured."""
+HIDDEN = "one end is hidden"
+
+
+def margin(error: float, noise: float) -> float:
+    """Half the width of a measured size's range [m], from its standard deviation and the depth's."""
+    return max(3 * error, 0.0015) + noise
+
+
+def ranged(dimension: Dimension, error: float, noise: float) -> Dimension:
+    value, half = dimension.value, margin(error, noise)
+    reason = HIDDEN if error > UNSEEN else f"measured in views with {1e3 * noise:.1f} mm of depth noise"
+    return Dimension(
+        dimension.name, value, (max(value - half, value / 2), value + half), reason, dimension.bindings
+    )
+
+
+def _fields(solid: Solid) -> dict[str, float]:
+    sites = [*solid.sites, *(site for child in solid.children for site in child.sites)]
+    fields = {f"joint.{{}}_{child.name}.range[1]": child.range[1] for child in solid.children}
+    for kind, element in [
+        *(("geom", part) for part in all_parts(solid)),
+        *(("site", site) for site in sites),
+    ]:
+        path = f"{kind}.{{}}_{element.name}" if element.name else f"{kind}.{{}}"  # type: ignore[attr-defined]
+        for attribute in ("size", "pos"):
+            fields |= {f"{path}.{attribute}[{i}]": x for i, x in enumerate(getattr(element, attribute))}
+    return fields
+
+
+def bindings(build: Callable[[Mapping[str, float]], Solid], values: Mapping[str, float], name: str) -> dict:
+    """How far each field of the built solid moves with one of the values that it is built from."""
+    before, after = _fields(build(values)), _fields(build({**values, name: values[name] + 1e-5}))
+    scales = {field: float(np.round((after[field] - before[field]) / 1e-5, 4)) for field in before}
+    return {field: scale for field, scale in scales.items() if scale}

@@ -1,0 +1,251 @@
+"""A box with slots in its top and a lever on its side, such as a toaster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception.multiview import marks, sizing
+from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, categorised
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
+from dworld_cli.toolkit.perception.multiview.matching import agreement, refine
+from dworld_cli.toolkit.perception.multiview.sights import Sight
+from dworld_cli.toolkit.perception.multiview.simple import Fitted
+from dworld_cli.toolkit.perception.solids import (
+    Child,
+    Dimension,
+    Part,
+    Site,
+    Solid,
+    quat_of,
+    rotation_of,
+    yawed,
+)
+
+CELL = 0.002
+NARROWEST, SHORTEST = 0.008, 0.03
+THINNEST_WALL = 0.002
+PLATE = 0.006
+"""The thickness that the unseen support is given [m]."""
+HANDLE = 0.075
+"""No handle is wider than this, or stands out farther [m]."""
+_SLOT = ("_x", "_y", "_length", "_width")
+
+
+def between(low: Sequence[float] | Array, high: Sequence[float] | Array, name: str = "") -> Part:
+    """The box with these opposite corners."""
+    return Part("box", np.maximum(np.subtract(high, low) / 2, 0.0005), np.add(low, high) / 2, name=name)
+
+
+def _slot_names(count: int) -> list[str]:
+    return [f"slot{i + 1 if i else ''}" for i in range(count)]
+
+
+def _walls(sizes: Array) -> list[Part]:
+    """From length, width and height, and then each slot's x, y, length and width in the order of y."""
+    x, y, top = sizes[0] / 2, sizes[1] / 2, sizes[2]
+    corners, reached = [], -y
+    for middle, across, length, width in sizes[3:].reshape(-1, 4):
+        near, far = across - width / 2, across + width / 2
+        corners += [
+            (-x, reached, x, near),
+            (-x, near, middle - length / 2, far),
+            (middle + length / 2, near, x, far),
+        ]
+        reached = far
+    corners.append((-x, reached, x, y))
+    return [between((a, b, 0), (c, d, top), f"wall{i}") for i, (a, b, c, d) in enumerate(corners)]
+
+
+def _openings(box: Solid, sights: Sequence[Sight]) -> list[Array]:
+    """The x, y and extents of each hole in a box's top, in the box's frame."""
+    half = np.asarray(box.parts[0].size)
+    xs, ys = (np.arange(-extent + CELL / 2, extent, CELL) for extent in half[:2])
+    grid = np.stack([*np.meshgrid(xs, ys), np.full((len(ys), len(xs)), 2 * half[2])], -1)
+    points, votes = grid @ rotation_of(box.quat).T + box.pos, np.zeros(grid.shape[:2])
+    for sight in sights:
+        pixel, depths = sight.locate(points)
+        noise, beyond = sight.noise_at(points[0, 0]), sight.surface.depth[pixel] - depths
+        usable, slack = np.isfinite(depths) & ~sight.masked[pixel], 0.002 + 2 * noise
+        # The far wall just under the mouth passes for the top, so seeing in counts for more.
+        vote = np.select([beyond > slack, np.abs(beyond) <= slack, np.isnan(beyond)], [2, -1, 0.5], 0)
+        votes += usable * vote / noise**2
+    holes = cv2.morphologyEx((votes > 0).astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(holes, connectivity=4)
+    openings = []
+    for label, (left, low, length, width, area) in enumerate(stats[1:], 1):
+        inside = min(left, low) > 0 and left + length < len(xs) and low + width < len(ys)
+        narrow, long = CELL * np.sort([length, width])
+        if inside and narrow >= NARROWEST and long >= SHORTEST and area > 0.5 * length * width:
+            ends = upright.span(grid[labels == label][:, :2], 2)
+            openings.append(np.r_[ends.mean(0), ends[1] - ends[0] + CELL + 0.002])
+    return sorted(openings, key=lambda opening: -opening[2] * opening[3])
+
+
+@dataclass(frozen=True, eq=False)
+class _Handle:
+    parts: tuple[Part, ...]
+    """The handle itself, and then what joins it to the body."""
+    error: float
+
+    @property
+    def bounds(self) -> Array:
+        return upright.span(self.parts[0].corners(), 0)
+
+
+def _protrusions(shell: Solid, half: Array, around: Cloud, sights: Sequence[Sight]) -> list[_Handle]:
+    """Small things that stand out of a side, clear of the table. The likeliest lever comes first."""
+    local = shell.local(around.points)
+    out = (np.abs(local[:, :2]) - half[:2]).max(1)
+    beside = (out > around.slack) & (out < HANDLE + 0.02) & (local[:, 2] < 2 * half[2] + 0.02)
+    cloud, local, out, found = around[beside], local[beside], out[beside], []
+    for members in clumps(cloud, 8):
+        low, high = upright.span(local[members], 2)
+        axis = int((np.abs(low + high)[:2] / 2 - half[:2]).argmax())
+        side, along = np.sign(low[axis] + high[axis]), 1 - axis
+        small = out[members].max() < HANDLE and (high - low)[along] < HANDLE and high[2] - low[2] < 0.05
+        joined = out[members].min() < 0.02 and abs(low[along] + high[along]) / 2 < half[along]
+        if small and joined and low[2] > 0.02 and out[members].max() > 0.008:
+            piece = cloud[members]
+            (low if side > 0 else high)[axis] = side * half[axis]
+            low[2] = min(low[2], high[2] - 0.008)
+            handle = _handle(shell.replace(rgb=piece.colour()), np.array([low, high]), axis, piece, sights)
+            found.append(((high - low)[axis] * high[2], handle))
+    return [handle for _, handle in sorted(found, key=lambda pair: -pair[0])]
+
+
+def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequence[Sight]) -> _Handle:
+    """The block, ball or dial that fits best between `bounds` (2, 3), which reach the body along `axis`."""
+    inner = int(bounds[:, axis].sum() < 0)
+    wall, outward = bounds[inner, axis], np.eye(3)[axis] * (1 - 2 * inner)
+    loose = np.ones((2, 3), bool)
+    loose[inner, axis] = False
+
+    def block(values: Array) -> list[Part]:
+        corners = bounds.copy()
+        corners[loose] += values
+        return [between(*corners)]
+
+    radius = max(np.ptp(bounds[:, 1 - axis]) / 2, 0.005)
+    middle = np.r_[bounds.mean(0)[:2], bounds[1, 2] - radius]
+    knob = middle + outward * (np.ptp(bounds[:, axis]) / 2 - radius)
+    lying = quat_of(np.roll(np.eye(3), axis + 1, axis=0))
+
+    def ball(values: Array) -> list[Part]:
+        return [Part("sphere", (radius + values[3],), knob + values[:3])]
+
+    def dial(values: Array) -> list[Part]:
+        size = radius + values[3], np.ptp(bounds[:, axis]) / 2 + values[:3] @ outward
+        return [Part("cylinder", size, middle + values[:3], lying)]
+
+    options = []
+    for build, count, bonus in ((block, 5, 0.1), (ball, 4, 0), (dial, 4, 0)):
+        match = refine(shell, sights, build, np.zeros(count), np.empty((0, 6)))
+        off = np.abs(marks.distance(match.solid, piece.points)) / piece.slack
+        merit = bonus + match.outline + agreement(match.solid, sights).share - np.minimum(off, 2).mean()
+        if min(match.solid.parts[0].size) > 0.001 or build is block:
+            options.append((merit, match))
+    match = max(options, key=lambda option: option[0])[1]
+    grip = replace(match.solid.parts[0], rgb=shell.rgb, name="handle")
+    if grip.shape != "sphere":
+        return _Handle((grip,), float(np.median(match.errors)))
+    ends = np.array([grip.pos, grip.pos]) + np.outer([-0.003, 0.003], 1 - np.abs(outward))
+    ends[inner, axis] = wall
+    return _Handle((grip, replace(between(*ends, "stem"), rgb=shell.rgb)), float(np.median(match.errors)))
+
+
+def _assembled(count: int, handle: _Handle | None, force: float, values: Mapping[str, float]) -> Solid:
+    names = _slot_names(count)
+    slots = [[values[name + key] for key in _SLOT] for name in names]
+    walls = _walls(np.r_[values["length"], values["width"], values["height"], np.ravel(slots)])
+    top, support = values["height"], values["support"]
+    cavities, plates = [], []
+    for name, (x, y, length, width) in zip(names, slots, strict=True):
+        size = length / 2, width / 2, (top - support) / 2
+        cavities.append(Site(name, "cavity", "box", size, (x, y, (top + support) / 2)))
+        size = length / 2 - 0.0005, width / 2 - 0.0005, PLATE / 2
+        plates.append(Part("box", size, (x, y, support - PLATE / 2), name=name.replace("slot", "support")))
+    if handle is None:
+        return Solid("box", (*walls, *plates), sites=tuple(cavities))
+    low, high = handle.bounds
+    rise = np.array([0, 0, values["lever_height"] - high[2]])
+    grip = [replace(part, pos=part.pos + rise) for part in handle.parts]
+    control = Site("handle", "control", "box", (high - low) / 2, (low + high) / 2 + rise)
+    # MuJoCo's dry friction creeps under a steady load unless it is made this hard.
+    joint = {"frictionloss": force, "damping": 8, "armature": 0.1, "solimpfriction": (0.999, 0.9999, 0.001)}
+    parts = (*grip, *plates)
+    lever = Child("lever", "slide", (0, 0, -1), (0, values["travel"]), parts, sites=(control,), mass=0.05)
+    return Solid("box", tuple(walls), sites=tuple(cavities), children=(replace(lever, attributes=joint),))
+
+
+def _support(shell: Solid, slot: Array, top: float, around: Cloud, share: float) -> Dimension:
+    """Where depth shows the slot's floor, or else a prior that lies under all that depth shows of it."""
+    local = shell.local(around.points)
+    inset = (slot[2:] / 2 - np.abs(local[:, :2] - slot[:2])).min(1)
+    sunk = local[:, 2] < top - 2 * around.slack
+    floor = sunk & (inset > 0.002 + around.noise) & (around.up > 0.85)
+    if floor.sum() > 25 and np.ptp(upright.span(local[floor, 2], 20)) < 4 * around[floor].sigma:
+        value = max(float(np.median(local[floor, 2])), PLATE + 0.001)
+        return sizing.ranged(Dimension("support", value, (0, 0), "", {}), 0.001, around[floor].sigma)
+    walls = local[sunk & (inset > -0.003), 2]
+    highest = max(float(np.percentile(walls, 3)) if len(walls) > 25 else top - 0.015, 2 * PLATE)
+    value = max(min(share * top, highest - 0.005), PLATE + 0.001)
+    reason = "no depth comes back from deep in the slot"
+    return Dimension("support", value, (PLATE + 0.001, highest), reason, {}, provenance="prior")
+
+
+def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted | None:
+    """The box with its slots and lever, if its top has any slot. `around` holds the points on and near it."""
+    if box.size("width") < 0.03 or not (openings := _openings(box.solid, sights)):
+        return None
+    outer, shell = [box.size(name) for name in ("length", "width", "height")], box.solid
+    if openings[0][3] > openings[0][2]:
+        shell = shell.replace(quat=quat_of(rotation_of(shell.quat) @ rotation_of(yawed(np.pi / 2))))
+        outer[:2], openings = outer[1::-1], [np.array([y, -x, b, a]) for x, y, a, b in openings]
+    slots: list[Array] = []
+    for opening in openings:
+        if all(abs(opening[1] - slot[1]) > (opening[3] + slot[3]) / 2 - 0.003 for slot in slots):
+            slots.append(opening)
+    match = refine(shell, sights, _walls, np.r_[outer, np.ravel(sorted(slots, key=lambda slot: slot[1]))])
+    shell, sizes = categorised(match.solid, "slotted"), match.sizes
+    priors, slot_names = CATEGORIES[shell.category].priors, _slot_names(len(slots))
+    noise = min(sight.noise_at(np.add(shell.pos, [0, 0, sizes[2]])) for sight in sights)
+    names = ["length", "width", "height", *(name + key for name in slot_names for key in _SLOT)]
+    dimensions = []
+    for name, value, error in zip(names, sizes, match.errors, strict=True):
+        dimension, half = (
+            sizing.ranged(Dimension(name, value, (0, 0), "", {}), error, noise),
+            sizing.margin(error, noise),
+        )
+        offset = name.endswith(("_x", "_y"))
+        dimensions.append(replace(dimension, range=(value - half, value + half)) if offset else dimension)
+    support = _support(shell, sizes[3:7], sizes[2], around, priors.get("support_share", 0.2))
+    dimensions.append(support)
+    handles = _protrusions(shell, sizes[:3] / 2, around, sights) if "travel" in priors else []
+    if handle := next(iter(handles), None):
+        bottom, top = handle.bounds[:, 2]
+        room = max(min(priors["most_travel"], bottom - 0.003, support.value - PLATE), 0.005)
+        span, reason = (min(priors["least_travel"], room), room), "only pressing shows how far it goes"
+        dimensions.append(sizing.ranged(Dimension("lever_height", top, (0, 0), "", {}), handle.error, noise))
+        dimensions.append(
+            Dimension("travel", min(priors["travel"], room), span, reason, {}, provenance="prior")
+        )
+    build = partial(_assembled, len(slots), handle, priors.get("lever_force", 0))
+    values = {dimension.name: dimension.value for dimension in dimensions}
+    dimensions = [replace(d, bindings=sizing.bindings(build, values, d.name)) for d in dimensions]
+    if handle:
+        force, reason = priors["lever_force"], "a camera cannot see how stiff a lever is"
+        moves = {"joint.{}_lever.frictionloss": 1.0}
+        dimensions.append(
+            Dimension("lever_force", force, (force / 3, 3 * force), reason, moves, "N", "prior")
+        )
+    solid = build(values)
+    knobs = [replace(other.parts[0], name=f"knob{i}") for i, other in enumerate(handles[1:])]
+    solid = shell.replace(
+        parts=(*solid.parts, *knobs), sites=solid.sites, children=solid.children, dimensions=tuple(dimensions)
+    )
+    return Fitted("slotted", solid, match.outline)

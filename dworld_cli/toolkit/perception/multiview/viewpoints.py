@@ -1,0 +1,172 @@
+"""Where a camera should look next, and whether that is worth the robot's time."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.robot import Box
+from dworld_cli.formats.twin import Thing, Twin, Viewpoint
+from dworld_cli.robot.geometry import vec3
+from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.multiview import sizing
+from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, asked_for, words_of
+from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
+from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
+from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.twin.render import render
+from dworld_cli.twin.world import World
+
+RANGE = 0.27
+TIGHT, LOOSE = 0.0032, 0.0045
+"""The most depth noise [m] that will do for a slice or a slot, and for anything else that a task names."""
+UNKNOWN_AREA = 4e-4
+"""A smaller patch of colour [m^2] that the twin lacks is not worth a look."""
+
+
+def looking_at(target: Array, side: Array, degrees: float, reason: str, far: float = RANGE) -> Viewpoint:
+    """From `degrees` off the vertical, towards the horizontal direction `side`."""
+    tilt, side = np.radians(degrees), side[:2] / (np.linalg.norm(side[:2]) + 1e-9)
+    return Viewpoint(
+        pos=vec3(target + far * np.r_[np.sin(tilt) * side, np.cos(tilt)]), look_at=vec3(target), reason=reason
+    )
+
+
+def top_of(solid: Solid) -> Array:
+    corners = solid.corners()
+    return np.r_[(corners.min(0) + corners.max(0))[:2] / 2, corners[:, 2].max()]
+
+
+def named_by(task: str, twin: Twin) -> list[str]:
+    """The things that a sentence may mean."""
+    words, categories = words_of(task), asked_for(task)
+    names = [name for name, thing in twin.things.items() if thing.category in categories]
+    for category in categories:
+        kind = [name for name in names if twin.things[name].category == category]
+        if any(twin.things[name].colour in words for name in kind) and CATEGORIES[category].by_colour:
+            names = [name for name in names if name not in kind or twin.things[name].colour in words]
+    others = [
+        name for name, thing in twin.things.items() if thing.colour in words and thing.category != "table"
+    ]
+    # A thing of a colour that no other accounts for may be the one meant, seen in part.
+    return names + [n for n in others if twin.things[n].colour not in {twin.things[m].colour for m in names}]
+
+
+def _lacking(task: str, twin: Twin) -> bool:
+    """Whether the task names a kind or a colour that the twin does not have."""
+    things = [twin.things[name] for name in named_by(task, twin)]
+    kinds = asked_for(task) - {"object"} - {thing.category for thing in things}
+    named = {word for word in words_of(task) if word in colours.WORDS} - {thing.colour for thing in things}
+    return bool(kinds or named)
+
+
+def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str:
+    thing, top = twin.things[name], top_of(solid)
+    own = {key: p for key, p in twin.parameters.items() if key.startswith(f"{name}.")}
+    best = best_sights(sights, solid.corners(), 1)
+    noise = best[0].noise_at(top) if best else 1.0
+    closer = bool(best) and np.linalg.norm(best[0].origin - top) > 1.25 * RANGE
+    if _wants_lever(thing) and not thing.controls:
+        return "no lever was found"
+    if hidden := [key for key, p in own.items() if p.reason == sizing.HIDDEN and p.provenance == "estimated"]:
+        return f"{hidden[0]} was not seen from end to end"
+    if any(p.provenance == "fitted" for p in own.values()):
+        return ""
+    exacting = thing.controls or f"{name}.thickness" in own
+    if closer and (noise > (TIGHT if exacting else LOOSE) or thing.category == "object"):
+        return f"the best view of it has {1e3 * noise:.1f} mm of noise"
+    return ""
+
+
+def _wants_lever(thing: Thing) -> bool:
+    return thing.category in CATEGORIES and "travel" in CATEGORIES[thing.category].priors
+
+
+def _of_things(twin: Twin, world: World, task: str, sights: Sequence[Sight]) -> Iterator[Viewpoint]:
+    data = world.posed()
+    solids, names = solids_in(world, data), named_by(task, twin)
+    if _lacking(task, twin):
+        names += [name for name in twin.things if name not in names and twin.things[name].category != "table"]
+    for name in (name for name in names if name in solids):
+        solid, thing = solids[name], twin.things[name]
+        if not (doubt := _doubts(twin, name, solid, sights)):
+            continue
+        top, axes, reason = top_of(solid), rotation_of(solid.quat).T, f"{name}: {doubt}"
+        near = [sight.origin - top for sight in sights if np.linalg.norm(sight.origin - top) < 1.25 * RANGE]
+        if thing.controls and not near:
+            yield looking_at(top, data.site(thing.controls[0]).xpos - top, 20, reason)
+        elif not near:
+            yield looking_at(top, top, 12, reason)
+        elif _wants_lever(thing):
+            yield from (looking_at(top - [0, 0, 0.03], side * axes[0], 40, reason, 0.3) for side in (1, -1))
+        else:
+            yield looking_at(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35, reason)
+
+
+def _unknown_patches(world: World, view: View, top: float, room: Box) -> Iterator[tuple[float, Array]]:
+    """The area and place of each patch of an image that is over the table and is neither table nor twin."""
+    stride, rays = 4, view.rays(4)
+    with np.errstate(divide="ignore"):
+        depths = (top + 0.02 - view.origin[2]) / rays[..., 2]
+    places, shown = view.origin + depths[..., None] * rays, render(world, world.posed(), view, stride)
+    bare = np.abs(view.origin[2] + np.minimum(shown.depth, 9) * rays[..., 2] - top) < 0.002
+    bare &= True if view.robot is None else ~view.robot[::stride, ::stride]
+    bare = cv2.erode(bare.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    bare &= ((places[..., :2] > room.low[:2]) & (places[..., :2] < room.high[:2])).all(-1)
+    rgb = view.rgb[::stride, ::stride]
+    odd = bare & (np.linalg.norm(rgb / 255 - colours.typical(rgb[bare]), axis=-1) > 0.12)
+    odd &= ~alike(rgb / 255, colours.typical(rgb[bare])) | (odd.sum() < 0.05 * bare.sum())
+    count, labels = cv2.connectedComponents(
+        cv2.morphologyEx(odd.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2)))
+    )
+    for label in range(1, count):
+        area = float(np.square(depths[labels == label] * stride / view.camera.fx).sum())
+        yield area, places[labels == label].mean(0)
+
+
+def _unseen(points: Array, sights: Sequence[Sight]) -> Array:
+    """Which of (N, 3) points no depth view shows or sees past."""
+    unseen = np.ones(len(points), bool)
+    for sight in sights:
+        pixel, depths = sight.locate(points)
+        unseen &= ~(sight.surface.depth[pixel] > depths - 0.01)
+    return unseen
+
+
+def _of_places(twin: Twin, world: World, task: str, views: Sequence[View], room: Box) -> Iterator[Viewpoint]:
+    top = table_height(twin)
+    sights, flat = sights_of(views, top), [view for view in views if view.counts is None and view.image]
+    patches = (
+        sorted(_unknown_patches(world, flat[-1], top, room), key=lambda patch: -patch[0]) if flat else []
+    )
+    for area, place in patches:
+        if area > UNKNOWN_AREA and _unseen(place + np.array([[0, 0, 0], [0, 0, -0.015]]), sights).any():
+            yield looking_at(place, place, 12, "table: a camera without depth shows something there", 0.32)
+    if _lacking(task, twin):
+        middle, half = np.add(room.low, room.high)[:2] / 2, np.subtract(room.high, room.low)[:2] / 2
+        grid = np.stack(np.meshgrid(*[np.linspace(-0.65, 0.65, 24)] * 2), -1).reshape(-1, 2) * half + middle
+        grid = np.c_[grid, np.full(len(grid), top + 0.01)]
+        blind = grid[_unseen(grid, sights)]
+        while len(blind) > 3:
+            near = np.linalg.norm(blind[:, None] - blind, axis=2) < 0.13
+            group = near[near.sum(1).argmax()]
+            place, blind = blind[group].mean(0), blind[~group]
+            yield looking_at(place, place, 10, "table: the task names something that was not found", 0.35)
+
+
+def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -> list[Viewpoint]:
+    """Most useful first. Each reason starts with what is looked at and a colon. `room` is the workspace."""
+    world = World(twin)
+    things = list(_of_things(twin, world, task, sights_of(views, table_height(twin))))
+    named = [v for v in things if v.reason.partition(":")[0] in named_by(task, twin)]
+    wanted: list[Viewpoint] = []
+    for viewpoint in [
+        *named,
+        *_of_places(twin, world, task, views, room),
+        *(v for v in things if v not in named),
+    ]:
+        if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.06 for other in wanted):
+            wanted.append(viewpoint)
+    return wanted
