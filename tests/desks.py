@@ -24,14 +24,16 @@ def text(*values):
 
 
 def thing(shape, size, pos, rgb=(0.8, 0.2, 0.2), euler=(0, 0, 0)):
-    """A free body. A `bowl` has radius, height and foot; a `tray` has three half sizes; both stand on `pos`."""
+    """A free body. A `bowl` has radius, height and foot, a `tray` three half sizes; both stand on `pos`."""
     colour = f"rgba='{text(*rgb)} 1'"
     if shape == "bowl":
         radius, height, foot = size
         slant, lean = np.hypot(radius - foot, height) / 2, np.degrees(np.arctan2(radius - foot, height))
         geoms = f"""<geom type='cylinder' size='{foot} 0.002' pos='0 0 0.002' {colour}/>
-            <replicate count='30' euler='0 0 12'><geom type='box' size='0.002 {0.105 * radius} {slant - 0.001}'
-            pos='{(radius + foot) / 2 - 0.002} 0 {height / 2 + 0.001}' euler='0 {lean} 0' {colour}/></replicate>"""
+            <replicate count='30' euler='0 0 12'>
+              <geom type='box' size='0.002 {0.105 * radius} {slant - 0.001}' euler='0 {lean} 0' {colour}
+                pos='{(radius + foot) / 2 - 0.002} 0 {height / 2 + 0.001}'/>
+            </replicate>"""
     elif shape == "tray":
         x, y, z = size
         boxes = [(x, y, 0.002, 0, 0, 0.002)]

@@ -178,7 +178,7 @@ def _bop_frame(fields: _Fields, frame: int | None) -> _Fields:
     if frame is None or frame not in frames:
         raise BadInput(
             f"{fields.source}: describes images {min(frames)} to {max(frames)}, "
-            f"{'and' if frame is None else f'but not {frame};'} the depth file's name or --frame must say which"
+            f"{'and' if frame is None else f'but not {frame};'} --frame must say which"
         )
     return _Fields.of(fields.source, frames[frame])
 

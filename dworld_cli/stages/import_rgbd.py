@@ -63,7 +63,7 @@ def import_rgbd(
 
 def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> Calibration:
     # BOP names each image by its number.
-    if frame is None and (number := re.fullmatch(r"\D*(\d{3,9})\D*", depth.stem)):
+    if frame is None and (number := re.fullmatch(r"\D*(\d{3,9}|^\d+$)\D*", depth.stem)):
         frame = int(number[1])
     calibration = read_calibration(camera, frame)
     return replace(calibration, camera_to_world=read_pose(pose)) if pose else calibration

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -36,18 +37,10 @@ def import_rgbd(
     views, lines = [], []
     for view in made.current("observation", Observation).views:
         size, valid = [view.camera.width, view.camera.height], float((view.depth > 0).mean())
-        views.append(
-            {
-                "name": view.name,
-                "size": size,
-                "valid": valid,
-                "camera_to_world": view.camera_to_world.tolist(),
-            }
-        )
+        pose, height = view.camera_to_world.tolist(), view.origin[2]
+        views.append({"name": view.name, "size": size, "valid": valid, "camera_to_world": pose})
         lines.append(
-            f"{view.name}: {size[0]}x{size[1]}, {valid:.0%} with depth, {view.origin[2]:.2f} m above the table"
+            f"{view.name}: {size[0]}x{size[1]}, {valid:.0%} with depth, {height:.2f} m above the table"
         )
-    return Result(
-        {"record": str(record), "views": views, "next": "sense"},
-        "\n".join([*lines, f"next: dworld sense {record}"]),
-    )
+    lines.append(f"next: dworld sense {shlex.quote(str(record))}")
+    return Result({"record": str(record), "views": views, "next": "sense"}, "\n".join(lines))

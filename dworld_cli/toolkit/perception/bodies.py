@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dworld_cli.toolkit.perception.fitting import HULL_PRICE, UNSEEN, fit_hull, 
 from dworld_cli.toolkit.perception.foreground import Foreground
 from dworld_cli.toolkit.perception.hollow import WALL, Vessel
 from dworld_cli.toolkit.perception.segments import HANDLE, Segment
-from dworld_cli.toolkit.perception.shapes import EDGE_ERROR
+from dworld_cli.toolkit.perception.shapes import EDGE_ERROR, NOISY
 from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, rotation_of
 
 TOUCH = 0.0003
@@ -119,7 +119,7 @@ def _let_down(body: Body, others: Sequence[Convex], base: float) -> Body:
         if shape.kind != "hull":
             options.append(shape.pushed(face, gap / upright))
             options.append(shape.lowered(gap))
-        longer = min(options, key=lambda option: _loss(shape, option, evidence))
+        longer = min(options, key=partial(_loss, shape, evidence=evidence))
         if evidence.cost(longer) < limit:
             shape = longer
     return replace(body, shape=_above(shape, base, evidence))
@@ -236,6 +236,9 @@ def _with_doubts(shape: Convex, evidence: Evidence) -> Solid:
     values = {dimension.name: dimension.value for dimension in solid.dimensions}
     seen = np.ptp(evidence.points @ shape.axes, axis=0)
     for name, axis in shape.named_axes().items():
+        # A camera drops or smears the last pixel or two at each end.
+        error = max(EDGE_ERROR, 2.5 * evidence.pitch) / (2 if name == "radius" else 1)
+        solid = solid.doubting(name, max(values[name] - error, values[name] / 2), values[name] + error, NOISY)
         if name == "radius" or (axis == shape.underside[1] and rotation_of(solid.quat)[2, 2] > 0.99):
             continue
         most = float(np.clip(np.median(shape.size), 0.03, 0.1))

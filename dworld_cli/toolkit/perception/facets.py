@@ -88,7 +88,7 @@ class Facets:
 
 def facets_of(foreground: Foreground) -> Facets:
     surface, left = foreground.surface, foreground.mask.copy()
-    labels, planes = np.full(left.shape, -1, np.int32), []
+    labels, planes = np.full(left.shape, -1, np.int32), list[Array]()
     # Where normals agree their mean is long, so the middles of large faces come first.
     mean = cv2.blur(surface.normals * left[..., None], (7, 7))
     evenness = np.linalg.norm(mean, axis=2)
@@ -145,7 +145,7 @@ def _grown(
         fits[row - top, column - side] = 1
         cv2.floodFill(fits, None, (column - side, row - top), (2,))
         region = fits == 2
-        before, size = size, np.count_nonzero(region)
+        before, size = size, int(np.count_nonzero(region))
         if size < FEWEST / 2:
             break
         inside = points[window][region]

@@ -104,7 +104,7 @@ def _bounds(evidence: Evidence, axes: Array) -> Array:
         )
         if on_face.sum() > max(10, 0.03 * len(local)):
             bounds[side, axis] = np.median(local[on_face, axis])
-    for axis in np.flatnonzero(bounds[1] - bounds[0] < THINNEST):
+    for axis in np.flatnonzero(bounds[1] - bounds[0] < THINNEST).tolist():
         hidden = int(facing[:, axis].mean() < 0)
         bounds[hidden, axis] = bounds[1 - hidden, axis] + (2 * hidden - 1) * THINNEST
     return bounds

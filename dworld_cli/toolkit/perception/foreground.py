@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.planes import fit_plane, inset, tightened
-from dworld_cli.toolkit.perception.surface import Surface, surface_of
+from dworld_cli.toolkit.perception.surface import Surface, surface_of, widened
 from dworld_cli.toolkit.perception.table import DROP, Table, top_mask
 
 TALLEST = 0.8
@@ -47,17 +47,20 @@ def foreground_of(view: View, table: Table) -> Foreground:
     def count(mask: Array) -> Array:
         return np.bincount(blobs[mask], minlength=len(counts))
 
+    over = count((inside > 0) | table.covers(surface.points, -0.02)) > 0.5 * counts
     # A thing may hide the part of the table that it stands on; then its foot meets the table in view.
-    feet = (cv2.dilate(top.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0) & (heights < 8 * noise + 0.005)
-    on_table = (count((inside > 0) | table.covers(surface.points, -0.02)) > 0.5 * counts) | (
-        count(feet & (inside > -0.02)) > 0.2 * np.sqrt(counts)
-    )
-    # Or it lies low where the table leaves the picture, with no floor in sight beside it.
+    feet = widened(top, 2) & (heights < 8 * noise + 0.005) & (inside > -0.02)
+    footed = count(feet) > 0.2 * np.sqrt(counts)
+    # Or it is low and close, where the table leaves the picture or lies behind it, with no floor beside it.
     border = np.pad(np.zeros(np.subtract(raised.shape, 8), bool), 4, constant_values=True)
-    drop = cv2.dilate((heights < -DROP).astype(np.uint8), np.ones((9, 9), np.uint8)) > 0
-    close = count((inside > -0.12) & (heights < 0.15)) > 0.9 * counts
-    on_table |= close & (count(border) > 0) & (count(drop) == 0)
-    keep = on_table & (count(heights > np.maximum(6 * noise, 0.004)) >= FEWEST)
+    sight = surface.points - view.origin
+    with np.errstate(divide="ignore", invalid="ignore"):
+        hides = table.covers(view.origin + sight * ((table.pos[2] - view.origin[2]) / sight[..., 2:]))
+    close = (count((inside > -0.12) & (heights < 0.15)) > 0.9 * counts) & (
+        count(widened(heights < -DROP, 4)) == 0
+    )
+    close &= (count(border) > 0) | (count(hides) > 0.5 * counts)
+    keep = (over | footed | close) & (count(heights > np.maximum(6 * noise, 0.004)) >= FEWEST)
     keep[0] = False
     return Foreground(surface, keep[blobs], noise)
 
@@ -116,7 +119,8 @@ def _walls(surface: Surface, outer: Array, table: Array, noise: Array) -> Array:
         )
         rise = points[np.isin(sheet, sheet[largest]) & (sheet > 0) | largest][:, 2]
         endless = np.mean(rise < table[:, 2].mean() - 0.03) > 0.1 or (cut_off and np.ptp(rise) > 0.7 * WALL)
-        endless |= above and beside
+        in_corner = (behind & widened(largest, 3)).any()
+        endless |= (above and beside) or (cut_off and in_corner)
         if (length > WALL or endless) and not table_behind:
             behind |= distances < 5 * noise + 0.006
     return behind

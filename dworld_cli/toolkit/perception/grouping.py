@@ -13,6 +13,8 @@ from dworld_cli.toolkit.perception.facets import Facets
 
 EXPOSED = 0.15
 """The share of lines between two parts of one body that noise and dents may put in the air."""
+SHARES = np.array([0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92], np.float32)
+"""Where along each line it is tested."""
 LARGEST = 0.6
 """Facets farther apart than this [m] are not compared."""
 
@@ -21,10 +23,9 @@ def exposure(facets: Facets) -> Array:
     """(F, F) the share of the lines between two facets that the camera sees past."""
     samples, surface = facets.samples, facets.foreground.surface
     centres, exposed = samples.mean(1), np.ones((len(facets), len(facets)))
-    shares = np.array([0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92], np.float32)[:, None, None, None]
     for i in range(len(facets)):
         near = i + np.flatnonzero(np.linalg.norm(centres[i:] - centres[i], axis=1) < LARGEST)
-        between = samples[i] + shares * (samples[near, ::-1] - samples[i])
+        between = samples[i] + SHARES[:, None, None, None] * (samples[near, ::-1] - samples[i])
         seen_past = surface.clearance(between).max(0) > facets.tolerances[i]
         exposed[i, near] = exposed[near, i] = seen_past.mean(1)
     return exposed

@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
-from dworld_cli.toolkit.perception.surface import Surface, surface_of
+from dworld_cli.toolkit.perception.surface import Surface, surface_of, widened
 
 SAMPLES = 20_000
 SMALLEST_TABLE = 0.35
@@ -61,15 +61,13 @@ def inset(outline: Array, flat: Array) -> Array:
 
 
 def broad(mask: Array, surface: Surface) -> Array:
-    """`mask` without its thin lines, such as where a wall crosses a plane. Holes in the depth do not count."""
-    square = np.ones((3, 3), np.uint8)
-    core = mask & (cv2.erode((mask | np.isnan(surface.depth)).astype(np.uint8), square) > 0)
-    return mask & (cv2.dilate(core.astype(np.uint8), square) > 0)
+    """`mask` without its thin lines, as where a wall crosses a plane. Holes in the depth do not count."""
+    return mask & widened(mask & ~widened(~mask & np.isfinite(surface.depth), 1), 1)
 
 
 def patches(mask: Array) -> Array:
     """(H, W) labels from 1 for the parts of `mask`, which small holes do not divide."""
-    return cv2.connectedComponents(cv2.dilate(mask.astype(np.uint8), np.ones((3, 3), np.uint8)))[1] * mask
+    return cv2.connectedComponents(widened(mask, 1).astype(np.uint8))[1] * mask
 
 
 def find_plane(view: View) -> Array:
@@ -94,7 +92,7 @@ def find_plane(view: View) -> Array:
 def _fills_view(mask: Array) -> bool:
     rim = 1 + len(mask) // 12
     sides = mask[:rim], mask[-rim:], mask[:, :rim], mask[:, -rim:]
-    return sum(side.any() for side in sides) >= 3
+    return sum(bool(side.any()) for side in sides) >= 3
 
 
 def _candidates(surface: Surface) -> list[_Candidate]:
@@ -138,7 +136,7 @@ def _merit(candidate: _Candidate, surface: Surface, blobs: Array) -> float:
     heights = candidate.heights(surface.points)
     over = (blobs > 0) & (heights > 0.01) & (heights < 0.5)
     over[over] = inset(candidate.outline, surface.points[over] @ candidate.axes) > 0.01
-    beside = cv2.dilate(candidate.mask.astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
+    beside = widened(candidate.mask, 3)
     standing = over & np.isin(blobs, blobs[over & beside & (heights < 0.03)])
     # Most cameras are held upright and look level or down. One on a wrist may not be, so this only weighs.
     _, down, ahead = candidate.plane[:3] @ surface.view.camera_to_world[:3, :3]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from dworld_cli.toolkit.perception.colour_cuts import cut_by_colour
 from dworld_cli.toolkit.perception.evidence import Patch
 from dworld_cli.toolkit.perception.facets import Facets, facets_of
 from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
-from dworld_cli.toolkit.perception.grouping import convex_groups, linked
+from dworld_cli.toolkit.perception.grouping import EXPOSED, SHARES, convex_groups, linked
 from dworld_cli.toolkit.perception.hollow import Vessel
 from dworld_cli.toolkit.perception.upright import span
 from dworld_cli.toolkit.perception.vessels import find_vessels
@@ -21,6 +22,8 @@ CRUMB = 1.5e-4
 """Less area than this [m^2] makes no object."""
 REACH = 0.04
 """How far [m] the hidden side of one thing may reach towards another."""
+POSE_ERROR = 0.008
+"""How far apart [m] two views may put the same point."""
 HANDLE = 25e-4
 """The largest area [m^2] of a handle, spout or cap."""
 
@@ -49,7 +52,11 @@ def segments_of(foregrounds: Sequence[Foreground]) -> list[Segment]:
     segments = [segment for foreground in foregrounds for segment in _in_one_view(facets_of(foreground))]
     segments.sort(key=lambda segment: -segment.area)
     joined = []
-    for same in linked(_matches(segments)):
+    links = _matches(segments)
+    for one, other in combinations(linked(links), 2):
+        if _sides_of_one([segments[i].patches[0] for i in one], [segments[i].patches[0] for i in other]):
+            links[one[0], other[0]] = True
+    for same in linked(links):
         group = [segments[i] for i in same]
         vessel = next((segment.vessel for segment in group if segment.vessel), None)
         joined.append(Segment([segment.patches[0] for segment in group], group[0].extras, vessel))
@@ -69,8 +76,8 @@ def _in_one_view(facets: Facets) -> list[Segment]:
     segments = [Segment([Patch(facets, members)], [], vessel) for vessel, members in find_vessels(facets)]
     taken = {i for segment in segments for i in segment.patches[0].members}
     groups = convex_groups(facets, [i for i in range(len(facets)) if i not in taken])
-    # A hollow that curves smoothly is cut into narrow facets, where two things meet in a crease of broad ones.
-    narrow = np.array([Patch(facets, [i]).area < HANDLE / 2 for i in range(len(facets))])
+    # A smooth hollow is cut into narrow facets, whereas two things meet in a crease of broad ones.
+    narrow = np.array([Patch(facets, [i]).area < HANDLE for i in range(len(facets))])
     smooth = facets.borders * (facets.concave(np.radians(40)) & np.outer(narrow, narrow))
     for patch in sorted((Patch(facets, members) for members in groups), key=lambda patch: -patch.area):
         owned = [[i for p in (*segment.patches, *segment.extras) for i in p.members] for segment in segments]
@@ -104,8 +111,25 @@ def _fringe(patch: Patch) -> bool:
 
 def _smear(patch: Patch, segments: list[Segment]) -> bool:
     """Whether it is a streak that the camera left just off the outline of something much larger."""
-    larger = [s.patches[0].points for s in segments if s.area > 10 * patch.area] if _fringe(patch) else []
+    if not _fringe(patch) and patch.area > 2 * CRUMB:
+        return False
+    larger = [segment.patches[0].points for segment in segments if segment.area > 10 * patch.area]
     return any(np.linalg.norm(points - patch.points.mean(0), axis=1).min() < REACH for points in larger)
+
+
+def _sides_of_one(ours: list[Patch], theirs: list[Patch]) -> bool:
+    """Whether pieces that no view shows together meet along an edge, and are convex as one."""
+    views = [{patch.facets.foreground for patch in patches} for patches in (ours, theirs)]
+    if views[0] & views[1]:
+        return False
+    rng = np.random.default_rng(0)
+    a, b = (rng.choice(np.concatenate([patch.points for patch in some]), 400) for some in (ours, theirs))
+    if np.maximum(a.min(0) - b.max(0), b.min(0) - a.max(0)).max() > REACH / 2:
+        return False
+    meet = np.sum(np.linalg.norm(a[:, None] - b, axis=2).min(1) < REACH / 2) >= 5
+    between = a + SHARES[:, None, None] * (b - a)
+    clear = np.max([view.surface.clearance(between).max(0) for view in views[0] | views[1]], axis=0)
+    return bool(meet and np.mean(clear > POSE_ERROR) < EXPOSED / 3)
 
 
 def _matches(segments: list[Segment]) -> Array:
@@ -120,8 +144,7 @@ def _matches(segments: list[Segment]) -> Array:
         for i, patch in enumerate(patches):
             if patch.facets is not facets:
                 rows, columns, depths = surface.locate(patch.points[:: 1 + len(patch.points) // 300])
-                # Wide enough for the error between two cameras' poses.
-                there = np.abs(surface.depth[rows, columns] - depths) < 0.008
+                there = np.abs(surface.depth[rows, columns] - depths) < POSE_ERROR
                 votes = np.bincount(owners[rows, columns][there] + 1, minlength=len(patches) + 1)[1:]
                 links[i, votes.argmax()] = votes.max() > 0.15 * len(depths)
     return links

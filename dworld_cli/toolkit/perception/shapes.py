@@ -9,6 +9,7 @@ from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, q
 
 STAVES = 16
 WAIST = 0.4
+NOISY = "depth is noisy at the outline"
 EDGE_ERROR = 0.004
 """How far a depth camera misplaces an outline [m]."""
 
@@ -16,7 +17,7 @@ EDGE_ERROR = 0.004
 def measured(name: str, value: float, bindings: dict[str, float]) -> Dimension:
     """A length that the views show."""
     span = max(value - EDGE_ERROR, value / 2), value + EDGE_ERROR
-    return Dimension(name, float(value), span, "depth is noisy at the outline", bindings)
+    return Dimension(name, float(value), span, NOISY, bindings)
 
 
 def box(length: float, width: float, height: float) -> Solid:

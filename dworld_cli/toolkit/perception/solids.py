@@ -7,25 +7,14 @@ A binding writes `{}` for the solid's name, which is settled last: `geom.{}_wall
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot import geometry
 
 Vector = tuple[float, ...] | Array
 ORIGIN, UPRIGHT = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
-
-
-def rotation_of(quat: Vector) -> Array:
-    matrix = np.empty(9)
-    mujoco.mju_quat2Mat(matrix, np.asarray(quat, float))
-    return matrix.reshape(3, 3)
-
-
-def quat_of(rotation: Array) -> Array:
-    quat = np.empty(4)
-    mujoco.mju_mat2Quat(quat, np.asarray(rotation, float).ravel())
-    return quat
+rotation_of, quat_of = geometry.rotation, geometry.quaternion
 
 
 def yawed(angle: float) -> tuple[float, ...]:
@@ -100,7 +89,7 @@ class Child:
     mass: float = 0.02
     position: float = 0.0
     """Where the joint stands now."""
-    attributes: dict[str, float] = field(default_factory=dict)
+    attributes: dict[str, float | Vector] = field(default_factory=dict)
     """More of the joint's MJCF attributes: `damping`, `frictionloss`, `stiffness`, ..."""
 
 

@@ -38,23 +38,26 @@ class _Drop:
         local = [solid.local(solid.corners()) for solid in solids]
         box = np.indices((2, 2, 2)).reshape(3, -1).T
         self._corners = np.array([np.where(box, points.max(0), points.min(0)) for points in local])
-        self._start = self.corners()
+        self._start, self.still = self.corners(), False
 
     def corners(self) -> Array:
         frames = self.data.xmat[self.ids].reshape(-1, 3, 3)
         return self.data.xpos[self.ids, None] + self._corners @ frames.transpose(0, 2, 1)
 
-    def run(self, seconds: float) -> Array:
+    def tick(self) -> Array:
+        mujoco.mj_step(self.model, self.data, round(TICK / self.model.opt.timestep))
+        return self.moved()
+
+    def moved(self) -> Array:
         """How far each solid has moved since the start [m]."""
-        mujoco.mj_step(self.model, self.data, round(seconds / self.model.opt.timestep))
         return np.linalg.norm(self.corners() - self._start, axis=2).max(1)
 
     def settle(self, seconds: float, watched: Array) -> Array:
         """Run until all has been still for a second. Returns the `watched` solids that fall or never stop."""
         rest, calm, moving = self.corners(), 0, np.zeros_like(watched)
         for tick in range(round(seconds / TICK)):
-            if (watched & (self.run(TICK) > FALLEN)).any():
-                return watched & (self.run(TICK / 2) > FALLEN)
+            if (fallen := watched & (self.tick() > FALLEN)).any():
+                return fallen | watched & (self.tick() > FALLEN)
             calm += 1
             if (stirred := np.abs(self.corners() - rest).max((1, 2)) > STILL).any():
                 rest, calm, moving = self.corners(), 0, stirred
@@ -62,6 +65,7 @@ class _Drop:
                     self.data.qvel[:] = 0
             # A slow topple shows as speed long before it shows as distance.
             if calm * TICK >= 1 or (calm >= 3 and np.abs(self.data.qvel).max() < 1e-4):
+                self.still = True
                 return np.zeros_like(watched)
         return watched & moving
 
@@ -74,17 +78,22 @@ def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: T
     solids, tries = list(fitted), np.zeros(len(bodies), int)
     for round_ in range(ROUNDS):
         drop = _Drop(solids, table)
-        fallen = np.flatnonzero(drop.settle(3, (tries < 3) & (round_ < ROUNDS - 1)))
+        fallen = np.flatnonzero(drop.settle(3, (tries < 3) & (round_ < ROUNDS - 1))).tolist()
         if not len(fallen):
             break
         for i in fallen:
             # What lies on a falling body may stand once that one does.
-            if not any(_rests_on(bodies[i], bodies[j]) for j in fallen[fallen < i]):
+            if not any(_rests_on(bodies[i], bodies[j]) for j in fallen if j < i):
                 others = [piece for j, body in enumerate(bodies) if j != i for piece in body.main]
                 places = _footholds(bodies[i], others, foregrounds, float(table.pos[2]))
                 solids[i], tries[i] = _propped(fitted[i], *places, tries[i]), tries[i] + 1
+    if not drop.still:
+        drop.settle(8, np.zeros(len(bodies), bool))
     poses = zip(drop.data.xpos[drop.ids], drop.data.xquat[drop.ids], strict=True)
     rested = [solid.replace(pos=pos, quat=quat) for solid, (pos, quat) in zip(solids, poses, strict=True)]
+    for i in np.flatnonzero((moved := drop.moved()) > 2 * FALLEN):
+        note = f"it came to rest {1e3 * moved[i]:.0f} mm from where it was seen: its support is missing"
+        rested[i] = rested[i].replace(note=note)
     return [solid for solid in rested if solid.pos[2] > table.pos[2] - 0.02]
 
 
@@ -124,7 +133,7 @@ def _propped(solid: Solid, tops: Array, drops: Array, tries: int) -> Solid:
     if not len(chosen):
         return solid
     upright = quat_of(rotation_of(solid.quat).T)
-    props = []
+    props: list[Part] = []
     for top, drop in zip(tops[chosen], drops[chosen], strict=True):
         # Reaching a little into the body, so that the shortest is still a proper box.
         size, pos = (PROP_RADIUS, PROP_RADIUS, drop / 2 + 0.001), top + np.array([0, 0, 0.001 - drop / 2])
@@ -140,7 +149,7 @@ def _spread_out(flat: Array, among: Array) -> Array:
     """Up to five of the (N, 2) places `among` that enclose the most, in the order of their outline."""
     if len(among) < 3:
         return among
-    ring = among[cv2.convexHull(flat[among].astype(np.float32), returnPoints=False).ravel()]
+    ring = among[cv2.convexHull(flat[among].astype(np.float32), returnPoints=False).ravel().astype(int)]
     while len(ring) > 3:
         (ax, ay), (bx, by) = ((flat[np.roll(ring, step)] - flat[ring]).T for step in (1, -1))
         corners = np.abs(ax * by - ay * bx) / 2

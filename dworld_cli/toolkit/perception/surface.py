@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from dworld_cli.formats.observation import View
 PIXELS = 80_000
 STEEPEST = 6.0
 """Depth that changes by more than this many pixel widths a pixel is a jump: 80 degrees from face on."""
-NEIGHBOURS = ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1], np.s_[1:]))
+NEIGHBOURS: tuple[tuple[Any, Any], ...] = ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1], np.s_[1:]))
 """Slices that pair each pixel with the one to its right, and with the one below."""
 
 
@@ -68,9 +69,14 @@ class Surface:
         return cv2.connectedComponents(grid, connectivity=4)[1][::2, ::2]
 
 
+def widened(mask: Array, reach: int) -> Array:
+    """`mask` and the pixels within `reach` of it."""
+    return cv2.dilate(mask.astype(np.uint8), np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)) > 0
+
+
 def surface_of(view: View, pixels: int = PIXELS) -> Surface:
     stride = max(1, round((view.camera.width * view.camera.height / pixels) ** 0.5))
-    spread = np.float32(stride / view.camera.fx)
+    spread = stride / view.camera.fx
     depth = _averaged(view.depth, stride, spread)
     for axis in (0, 1):
         before, after = _steps(depth, axis)

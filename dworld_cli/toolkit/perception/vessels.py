@@ -9,7 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.facets import Facets, interior
 from dworld_cli.toolkit.perception.grouping import linked
 from dworld_cli.toolkit.perception.hollow import WALL, Vessel
-from dworld_cli.toolkit.perception.planes import patches
+from dworld_cli.toolkit.perception.planes import fit_plane, patches
 from dworld_cli.toolkit.perception.table import levelling
 from dworld_cli.toolkit.perception.upright import circle, directions, footprint, span, top_of
 
@@ -18,45 +18,52 @@ def find_vessels(facets: Facets) -> list[tuple[Vessel, list[int]]]:
     """Each container with the facets of its walls and floor."""
     curved = facets.concave(np.radians(63))
     sloped, free = np.abs(facets.planes[:, 2]) < 0.96, np.ones(len(facets), bool)
-    guesses = [_round(facets, seed) for seed in linked(curved & np.outer(sloped, sloped)) if len(seed) > 1]
-    found = _claimed(facets, [*guesses, *_from_rims(facets)], free)
-    for seed in linked(curved & np.outer(free, free)):
-        if len(seed) > 3 and (axes := _rim_axes(facets, seed)) is not None:
+    upright = [_round(facets, seed) for seed in linked(curved & np.outer(sloped, sloped)) if len(seed) > 1]
+    # Each guess comes with the facets in the coordinates in which it is upright.
+    guesses = [(facets, vessel) for vessel in (*upright, *_from_rims(facets)) if vessel]
+    for seed in linked(curved):
+        if len(seed) > 1 and (axes := _rim_axes(facets, seed)) is not None:
             turned = facets.along(axes)
             walls = [i for i in seed if abs(turned.planes[i, 2]) < 0.96]
-            # A shallow one would as likely be a dent, or a glint that the camera misread.
-            if walls and (guess := _round(turned, walls)) and guess.rim - guess.floor > 5 * WALL:
-                found += [
-                    (replace(vessel, axes=axes), own) for vessel, own in _claimed(turned, [guess], free)
-                ]
+            # A shallow or tiny one would as likely be a dent, or a glint that the camera misread.
+            guess = _round(turned, walls) if walls else None
+            if guess and min(guess.rim - guess.floor, guess.radius(guess.rim)) > 5 * WALL:
+                guesses.append((turned, replace(guess, axes=axes)))
+    claims, found = [(frame, vessel, _members(frame, vessel)) for frame, vessel in guesses], []
+    claims.sort(key=lambda claim: -facets.sizes[claim[2]].sum() * (1.1 if claim[1].axes is None else 1))
+    for frame, vessel, members in claims:
+        if members.any() and free[members].mean() > 0.7 and _borne_out(frame, vessel, members):
+            members |= _members(frame, _refitted(frame, vessel, np.flatnonzero(members & free).tolist()))
+            own = np.flatnonzero(members & free).tolist()
+            found.append((_refitted(frame, vessel, own), own))
+            free &= ~members
     return found
 
 
 def _rim_axes(facets: Facets, seed: list[int]) -> Array | None:
     """Axes with z square to the plane that lies on most of the outline of a hollow, unless that is level."""
-    pixels, inside = facets.pixels_of(seed), np.isin(facets.labels, seed)
-    outline = facets.points_of(seed)[~interior(inside).flat[pixels]]
+    # The outside of the near wall has the rest of the rim.
+    around = np.flatnonzero(facets.borders[seed].sum(0) * (facets.sizes < facets.sizes[seed].sum()))
+    pixels = facets.pixels_of(np.union1d(around, seed))
+    outline = facets.foreground.surface.points.reshape(-1, 3)[pixels[~interior(facets.labels).flat[pixels]]]
     facing = facets.sizes[seed] @ facets.planes[seed, :3]
+    normals = facets.foreground.surface.normals.reshape(-1, 3)[facets.pixels_of(seed)]
+    spread, spines = np.linalg.eigh(normals.T @ normals / len(normals))
+    # The normals of a straight wall lie in a plane, which gives its axis better than the rim does.
+    if spread[0] < 0.2 * spread[1] and spread[1] > 0.03 and abs(spines[:, 0] @ facing) < 0.2 * len(normals):
+        up = spines[:, 0] * np.sign(spines[:, 0] @ (facets.foreground.surface.view.origin - outline[0]))
+        return levelling(up.astype(float)) if -0.1 < up[2] < 0.995 else None
     ups = directions(3000)
     ups = ups[(ups[:, 2] > -0.1) & (ups @ facing > 0.3 * np.linalg.norm(facing))]
     if not len(ups):
         return None
     heights = outline[:: 1 + len(outline) // 200] @ ups.T
     up = ups[(heights > span(heights, 3)[1] - 2 * facets.tolerances[seed[0]]).sum(0).argmax()]
+    for _ in range(3):
+        heights = outline @ up
+        normal = fit_plane(outline[heights > span(heights, 3)[1] - 2.5 * facets.tolerances[seed[0]]])[:3]
+        up = normal * np.sign(normal @ up) if abs(normal @ up) > 0.95 else up
     return levelling(up) if up[2] < 0.995 else None
-
-
-def _claimed(facets: Facets, guesses: list[Vessel | None], free: Array) -> list[tuple[Vessel, list[int]]]:
-    """The guesses that hold, largest first. Their facets are struck from `free`."""
-    found = []
-    claims = [(vessel, _members(facets, vessel)) for vessel in guesses if vessel is not None]
-    for vessel, members in sorted(claims, key=lambda claim: -facets.sizes[claim[1]].sum()):
-        if members.any() and free[members].mean() > 0.7 and _borne_out(facets, vessel, members):
-            members |= _members(facets, _refitted(facets, vessel, np.flatnonzero(members & free).tolist()))
-            own = np.flatnonzero(members & free).tolist()
-            found.append((_refitted(facets, vessel, own), own))
-            free &= ~members
-    return found
 
 
 def _round(facets: Facets, seed: list[int]) -> Vessel | None:
@@ -153,16 +160,17 @@ def _members(facets: Facets, vessel: Vessel) -> Array:
     samples, tolerance = facets.samples, facets.tolerances[:, None]
     outside, z = vessel.outside(samples), samples[..., 2]
     # A depth camera swells a thin wall, so its outside may stand well off.
-    outward = vessel.outside(samples + 0.01 * facets.planes[:, None, :3]) - outside > 0.006
+    facing = (vessel.outside(samples + 0.01 * facets.planes[:, None, :3]) - outside) / 0.01
+    outward = facing > 0.6
     on_wall = (outside > -1.5 * tolerance) & (outside < np.where(outward, 3.5, 2) * WALL + tolerance)
-    # The far wall alone gives the radius only roughly, so the near one may also fall short.
-    on_wall |= (
-        outward & (outside < 0) & (outside > -4 * WALL) & (z.max(1, keepdims=True) > vessel.rim - 0.025)
-    )
+    # A guess from one wall or from the rim is rough, so a wall that reaches the rim may also fall short.
+    tall = z.max(1, keepdims=True) > vessel.rim - 0.025
+    on_wall |= tall & (np.abs(facing) > 0.6) & (outside < 0) & (outside > -np.where(outward, 4, 2.5) * WALL)
     on_floor = (outside < 0) & (z < vessel.floor + 2 * tolerance)
     within = (z < vessel.rim + 2 * tolerance) & ((z > vessel.floor - 2 * WALL) | (outside < -WALL))
-    # The near wall's outside shows lower down than the far wall's inside does.
-    within |= (z < vessel.rim) & (np.abs(facets.planes[:, 2:3]) < 0.7) & on_wall
+    # The near wall's outside runs on below what shows of the inside. What starts down there is a support.
+    runs_on = (z.max(1, keepdims=True) > vessel.floor - WALL) & (np.abs(facets.planes[:, 2:3]) < 0.7)
+    within |= (z < vessel.rim) & runs_on & on_wall
     return ((on_wall | on_floor) & within).mean(1) > 0.7
 
 
@@ -177,7 +185,9 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
         surface.locate(inside)[2]
     ).sum():
         return False
-    if (surface.clearance(wall) > 0.01 + 2 * tolerance).mean() > 0.15:
+    # Lower down too, so that a rim that is guessed a little high or wide does not fail it.
+    lower = vessel.ring(max(vessel.rim - 0.016, (vessel.rim + vessel.floor) / 2))
+    if (np.minimum(surface.clearance(wall), surface.clearance(lower)) > 0.01 + 2 * tolerance).mean() > 0.15:
         return False
     touching = members | (facets.borders[members].sum(0) > 0.5 * facets.borders.sum(0))
     points = facets.points_of(np.flatnonzero(touching))

@@ -37,7 +37,9 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
     SubElement(SubElement(root, "default"), "geom", friction=f"1 0.005 {ROLLING}")
     assets, world = SubElement(root, "asset"), SubElement(root, "worldbody")
     SubElement(world, "light", pos="0 0 2", dir="0 0 -1", type="directional", castshadow="false")
-    parameters, things, poses, joints = {}, {}, {}, {}
+    parameters: dict[str, Parameter] = {}
+    joints: dict[str, float] = {}
+    things, poses = {}, {}
     for name, solid in [("table", _slab(table)), *zip(names_of(solids), solids, strict=True)]:
         dimensions = {d.name: d for d in (*_priors(solid), *solid.dimensions)}
         if name == "table":
@@ -132,7 +134,7 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
     for child in solid.children:
         moving = SubElement(body, "body", name=_named(name, child.name), pos=_text(child.pos))
         joint = {"type": child.joint, "axis": _text(child.axis), "range": _text(child.range)}
-        joint |= {key: _text((value,)) for key, value in child.attributes.items()}
+        joint |= {key: _text(np.ravel(value)) for key, value in child.attributes.items()}
         SubElement(moving, "joint", {"name": _named(name, child.name)} | joint)
         fill(moving, child.parts, child.sites, child.mass)
 

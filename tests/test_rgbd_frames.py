@@ -1,0 +1,34 @@
+"""Twins of real camera frames."""
+
+import cv2
+import numpy as np
+import pytest
+from desks import score
+
+from dworld_cli.formats.observation import Observation
+from dworld_cli.stages.import_rgbd import import_rgbd
+from dworld_cli.toolkit.perception.draft import draft_twin
+
+
+def twin_and_score(frame, scratch):
+    inputs = ([frame / name] for name in ("color.jpg", "depth.png", "camera.json"))
+    views = import_rgbd(scratch / frame.name, *inputs).current("observation", Observation).views
+    labels = frame / "objects.png"
+    twin = draft_twin(views)
+    return twin, score(twin, views[0], cv2.imread(labels, cv2.IMREAD_UNCHANGED) if labels.exists() else None)
+
+
+def test_labelled_frames_match_and_stand_still(outside, tmp_path):
+    scores = [twin_and_score(frame, tmp_path)[1] for frame in sorted(outside.glob("rgbd/osd_*"))]
+    assert len(scores) == 28
+    assert np.mean([s["overlap_f"] for s in scores]) >= 0.94
+    assert np.mean([s["found"] for s in scores]) >= 0.93
+    assert np.median([s["depth_mm"] for s in scores]) <= 2.5
+    assert sum(s["drift_mm"] <= 2 for s in scores) >= 26
+
+
+@pytest.mark.parametrize(("name", "things"), [("cleargrasp_080", 6), ("cleargrasp_153", 4)])
+def test_uncropped_frames_give_their_things_and_no_wall(outside, tmp_path, name, things):
+    twin, result = twin_and_score(outside / "rgbd" / name, tmp_path)
+    assert things <= result["objects"] <= things + 1 and result["drift_mm"] <= 2
+    assert max(value for name, value in twin.values.items() if name.endswith(("length", "height"))) < 0.25
