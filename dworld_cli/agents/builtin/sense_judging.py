@@ -1,5 +1,7 @@
 """What the built-in Sense says of a finished task, and its answers to questions. Both go by the views."""
 
+import re
+
 import numpy as np
 
 from dworld_cli.checks import predicates
@@ -7,9 +9,10 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
 from dworld_cli.formats.predicates import Inside, On, Predicate
 from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.toolkit.perception.multiview.categories import words_of
-from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at, named_by
+from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
+from dworld_cli.toolkit.sentences import vocabulary
+from dworld_cli.toolkit.tasks import Ungrounded, ground
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 
@@ -64,10 +67,12 @@ def _looks(situation: Situation, world: World, located: Located, names: list[str
 
 
 def confirm(situation: Situation) -> Completion:
-    from dworld_cli.toolkit.tasks import ground
-
     twin = situation.current
-    return judge(situation, twin, ground(situation.task, twin).goal)
+    try:
+        goal = ground(situation.task, twin).goal
+    except Ungrounded as error:
+        return Completion(verdict="objection", reasons=[str(error)])
+    return judge(situation, twin, goal)
 
 
 def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion:
@@ -108,9 +113,8 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
 
 def answer(situation: Situation, question: str) -> str:
     twin = situation.current
-    world, words = World(twin), words_of(question)
-    exact = [name for name in twin.things if set(name.split("_")) <= words]
-    names = [name for name in dict.fromkeys([*exact, *named_by(question, twin)]) if name in world.bodies]
+    world = World(twin)
+    names = [name for name in _mentioned(question, twin) if name in world.bodies]
     if not names:
         return f"The question names nothing that I know. The twin has: {', '.join(twin.things)}."
     joints = {
@@ -137,3 +141,17 @@ def answer(situation: Situation, question: str) -> str:
                     f"  {key} = {p.value:.4g} {p.unit} ({span}; {p.provenance}: {p.evidence or p.reason})"
                 )
     return "\n".join(lines)
+
+
+def _mentioned(question: str, twin: Twin) -> list[str]:
+    """The things that it calls by name or has a part of, or else those of a kind that it speaks of."""
+    words, known = set(re.findall(r"[a-z]+\d*", question.lower())), vocabulary()
+    kinds = {kind for word in words for kind in known["nouns"].get(word.removesuffix("s"), [])}
+    called = [
+        name
+        for name, thing in twin.things.items()
+        if set(name.split("_")) <= words
+        or (thing.controls and words.intersection(known["controls"]))
+        or (thing.cavities and words.intersection(known["cavities"]))
+    ]
+    return called or [name for name, thing in twin.things.items() if thing.category in kinds]

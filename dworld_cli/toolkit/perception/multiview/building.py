@@ -10,7 +10,7 @@ from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import sizing
-from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
+from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, lacks_lever
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of
 from dworld_cli.toolkit.perception.multiview.grafting import grafted
 from dworld_cli.toolkit.perception.multiview.marks import distance
@@ -126,7 +126,7 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
     for name in (world.free.keys() & bodies.keys()) - in_use:
         fringe = cloud[stray & (apart[name] < STRAY + 0.01)]
         grown = alike(fringe.rgb, bodies[name].rgb).sum() > FEWEST or (
-            len(fringe) > FEWEST and _lacks_lever(twin, name)
+            len(fringe) > FEWEST and lacks_lever(twin.things.get(name))
         )
         if grown or (located.findings[name].found and _seen_better(twin, name, bodies[name], sights)):
             dropped.add(name)
@@ -153,16 +153,6 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
 def _nested(world: World, bodies: Mapping[str, Solid]) -> set[str]:
     """Things with something in their cavity, and what is in it: neither shows well enough to be fitted anew."""
     return {name for pair in contents(world, bodies) for name in pair[:2]}
-
-
-def _lacks_lever(twin: Twin, name: str) -> bool:
-    thing = twin.things.get(name)
-    return bool(
-        thing
-        and thing.category in CATEGORIES
-        and "travel" in CATEGORIES[thing.category].priors
-        and not thing.controls
-    )
 
 
 def _seen_better(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> bool:

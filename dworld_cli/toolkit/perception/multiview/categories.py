@@ -1,26 +1,24 @@
 """What a shape of some size and colour is called, from `knowledge/categories.json`."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from dworld_cli.formats.document import Model
+from dworld_cli.formats.twin import Thing
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.solids import Solid
 
 
 class Category(Model):
-    words: list[str]
-    """Words of a task that ask for such a thing."""
     shapes: list[str]
-    sizes: list[tuple[float, float]] = [(0, 9)] * 3
+    sizes: tuple[tuple[float, float], ...] = ((0, 9),) * 3
     """Ranges of its least, middle and greatest extent [m]."""
     height: tuple[float, float] = (0, 9)
     slenderness: float = 1e3
     """The most that its greatest extent is of its least."""
-    colours: list[str] = []
+    colours: tuple[str, ...] = ()
     """Empty for any."""
     by_colour: bool = False
     """Whether its name has its colour even when it is the only one."""
@@ -48,12 +46,7 @@ def categorised(solid: Solid, shape: str) -> Solid:
     return solid.replace(category="object")
 
 
-def words_of(text: str) -> set[str]:
-    words = re.findall(r"[a-z]+", text.lower())
-    return {*words, *(word.removesuffix("s") for word in words)}
-
-
-def asked_for(text: str) -> set[str]:
-    """The categories that a sentence speaks of."""
-    words = words_of(text)
-    return {name for name, category in CATEGORIES.items() if words.intersection(category.words)}
+def lacks_lever(thing: Thing | None) -> bool:
+    """Whether its kind has a lever and none was found."""
+    category = CATEGORIES.get(thing.category) if thing else None
+    return bool(thing and category and "travel" in category.priors and not thing.controls)

@@ -54,7 +54,7 @@ class Cloud:
         sample = self.rgb[:: 1 + len(self) // 150]
         same = sample[max((alike(sample, rgb) for rgb in sample[::8]), key=np.count_nonzero)]
         brightness = same.sum(1)
-        return tuple(np.median(same[brightness >= np.percentile(brightness, 70)], axis=0).tolist())
+        return tuple(np.median(same[brightness >= np.percentile(brightness, 88)], axis=0).tolist())
 
 
 def cloud_of(sights: Sequence[Sight], table: Table) -> Cloud:

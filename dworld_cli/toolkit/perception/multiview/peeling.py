@@ -22,7 +22,7 @@ from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 
 FEWEST = 20
 """Points that make an object."""
-MOST_PEELS = 24
+MOST_PEELS = 120
 STRAY = 0.008
 """Points farther than this [m] from every solid get boxes of their own."""
 SLAB = 0.3
@@ -33,9 +33,7 @@ def find_solids(
     cloud: Cloud, sights: Sequence[Sight], table: float, known: Sequence[Solid] = ()
 ) -> list[Solid]:
     """The objects whose points are in the cloud. They may stand on `known` ones, which have no points in it."""
-    found: list[Fitted] = []
-    for members in clumps(cloud, FEWEST, 0.008):
-        found += _peeled(cloud[members], sights, table)
+    found = _peeled(cloud, sights, table)
     solids = [categorised(fitted.solid, fitted.shape) for fitted in _supported(found, known, table)]
     return [_with_thickness(solid) for solid in _with_strays(solids, cloud, table)]
 
@@ -43,8 +41,9 @@ def find_solids(
 def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]:
     found: list[Fitted] = []
     for _ in range(MOST_PEELS):
-        if len(cloud) < FEWEST:
+        if not (large := clumps(cloud, FEWEST // 2, 0.007)):
             break
+        cloud = cloud[np.concatenate(large)]
         members = _highest_piece(cloud)
         piece = cloud[members]
         if _is_something(piece, found, table):
@@ -62,14 +61,17 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
     return found
 
 
-def _foreign_slack(fitted: Fitted, cloud: Cloud) -> Array | float:
+def _foreign_slack(fitted: Fitted, cloud: Cloud) -> Array:
     """How near a point of another colour must be to count as print on the object. A rack is that near."""
-    return 0.0 if _is_slab(fitted) else cloud.slack * (1 if fitted.shape == "slotted" else 0.5)
+    if _is_slab(fitted):
+        return cloud.slack * (cloud.z > fitted.solid.pos[2] + 0.75 * fitted.size("height"))
+    return cloud.slack * (1 if fitted.shape == "slotted" else 0.5)
 
 
 def _highest_piece(cloud: Cloud) -> Array:
     """Which points hang together with the highest ones and have their colour."""
-    highest = cloud.z >= np.sort(cloud.z)[-FEWEST // 2] - 0.004
+    peak = cloud.points[np.argsort(cloud.z)[-3]]
+    highest = (cloud.z > peak[2] - 0.006) & (np.linalg.norm(cloud.points - peak, axis=1) < 0.02)
     members = alike(cloud.rgb, cloud[highest].colour())
     if not (members & highest).any():
         return highest
@@ -179,7 +181,7 @@ def _rest_of_rack(cloud: Cloud, piece: Cloud, slabs: Sequence[Solid]) -> Array:
     for clump in clumps(cloud, 1):
         if (apart[clump] < 0.05).all():
             members[clump] = True
-    return members
+    return members & (cloud.z < piece.z.max() + 0.003)
 
 
 def _racked(found: list[Fitted], rack: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]:

@@ -6,16 +6,19 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
-from dworld_cli.formats.twin import Thing, Twin, Viewpoint
+from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.robot.geometry import vec3
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import sizing
-from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, asked_for, words_of
+from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.sentences import parse, vocabulary
+from dworld_cli.toolkit.tasks import Ungrounded, find
 from dworld_cli.twin.render import render
 from dworld_cli.twin.world import World
 
@@ -39,27 +42,22 @@ def top_of(solid: Solid) -> Array:
     return np.r_[(corners.min(0) + corners.max(0))[:2] / 2, corners[:, 2].max()]
 
 
-def named_by(task: str, twin: Twin) -> list[str]:
-    """The things that a sentence may mean."""
-    words, categories = words_of(task), asked_for(task)
-    names = [name for name, thing in twin.things.items() if thing.category in categories]
-    for category in categories:
-        kind = [name for name in names if twin.things[name].category == category]
-        if any(twin.things[name].colour in words for name in kind) and CATEGORIES[category].by_colour:
-            names = [name for name in names if name not in kind or twin.things[name].colour in words]
-    others = [
-        name for name, thing in twin.things.items() if thing.colour in words and thing.category != "table"
-    ]
-    # A thing of a colour that no other accounts for may be the one meant, seen in part.
-    return names + [n for n in others if twin.things[n].colour not in {twin.things[m].colour for m in names}]
-
-
-def _lacking(task: str, twin: Twin) -> bool:
-    """Whether the task names a kind or a colour that the twin does not have."""
-    things = [twin.things[name] for name in named_by(task, twin)]
-    kinds = asked_for(task) - {"object"} - {thing.category for thing in things}
-    named = {word for word in words_of(task) if word in colours.WORDS} - {thing.colour for thing in things}
-    return bool(kinds or named)
+def _named(task: str, world: World) -> tuple[list[str], bool]:
+    """The things that a task names, and whether it names one that the twin lacks."""
+    try:
+        clauses = parse(task)
+    except BadInput:
+        # A model may plan a task that the built-in Plan cannot read, and then anything may matter.
+        return [name for name, thing in world.twin.things.items() if thing.category != "table"], False
+    names, lacking = [], False
+    for phrase in (phrase for clause in clauses for phrase in (clause.object, clause.target) if phrase):
+        try:
+            names.append(find(world, phrase))
+        except Ungrounded:
+            owners = [name for name, thing in world.twin.things.items() if lacks_lever(thing)]
+            part = owners and set(phrase.nouns) & set(vocabulary()["controls"])
+            names, lacking = names + (owners if part else []), lacking or not part
+    return list(dict.fromkeys(names)), lacking
 
 
 def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str:
@@ -68,7 +66,7 @@ def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str
     best = best_sights(sights, solid.corners(), 1)
     noise = best[0].noise_at(top) if best else 1.0
     closer = bool(best) and np.linalg.norm(best[0].origin - top) > 1.25 * RANGE
-    if _wants_lever(thing) and not thing.controls:
+    if lacks_lever(thing):
         return "no lever was found"
     if hidden := [key for key, p in own.items() if p.reason == sizing.HIDDEN and p.provenance == "estimated"]:
         return f"{hidden[0]} was not seen from end to end"
@@ -80,15 +78,9 @@ def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str
     return ""
 
 
-def _wants_lever(thing: Thing) -> bool:
-    return thing.category in CATEGORIES and "travel" in CATEGORIES[thing.category].priors
-
-
-def _of_things(twin: Twin, world: World, task: str, sights: Sequence[Sight]) -> Iterator[Viewpoint]:
+def _of_things(twin: Twin, world: World, names: list[str], sights: Sequence[Sight]) -> Iterator[Viewpoint]:
     data = world.posed()
-    solids, names = solids_in(world, data), named_by(task, twin)
-    if _lacking(task, twin):
-        names += [name for name in twin.things if name not in names and twin.things[name].category != "table"]
+    solids = solids_in(world, data)
     for name in (name for name in names if name in solids):
         solid, thing = solids[name], twin.things[name]
         if not (doubt := _doubts(twin, name, solid, sights)):
@@ -99,7 +91,7 @@ def _of_things(twin: Twin, world: World, task: str, sights: Sequence[Sight]) -> 
             yield looking_at(top, data.site(thing.controls[0]).xpos - top, 20, reason)
         elif not near:
             yield looking_at(top, top, 12, reason)
-        elif _wants_lever(thing):
+        elif lacks_lever(thing):
             yield from (looking_at(top - [0, 0, 0.03], side * axes[0], 40, reason, 0.3) for side in (1, -1))
         else:
             yield looking_at(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35, reason)
@@ -135,7 +127,9 @@ def _unseen(points: Array, sights: Sequence[Sight]) -> Array:
     return unseen
 
 
-def _of_places(twin: Twin, world: World, task: str, views: Sequence[View], room: Box) -> Iterator[Viewpoint]:
+def _of_places(
+    twin: Twin, world: World, lacking: bool, views: Sequence[View], room: Box
+) -> Iterator[Viewpoint]:
     top = table_height(twin)
     sights, flat = sights_of(views, top), [view for view in views if view.counts is None and view.image]
     patches = (
@@ -144,7 +138,7 @@ def _of_places(twin: Twin, world: World, task: str, views: Sequence[View], room:
     for area, place in patches:
         if area > UNKNOWN_AREA and _unseen(place + np.array([[0, 0, 0], [0, 0, -0.015]]), sights).any():
             yield looking_at(place, place, 12, "table: a camera without depth shows something there", 0.32)
-    if _lacking(task, twin):
+    if lacking:
         middle, half = np.add(room.low, room.high)[:2] / 2, np.subtract(room.high, room.low)[:2] / 2
         grid = np.stack(np.meshgrid(*[np.linspace(-0.65, 0.65, 24)] * 2), -1).reshape(-1, 2) * half + middle
         grid = np.c_[grid, np.full(len(grid), top + 0.01)]
@@ -158,15 +152,16 @@ def _of_places(twin: Twin, world: World, task: str, views: Sequence[View], room:
 
 def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -> list[Viewpoint]:
     """Most useful first. Each reason starts with what is looked at and a colon. `room` is the workspace."""
-    world = World(twin)
-    things = list(_of_things(twin, world, task, sights_of(views, table_height(twin))))
-    named = [v for v in things if v.reason.partition(":")[0] in named_by(task, twin)]
+    world, sights = World(twin), sights_of(views, table_height(twin))
+    names, lacking = _named(task, world)
+    # What the task names may be among the others, seen too badly to be recognised.
+    others = [name for name, thing in twin.things.items() if name not in names and thing.category != "table"]
     wanted: list[Viewpoint] = []
     for viewpoint in [
-        *named,
-        *_of_places(twin, world, task, views, room),
-        *(v for v in things if v not in named),
+        *_of_things(twin, world, names, sights),
+        *_of_things(twin, world, others if lacking else [], sights),
+        *_of_places(twin, world, lacking, views, room),
     ]:
-        if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.06 for other in wanted):
+        if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.08 for other in wanted):
             wanted.append(viewpoint)
     return wanted
