@@ -12,9 +12,6 @@ _HUES = {15: "red", 42: "orange", 70: "yellow", 165: "green", 195: "cyan", 255: 
          340: "pink", 361: "red"}  # fmt: skip
 
 
-WORDS = {*_HUES.values(), "black", "grey", "white", "brown"}
-
-
 def typical(pixels: Array) -> tuple[float, ...]:
     """The commonest colour among (N, 3) uint8 pixels, from 0 to 1. A mean would turn a printed box grey."""
     if not len(pixels):
