@@ -23,8 +23,6 @@ PROBE = 0.1
 """Share of a range by which a parameter is moved to see how much it matters."""
 SIGMAS = 2.0
 """Half-width of an interval, in standard errors."""
-WIDE = 0.5
-"""Share of its range past which an interval says nothing."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +68,17 @@ class _Axis:
         return 0 < 10 * self.low <= self.high
 
     @property
-    def origin(self) -> float:
+    def wide(self) -> float:
+        """Share of the range past which an interval says nothing: half, or a factor of four."""
+        return min(0.5, float(np.log(4) / np.log(self.high / self.low))) if self.logarithmic else 0.5
+
+    def share(self, value: float) -> float:
         if self.logarithmic:
-            return float(np.log(self.start / self.low) / np.log(self.high / self.low))
-        return (self.start - self.low) / (self.high - self.low)
+            return float(np.log(value / self.low) / np.log(self.high / self.low))
+        return (value - self.low) / (self.high - self.low)
 
     def value(self, share: float) -> float:
-        if share == self.origin:
+        if share == self.share(self.start):
             return self.start
         low, high = self.low, self.high
         value = low * (high / low) ** share if self.logarithmic else low + (high - low) * share
@@ -93,6 +95,7 @@ def fit(
     independent: int | None = None,
     explore: float = 0.4,
     rough: tuple[Errors, int] | None = None,
+    guess: Mapping[str, float] | None = None,
 ) -> Fit:
     """Minimise the squared errors over the parameters' ranges, starting from their values.
 
@@ -101,13 +104,17 @@ def fit(
     most `evaluations` times (or 3 n + 3 for n parameters, if that is more). `independent` is the
     number of independent measurements in the vector, if fewer than its length. The share `explore`
     of the search is global. `rough` is a cheap stand-in for `errors`, with a budget of its own, that
-    does the global search and a first polish.
+    does the global search and a first polish. `guess` is another place to start from.
     """
     axes = {name: _Axis(*p.range, p.value) for name, p in parameters.items() if p.range[0] < p.range[1]}
     fixed = {name: p.value for name, p in parameters.items() if name not in axes}
-    origin, n = np.array([axis.origin for axis in axes.values()]), len(axes)
+    origin, n = np.array([axis.share(axis.start) for axis in axes.values()]), len(axes)
+    guessed = np.array([axis.share((guess or {}).get(name, axis.start)) for name, axis in axes.items()])
+    wide = np.array([axis.wide for axis in axes.values()])
     evaluations = max(evaluations, 3 * n + 3)
-    both_sides = evaluations >= 7 * n
+    both_sides = evaluations >= 6 * n
+    # For the probes, and for putting back what was moved in vain.
+    reserved = n * (1 + both_sides) + (n if n > 3 else min(n, 2))
 
     def in_cube(function: Errors) -> Callable[[Array], Array]:
         def residuals(point: Array) -> Array:
@@ -117,20 +124,22 @@ def fit(
         return residuals
 
     with ThreadPoolExecutor(threads or cores()) as pool:
-        trials = Trials(in_cube(errors), evaluations - n * (1 + both_sides) - min(n, 2), pool.map)
+        trials = Trials(in_cube(errors), evaluations - reserved, pool.map)
         (start,) = trials.run([origin])
         if n and rough:
             sketch = Trials(in_cube(rough[0]), rough[1], pool.map)
-            sketch.run([origin])
-            _search(sketch, rng, explore)
+            sketch.run([origin, guessed])
+            cloud = _search(sketch, rng, explore)
             trials.run([sketch.best.point])
-            search.polish(trials, radius=0.04)
+            search.drift(trials, rng, cloud)
+            search.polish(trials, radius=0.02)
         elif n:
+            trials.run([guessed])
             _search(trials, rng, explore)
         trials.limit, centre = evaluations, trials.best
         noise = _noise(centre, independent)
         alone, jointly = _widths(trials, centre, noise, both_sides)
-        best = _restored(trials, start, centre, np.flatnonzero(alone.sum(0) > WIDE), noise)
+        best = _restored(trials, start, centre, np.flatnonzero(alone.sum(0) > wide), noise)
 
     # The probes are local; another valley that is as deep shows among the points of the search.
     rivals = np.array([t.point for t in trials.tried.values() if t.cost <= centre.cost + SIGMAS**2 * noise])
@@ -140,7 +149,12 @@ def fit(
         name: Estimate(value, value, (value, value), "not identified") for name, value in fixed.items()
     }
     for i, (name, axis) in enumerate(axes.items()):
-        verdict = _verdict(best.point[i], highs[i] - lows[i], alone[:, i].sum(), jointly[:, i].sum())
+        verdict = _verdict(highs[i] - lows[i], alone[:, i].sum(), jointly[:, i].sum(), wide[i])
+        at_bound = min(best.point[i], 1 - best.point[i]) < 0.005
+        if at_bound and (
+            verdict == "identified" or (verdict == "not identified" and best.point[i] != origin[i])
+        ):
+            verdict = "at its bound"
         interval = axis.value(lows[i]), axis.value(highs[i])
         estimates[name] = Estimate(axis.start, axis.value(best.point[i]), interval, verdict)
     return Fit({name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried))
@@ -150,12 +164,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _search(trials: Trials, rng: np.random.Generator, share: float) -> None:
-    limit = trials.limit
+def _search(trials: Trials, rng: np.random.Generator, share: float) -> search.Cloud | None:
+    limit, n = trials.limit, len(trials.best.point)
     trials.limit = len(trials.tried) + round(share * trials.left)
     search.explore(trials, rng)
     trials.limit = limit
-    search.polish(trials)
+    if n < 3 or trials.left < 4 * (2 * n + 1):
+        search.polish(trials)
+        return None
+    cloud = search.drift(trials, rng)
+    search.polish(trials, radius=0.02)
+    return cloud
 
 
 def _noise(centre: Trial, independent: int | None) -> float:
@@ -204,9 +223,7 @@ def _restored(trials: Trials, start: Trial, best: Trial, idle: Array, noise: flo
     return best
 
 
-def _verdict(share: float, width: float, alone: float, jointly: float) -> Verdict:
-    if jointly > WIDE and jointly > 2 * alone and alone <= WIDE:
+def _verdict(width: float, alone: float, jointly: float, wide: float) -> Verdict:
+    if jointly > wide and jointly > 2 * alone and alone <= wide:
         return "only in combination"
-    if width > WIDE or alone > WIDE:
-        return "not identified"
-    return "at its bound" if min(share, 1 - share) < 0.002 else "identified"
+    return "not identified" if width > wide or alone > wide else "identified"

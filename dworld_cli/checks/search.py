@@ -7,6 +7,11 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 
+WIDEST = 0.15
+"""Spread of a cloud along a parameter without effect."""
+RISE = 0.25
+"""Elsewhere a cloud is so wide that its points cost this share more than the best."""
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -88,6 +93,58 @@ def _evolve(trials: Trials, rng: np.random.Generator, population: int) -> None:
         steps = np.array([trial.point - mean for trial in ranked[: len(weights)]])
         covariance = (1 - rate) * covariance + rate * (steps.T * weights) @ steps
         mean = mean + weights @ steps
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Where the next generation of points is drawn: `centre + shape @ z`, for z of unit variance."""
+
+    centre: Array
+    shape: Array
+
+
+def drift(trials: Trials, rng: np.random.Generator, cloud: Cloud | None = None) -> Cloud:
+    """Gauss-Newton on a linear model fitted to a cloud of points, for budgets of many generations.
+
+    Bounces scatter the residuals so much that single secants are mostly noise. Regression averages
+    that out, and the cloud stretches along weak parameters until they show.
+    """
+    n = len(trials.best.point)
+    cloud = cloud or Cloud(trials.best.point, 0.6 * WIDEST * np.eye(n))
+    earlier: list[Trial] = []
+    for _ in range(trials.left // (2 * n + 1)):
+        steps = np.sqrt(n) * (cloud.shape @ np.linalg.qr(rng.normal(size=(n, n)))[0]).T
+        drawn = trials.run([cloud.centre, *(cloud.centre + steps), *(cloud.centre - steps)])
+        generation = [trial for trial in drawn if np.isfinite(trial.cost)]
+        if len(generation) <= n:
+            cloud = Cloud(trials.best.point, cloud.shape / 2)
+        elif trials.best.cost > 1e-6:
+            cloud, earlier = _next_cloud(cloud, generation + earlier), generation
+    trials.run([cloud.centre])
+    return cloud
+
+
+def _next_cloud(cloud: Cloud, sample: list[Trial]) -> Cloud:
+    n, whiten = len(cloud.centre), np.linalg.inv(cloud.shape)
+    z = (np.array([trial.point for trial in sample]) - cloud.centre) @ whiten.T
+    costs = np.array([trial.cost for trial in sample])
+    # Far points, and those that fell off a cliff, say little about the slope here.
+    weights = np.minimum(1, 2 * np.median(costs) / np.maximum(costs, 1e-12)) / (
+        1 + np.sum(z**2, axis=1) / (2 * n)
+    )
+    design = np.c_[np.ones(len(z)), z] * weights[:, None]
+    estimator = np.linalg.solve(design.T @ design + np.diag([1e-9] + [0.05] * n), design.T * weights)
+    linear = estimator @ np.array([trial.residuals for trial in sample])
+    curvature, gradient = linear[1:] @ linear[1:].T, linear[1:] @ linear[0]
+    for damping in (np.trace(curvature) / n + 1e-12) * np.geomspace(0.1, 1e4, 30):
+        if np.linalg.norm(
+            step := -np.linalg.solve(curvature + damping * np.eye(n), gradient)
+        ) <= 1.5 * np.sqrt(n):
+            break
+    precision = whiten.T @ curvature @ whiten * n / (RISE * costs.min() + 1e-9) + np.eye(n) / WIDEST**2
+    strengths, directions = np.linalg.eigh(precision)
+    shape = directions / np.sqrt(np.maximum(strengths, WIDEST**-2))
+    return Cloud(np.clip(cloud.centre + cloud.shape @ step, 0, 1), shape)
 
 
 def slopes(centre: Trial, neighbours: Iterable[Trial]) -> Array:

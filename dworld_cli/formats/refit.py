@@ -25,8 +25,9 @@ class Score(Model):
     held_out: bool
     count: int
     """Chunks, trials or windows behind it."""
-    before: float
-    after: float
+    before: float | None
+    """Null if the simulation diverged."""
+    after: float | None
 
 
 class Refit(Document):

@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dworld_cli.cli.shell import OFFLINE, Out, Result, command
+
+if TYPE_CHECKING:
+    from dworld_cli.formats.refit import Refit
+
+
+@command("refit", OFFLINE)
+def refit(
+    records: Annotated[
+        list[Path],
+        typer.Argument(metavar="RECORD...", help="The record to refit, then others of the same things."),
+    ],
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Fit only this: a name, a pattern or a field's path, with =LOW:HIGH if you like. Repeatable."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of the search.")] = 0,
+    out: Out = None,
+) -> Result:
+    """Fit the twin's parameters to all chunks or logs jointly. The result is never worse than the twin."""
+    from dworld_cli.formats.record import Record
+    from dworld_cli.stages import refit as stage
+
+    done = stage.refit([Record(folder) for folder in records], param or (), seed, out)
+    fields = done.report.model_dump(mode="json") | {"twin": done.twin_file, "plot": done.plot_file}
+    return Result(fields, f"{_described(done.report)}\n\nWrote {done.twin_file} and {done.plot_file}")
+
+
+def _described(report: "Refit") -> str:
+    parameters = [("parameter", "before", "after", "interval", "unit", "")]
+    for name, p in report.parameters.items():
+        interval = f"{p.interval[0]:.4g} to {p.interval[1]:.4g}"
+        parameters.append((name, f"{p.before:.4g}", f"{p.after:.4g}", interval, p.unit, p.verdict))
+    scores = [("error", "before", "after", "on", "", "")]
+    for score in report.scores:
+        before, after = (
+            "diverged" if value is None else f"{value:.4g}" for value in (score.before, score.after)
+        )
+        scores.append(
+            (
+                score.measure,
+                before,
+                after,
+                f"{score.count} {'held out' if score.held_out else 'fitted'}",
+                "",
+                "",
+            )
+        )
+    rows = [*parameters, ("",) * 6, *scores]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, *(f"Note: {note}." for note in report.notes)])

@@ -1,0 +1,51 @@
+"""A record from a user's model and motion logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dworld_cli.checks import logs
+from dworld_cli.formats import limits
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.lerobot import Units, read_lerobot
+from dworld_cli.formats.log_csv import read_csv
+from dworld_cli.formats.logs import Logs, Trial
+from dworld_cli.formats.mjcf import load_spec, mjcf_errors
+from dworld_cli.formats.record import Record, Setup, require_unused
+from dworld_cli.formats.twin import Twin
+from dworld_cli.twin.bundle import bundle
+
+
+@dataclass(frozen=True)
+class Imported:
+    record: Record
+    trials: list[Trial]
+    ignored: list[str]
+    """Headings of the columns that mean nothing to dworld."""
+
+
+def import_logs(folder: Path, model: Path, sources: Sequence[Path], units: Units | None = None) -> Imported:
+    """`sources` are CSV files and LeRobot datasets; `units` is that of a dataset's arm joints."""
+    require_unused(folder)
+    if units and not all(source.is_dir() for source in sources):
+        raise BadInput("--units is for LeRobot datasets; in a CSV file, head a column like `elbow.pos [deg]`")
+    spec = load_spec(model)
+    with mjcf_errors(model):
+        compiled = spec.compile()
+        mjcf, assets = bundle(spec)
+    names = logs.loggable(compiled)
+    trials: list[Trial] = []
+    ignored: set[str] = set()
+    for source in sources:
+        read, unused = (
+            (read_lerobot(source, names, units), []) if source.is_dir() else read_csv(source, names)
+        )
+        if not any(trial.columns for trial in read):
+            raise BadInput(f"{source}: has no column such as JOINT.pos or BODY.x")
+        trials += [logs.checked(trial, compiled) for trial in read]
+        ignored.update(unused)
+        limits.require(sum(len(trial.time) for trial in trials), limits.LOG_ROWS, "rows in all logs")
+    record = Record.create(folder, Setup(source="logs"))
+    with record.writing():
+        record.append("log", twin=Twin(mjcf=mjcf).with_assets(assets), logs=Logs(trials))
+    return Imported(record, trials, sorted(ignored))
