@@ -61,9 +61,8 @@ def _discrepancies(again: Replay, earlier: Residuals, outcomes: list[Outcome]) -
             yield f"arm {arm} ended {np.degrees(turn):.1f} degrees from its prediction"
     for name, entry in again.residuals.items():
         signal, _, subject = name.partition(":")
-        fixed = subject in world.bodies and not world.model.body_weldid[world.bodies[subject]]
         # How much of a table's outline is wrong depends on the view alone.
-        if signal == "resistance" or (signal == "silhouette" and fixed):
+        if signal == "resistance" or (signal == "silhouette" and world.is_fixed(subject)):
             continue
         allowed = entry.tolerance + (earlier[name].value if name in earlier else 0)
         if entry.value > allowed:

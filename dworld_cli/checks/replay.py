@@ -81,10 +81,8 @@ class Replay:
         ]
         if self.motion:
             measured, predicted, _ = self.paths
-            # So that a whole path weighs as much as a few entries, however many actions it has.
-            weight = min(1.0, 2 / np.sqrt(len(measured.pos)))
-            parts.append(weight * (measured.pos - predicted.pos).ravel() / settings.position_m)
-            parts.append(weight * (measured.closure - predicted.closure).ravel() / settings.closure)
+            parts.append((measured.pos - predicted.pos).ravel() / settings.position_m)
+            parts.append((measured.closure - predicted.closure).ravel() / settings.closure)
         return np.concatenate(parts) * (np.nan if self.diverged else 1.0)
 
     def moved(self) -> set[str]:

@@ -42,10 +42,20 @@ class _Field:
         return inertial and not self.element.explicitinertial
 
 
-def _locate(spec: mujoco.MjSpec, path: str) -> _Field:
+def _parts(path: str) -> tuple[str, ...]:
     if not (match := _PATH.fullmatch(path)):
         raise BadInput(f"{path!r} is not a field path such as geom.NAME.size[0] or body.NAME.mass")
-    kind, name, attribute, index = match.groups()
+    return match.groups()
+
+
+def element_of(path: str) -> tuple[str, str]:
+    """The kind and the name."""
+    kind, name, *_ = _parts(path)
+    return kind, name
+
+
+def _locate(spec: mujoco.MjSpec, path: str) -> _Field:
+    kind, name, attribute, index = _parts(path)
     if kind not in SUPPORTED:
         raise unknown("kind of element", kind, SUPPORTED)
     if attribute not in SUPPORTED[kind]:

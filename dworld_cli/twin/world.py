@@ -85,6 +85,13 @@ class World:
                 descends[body] |= descends[parent]
         return descends
 
+    def top_level(self, name: str) -> str:
+        """The body that a part belongs to. A cloth is its own."""
+        return name if name in self.cloths else self.model.body(self.model.body_rootid[self.body(name)]).name
+
+    def is_fixed(self, name: str) -> bool:
+        return name in self.bodies and not self.model.body_weldid[self.bodies[name]]
+
     def family(self, name: str) -> list[str]:
         """A body and its parts."""
         return [part for part, i in self.bodies.items() if self._descends[i, self.body(name)]]

@@ -1,0 +1,186 @@
+"""Built-in Plan: explain the last measurement, then write the rest of the task as a trajectory of chunks."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from dworld_cli.agents.roles import Role
+from dworld_cli.checks import acceptance, predicates
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.replay import replay_latest
+from dworld_cli.checks.review import start_of
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Change, Decision
+from dworld_cli.formats.errors import Refused
+from dworld_cli.formats.predicates import Predicate
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.toolkit import explain, tasks
+from dworld_cli.toolkit.motion import looking, poses
+from dworld_cli.toolkit.motion.path import NoPlan
+from dworld_cli.toolkit.motion.search import Search, held_by, holds
+
+MOST_LOOKS = 4
+"""In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
+MOST_ATTEMPTS = 5
+
+
+class BuiltinPlan:
+    def decide(self, situation: Situation) -> Decision:
+        changes, lost = _revisions(situation)
+        twin = acceptance.select(situation, changes)[0] if changes else situation.current
+        start, search = start_of(situation, twin), Search(situation.history)
+        goal: list[Predicate] = []
+        try:
+            try:
+                trials, goal = _trajectory(situation, search, start, lost)
+                notes = ""
+            except Refused as obstacle:
+                if _looks_in_a_row(situation) >= MOST_LOOKS:
+                    raise
+                trials, notes = (
+                    [_look(Search(), start, _survey(situation, start), "reconstruct")],
+                    f"looking again: {obstacle}",
+                )
+        except Refused as obstacle:
+            return Decision(chunk=None, revisions=changes, notes=str(obstacle))
+        first, *later = (trial.chunk.replace(confidence=_confidence(search, trial)) for trial in trials)
+        return Decision(chunk=first, later=later, revisions=changes, goal=goal, notes=notes)
+
+
+def make(role: Role, record: Record) -> BuiltinPlan:
+    return BuiltinPlan()
+
+
+def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
+    """What explains the latest record, and the bodies that are not where the twin has them nor anywhere else."""
+    twin = situation.current
+    latest = replay_latest(situation, twin)
+    subjects = explain.troubled(latest.residuals, latest.world)
+    report = situation.chunks[-1].report if situation.chunks else None
+    surprised = bool(report and report.discrepancies)
+    if situation.objection:
+        subjects |= {name for step in _steps(situation, twin) for name in (step.object, step.target)}
+    if not (surprised or subjects) or _views_pending(situation):
+        return [], []
+    bodies, moved = explain.in_play(situation, latest.world, subjects), latest.moved()
+    # A body that the chunk did not move can only have been misplaced, so it is put right before anything is fitted.
+    resting = {
+        name for name in bodies if name in subjects and not moved.intersection(_parts(latest.world, name))
+    }
+    changes, lost = explain.correct_state(situation, twin, resting)
+    if not changes:
+        rng = np.random.default_rng(len(situation.entries))
+        changes = explain.fit_parameters(situation, twin, explain.parameters_of(latest.world, bodies), rng)
+    revised, ruling = acceptance.select(situation, changes) if changes else (twin, None)
+    left = explain.troubled(ruling.after, latest.world) if ruling else subjects
+    doubtful = {
+        name
+        for name in bodies - resting
+        if situation.objection
+        or left.intersection(_parts(latest.world, name))
+        or left & set(situation.machine.arms)
+    }
+    corrections, gone = explain.correct_state(situation, revised, doubtful)
+    return changes + corrections, lost + gone
+
+
+def _parts(world: explain.World, name: str) -> list[str]:
+    return [name] if name in world.cloths else world.family(name)
+
+
+def _steps(situation: Situation, twin: Twin) -> list[tasks.Step]:
+    try:
+        return tasks.ground(situation.task, twin).steps
+    except tasks.Ungrounded:
+        return []
+
+
+def _views_pending(situation: Situation) -> bool:
+    return (
+        bool(situation.current.viewpoints)
+        and not situation.chunks
+        and _looks_in_a_row(situation) < MOST_LOOKS - 1
+    )
+
+
+def _looks_in_a_row(situation: Situation) -> int:
+    labels = [executed.chunk.label for executed in reversed(situation.history)]
+    return next((i for i, label in enumerate(labels) if label != "look"), len(labels))
+
+
+def _trajectory(
+    situation: Situation, search: Search, start: Start, lost: Sequence[str]
+) -> tuple[list[Trial], list[Predicate]]:
+    twin = start.world.twin
+    if _views_pending(situation):
+        return [_look(search, start, twin.viewpoints, "reconstruct")], []
+    if lost:
+        raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
+    grounded = tasks.ground(situation.task, twin)
+    search.goal, trials = grounded.goal, []
+    for step in grounded.steps:
+        if trials or not _finished(search, start, step):
+            trials += step.module.plan(search, start, step)
+            start = trials[-1].end
+    if trials and search.attempts(trials[0].chunk.label) >= MOST_ATTEMPTS:
+        raise NoPlan(f"{trials[0].chunk.label} has failed {MOST_ATTEMPTS} times")
+    objection = None if trials else situation.objection
+    if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
+        raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
+    viewpoints = objection.viewpoints if objection else _result_views(start, grounded.steps)
+    return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
+
+
+def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
+    skill = step.module
+    if hasattr(skill, "unfinished") and skill.unfinished(search, step):
+        return False
+    let_go = step.object not in start.world.free or not held_by(start, step.object)
+    return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
+
+
+def _look(
+    search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Literal["reconstruct", "done"]
+) -> Trial:
+    busy = [arm for body in start.world.free if (arm := held_by(start, body))]
+    return looking.look(search, start, viewpoints, then, busy)
+
+
+def _near_side(start: Start, point: np.ndarray) -> np.ndarray:
+    offsets = [poses.base_of(start.robot, arm) - point for arm in start.robot.arms]
+    return min(offsets, key=lambda offset: float(np.linalg.norm(offset)))
+
+
+def _result_views(start: Start, steps: Sequence[tasks.Step]) -> list[Viewpoint]:
+    """One view of each result, so that Sense can confirm it; none for what an earlier one shows already."""
+    views: list[Viewpoint] = []
+    data = start.world.posed(start.qpos)
+    for step in reversed(steps):
+        point = predicates.centre(start.world, data, step.object)
+        if hasattr(step.module, "viewpoint"):
+            views.append(step.module.viewpoint(start, step))
+        elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):
+            views.append(looking.viewpoint_on(point, _near_side(start, point)))
+    return views
+
+
+def _survey(situation: Situation, start: Start) -> list[Viewpoint]:
+    """Views for a reconstruction when Plan is stuck: first from home, then of the table's quarters."""
+    if not (looks := _looks_in_a_row(situation)):
+        return []
+    box = start.robot.profile.workspace
+    middle, half = np.add(box.low, box.high) * (0.5, 0.5, 0), np.subtract(box.high, box.low) * (0.5, 0.5, 0)
+    points = [middle + 0.3 * half * (x, y, 0) for x, y in ((-1, -1), (-1, 1), (1, 1), (1, -1))]
+    return [
+        looking.viewpoint_on(p, poses.turned(_near_side(start, p), (-1) ** looks * 0.4), 0.38, 0.15 * looks)
+        for p in points
+    ]
+
+
+def _confidence(search: Search, trial: Trial) -> float:
+    """High in free space; lower with contact, and lower again for every time that this chunk has been tried."""
+    if not (trial.chunk.moves or trial.chunk.touches):
+        return 0.99
+    return round(0.9 * 0.7 ** search.attempts(trial.chunk.label), 2)

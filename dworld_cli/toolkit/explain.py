@@ -1,0 +1,225 @@
+"""Explaining what the robot measured: by revising a parameter, or by correcting where bodies are (Sec. 4.3)."""
+
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.checks import predicates, revision
+from dworld_cli.checks.fitting import cores, fit
+from dworld_cli.checks.replay import replay_latest
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Change
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.reports import Residuals, amount
+from dworld_cli.formats.twin import Parameter, Twin
+from dworld_cli.twin import fields
+from dworld_cli.twin.world import World
+
+MOST_PARAMETERS = 2
+FINALISTS = 2
+EVALUATIONS = 16
+FARTHEST_RANGES = 8.0
+"""How far past its range an estimated value may go, when nothing within the ranges explains the evidence."""
+LEAST_GAIN = 0.6
+"""In squared tolerances."""
+LEFT_OVER = 0.35
+"""An explanation leaves at most this share of the error in the entries that it affects."""
+
+
+def troubled(residuals: Residuals, world: World) -> set[str]:
+    """The arms and bodies with an entry past its tolerance. A fixed body's outline depends on the view alone."""
+    subjects = set()
+    for name, entry in residuals.items():
+        signal, _, subject = name.partition(":")
+        if entry.excess > 1 and not (signal == "silhouette" and world.is_fixed(subject)):
+            subjects.add(subject)
+    return subjects
+
+
+def in_play(situation: Situation, world: World, subjects: Collection[str]) -> set[str]:
+    """The top-level bodies among `subjects`, and those that the last chunk dealt with."""
+    names = set(subjects)
+    for executed in situation.chunks[-1:]:
+        chunk = executed.chunk
+        names |= {*chunk.moves, *chunk.touches, *chunk.may_touch}
+        names |= {name for predicate in chunk.expect for name in predicates.names(predicate)}
+    return {world.top_level(name) for name in names if name in world.seen_as}
+
+
+def parameters_of(world: World, bodies: Collection[str]) -> list[str]:
+    """The parameters with a range that are bound to these top-level bodies or their parts."""
+
+    def owner(path: str) -> str:
+        kind, name = fields.element_of(path)
+        if kind in ("geom", "site", "joint"):
+            name = world.model.body(getattr(world.model, kind)(name).bodyid[0]).name
+        return world.top_level(name) if name in world.seen_as else ""
+
+    return [
+        name
+        for name, parameter in world.twin.parameters.items()
+        if parameter.range[0] < parameter.range[1]
+        and any(owner(b.field) in bodies for b in parameter.bindings)
+    ]
+
+
+@dataclass(frozen=True)
+class _Lead:
+    """What one parameter could explain if the errors were linear in it."""
+
+    name: str
+    value: float
+    merit: float
+
+
+def _softened(errors: Array) -> Array:
+    """Quadratic up to a few tolerances and linear beyond, so that one gross entry does not drown the others."""
+    return errors / (1 + (errors / 3) ** 2) ** 0.25
+
+
+def _strain(parameter: Parameter, value: float) -> float:
+    """How far a value lies outside the parameter's range, in widths of that range."""
+    low, high = parameter.range
+    return max(0.0, low - value, value - high) / (high - low)
+
+
+def _lead(name: str, parameter: Parameter, end: float, before: Array, there: Array) -> _Lead:
+    change = there - before
+    if not np.isfinite(change).all() or change @ change < 1e-3:
+        return _Lead(name, end, 0.0)
+    farthest = 1.0 if parameter.provenance == "prior" else 2 * FARTHEST_RANGES
+    share = float(np.clip(-(before @ change) / (change @ change), 0, farthest))
+    value = parameter.value + share * (end - parameter.value)
+    gain = before @ before - np.sum((before + share * change) ** 2)
+    return _Lead(name, value, float(gain / (1 + 0.2 * _strain(parameter, value))))
+
+
+def _searched(parameter: Parameter, lead: _Lead) -> Parameter:
+    """With its range widened to take in the lead, short of turning a size negative."""
+    if not _strain(parameter, lead.value):
+        return parameter
+    beyond = lead.value + 0.5 * (lead.value - parameter.value)
+    widened = parameter.at(max(beyond, parameter.range[0] / 4) if parameter.range[0] > 0 else beyond)
+    return widened.replace(value=parameter.value)
+
+
+def fit_parameters(
+    situation: Situation, twin: Twin, names: Collection[str], rng: np.random.Generator
+) -> list[Change]:
+    """Revise as few of these parameters as explain the latest record, one at a time, by least squares.
+
+    Fitting all at once would spread one error over every parameter that can absorb some of it.
+    """
+    changes: list[Change] = []
+    while len(changes) < MOST_PARAMETERS:
+        change = _best_single(situation, twin, [n for n in names if n not in (c.field for c in changes)], rng)
+        if change is None:
+            break
+        changes.append(change)
+        twin = revision.with_parameters(twin, [change])
+        latest = replay_latest(situation, twin)
+        if not troubled(
+            {n: entry for n, entry in latest.residuals.items() if "silhouette:" not in n}, latest.world
+        ):
+            break
+    return changes
+
+
+def _best_single(
+    situation: Situation, twin: Twin, names: list[str], rng: np.random.Generator
+) -> Change | None:
+    baseline = replay_latest(situation, twin)
+    before = _softened(baseline.errors())
+
+    def errors(values: Mapping[str, float]) -> Array:
+        try:
+            return _softened(replay_latest(situation, twin.with_values(values)).errors())
+        except BadInput:
+            return before * np.nan
+
+    ends = [
+        (name, end)
+        for name in names
+        for end in twin.parameters[name].range
+        if end != twin.parameters[name].value
+    ]
+    with ThreadPoolExecutor(cores()) as pool:
+        probes = pool.map(lambda probe: errors(dict([probe])), ends)
+        leads = [
+            _lead(name, twin.parameters[name], end, before, there)
+            for (name, end), there in zip(ends, probes, strict=True)
+        ]
+    best_leads = {
+        lead.name: lead for lead in sorted(leads, key=lambda lead: lead.merit) if lead.merit > LEAST_GAIN / 2
+    }
+    results = []
+    for lead in sorted(best_leads.values(), key=lambda lead: -lead.merit)[:FINALISTS]:
+        parameter = twin.parameters[lead.name]
+        searched = _searched(parameter, lead)
+        guess = {lead.name: float(np.clip(lead.value, *searched.range))}
+        value = float(
+            f"{fit(errors, {lead.name: searched}, rng, EVALUATIONS, guess=guess).values[lead.name]:.4g}"
+        )
+        after = errors({lead.name: value})
+        affected = np.abs(after - before) > 0.15
+        was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)
+        if was - left > LEAST_GAIN and left < LEFT_OVER * was:
+            results.append(_Lead(lead.name, value, (was - left) / (1 + 0.2 * _strain(parameter, value))))
+    if not results:
+        return None
+    best = max(results, key=lambda result: result.merit)
+    old, new = (
+        baseline.residuals,
+        replay_latest(situation, twin.with_values({best.name: best.value})).residuals,
+    )
+    entry = max(
+        (name for name in old if name in new),
+        key=lambda name: old[name].excess - new[name].value / old[name].tolerance,
+    )
+    evidence = f"in replay, {entry} falls from {amount(entry, old[entry].value)} to {amount(entry, new[entry].value)}"
+    reason = f"of {len(names)} parameters, this one explains the latest record best"
+    return Change(field=best.name, value=best.value, reason=reason, evidence=evidence)
+
+
+def correct_state(
+    situation: Situation, twin: Twin, bodies: Collection[str], least_m: float = 0.003
+) -> tuple[list[Change], list[str]]:
+    """Corrections for those of the bodies and their joints that the cameras show elsewhere; and those not found."""
+    from dworld_cli.toolkit.perception.tracking import locate
+
+    world = World(twin)
+    joints = [
+        name
+        for name in world.joints
+        if world.top_level(world.model.body(world.model.joint(name).bodyid[0]).name) in bodies
+    ]
+    names = [*(name for name in world.free if name in bodies), *joints]
+    if not names:
+        return [], []
+    located = locate(twin, situation.still_views, names)
+    changes = []
+    for name, finding in located.findings.items():
+        if finding.verdict != "moved":
+            continue
+        reason = "the cameras show it elsewhere"
+        if name in joints:
+            # Past the joint's range it is the range that is wrong, which is a parameter's business.
+            joint = world.model.joint(name)
+            value = float(
+                np.clip(located.state.joints[name], *joint.range)
+                if joint.limited[0]
+                else located.state.joints[name]
+            )
+            if abs(value - twin.state.joints.get(name, 0.0)) > least_m:
+                changes.append(
+                    Change(field=revision.JOINT + name, value=value, reason=reason, evidence=finding.reason)
+                )
+        else:
+            pose = located.state.bodies[name]
+            changes.append(
+                Change(field=revision.BODY + name, value=pose, reason=reason, evidence=finding.reason)
+            )
+    return changes, [name for name, finding in located.findings.items() if finding.verdict == "missing"]
