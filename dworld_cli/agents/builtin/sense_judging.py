@@ -41,7 +41,9 @@ def _subjects(world: World, goal: list[Predicate]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in world.free or name in world.joints]
 
 
-def _looks(situation: Situation, world: World, located: Located, names: list[str]) -> list[Viewpoint]:
+def _looks(
+    situation: Situation, world: World, located: Located, names: list[str], supports: list[str]
+) -> list[Viewpoint]:
     tries = 0
     for entry in reversed(situation.entries):
         if entry.stage == "check":
@@ -61,7 +63,8 @@ def _looks(situation: Situation, world: World, located: Located, names: list[str
         ]
         target = sites[0] if sites else predicates.centre(world, data, body.name)
         side = target - data.xpos[body.rootid[0]] if name in world.joints else target * (-1) ** tries
-        degrees = (30, 45)[tries] if name in world.joints else (10, 30)[tries]
+        # What carries another body shows only from the side, and what lies in a cavity only from above.
+        degrees = 45 if name in supports else (30, 45)[tries] if name in world.joints else (10, 30)[tries]
         viewpoints.append(looking_at(target, side, degrees, f"{name}: {located.findings[name].reason}"))
     return viewpoints
 
@@ -105,9 +108,9 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
     if objections:
         return Completion(verdict="objection", reasons=objections + seen)
     if hidden := [name for name, finding in findings.items() if not finding.found]:
-        return Completion(
-            verdict="unseen", reasons=seen, viewpoints=_looks(situation, world, located, hidden)
-        )
+        supports = [predicate.support for predicate in goal if isinstance(predicate, On)]
+        viewpoints = _looks(situation, world, located, hidden, supports)
+        return Completion(verdict="unseen", reasons=seen, viewpoints=viewpoints)
     return Completion(verdict="confirmed", reasons=holding + seen)
 
 

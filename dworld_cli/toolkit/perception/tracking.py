@@ -1,7 +1,7 @@
 """Where the views show a twin's free bodies and joints, whatever the twin believes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import mujoco
@@ -11,19 +11,24 @@ from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit.perception.multiview.categories import is_rough
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clumps
 from dworld_cli.toolkit.perception.multiview.marks import distance, marks_of, part_distance
-from dworld_cli.toolkit.perception.multiview.matching import FREE, agreement, refine
-from dworld_cli.toolkit.perception.multiview.peeling import top_under
+from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agreement, refine
 from dworld_cli.toolkit.perception.multiview.reading import levelled, solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
+from dworld_cli.toolkit.perception.multiview.tidying import top_under
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 from dworld_cli.toolkit.perception.table import Table
 from dworld_cli.twin.world import World
 
 SAME_M = 0.002
 """A smaller change is within the error of a camera's pose."""
+CONVINCING = 0.88
+"""The merit of a placing that ends the search."""
+PINNED = 0.7
+"""The share of a body's edges that the images must show for a small move to be believed."""
 OVERTRAVEL_M = 0.04
 """How far past its range a slide joint is looked for, as the range is itself a guess."""
 
@@ -60,7 +65,7 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
         world.model.body(world.model.body_rootid[world.model.joint(name).bodyid[0]]).name for name in joints
     }
     state, findings, sights = twin.state, {}, sights_of(views, top)
-    solids = solids_in(world, world.posed())
+    solids, written = (solids_in(world, world.posed(qpos)) for qpos in (None, world.model.qpos0))
     bodies = [name for name in world.free if (name in names or name in roots) and name in solids]
     if not sights:
         return Located(state, dict.fromkeys([*bodies, *joints], Finding("hidden", 0, "no view has depth")))
@@ -70,10 +75,14 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
     for name in sorted(bodies, key=lambda name: -np.ptp(solids[name].corners(), axis=0).prod()):
         others = [other for other in solids if other not in world.family(name)]
         spoken_for = np.any([np.zeros(len(cloud), bool), *(owned[o] for o in solids if o != name)], axis=0)
-        findings[name], solid = _body(solids[name], cloud[~spoken_for], sights)
+        search = _Search(
+            solids[name], sights, [solids[other] for other in others], top, is_rough(twin.things.get(name))
+        )
+        findings[name], solid = search.among(cloud[~spoken_for])
         if findings[name].verdict == "moved":
-            solids[name] = solid = _rested(solid, [solids[other] for other in others], top)
-            owned[name] = _owned(solid, cloud)
+            # Back where it was first fitted, that pose is the better one: it suits what stands around it.
+            solid = written[name] if _apart(written[name], solid) < 2 * SAME_M else solid
+            solids[name], owned[name] = solid, _owned(solid, cloud)
             pose = Pose(pos=geometry.vec3(solid.pos), quat=geometry.quat4(solid.quat))
             state = state.replace(bodies=state.bodies | {name: pose})
     for name in joints:
@@ -90,47 +99,97 @@ def _owned(solid: Solid, cloud: Cloud) -> np.ndarray:
     return owned
 
 
-def _body(solid: Solid, cloud: Cloud, sights: Sequence[Sight]) -> tuple[Finding, Solid]:
-    marks, middle = marks_of(solid.parts, 400), solid.corners().mean(0)
-    cloud = cloud[alike(cloud.rgb, solid.rgb) & (cloud.z > 0.001 + 2 * cloud.noise)]
-    pieces = [cloud[members] for members in clumps(cloud, 15, 0.007)]
-    pieces = [piece[np.arange(0, len(piece), 1 + len(piece) // 600)] for piece in pieces]
-    pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
-    here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
-    nearby = max(here, key=len, default=cloud[np.arange(0)])
+class _Search:
+    """For one free body, among `others` on a table of that height."""
 
-    def polished(start: Solid, piece: Cloud) -> Placing:
-        seen_by = best_sights(sights, start.corners(), 3)
-        fitted = refine(start, seen_by, motions=FREE, marks=marks).solid if seen_by else start
-        return judged(levelled(fitted, SAME_M), piece, sights, marks)
+    def __init__(
+        self, solid: Solid, sights: Sequence[Sight], others: Sequence[Solid], table: float, rough: bool
+    ) -> None:
+        self.rough = rough
+        self.solid, self.sights, self.others, self.table = solid, sights, others, table
+        self.marks = marks_of(solid.parts, 400)
 
-    believed = judged(solid, nearby, sights, marks)
-    best = polished(solid, nearby) if here or believed.amount > 0.3 else believed
-    if best.merit < 0.88:
-        for piece in (here if best.good else pieces)[:5]:
-            camera = min(sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
-            starts = [judged(start, piece, sights, marks) for start in layings(solid, piece, camera)]
-            for start in sorted(starts, key=lambda start: -start.merit)[:2]:
-                if start.merit > 0.2 and best.merit < 0.88:
-                    option = polished(start.solid, piece)
-                    best = option if option.good and (option.merit > best.merit or not best.good) else best
-    if not best.good:
-        if believed.contradicted:
+    def among(self, cloud: Cloud) -> tuple[Finding, Solid]:
+        """`cloud` holds the points that no other body accounts for."""
+        solid, middle = self.solid, self.solid.corners().mean(0)
+        cloud = cloud[alike(cloud.rgb, solid.rgb) & (cloud.z > self.table + 0.001 + 2 * cloud.noise)]
+        pieces = [cloud[members[:: 1 + len(members) // 600]] for members in clumps(cloud, 15, 0.007)]
+        pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
+        here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
+        nearby = max(here, key=len, default=cloud[np.arange(0)])
+        believed = judged(solid, nearby, self.sights, self.marks)
+        best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
+        plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
+        for piece in (here if plausible else pieces)[:5]:
+            best = self._bettered(best, piece)
+        # Unless its edges pin it, only a clear gain is a move. A rough shape never agrees in every part.
+        stays = believed.good or (self.rough and believed.amount > 1 and believed.seen.share > 0.4)
+        pinned = best.outline > PINNED and not self.rough
+        if stays and not (
+            best.good and (pinned or best.merit > believed.merit + (0.3 if self.rough else 0.1))
+        ):
+            return Finding("seen", 0, _evidence(believed)), solid
+        if not best.good and believed.contradicted:
             return Finding(
-                "missing", 0, f"{_evidence(believed)} where the twin has it, and it is nowhere else"
+                "missing", 0, f"found nowhere; where the twin has it, {_evidence(believed)}"
             ), solid
-        return Finding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
-    points = marks.on(solid.parts) @ rotation_of(best.solid.quat).T + best.solid.pos
-    shift = float(np.linalg.norm(best.solid.corners().mean(0) - middle))
-    if (
-        np.percentile(np.abs(distance(solid, points)), 98) < SAME_M + nearby.sigma / 2
-        if len(nearby)
-        else shift < SAME_M
-    ):
-        return Finding("seen", shift, _evidence(best)), solid
-    return Finding(
-        "moved", shift, f"{1e3 * shift:.0f} mm from where the twin has it; {_evidence(best)}"
-    ), best.solid
+        if not best.good:
+            return Finding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
+        shift = float(np.linalg.norm(best.solid.corners().mean(0) - middle))
+        noise = min(sight.noise_at(middle) for sight in self.sights)
+        if _apart(solid, best.solid) < SAME_M + noise / 2:
+            return Finding("seen", shift, _evidence(best)), solid
+        return Finding(
+            "moved", shift, f"{1e3 * shift:.0f} mm from the twin's place; {_evidence(best)}"
+        ), best.solid
+
+    def _bettered(self, best: Placing, piece: Cloud) -> Placing:
+        if best.merit > CONVINCING:
+            return best
+        camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
+        starts = [self._over_table(start) for start in layings(self.solid, piece, camera)]
+        tried = sorted(
+            (judged(start, piece, self.sights, self.marks) for start in starts), key=lambda p: -p.merit
+        )
+        for start in tried[:3]:
+            if start.merit > 0.2 and best.merit <= CONVINCING:
+                option = self._polished(start.solid, piece)
+                best = option if option.good and (not best.good or option.merit > best.merit + 0.05) else best
+        return best
+
+    def _over_table(self, solid: Solid) -> Solid:
+        """A body whose top is out of sight is laid too low."""
+        if (sunk := self.table - solid.corners()[:, 2].min()) <= 0:
+            return solid
+        return self._rested(solid.replace(pos=np.add(solid.pos, [0, 0, sunk])), 0.02)
+
+    def _rested(self, solid: Solid, within: float) -> Solid:
+        gap = float(solid.corners()[:, 2].min()) - top_under(solid, self.others, self.table)
+        return solid.replace(pos=np.subtract(solid.pos, [0, 0, gap])) if abs(gap) < within else solid
+
+    def _polished(self, start: Solid, piece: Cloud) -> Placing:
+        """Flat on its support, unless the views clearly show it tilted or off it."""
+        seen_by = best_sights(self.sights, start.corners(), 3) or self.sights
+
+        def fitted(solid: Solid, motions: np.ndarray) -> Placing:
+            match = refine(solid, seen_by, motions=motions, marks=self.marks)
+            placed = self._over_table(self._rested(levelled(match.solid, SAME_M / 2), SAME_M))
+            return replace(judged(placed, piece, self.sights, self.marks), outline=match.outline)
+
+        free = fitted(start, FREE)
+        flat = fitted(self._rested(levelled(free.solid, 0.008), 0.008), STANDING)
+        gain = (
+            free.merit
+            - flat.merit
+            + (free.outline - flat.outline) * (free.outline > PINNED and len(start.parts) == 1)
+        )
+        return free if gain > 0.1 else flat
+
+
+def _apart(one: Solid, other: Solid) -> float:
+    """How far two poses of a solid put its surface apart [m]. Turning a can about its axis changes nothing."""
+    skin = marks_of(other.parts, 100).on(other.parts) @ rotation_of(other.quat).T + other.pos
+    return float(np.percentile(np.abs(distance(one, skin)), 98))
 
 
 def _evidence(placing: Placing) -> str:
@@ -139,12 +198,6 @@ def _evidence(placing: Placing) -> str:
         f"{1e4 * seen.shown:.1f} cm^2 agree in depth and colour, "
         f"{1e4 * seen.empty:.1f} are empty and {1e4 * seen.miscoloured:.1f} have another colour"
     )
-
-
-def _rested(solid: Solid, others: Sequence[Solid], table: float) -> Solid:
-    """On its support, if it is within the cameras' error of that."""
-    gap = float(solid.corners()[:, 2].min()) - top_under(solid, others, table)
-    return solid.replace(pos=np.subtract(solid.pos, [0, 0, gap])) if abs(gap) < 1.5 * SAME_M else solid
 
 
 def _joint(world: World, state: State, name: str, sights: Sequence[Sight]) -> tuple[Finding, float]:
@@ -173,7 +226,7 @@ def _joint(world: World, state: State, name: str, sights: Sequence[Sight]) -> tu
         return Placing(moved, agreement(moved, sights, marks), float(clear))
 
     placings = [placed(value) for value in values]
-    scores = np.array([(p.seen.shown - p.seen.empty - p.seen.miscoloured) * p.good for p in placings])
+    scores = np.array([(p.seen.shown - p.seen.against) * p.good for p in placings])
     if scores.max() <= 0:
         there = placed(believed)
         return Finding("missing" if there.contradicted else "hidden", 0, _evidence(there)), believed

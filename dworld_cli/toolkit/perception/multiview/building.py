@@ -11,16 +11,17 @@ from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import sizing
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, lacks_lever
-from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of
+from dworld_cli.toolkit.perception.multiview.cloud import cloud_of
 from dworld_cli.toolkit.perception.multiview.grafting import grafted
 from dworld_cli.toolkit.perception.multiview.marks import distance
 from dworld_cli.toolkit.perception.multiview.matching import agreement
-from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, STRAY, find_solids
+from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, find_solids
 from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing
 from dworld_cli.toolkit.perception.multiview.settling import contents, reconciled, settled
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, sights_of
+from dworld_cli.toolkit.perception.multiview.tidying import STRAY
+from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.perception.table import Table, fit_table
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.toolkit.perception.writer import write_twin
@@ -103,76 +104,75 @@ def _tied(solids: list[Solid]) -> list[Solid]:
 
 
 def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()) -> Twin:
-    """`before`, with its bodies where the views show them, fitted anew where they show them better or
-    otherwise, without those that are gone and with those that are new. The robot holds the bodies `held`."""
+    """`before`, with its bodies where the views show them, or fitted anew where they show them better;
+    without those that are gone, and with those that are new. The robot holds the bodies `held`."""
     located, top = locate(before, views), table_height(before)
-    twin, sights = (
-        reconciled(
-            before.replace(state=located.state, viewpoints=[]),
-            [n for n, f in located.findings.items() if f.found and n not in held],
-        ),
-        sights_of(views, top),
-    )
-    world = World(twin)
+    found = {name for name, finding in located.findings.items() if finding.found}
+    twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
+    world, sights = World(twin), sights_of(views, top)
     bodies, cloud = solids_in(world, world.posed()), cloud_of(sights, Table((0, 0, top), size=(1.6, 1.6)))
     apart = {name: distance(solid, cloud.points) for name, solid in bodies.items()}
     stray = np.min([cloud.z - top, *apart.values()], axis=0) > np.maximum(STRAY, cloud.slack + 0.002)
+    own = {name: (apart[name] < 2 * STRAY) & alike(cloud.rgb, bodies[name].rgb) for name in bodies}
+
+    def outgrown(name: str) -> bool:
+        more = np.any([own[part] for part in world.family(name) if part in bodies], axis=0)
+        more |= (apart[name] < 2 * STRAY) & lacks_lever(twin.things.get(name))
+        return np.count_nonzero(more & stray) > FEWEST
+
     dropped = {
-        name
-        for name in world.free
-        if located.findings.get(name) and located.findings[name].verdict == "missing"
+        name for name in world.free.keys() & bodies.keys() if located.findings[name].verdict == "missing"
     }
-    in_use = {*held, *_nested(world, bodies)}
-    for name in (world.free.keys() & bodies.keys()) - in_use:
-        fringe = cloud[stray & (apart[name] < STRAY + 0.01)]
-        grown = alike(fringe.rgb, bodies[name].rgb).sum() > FEWEST or (
-            len(fringe) > FEWEST and lacks_lever(twin.things.get(name))
-        )
-        if grown or (located.findings[name].found and _seen_better(twin, name, bodies[name], sights)):
-            dropped.add(name)
-    dropped |= (
-        _with_partners(twin, dropped - {n for n in dropped if not located.findings[n].found}, bodies) - in_use
+    # What is held, or is in a cavity, or has something in its own, does not show well enough for a new fit.
+    in_use = {*held, *(name for pair in contents(world, bodies) if pair[1] not in dropped for name in pair)}
+    loose = (world.free.keys() & bodies.keys()) - in_use - dropped
+    renewed = _with_partners(
+        twin, {n for n in loose if outgrown(n) or (n in found and _in_doubt(twin, n))}, bodies
     )
-    dropped |= _fixed_and_gone(twin, world, bodies, sights)
-    kept = {
-        name: solid for name, solid in bodies.items() if not any(name in world.family(d) for d in dropped)
-    }
-    rest: Cloud = cloud[
-        np.min([np.ones(len(cloud)), *(apart[n] - 0.002 * (n != "table") for n in kept)], axis=0)
-        > cloud.slack
-    ]
-    solids = find_solids(rest, sights, top, list(kept.values()))
-    solids = _named(solids, twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
+    renewed, gone = renewed & loose, dropped | _fixed_and_gone(twin, world, bodies, sights)
+    while True:
+        dropped = gone | renewed
+        kept = {name: s for name, s in bodies.items() if not any(name in world.family(d) for d in dropped)}
+        rest = np.ones(len(cloud), bool)
+        for name in kept.keys() - {"table"}:
+            rest &= (apart[name] > cloud.slack) & ~own[name]
+        solids = find_solids(cloud[rest], sights, top, list(kept.values()))
+        solids = _named(solids, twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
+        # A glimpse must not undo what fuller views had made out.
+        if not (worse := {name for name in renewed if _was_better(twin, name, solids)}):
+            break
+        renewed -= _with_partners(twin, worse, bodies)
 
     def written(each: Sequence[Solid]) -> Twin:
         return grafted(twin, dropped, write_twin(Table(), each), [solid.name for solid in each])
 
-    return _with_learned(settled(written, solids), twin, dropped)
+    return _with_learned(settled(written, solids, set(held) - dropped), twin, dropped)
 
 
-def _nested(world: World, bodies: Mapping[str, Solid]) -> set[str]:
-    """Things with something in their cavity, and what is in it: neither shows well enough to be fitted anew."""
-    return {name for pair in contents(world, bodies) for name in pair[:2]}
+def _hidden_sizes(twin: Twin, name: str) -> int:
+    own = [parameter for key, parameter in twin.parameters.items() if key.startswith(f"{name}.")]
+    return sum(p.reason == sizing.HIDDEN and p.provenance == "estimated" for p in own)
 
 
-def _seen_better(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> bool:
-    """Whether the views would measure it much better than its ranges say that it was measured."""
-    own = [p for key, p in twin.parameters.items() if key.startswith(f"{name}.") and p.unit == "m"]
-    widths = [np.ptp(p.range) / 2 for p in own if p.provenance == "estimated"]
-    best = best_sights(sights, solid.corners(), 1)
-    if (
-        not (widths and best)
-        or any(p.provenance in ("fitted", "library") for p in own)
-        or rotation_of(solid.quat)[2, 2] < 0.98
-    ):
-        return False
-    return sizing.margin(0, best[0].noise_at(solid.corners().mean(0))) < 0.5 * np.median(widths)
+def _in_doubt(twin: Twin, name: str) -> bool:
+    return _hidden_sizes(twin, name) > 0
+
+
+def _was_better(twin: Twin, name: str, solids: Sequence[Solid]) -> bool:
+    """Whether a body that was fitted anew has lost its kind, its lever or one of its ends."""
+    thing, successor = twin.things.get(name), next((solid for solid in solids if solid.name == name), None)
+    if thing is None or successor is None:
+        # A plain box or object that has become something else has been recognised.
+        return thing is None or not (thing.category in ("box", "object") or _in_doubt(twin, name))
+    hidden = sum(dimension.reason == sizing.HIDDEN for dimension in successor.dimensions)
+    gains_lever = bool(successor.children) - bool(thing.controls)
+    return gains_lever < 0 or (gains_lever == 0 and hidden > _hidden_sizes(twin, name))
 
 
 def _with_partners(twin: Twin, names: set[str], bodies: Mapping[str, Solid]) -> set[str]:
     """A rack is fitted around its slices, so the two are fitted anew together."""
     racks = [name for name, thing in twin.things.items() if thing.category == "rack" and name in bodies]
-    partners = set()
+    partners = set(names)
     for rack in racks:
         group = {
             n for n, s in bodies.items() if s.free and distance(bodies[rack], np.array([s.pos]))[0] < 0.004
@@ -197,7 +197,7 @@ def _with_learned(twin: Twin, before: Twin, renewed: Collection[str]) -> Twin:
     parameters = dict(twin.parameters)
     for name, old in before.parameters.items():
         new = parameters.get(name)
-        if new and name.partition(".")[0] in renewed and old.provenance in ("fitted", "library"):
-            if new.provenance == "prior" or new.range[0] <= old.value <= new.range[1]:
-                parameters[name] = new.at(old.value).replace(provenance=old.provenance, evidence=old.evidence)
+        learned = name.partition(".")[0] in renewed and old.provenance in ("fitted", "library")
+        if new and learned and (new.provenance == "prior" or new.range[0] <= old.value <= new.range[1]):
+            parameters[name] = new.at(old.value).replace(provenance=old.provenance, evidence=old.evidence)
     return twin.replace(parameters=parameters)

@@ -22,6 +22,10 @@ class Category(Model):
     """Empty for any."""
     by_colour: bool = False
     """Whether its name has its colour even when it is the only one."""
+    whole: bool = False
+    """Whether its one shape is all of it, so that what touches it is another object."""
+    rough: bool = False
+    """Whether its shape is only a cover over its points."""
     density: float = 400
     priors: dict[str, float] = {}
 
@@ -31,7 +35,7 @@ CATEGORIES = TypeAdapter(dict[str, Category]).validate_json(_FILE.read_bytes())
 """The first that fits is taken."""
 
 
-def categorised(solid: Solid, shape: str) -> Solid:
+def categorised(solid: Solid, shape: str, any_colour: bool = False) -> Solid:
     extents = np.ptp(solid.local(solid.corners()), axis=0)
     ordered, colour = np.sort(extents), colours.word(solid.rgb)
     for name, category in CATEGORIES.items():
@@ -40,7 +44,7 @@ def categorised(solid: Solid, shape: str) -> Solid:
             shape in category.shapes
             and all(low <= value <= high for value, (low, high) in ranges)
             and ordered[2] <= category.slenderness * ordered[0]
-            and colour in (category.colours or [colour])
+            and (any_colour or colour in (category.colours or [colour]))
         ):
             return solid.replace(category=name, density=category.density)
     return solid.replace(category="object")
@@ -50,3 +54,7 @@ def lacks_lever(thing: Thing | None) -> bool:
     """Whether its kind has a lever and none was found."""
     category = CATEGORIES.get(thing.category) if thing else None
     return bool(thing and category and "travel" in category.priors and not thing.controls)
+
+
+def is_rough(thing: Thing | None) -> bool:
+    return bool(thing and thing.category in CATEGORIES and CATEGORIES[thing.category].rough)

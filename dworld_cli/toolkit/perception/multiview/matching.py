@@ -184,8 +184,13 @@ class Agreement:
     whole: float
 
     @property
+    def against(self) -> float:
+        """Another colour counts less, as it may be that of something that touches the shape."""
+        return self.empty + self.miscoloured / 4
+
+    @property
     def share(self) -> float:
-        return self.shown / (self.shown + self.empty + self.miscoloured + 1e-9)
+        return self.shown / (self.shown + self.against + 1e-9)
 
 
 def agreement(solid: Solid, sights: Sequence[Sight], marks: Marks | None = None) -> Agreement:

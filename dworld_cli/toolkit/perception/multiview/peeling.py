@@ -10,32 +10,26 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception import shapes, upright
+from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview import covers, marks, simple
-from dworld_cli.toolkit.perception.multiview.categories import categorised
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
 from dworld_cli.toolkit.perception.multiview.matching import agreement
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
-from dworld_cli.toolkit.perception.multiview.simple import Fitted, explained
+from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.perception.multiview.tidying import lowered, tidied
+from dworld_cli.toolkit.perception.solids import Solid
 
 FEWEST = 20
 """Points that make an object."""
 MOST_PEELS = 120
-STRAY = 0.008
-"""Points farther than this [m] from every solid get boxes of their own."""
-SLAB = 0.3
-"""A box is a slab when its least size is under this share of the next."""
 
 
 def find_solids(
     cloud: Cloud, sights: Sequence[Sight], table: float, known: Sequence[Solid] = ()
 ) -> list[Solid]:
-    """The objects whose points are in the cloud. They may stand on `known` ones, which have no points in it."""
-    found = _peeled(cloud, sights, table)
-    solids = [categorised(fitted.solid, fitted.shape) for fitted in _supported(found, known, table)]
-    return [_with_thickness(solid) for solid in _with_strays(solids, cloud, table)]
+    """The objects whose points are in the cloud. They may stand on `known` ones, which have none in it."""
+    return tidied(_peeled(cloud, sights, table), cloud, sights, table, known)
 
 
 def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]:
@@ -118,7 +112,7 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
         box = simple.fit_slab(start, sights, base + 0.4 * box.size("height"))
     else:
         box = simple.fit_box(start, sights)
-    if slotted := fit_slotted(_lowered(box, table), around, sights):
+    if slotted := fit_slotted(lowered(box, table), around, sights):
         return slotted
     options = [box]
     if simple.roundness(column.points) > 0.35 and start.parts[0].size[0] < 2.2 * start.parts[0].size[1]:
@@ -131,6 +125,9 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
     seen = agreement(best.solid, sights)
     if seen.empty < 0.15 * seen.shown and (explained(best.solid, piece).mean() > 0.8 or best.outline > 0.6):
         return best
+    tilted = simple.fit_tilted(piece, sights)
+    if tilted.outline > 0.7 and explained(tilted.solid, piece).mean() > 0.9:
+        return tilted
     hull = Fitted("other", upright.fit_hull(piece.points, min(base, float(piece.z.min()))).replace(rgb=rgb))
     around_hull = agreement(hull.solid, sights)
     if around_hull.empty < 0.15 * around_hull.shown:
@@ -148,21 +145,6 @@ def _is_slab(fitted: Fitted) -> bool:
     return fitted.shape == "box" and fitted.size("width") < SLAB * min(
         fitted.size("length"), fitted.size("height") + 0.03
     )
-
-
-def _lowered(fitted: Fitted, base: float) -> Fitted:
-    """With its base at another height. A box or a can keeps its top where it is."""
-    solid, axis = fitted.solid, rotation_of(fitted.solid.quat)[:, 2]
-    drop = float(solid.corners()[:, 2].min()) - base
-    if fitted.shape not in ("box", "cylinder") or fitted.size("height") + drop < upright.THINNEST:
-        return fitted.moved(pos=np.subtract(solid.pos, [0, 0, drop]))
-    *others, height = solid.dimensions
-    more = drop / axis[2]
-    height = replace(
-        height, value=height.value + more, range=(height.range[0] + more, height.range[1] + more)
-    )
-    parts = getattr(shapes, fitted.shape)(*(d.value for d in others), height.value).parts
-    return fitted.moved(parts=parts, pos=solid.pos - more * axis, dimensions=(*others, height))
 
 
 def _holds(piece: Cloud, other: Fitted) -> bool:
@@ -195,73 +177,13 @@ def _racked(found: list[Fitted], rack: Cloud, sights: Sequence[Sight], table: fl
     slabs = []
     for slab in held:
         seen_to = max(slab.solid.pos[2], floor + 0.004)
-        slab = _lowered(slab, floor)
+        slab = lowered(slab, floor)
         height = slab.size("height")
         span = height - (seen_to - floor), height + floor - table
         slabs.append(
-            replace(slab, solid=slab.solid.doubting("height", *span, "the rack hides its lower edge"))
+            replace(
+                slab, racked=True, solid=slab.solid.doubting("height", *span, "the rack hides its lower edge")
+            )
         )
     holder = covers.fit_rack(rack, [slab.solid for slab in slabs], table)
     return [*(fitted for fitted in found if fitted not in held), holder, *slabs]
-
-
-def top_under(solid: Solid, others: Sequence[Solid], table: float) -> float:
-    """The height of the highest surface under the middle part of a solid's base."""
-    corners = solid.corners()
-    foot = (
-        np.mean(corners, axis=0)
-        + 0.6 * np.r_[corners - corners.mean(0), [[0, 0, 0]]][:: 1 + len(corners) // 12]
-    )
-    heights = np.arange(min(corners[:, 2].min() + 0.01, corners[:, 2].mean()), table, -0.001)
-    probes = np.concatenate(
-        [np.c_[foot[:, :2], np.full(len(foot), z)] for z in heights] or [np.empty((0, 3))]
-    )
-    best = table
-    for other in others:
-        distances = marks.distance(other, probes)
-        if (distances < 0).any():
-            first = (distances < 0).argmax()
-            best = max(best, float(probes[first, 2] - distances[first]))
-    return best
-
-
-def _supported(found: Sequence[Fitted], known: Sequence[Solid], table: float) -> list[Fitted]:
-    """From the lowest up, each reaches down to what is under it."""
-    placed: list[Fitted] = []
-    for fitted in sorted(
-        found,
-        key=lambda fitted: (
-            fitted.shape not in ("rack", "container", "tray", "slotted"),
-            fitted.solid.corners()[:, 2].max(),
-        ),
-    ):
-        if fitted.shape in ("box", "cylinder", "ball"):
-            fitted = _lowered(fitted, top_under(fitted.solid, [*known, *(p.solid for p in placed)], table))
-        placed.append(fitted)
-    return placed
-
-
-def _with_strays(solids: list[Solid], cloud: Cloud, table: float) -> list[Solid]:
-    """What no shape explains is still in the robot's way."""
-    distances = np.array([marks.distance(solid, cloud.points) for solid in solids] or [np.ones(len(cloud))])
-    apart = np.minimum(distances.min(0), cloud.z - table)
-    stray = np.flatnonzero(apart > np.maximum(STRAY, 0.002 + 3 * cloud.noise))
-    solids = list(solids)
-    for members in clumps(cloud[stray], covers.FEWEST, 0.008):
-        piece, gaps = cloud[stray[members]], distances[:, stray[members]].min(1)
-        if gaps.min() < 0.02:
-            solids[gaps.argmin()] = covers.with_cover(solids[gaps.argmin()], piece)
-        else:
-            solids.append(covers.fit_cover(piece, table).solid)
-    return solids
-
-
-def _with_thickness(solid: Solid) -> Solid:
-    """A slab's least size is its `thickness`."""
-    sizes = sorted(
-        (d for d in solid.dimensions if d.name in ("length", "width", "height")), key=lambda d: d.value
-    )
-    if len(solid.parts) > 1 or len(sizes) < 3 or sizes[0].value > 1.4 * SLAB * sizes[1].value:
-        return solid
-    renamed = tuple(replace(d, name="thickness") if d is sizes[0] else d for d in solid.dimensions)
-    return solid.replace(dimensions=renamed)

@@ -15,16 +15,16 @@ from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
 from dworld_cli.toolkit.perception.table import levelling
 
-ENOUGH_AREA = 3e-4
+ENOUGH_AREA = 2e-4
 """Seeing this much of a large body [m^2], or a tenth of a small one, is seeing it."""
-_TURNS = np.array(
+TURNS = np.array(
     [
         np.eye(3)[list(order)] * signs
         for order in permutations(range(3))
         for signs in product((1, -1), repeat=3)
     ]
 )
-_TURNS = _TURNS[np.linalg.det(_TURNS) > 0]
+TURNS = TURNS[np.linalg.det(TURNS) > 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,8 @@ class Placing:
     seen: Agreement
     covered: float
     """The share of the points of its colour there that lie on its surface."""
+    outline: float = 0.0
+    """See `Match`; 0 unless it was refined."""
 
     @property
     def merit(self) -> float:
@@ -49,8 +51,7 @@ class Placing:
 
     @property
     def contradicted(self) -> bool:
-        against = self.seen.empty + self.seen.miscoloured / 2
-        return self.seen.share < 0.6 and against > min(ENOUGH_AREA, 0.1 * self.seen.whole) / 2
+        return self.seen.share < 0.6 and self.seen.against > min(ENOUGH_AREA, 0.1 * self.seen.whole) / 2
 
 
 def judged(solid: Solid, piece: Cloud, sights: Sequence[Sight], marks: Marks) -> Placing:
@@ -58,7 +59,7 @@ def judged(solid: Solid, piece: Cloud, sights: Sequence[Sight], marks: Marks) ->
     return Placing(solid, agreement(solid, sights, marks), float(covered))
 
 
-def _frames(piece: Cloud) -> list[Array]:
+def frames_of(piece: Cloud) -> list[Array]:
     """Axes that the points suggest: upright ones, and those of their largest flat face."""
     some = piece.normals[:: 1 + len(piece) // 150]
     normal = some[(some @ some.T > 0.96)[(some @ some.T > 0.96).sum(1).argmax()]].mean(0)
@@ -70,8 +71,8 @@ def layings(solid: Solid, piece: Cloud, camera: Array) -> Iterator[Solid]:
     """Poses in which the solid's box holds the points, against the faces that look at the camera."""
     own, was = upright.span(solid.local(solid.corners()), 0), rotation_of(solid.quat)
     turns = [was]
-    for tilted, frame in enumerate(_frames(piece)):
-        options = sorted(frame @ _TURNS, key=lambda turn: -np.trace(was.T @ turn))
+    for tilted, frame in enumerate(frames_of(piece)):
+        options = sorted(frame @ TURNS, key=lambda turn: -np.trace(was.T @ turn))
         if len(solid.parts) > 1:
             turns += [turn for turn in options if turn[2, 2] > 0.9 and not tilted]
         else:

@@ -5,45 +5,65 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.twin import State, Twin
+from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
 from dworld_cli.toolkit.perception.multiview.reading import solids_in
 from dworld_cli.toolkit.perception.solids import Solid
-from dworld_cli.twin.distance import shape_distance
+from dworld_cli.twin.distance import corners, shape_distance
 from dworld_cli.twin.world import World
 
-SECONDS = 0.4
+ROUNDS, ROUND_S = 12, 0.1
 STILL, FALLEN = 0.0006, 0.006
 """A body that moves less than the first [m] stays as fitted; past the second it has left its points."""
 UNSUPPORTED = "fixed in place, since what holds it up was not seen"
 
 
-def settled(write: Callable[[Sequence[Solid]], Twin], solids: Sequence[Solid]) -> Twin:
-    """The twin that `write` makes of the named solids, in the poses in which they come to rest."""
+def _come_to_rest(world: World, held: Collection[str]) -> State:
+    model, data = world.model, world.posed()
+    for name in held:
+        data.xfrc_applied[world.body(name), :3] = (
+            -model.opt.gravity * model.body_subtreemass[world.body(name)]
+        )
+    for _ in range(ROUNDS):
+        # Stopping now and then lets an overlap ease apart without throwing anything.
+        data.qvel[:], before = 0, data.qpos.copy()
+        mujoco.mj_step(model, data, round(ROUND_S / model.opt.timestep))
+        if np.abs(data.qpos - before).max(initial=0) < 1e-4:
+            break
+    return world.state(data.qpos)
+
+
+def settled(
+    write: Callable[[Sequence[Solid]], Twin], solids: Sequence[Solid], held: Collection[str] = ()
+) -> Twin:
+    """The twin that `write` makes of the named solids, with all but the bodies `held` come to rest."""
     while True:
         twin = write(solids)
         world = World(twin)
-        data, loose = world.posed(), [solid for solid in solids if solid.free]
-        for _ in range(4):
-            # Stopping now and then lets an overlap ease apart without throwing anything.
-            data.qvel[:] = 0
-            mujoco.mj_step(world.model, data, round(SECONDS / 4 / world.model.opt.timestep))
-        rest, moved = world.state(data.qpos).bodies, {}
-        for solid in loose:
-            after = solid.replace(pos=rest[solid.name].pos, quat=rest[solid.name].quat)
-            moved[solid.name] = np.linalg.norm(after.corners() - solid.corners(), axis=1).max()
-        fallen = [solid for solid in loose if moved[solid.name] > FALLEN]
+        rest, bodies = _come_to_rest(world, held).bodies, solids_in(world, world.posed())
+        moved = {}
+        for name in sorted((rest.keys() & bodies.keys()) - set(held)):
+            after = bodies[name].replace(pos=rest[name].pos, quat=rest[name].quat)
+            moved[name] = np.linalg.norm(after.corners() - bodies[name].corners(), axis=1).max()
+        fallen = [solid for solid in solids if moved.get(solid.name, 0) > FALLEN]
         if not fallen:
             poses = {name: rest[name] for name in moved if moved[name] > STILL}
             return twin.replace(state=twin.state.replace(bodies=twin.state.bodies | poses))
         # The least known goes first, as it may be what pushed the others.
-        worst = max(fallen, key=lambda solid: (solid.category == "object", -solid.corners()[:, 2].min()))
+        worst = max(
+            fallen, key=lambda solid: (not CATEGORIES[solid.category].whole, -solid.corners()[:, 2].min())
+        )
+        if CATEGORIES[worst.category].whole and moved[worst.name] < 3 * FALLEN:
+            return twin.replace(
+                state=twin.state.replace(bodies=twin.state.bodies | {name: rest[name] for name in moved})
+            )
         solids = [
             solid.replace(free=False, note=UNSUPPORTED) if solid is worst else solid for solid in solids
         ]
 
 
-def contents(world: World, bodies: Mapping[str, Solid]) -> list[tuple[str, str, float]]:
-    """Each thing with a free body in one of its cavities, that body, and its height over the floor [m]."""
+def contents(world: World, bodies: Mapping[str, Solid]) -> list[tuple[str, str]]:
+    """Each thing with a free body in one of its cavities, and that body."""
     data, found = world.posed(), []
     for owner, thing in world.twin.things.items():
         for cavity in thing.cavities:
@@ -53,7 +73,7 @@ def contents(world: World, bodies: Mapping[str, Solid]) -> list[tuple[str, str, 
                 local = (bodies[name].corners() - pose.xpos) @ pose.xmat.reshape(3, 3)
                 over = shape_distance(site.type[0], site.size, local.mean(0) * [1, 1, 0]) < 0
                 if over and local[:, 2].min() < -floor and local[:, 2].max() > floor:
-                    found.append((owner, name, float(local[:, 2].min() - floor)))
+                    found.append((owner, name))
     return found
 
 
@@ -68,10 +88,16 @@ def reconciled(twin: Twin, resting: Collection[str]) -> Twin:
             ] and value > parameter.value:
                 changes[name] = value, f"{joint} is seen that far down"
     world = World(twin)
-    for owner, name, height in contents(world, solids_in(world, world.posed())):
+    data = world.posed()
+    bodies = solids_in(world, data)
+    for owner, name in contents(world, bodies):
         support = twin.parameters.get(f"{owner}.support")
-        if support and abs(height) > 0.001 and name in resting:
-            changes[f"{owner}.support"] = support.value + height, f"{name} is seen standing at that height"
+        fields = [binding.field.split(".") for binding in support.bindings] if support else []
+        plates = [world.model.geom(element).id for kind, element, *_ in fields if kind == "geom"]
+        if support and plates and name in resting:
+            top = corners(world.model, data, np.array(plates))[:, 2].max()
+            if abs(gap := float(bodies[name].corners()[:, 2].min() - top)) > 0.001:
+                changes[f"{owner}.support"] = support.value + gap, f"{name} is seen standing at that height"
     changed = {
         name: twin.parameters[name].at(round(value, 6)).replace(provenance="estimated", evidence=why)
         for name, (value, why) in changes.items()

@@ -11,10 +11,13 @@ from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks, sizing
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, refine
+from dworld_cli.toolkit.perception.multiview.searching import TURNS, frames_of
 from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
 
 _QUARTER = rotation_of(yawed(np.pi / 2))
+SLAB = 0.3
+"""A box is a slab when its least size is under this share of the next."""
 LEANING = np.radians(2.5)
 """A smaller tilt is taken for none."""
 
@@ -26,6 +29,7 @@ class Fitted:
     solid: Solid
     outline: float = 0.0
     """See `Match`."""
+    racked: bool = False
 
     def size(self, name: str) -> float:
         return next(dimension.value for dimension in self.solid.dimensions if dimension.name == name)
@@ -49,6 +53,8 @@ def _fit(
         sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quat_of(rotation_of(quat) @ _QUARTER)
     solid, noise = make(*sizes), min(sight.noise_at(np.asarray(at.pos)) for sight in sights)
     measured = [d for d in solid.dimensions if d.name != "floor"]
+    # Where the images do not bear the outline out, the shape is not quite this one.
+    errors = list(np.maximum(errors, 2 * sizing.UNSEEN * (1 - match.outline / 0.8)))
     dimensions = [sizing.ranged(d, error, noise) for d, error in zip(measured, errors, strict=False)]
     dimensions += solid.dimensions[len(measured) :]
     solid = solid.replace(pos=match.solid.pos, quat=quat, rgb=at.rgb, dimensions=tuple(dimensions))
@@ -72,6 +78,17 @@ def fit_slab(start: Solid, sights: Sequence[Sight], above: float) -> Fitted:
     return _fit(
         "box", shapes.box, _values(leaning.solid), leaning.solid, sights, above=above, motions=motions
     )
+
+
+def fit_tilted(piece: Cloud, sights: Sequence[Sight]) -> Fitted:
+    """A box that leans on something."""
+    frame = max(frames_of(piece)[1] @ TURNS, key=lambda turn: turn[2, 2])
+    low, high = upright.span(piece.points @ frame)
+    start = shapes.box(*np.maximum(high - low, upright.THINNEST))
+    start = start.replace(
+        pos=frame @ np.r_[(low + high)[:2] / 2, low[2]], quat=quat_of(frame), rgb=piece.colour()
+    )
+    return _fit("box", shapes.box, _values(start), start, sights, motions=FREE)
 
 
 def fit_cylinder(start: Solid, sights: Sequence[Sight]) -> Fitted:
@@ -125,7 +142,7 @@ def fit_container(piece: Cloud, rim: Cloud, base: float, sights: Sequence[Sight]
         return None
     reach, rise = np.linalg.norm(piece.points[:, :2] - middle, axis=1), (piece.z - base) / (top - base)
     level = piece.z[(reach < 0.5 * radius) & (piece.up > 0.8) & (rise < 0.7)]
-    floor = max(float(np.median(level)) - base, 0.003) if len(level) > 15 else 0.005
+    floor = max(float(np.percentile(level, 30)) - base, 0.003) if len(level) > 15 else 0.005
     wall = float(np.clip(2 * min(off_circle, off_square) - 2 * piece.sigma, 0.004, 0.015))
     start = Solid("bowl", (), (*middle, base), yawed(yaw), piece.colour())
     if square:

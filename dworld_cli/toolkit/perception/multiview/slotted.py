@@ -67,13 +67,15 @@ def _openings(box: Solid, sights: Sequence[Sight]) -> list[Array]:
     xs, ys = (np.arange(-extent + CELL / 2, extent, CELL) for extent in half[:2])
     grid = np.stack([*np.meshgrid(xs, ys), np.full((len(ys), len(xs)), 2 * half[2])], -1)
     points, votes = grid @ rotation_of(box.quat).T + box.pos, np.zeros(grid.shape[:2])
+    # The box's own outline has no depth either.
+    inner = (np.abs(grid[..., :2]) < half[:2] - 0.008).all(-1)
     for sight in sights:
         pixel, depths = sight.locate(points)
         noise, beyond = sight.noise_at(points[0, 0]), sight.surface.depth[pixel] - depths
         usable, slack = np.isfinite(depths) & ~sight.masked[pixel], 0.002 + 2 * noise
         # The far wall just under the mouth passes for the top, so seeing in counts for more.
-        vote = np.select([beyond > slack, np.abs(beyond) <= slack, np.isnan(beyond)], [2, -1, 0.5], 0)
-        votes += usable * vote / noise**2
+        vote = np.select([beyond > slack, np.abs(beyond) <= slack, np.isnan(beyond) & inner], [2, -1, 0.5], 0)
+        votes += usable * vote / noise
     holes = cv2.morphologyEx((votes > 0).astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     _, labels, stats, _ = cv2.connectedComponentsWithStats(holes, connectivity=4)
     openings = []
@@ -151,11 +153,15 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
             options.append((merit, match))
     match = max(options, key=lambda option: option[0])[1]
     grip = replace(match.solid.parts[0], rgb=shell.rgb, name="handle")
+    # No camera sees the underside, and it does not matter.
+    error = float(
+        np.delete(match.errors, loose[0].sum() - 1).max() if grip.shape == "box" else np.median(match.errors)
+    )
     if grip.shape != "sphere":
-        return _Handle((grip,), float(np.median(match.errors)))
+        return _Handle((grip,), error)
     ends = np.array([grip.pos, grip.pos]) + np.outer([-0.003, 0.003], 1 - np.abs(outward))
     ends[inner, axis] = wall
-    return _Handle((grip, replace(between(*ends, "stem"), rgb=shell.rgb)), float(np.median(match.errors)))
+    return _Handle((grip, replace(between(*ends, "stem"), rgb=shell.rgb)), error)
 
 
 def _assembled(count: int, handle: _Handle | None, force: float, values: Mapping[str, float]) -> Solid:
