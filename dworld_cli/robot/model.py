@@ -106,6 +106,9 @@ class Robot:
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
         # With MuJoCo's defaults a pinched object creeps at 9 mm/s.
         option.cone, option.impratio, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 10, 2
+        if scene.flexes:
+            option.enableflags |= int(mujoco.mjtEnableBit.mjENBL_PRIMALNOSLIP)
+            option.solver, option.tolerance = mujoco.mjtSolver.mjSOL_CG, 1e-6
         return scene
 
     def columns(self, arm: str) -> list[int]:

@@ -6,10 +6,12 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot import triangles
 
 VISIBLE = (0, 1, 2)
 """The geom groups that MuJoCo's viewer shows."""
 _FARTHEST_M = 50.0
+_GRAZING = 0.3
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Hits:
     depth: Array
     """In lengths of the ray, which is depth along z for a camera's rays; infinite for a miss."""
     geom: Array
-    """-1 for a miss."""
+    """-1 for a miss, and `ngeom` plus its own id for a flex."""
     normal: Array | None
 
 
@@ -31,7 +33,7 @@ def cast(
     normals: bool = False,
     groups: tuple[int, ...] = VISIBLE,
 ) -> Hits:
-    """`rays` (..., 3) in the world frame, after kinematics."""
+    """One camera's `rays` (..., 3) in the world frame, after kinematics."""
     shape, count = rays.shape[:-1], rays.size // 3
     geom, depth = np.empty(count, np.int32), np.empty(count)
     normal = np.empty(3 * count) if normals else None
@@ -40,9 +42,37 @@ def cast(
         shown = np.array([group in groups for group in range(6)], np.uint8)
         mujoco.mj_multiRay(model, data, start, flat, shown, True, -1, geom, depth, normal, count, _FARTHEST_M)
     depth[geom < 0] = np.inf
+    for flex in range(model.nflex if count else 0):
+        if model.flex_group[flex] in groups and model.flex_dim[flex] > 1:
+            met, along, facing = _flex_hits(model, data, flex, origin, rays.reshape(-1, 3))
+            nearer = along < depth[met]
+            depth[met[nearer]], geom[met[nearer]] = along[nearer], model.ngeom + flex
+            if normal is not None:
+                normal.reshape(-1, 3)[met[nearer]] = facing[nearer]
     return Hits(
         depth.reshape(shape), geom.reshape(shape), None if normal is None else normal.reshape(*shape, 3)
     )
+
+
+def flex_faces(model: mujoco.MjModel, flex: int) -> Array:
+    """(T, 3) of the flex's own vertices: a sheet's triangles, or the skin of a solid."""
+    if model.flex_dim[flex] == 2:
+        return model.flex_elem[model.flex_elemdataadr[flex] :][: 3 * model.flex_elemnum[flex]].reshape(-1, 3)
+    return model.flex_shell[model.flex_shelldataadr[flex] :][: 3 * model.flex_shellnum[flex]].reshape(-1, 3)
+
+
+def _flex_hits(
+    model: mujoco.MjModel, data: mujoco.MjData, flex: int, origin: Array, rays: Array
+) -> tuple[Array, Array, Array]:
+    """Which of the (N, 3) rays meet it, their depths, and the normals there."""
+    corners = data.flexvert_xpos[model.flex_vertadr[flex] + flex_faces(model, flex)] - origin
+    met, along, face = triangles.first_hits(corners, rays)
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-12)
+    normals *= -np.sign(np.einsum("ij,ij->i", normals, corners[:, 0]))[:, None]
+    # The surface lies one radius in front of the triangles; a grazing ray would make too much of that.
+    closing = np.maximum(-np.einsum("ij,ij->i", normals[face], rays[met]), _GRAZING)
+    return met, along - model.flex_radius[flex] / closing, normals[face]
 
 
 def geom_colours(model: mujoco.MjModel) -> Array:
@@ -61,6 +91,15 @@ def geom_colours(model: mujoco.MjModel) -> Array:
     return colours
 
 
+def flex_colours(model: mujoco.MjModel) -> Array:
+    """(nflex, 3) in [0, 1]."""
+    colours, plain = model.flex_rgba[:, :3].copy(), (model.flex_rgba[:, :3] == 0.5).all(1)
+    colours[plain & (model.flex_matid >= 0)] = model.mat_rgba[
+        model.flex_matid[plain & (model.flex_matid >= 0)], :3
+    ]
+    return colours
+
+
 def shade(model: mujoco.MjModel, hits: Hits, forward: Array) -> Array:
     """(..., 3) uint8 colours, lit by the model's lights and a lamp that points along `forward`."""
     assert hits.normal is not None
@@ -70,6 +109,8 @@ def shade(model: mujoco.MjModel, hits: Hits, forward: Array) -> Array:
     )
     weights = np.array([0.25] + [0.4 / len(directions)] * len(directions), np.float32)
     light = 0.42 + np.maximum(facing, 0) @ weights
-    palette = 255 * np.vstack([geom_colours(model), [0.4, 0.42, 0.46]]).astype(np.float32)
+    palette = 255 * np.vstack([geom_colours(model), flex_colours(model), [0.4, 0.42, 0.46]]).astype(
+        np.float32
+    )
     colours = palette.take(hits.geom.ravel(), 0) * light[:, None]
     return np.minimum(colours, 255).astype(np.uint8).reshape(*hits.geom.shape, 3)

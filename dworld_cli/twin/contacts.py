@@ -21,6 +21,7 @@ class Contacts:
     """One row for each physics step."""
 
     bodies: list[str]
+    """Cloths among them."""
     touching: Array
     """(steps, bodies) whether the robot touches each body."""
     distance: Array
@@ -34,7 +35,7 @@ class Contacts:
 
 
 def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
-    """Add the sensors that `read` expects; returns the bodies that they watch."""
+    """Add the sensors that `read` expects; returns the body or cloth that each one watches."""
 
     def sensor(subtree: str, fields: int, reduction: int, **other: object) -> None:
         kind = mujoco.mjtSensor.mjSENS_CONTACT
@@ -47,6 +48,11 @@ def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
     ]
     for body in bodies:
         sensor(ROOT, _FOUND | _DISTANCE | _VELOCITY, _HARDEST, reftype=_BODY, refname=body)
+    # A contact with a cloth counts as one with the body of its nearest vertex.
+    for flex in spec.flexes:
+        for vertex in dict.fromkeys(flex.vertbody):
+            sensor(ROOT, _FOUND | _DISTANCE | _VELOCITY, _HARDEST, reftype=_BODY, refname=vertex)
+            bodies.append(flex.name)
     for arm in robot.profile.arms.values():
         sensor(spec.joint(PREFIX + arm.joints[0]).parent.name, _FORCE, _NET)
     sensor(ROOT, _FOUND, _ANY, reftype=_SUBTREE, refname=ROOT)
@@ -58,11 +64,12 @@ def read(sensordata: Array, bodies: list[str], arms: int) -> Contacts:
     ours = sensordata[:, -(5 * len(bodies) + 3 * arms + 1) :]
     pairs = ours[:, : 5 * len(bodies)].reshape(len(ours), len(bodies), 5)
     forces = ours[:, 5 * len(bodies) : -1].reshape(len(ours), arms, 3)
+    firsts = [i for i, body in enumerate(bodies) if not i or body != bodies[i - 1]]
     return Contacts(
-        bodies,
-        pairs[..., 0] > 0,
-        pairs[..., 1],
-        -pairs[..., 2],
+        [bodies[i] for i in firsts],
+        np.maximum.reduceat(pairs[..., 0], firsts, 1) > 0,
+        np.minimum.reduceat(pairs[..., 1], firsts, 1),
+        np.maximum.reduceat(-pairs[..., 2], firsts, 1),
         np.linalg.norm(forces, axis=-1),
         ours[:, -1] > 0,
     )

@@ -16,13 +16,14 @@ class Rendering:
     depth: Array
     """Along z [m]; infinite where no body is."""
     body: Array
-    """The id of the body that each ray meets; -1 for none."""
+    """The id of the body that each ray meets, or `World.seen_as` of a cloth; -1 for none."""
 
 
 def cast(world: World, data: mujoco.MjData, origin: Array, directions: Array) -> Rendering:
     """The scene without the robot, whose pixels each view has already masked."""
     hits = rays.cast(world.model, data, origin, directions, groups=(SCENE_GROUP,))
-    return Rendering(hits.depth, np.append(world.model.geom_bodyid, -1)[hits.geom])
+    owners = [*world.model.geom_bodyid, *(world.seen_as[name] for name in world.cloths), -1]
+    return Rendering(hits.depth, np.array(owners)[hits.geom])
 
 
 def render(world: World, data: mujoco.MjData, view: View, stride: int = 1) -> Rendering:

@@ -68,6 +68,7 @@ class World:
         """The scene's colliding geoms."""
         model.geom_group[:] = np.where(colliding, ROBOT_GROUP, UNSEEN_GROUP)
         model.geom_group[self.geoms] = SCENE_GROUP
+        model.flex_group[:] = np.where(model.flex_contype | model.flex_conaffinity, SCENE_GROUP, UNSEEN_GROUP)
         # Rays pass through what is transparent.
         model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1
 
