@@ -13,7 +13,7 @@ from dworld_cli.formats.robot import Box
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import geometry
 from dworld_cli.robot.controller import Stream
-from dworld_cli.robot.model import PREFIX, Robot
+from dworld_cli.robot.model import PERIOD, PREFIX, Robot
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 
@@ -75,7 +75,7 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
     for check, values, names, cap, text in (
         (
             "contact_speed",
-            contacts.speed,
+            _impact_speeds(run, settings.contact_speed),
             contacts.bodies,
             settings.contact_speed,
             "the robot meets {} at {:.2f} m/s",
@@ -94,6 +94,20 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
                 bodies=list(dict.fromkeys([names[column], *touched])),
                 margin=cap - values.max(),
             )
+
+
+def _impact_speeds(run: Rollout, cap: float) -> Array:
+    """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact."""
+    assert run.contacts and run.world.rig
+    speeds, own = run.contacts.speed.copy(), np.flatnonzero(run.world.rig.geoms)
+    for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
+        ticks = np.arange(max(0, tick - 1), tick + 2)
+        corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])
+        steps = slice(tick * STEPS_PER_TICK, (tick + 1) * STEPS_PER_TICK)
+        speeds[steps] = np.minimum(
+            speeds[steps], np.linalg.norm(np.diff(corners, axis=0), axis=-1).max() / PERIOD
+        )
+    return speeds
 
 
 def _colliding_links(run: Rollout, tick: int) -> tuple[list[str], float]:

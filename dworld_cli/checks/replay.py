@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from dworld_cli.checks import residuals
-from dworld_cli.checks.residuals import Path, Sight
+from dworld_cli.checks.residuals import Sight, Track
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.motion import Motion
@@ -21,11 +21,11 @@ from dworld_cli.twin.world import World
 
 
 @lru_cache(maxsize=64)
-def recorded_paths(robot: Robot, motion: Motion) -> tuple[Path, Path]:
+def recorded_paths(robot: Robot, motion: Motion) -> tuple[Track, Track]:
     """The measured path, and that of the same controls with nothing in the way."""
     alone = World(Twin(mjcf="<mujoco/>"), robot)
     free = rollout(alone, alone.qpos(joints=motion.joints[0]), motion.sent)
-    return Path.of(robot, motion.joints[motion.ends]), Path.of(robot, free.joints[motion.ends])
+    return Track.of(robot, motion.joints[motion.ends]), Track.of(robot, free.joints[motion.ends])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +50,11 @@ class Replay:
         return self.motion is not None and self.rollout.diverged
 
     @cached_property
-    def paths(self) -> tuple[Path, Path, Path]:
+    def paths(self) -> tuple[Track, Track, Track]:
         """Measured, predicted and free."""
         assert self.world.robot and self.motion
         measured, free = recorded_paths(self.world.robot, self.motion)
-        return measured, Path.of(self.world.robot, self.rollout.joints[self.motion.ends]), free
+        return measured, Track.of(self.world.robot, self.rollout.joints[self.motion.ends]), free
 
     @cached_property
     def sights(self) -> list[dict[str, Sight]]:
@@ -69,16 +69,16 @@ class Replay:
             return residuals.motion_residuals(self.world.robot.arms, *self.paths, self.settings) | entries
         return entries
 
-    def errors(self) -> Array:
-        """The same signals with their signs, in tolerances, for least squares.
+    def errors(self, baseline: "Replay | None" = None) -> Array:
+        """The same signals with their signs, in tolerances, for least squares. All NaN if it diverged.
 
-        The length is the same for every twin of one structure: a missing entry is 0. All NaN if it diverged.
+        The length is the same for every twin of one structure. A body out of sight has the baseline's
+        entries, or else zeros, so that a fit gains nothing by hiding it.
         """
         settings, unseen = self.settings, Sight(0.0, 1.0, 0.0)
-        every = [camera.get(name, unseen) for camera in self.sights for name in self.world.seen_as]
-        parts = [
-            np.array([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m) for s in every]).ravel()
-        ]
+        cameras = zip(self.sights, (baseline or self).sights, strict=True)
+        every = [(other | own).get(name, unseen) for own, other in cameras for name in self.world.seen_as]
+        parts = [np.ravel([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m) for s in every])]
         if self.motion:
             measured, predicted, _ = self.paths
             parts.append((measured.pos - predicted.pos).ravel() / settings.position_m)

@@ -22,7 +22,7 @@ FEWEST_PIXELS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class Track:
     """The robot after each action."""
 
     pos: Array
@@ -33,11 +33,11 @@ class Path:
     """(H, arms)"""
 
     @classmethod
-    def of(cls, robot: Robot, joints: Array) -> "Path":
+    def of(cls, robot: Robot, joints: Array) -> "Track":
         return cls(*robot.tools(joints), robot.closures(joints))
 
 
-def resisted(path: Path, free: Path, settings: Settings) -> Array:
+def resisted(path: Track, free: Track, settings: Settings) -> Array:
     """(H, arms) where the path falls behind the free motion of the same controls."""
     behind = np.linalg.norm(path.pos - free.pos, axis=-1) > settings.position_m
     return behind | (free.closure - path.closure > settings.held_closure)
@@ -60,7 +60,7 @@ def _resistance(measured: Array, predicted: Array, free: Array, felt: Array, exp
 
 
 def motion_residuals(
-    arms: Sequence[str], measured: Path, predicted: Path, free: Path, settings: Settings
+    arms: Sequence[str], measured: Track, predicted: Track, free: Track, settings: Settings
 ) -> Residuals:
     """Eqs. 8 and 9."""
     felt, expected = resisted(measured, free, settings), resisted(predicted, free, settings)

@@ -25,6 +25,7 @@ FARTHEST_RANGES = 8.0
 """How far past its range an estimated value may go, when nothing within the ranges explains the evidence."""
 LEAST_GAIN = 0.6
 """In squared tolerances."""
+NEARLY = 0.12
 LEFT_OVER = 0.35
 """An explanation leaves at most this share of the error in the entries that it affects."""
 
@@ -136,7 +137,7 @@ def _best_single(
 
     def errors(values: Mapping[str, float]) -> Array:
         try:
-            return _softened(replay_latest(situation, twin.with_values(values)).errors())
+            return _softened(replay_latest(situation, twin.with_values(values)).errors(baseline))
         except BadInput:
             return before * np.nan
 
@@ -166,7 +167,11 @@ def _best_single(
         after = errors({lead.name: value})
         affected = np.abs(after - before) > 0.15
         was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)
-        if was - left > LEAST_GAIN and left < LEFT_OVER * was:
+        if was - left < LEAST_GAIN or left > LEFT_OVER * was:
+            continue
+        # A falling body lands differently for any change at all. A true explanation also works nearly as well.
+        nearly = errors({lead.name: value + NEARLY * (parameter.value - value)})
+        if np.sum(nearly[affected] ** 2) < (was + left) / 2:
             results.append(_Lead(lead.name, value, (was - left) / (1 + 0.2 * _strain(parameter, value))))
     if not results:
         return None
