@@ -23,7 +23,7 @@ def typical(pixels: Array) -> tuple[float, ...]:
 
 def word(rgb: Vector) -> str:
     hue, saturation, value = colorsys.rgb_to_hsv(*rgb)
-    if value < 0.14 or saturation < 0.2:
+    if value < 0.18 or saturation < 0.2:
         return "black" if value < 0.22 else "grey" if value < 0.7 else "white"
     name = next(name for limit, name in _HUES.items() if 360 * hue < limit)
     if name == "orange" and (value < 0.55 or saturation < 0.55):
