@@ -28,6 +28,8 @@ class Progress:
     """What has to happen, on the next observation, before Plan is called."""
     _replaying: bool = False
     _planned: bool = False
+    _committed: bool = False
+    """Whether a chunk has run that was more than a look for Sense."""
 
     @property
     def reconstructions(self) -> int:
@@ -60,6 +62,13 @@ def progress(setup: Setup, entries: list[Entry]) -> Progress:
     settings = setup.settings
     if setup.source != "robot" and (state.twins or setup.source == "logs"):
         state._end("imported", "an imported record has no robot to move")
+    elif (
+        settings.feedback == "none"
+        and state._committed
+        and state.next in ("plan", "sense")
+        and not state.listed
+    ):
+        state._end("open_loop", f"with feedback=none there is no second plan; last: {state.reason}")
     elif state.next == "plan" and state.round > settings.max_rounds:
         state._end("max_rounds", f"the limit of {settings.max_rounds} rounds was reached")
     elif state.next == "sense" and state.twins > settings.max_reconstructions:
@@ -100,11 +109,15 @@ def _follow(state: Progress, entry: Entry, setup: Setup) -> None:
                 outcome, ""
             )
             state.listed = outcome == "listed"
+            state._committed |= outcome != "reconstruct"
             state._go("observe" if outcome in ("done", "unobserved") else state._owed or "plan", entry.detail)
         case "check", "confirmed":
             state._end(SUCCESS, entry.detail)
         case "check", "unconfirmed":
             state._end("unconfirmed", entry.detail)
+        case "check", "objection" if setup.settings.feedback == "reconstruction":
+            state._owed = "sense"
+            state._go("sense", entry.detail)
         case "check", _:
             state._owed = ""
             state._go("plan", entry.detail)

@@ -1,5 +1,7 @@
 """Tolerances and budgets. The first block is the paper's Table 2; an episode records them all."""
 
+from typing import Literal
+
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
 from dworld_cli.formats.document import Model, Positive, explain
@@ -56,6 +58,21 @@ class Settings(Model):
     """Rounds after which the episode stops."""
     max_reconstructions: PositiveInt = 10
     """Reconstructions after which the episode stops."""
+
+    feedback: Literal["revision", "reconstruction", "none"] = "revision"
+    """After a mismatch: Plan may revise, or Sense rewrites the twin, or the first plan runs to its end."""
+    probing: bool = True
+    """Whether Plan probes where Proposition 2 says that it pays."""
+    sampled_twins: NonNegativeInt = 4
+    """Twins of the belief in which the gate also tries a chunk, for its report."""
+    planning_cost_s: Positive = 270.0
+    """What a planning call is taken to cost, in Proposition 2 and in the benchmark's modelled time."""
+    reconstruction_cost_s: Positive = 1200.0
+    """The same for a twin from Sense."""
+    revision_cost_s: Positive = 5.0
+    """What Proposition 2 takes a replay-checked revision to cost."""
+    failure_cost_s: Positive = 1740.0
+    """What it takes a failed chunk to cost: by default a reconstruction and two planning calls."""
 
     max_tokens: PositiveInt = 2_000_000
     """Model tokens after which the episode stops."""

@@ -24,9 +24,18 @@ def _open(request: Message) -> tuple[World, Message]:
     return world, {"handle": world.handle, "scene": scene}
 
 
+def _catalogue(asked: list[str]) -> Message:
+    """For the benchmark: the tasks that each scene can judge, and the scene that each asked task picks."""
+    tasks = {name: list(scene.TASKS) for name, scene in building.bundled().items()}
+    return {"tasks": tasks, "scenes": [building.scene_for(task) for task in asked]}
+
+
 def serve(pipe: Connection) -> None:
     request = messages.unpack(pipe.recv_bytes())
     try:
+        if request["op"] == "tasks":
+            pipe.send_bytes(messages.pack(_catalogue(request["tasks"]) | {"id": request["id"]}))
+            return
         world, reply = _open(request)
     except DworldError as error:
         key = "bad_input" if isinstance(error, BadInput) else "error"

@@ -61,7 +61,7 @@ def execute(session: Session) -> Execution:
         detail = (
             f"ran {chunk.label!r} in {seconds:.1f} s; {'; '.join(report.discrepancies) or 'as predicted'}"
         )
-        outcome = _what_follows(decision, report)
+        outcome = _what_follows(decision, report, settings.feedback)
         record.append(
             "execute",
             outcome,
@@ -90,8 +90,11 @@ def _gate_again(session: Session, situation: Situation, decision: Decision, fres
     return trial
 
 
-def _what_follows(decision: Decision, report: Execution) -> str:
+def _what_follows(decision: Decision, report: Execution, feedback: str) -> str:
     assert decision.chunk
     if decision.chunk.next == "reconstruct" or (decision.chunk.next == "done" and not report.stopped):
         return decision.chunk.next
-    return "listed" if decision.later and not report.discrepancies else "replan"
+    if feedback == "reconstruction" and report.discrepancies:
+        return "reconstruct"
+    heeded = report.stopped if feedback == "none" else report.discrepancies
+    return "listed" if decision.later and not heeded else "replan"

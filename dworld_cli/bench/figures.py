@@ -1,0 +1,52 @@
+"""A benchmark's figures, for each task and condition and over the whole suite."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from dworld_cli.bench.scores import Score
+
+Z_95 = 1.959964
+MEANS = (
+    "reconstructions",
+    "planning_calls",
+    "revisions_accepted",
+    "motion_s",
+    "wall_s",
+    "cpu_s",
+    "modelled_s",
+)
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """The 95 % score interval of a proportion."""
+    centre = successes + Z_95**2 / 2
+    half = Z_95 * math.sqrt(successes * (trials - successes) / max(trials, 1) + Z_95**2 / 4)
+    return max(0.0, (centre - half) / (trials + Z_95**2)), min(1.0, (centre + half) / (trials + Z_95**2))
+
+
+def figures(scores: Sequence[Score]) -> dict[str, Any]:
+    judged = [score for score in scores if score.solved is not None]
+    successes = sum(bool(score.solved) for score in judged)
+    return {
+        "episodes": len(scores),
+        "judged": len(judged),
+        "successes": successes,
+        "success_interval": [round(end, 3) for end in wilson(successes, len(judged))],
+        "claimed": sum(score.claimed for score in scores),
+        "false_successes": sum(score.claimed and not score.solved for score in judged),
+        "chunks": sum(score.chunks for score in scores),
+    } | {name: round(fmean(getattr(score, name) for score in scores), 2) for name in MEANS}
+
+
+def results(scores: Sequence[Score]) -> dict[str, list[dict[str, Any]]]:
+    """`tasks` has a row for each task and condition, and `suite` one for each condition."""
+
+    def rows(*keys: str) -> list[dict[str, Any]]:
+        groups: dict[tuple[str, ...], list[Score]] = {}
+        for score in scores:
+            groups.setdefault(tuple(getattr(score, key) for key in keys), []).append(score)
+        return [dict(zip(keys, values, strict=True)) | figures(group) for values, group in groups.items()]
+
+    return {"tasks": rows("scene", "task", "condition"), "suite": rows("condition")}
