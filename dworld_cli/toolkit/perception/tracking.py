@@ -129,7 +129,7 @@ class _Search:
             best.good and (pinned or best.merit > believed.merit + (0.3 if self.rough else 0.1))
         ):
             return Finding("seen", 0, _evidence(believed)), solid
-        if not best.good and believed.contradicted:
+        if not best.good and believed.contradicted and not (self.rough and here):
             return Finding(
                 "missing", 0, f"found nowhere; where the twin has it, {_evidence(believed)}"
             ), solid

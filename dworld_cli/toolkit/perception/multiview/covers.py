@@ -39,7 +39,7 @@ def boxes_over(points: Array, floor: float | None, splits: int = 3) -> list[Arra
         saved = (volumes[0][-1] - volumes[0][:-1] - volumes[1][-2::-1])[FEWEST:-FEWEST]
         options.append((saved.max(), np.split(ordered, [FEWEST + 1 + saved.argmax()])))
     saving, halves = max(options, key=lambda option: option[0], default=(0, []))
-    if saving < max(0.15 * np.ptp(whole, axis=0).prod(), 1.5e-6):
+    if saving < max(0.15 * np.ptp(whole, axis=0).prod(), 2e-6):
         return [whole]
     return [box for half in halves for box in boxes_over(half, floor, splits - 1)]
 
@@ -78,7 +78,7 @@ def fit_rack(piece: Cloud, slabs: Sequence[Solid], table: float) -> Fitted:
     raised = points[:, 2] > floor + piece.slack / 2
     ends = (points[:, 0] < left - 0.004) | (points[:, 0] > right + 0.004)
     ends &= np.min([np.abs(s.local(piece.points)[:, 1]) - s.parts[0].size[1] for s in slabs], axis=0) < 0
-    rows = [boxes_over(points[raised & ~ends & (lanes == lane)], floor) for lane in range(len(slabs) + 1)]
+    rows = [boxes_over(points[raised & ~ends & (lanes == lane)], floor, 2) for lane in range(len(slabs) + 1)]
     for seen, unseen in ((0, -1), (-1, 0)):
         if not rows[unseen]:
             rows[unseen] = [np.sort(box * [1, -1, 1], axis=0) for box in rows[seen]]

@@ -48,13 +48,17 @@ def _fit(
 ) -> Fitted:
     """The first of `make`'s dimensions are its first arguments."""
     match = refine(at, sights, lambda values: make(*values).parts, sizes, **how)  # type: ignore[arg-type]
+    if match.outline < 0.9:
+        # Once more from there, since the start may have been too far off for some edges.
+        again = refine(match.solid, sights, lambda values: make(*values).parts, match.sizes, **how)  # type: ignore[arg-type]
+        match = again if again.outline > match.outline else match
     sizes, errors, quat = list(match.sizes), list(match.errors), match.solid.quat
     if shape == "box" and sizes[1] > sizes[0]:
         sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quat_of(rotation_of(quat) @ _QUARTER)
     solid, noise = make(*sizes), min(sight.noise_at(np.asarray(at.pos)) for sight in sights)
     measured = [d for d in solid.dimensions if d.name != "floor"]
-    # Where the images do not bear the outline out, the shape is not quite this one.
-    errors = list(np.maximum(errors, 2 * sizing.UNSEEN * (1 - match.outline / 0.8)))
+    if len(solid.parts) == 1:
+        errors = list(np.maximum(errors, sizing.least_error(solid.parts[0], match, sights)))
     dimensions = [sizing.ranged(d, error, noise) for d, error in zip(measured, errors, strict=False)]
     dimensions += solid.dimensions[len(measured) :]
     solid = solid.replace(pos=match.solid.pos, quat=quat, rgb=at.rgb, dimensions=tuple(dimensions))

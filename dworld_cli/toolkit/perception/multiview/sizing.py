@@ -1,12 +1,13 @@
 """Turn fitted sizes into the twin's parameters: what each one moves, and how sure it is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from dworld_cli.toolkit.perception.multiview.marks import all_parts
-from dworld_cli.toolkit.perception.multiview.matching import PRIOR_M
-from dworld_cli.toolkit.perception.solids import Dimension, Solid
+from dworld_cli.toolkit.perception.multiview.matching import PRIOR_M, Match
+from dworld_cli.toolkit.perception.multiview.sights import Sight
+from dworld_cli.toolkit.perception.solids import Dimension, Part, Solid, rotation_of
 
 UNSEEN = 0.35 * PRIOR_M
 """A size with a larger standard deviation was not really measured."""
@@ -44,3 +45,19 @@ def bindings(build: Callable[[Mapping[str, float]], Solid], values: Mapping[str,
     before, after = _fields(build(values)), _fields(build({**values, name: values[name] + 1e-5}))
     scales = {field: float(np.round((after[field] - before[field]) / 1e-5, 4)) for field in before}
     return {field: scale for field, scale in scales.items() if scale}
+
+
+def least_error(part: Part, match: Match, sights: Sequence[Sight]) -> float:
+    """What the fit's own figures cannot know: that the images do not bear its outline out, or that a finger
+    or the picture's edge cuts off the top of `part`, which may then go on unseen."""
+    corners = part.corners()
+    middle = corners.mean(0)
+    rim = corners[corners[:, 2] >= middle[2]]
+    rim = (rim + 0.004 * np.sign(rim - middle) * [1, 1, 0]) @ rotation_of(
+        match.solid.quat
+    ).T + match.solid.pos
+    shown = np.zeros(len(rim), bool)
+    for sight in sights:
+        pixel, depths = sight.locate(rim)
+        shown |= np.isfinite(depths) & ~sight.masked[pixel]
+    return max(UNSEEN * (0.9 - match.outline) / 0.25, 1.1 * UNSEEN * (shown.mean() < 0.9))

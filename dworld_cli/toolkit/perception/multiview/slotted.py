@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks, sizing
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, categorised
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
@@ -61,31 +61,53 @@ def _walls(sizes: Array) -> list[Part]:
     return [between((a, b, 0), (c, d, top), f"wall{i}") for i, (a, b, c, d) in enumerate(corners)]
 
 
-def _openings(box: Solid, sights: Sequence[Sight]) -> list[Array]:
-    """The x, y and extents of each hole in a box's top, in the box's frame."""
+def _mouths(box: Solid, sights: Sequence[Sight]) -> tuple[Array, Array, Array]:
+    """Cells over a box's top: their x and y, whether each is open, and whether depth alone says so."""
     half = np.asarray(box.parts[0].size)
     xs, ys = (np.arange(-extent + CELL / 2, extent, CELL) for extent in half[:2])
     grid = np.stack([*np.meshgrid(xs, ys), np.full((len(ys), len(xs)), 2 * half[2])], -1)
-    points, votes = grid @ rotation_of(box.quat).T + box.pos, np.zeros(grid.shape[:2])
-    # The box's own outline has no depth either.
-    inner = (np.abs(grid[..., :2]) < half[:2] - 0.008).all(-1)
+    points = grid @ rotation_of(box.quat).T + box.pos
+    votes, deep = np.zeros(grid.shape[:2]), np.zeros(grid.shape[:2], bool)
     for sight in sights:
         pixel, depths = sight.locate(points)
         noise, beyond = sight.noise_at(points[0, 0]), sight.surface.depth[pixel] - depths
         usable, slack = np.isfinite(depths) & ~sight.masked[pixel], 0.002 + 2 * noise
-        # The far wall just under the mouth passes for the top, so seeing in counts for more.
-        vote = np.select([beyond > slack, np.abs(beyond) <= slack, np.isnan(beyond) & inner], [2, -1, 0.5], 0)
+        level, rgb = usable & (np.abs(beyond) <= slack), sight.surface.rgb[pixel].astype(float)
+        if not level.any():
+            continue
+        # Just under the mouth, and where there is no depth, only its shade tells a wall from the top.
+        tone = np.median(rgb[level], axis=0)
+        off = np.linalg.norm(rgb - tone, axis=-1)
+        plain = off < max(6 + 0.06 * np.linalg.norm(tone), 4 * np.median(off[level]))
+        blank = np.isnan(beyond)
+        vote = np.select([beyond > slack, level & plain, blank & plain, level | blank], [2, -1, -0.1, 0.7], 0)
         votes += usable * vote / noise
-    holes = cv2.morphologyEx((votes > 0).astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(holes, connectivity=4)
+        deep |= usable & ((beyond > slack) | blank)
+    # The outline of the box itself would pass for open.
+    inner = (np.abs(grid[..., :2]) < half[:2] - 0.004).all(-1)
+    return grid[..., :2], (votes > 0) & inner, deep
+
+
+def _openings(cells: Array, open_: Array, deep: Array) -> list[Array]:
+    """The x, y and extents of each hole, largest first."""
+    holes = cv2.morphologyEx(open_.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    count, labels = cv2.connectedComponents(holes, connectivity=4)
     openings = []
-    for label, (left, low, length, width, area) in enumerate(stats[1:], 1):
-        inside = min(left, low) > 0 and left + length < len(xs) and low + width < len(ys)
-        narrow, long = CELL * np.sort([length, width])
-        if inside and narrow >= NARROWEST and long >= SHORTEST and area > 0.5 * length * width:
-            ends = upright.span(grid[labels == label][:, :2], 2)
-            openings.append(np.r_[ends.mean(0), ends[1] - ends[0] + CELL + 0.002])
+    for hole in (labels == label for label in range(1, count)):
+        ends = upright.span(cells[hole], 2)
+        size = ends[1] - ends[0] + CELL
+        filled = hole.sum() * CELL**2 > 0.5 * size.prod()
+        if filled and size.min() >= NARROWEST and size.max() >= SHORTEST and deep[hole].mean() > 0.2:
+            openings.append(np.r_[ends.mean(0), size * [1.02, 1.02]])
     return sorted(openings, key=lambda opening: -opening[2] * opening[3])
+
+
+def _overlap(shell: Solid, sizes: Array, sights: Sequence[Sight]) -> float:
+    """Intersection over union of the fitted slots and the cells that the views show open."""
+    cells, open_, _ = _mouths(shell.replace(parts=shapes.box(*sizes[:3]).parts), sights)
+    slots = sizes[3:].reshape(-1, 1, 1, 4)
+    inside = (np.abs(cells - slots[..., :2]) < slots[..., 2:] / 2).all(-1).any(0)
+    return float((inside & open_).sum() / max((inside | open_).sum(), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +179,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
     error = float(
         np.delete(match.errors, loose[0].sum() - 1).max() if grip.shape == "box" else np.median(match.errors)
     )
+    error = max(error, sizing.least_error(grip, replace(match, outline=match.outline + 0.2), sights))
     if grip.shape != "sphere":
         return _Handle((grip,), error)
     ends = np.array([grip.pos, grip.pos]) + np.outer([-0.003, 0.003], 1 - np.abs(outward))
@@ -206,7 +229,7 @@ def _support(shell: Solid, slot: Array, top: float, around: Cloud, share: float)
 
 def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted | None:
     """The box with its slots and lever, if its top has any slot. `around` holds the points on and near it."""
-    if box.size("width") < 0.03 or not (openings := _openings(box.solid, sights)):
+    if box.size("width") < 0.03 or not (openings := _openings(*_mouths(box.solid, sights))):
         return None
     outer, shell = [box.size(name) for name in ("length", "width", "height")], box.solid
     if openings[0][3] > openings[0][2]:
@@ -222,7 +245,9 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
     noise = min(sight.noise_at(np.add(shell.pos, [0, 0, sizes[2]])) for sight in sights)
     names = ["length", "width", "height", *(name + key for name in slot_names for key in _SLOT)]
     dimensions = []
-    for name, value, error in zip(names, sizes, match.errors, strict=True):
+    least = sizing.least_error(shapes.box(*sizes[:3]).parts[0], match, sights)
+    least = max(least, sizing.UNSEEN * (0.9 - _overlap(shell, sizes, sights)) / 0.2)
+    for name, value, error in zip(names, sizes, np.maximum(match.errors, least), strict=True):
         dimension, half = (
             sizing.ranged(Dimension(name, value, (0, 0), "", {}), error, noise),
             sizing.margin(error, noise),

@@ -23,8 +23,9 @@ from dworld_cli.twin.render import render
 from dworld_cli.twin.world import World
 
 RANGE = 0.27
-TIGHT, LOOSE = 0.0032, 0.0045
+TIGHT, LOOSE = 0.004, 0.005
 """The most depth noise [m] that will do for a slice or a slot, and for anything else that a task names."""
+OPEN = 0.025
 UNKNOWN_AREA = 4e-4
 """A smaller patch of colour [m^2] that the twin lacks is not worth a look."""
 
@@ -68,7 +69,10 @@ def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str
     closer = bool(best) and np.linalg.norm(best[0].origin - top) > 1.25 * RANGE
     if lacks_lever(thing):
         return "no lever was found"
-    if hidden := [key for key, p in own.items() if p.reason == sizing.HIDDEN and p.provenance == "estimated"]:
+    # After a close look, only a size that is still wholly open is worth another.
+    least = 0 if closer else OPEN
+    hidden = [key for key, p in own.items() if p.reason == sizing.HIDDEN and p.range[1] - p.value > least]
+    if hidden := [key for key in hidden if own[key].provenance == "estimated"]:
         return f"{hidden[0]} was not seen from end to end"
     if any(p.provenance == "fitted" for p in own.values()):
         return ""
