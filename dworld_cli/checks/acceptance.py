@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.record import Record
 from dworld_cli.formats.reports import Acceptance, Effect, Residuals, Ruling, amount
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin.world import World
+
+_selections: WeakKeyDictionary[Record, dict[tuple[str, ...], tuple[Twin, Acceptance]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,18 @@ class _Judge:
 
 def select(situation: Situation, changes: Sequence[Change]) -> tuple[Twin, Acceptance]:
     """The twin with all changes, else with those that pass alone if they pass together, else as it was."""
+    # Plan, `revise` and `execute` all ask. The hashes name everything that the answer depends on.
+    key = (
+        *situation.hashes("twin", "observation").values(),
+        *(change.model_dump_json() for change in changes),
+    )
+    known = _selections.setdefault(situation.record, {})
+    if key not in known:
+        known[key] = _select(situation, changes)
+    return known[key]
+
+
+def _select(situation: Situation, changes: Sequence[Change]) -> tuple[Twin, Acceptance]:
     judge = _Judge(situation)
     old = [revision.current_value(judge.baseline.world, change) for change in changes]
     objections: dict[str, list[str]] = {}

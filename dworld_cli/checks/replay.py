@@ -1,6 +1,6 @@
 """Replaying recorded controls in a twin (Eq. 1), and advancing a twin over a chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -69,15 +69,16 @@ class Replay:
             return residuals.motion_residuals(self.world.robot.arms, *self.paths, self.settings) | entries
         return entries
 
-    def errors(self, baseline: "Replay | None" = None) -> Array:
+    def errors(self, baseline: "Replay | None" = None, bodies: Collection[str] | None = None) -> Array:
         """The same signals with their signs, in tolerances, for least squares. All NaN if it diverged.
 
         The length is the same for every twin of one structure. A body out of sight has the baseline's
-        entries, or else zeros, so that a fit gains nothing by hiding it.
+        entries, or else zeros, so that a fit gains nothing by hiding it. `bodies` limits the depth entries.
         """
         settings, unseen = self.settings, Sight(0.0, 1.0, 0.0)
+        names = [name for name in self.world.seen_as if bodies is None or name in bodies]
         cameras = zip(self.sights, (baseline or self).sights, strict=True)
-        every = [(other | own).get(name, unseen) for own, other in cameras for name in self.world.seen_as]
+        every = [(other | own).get(name, unseen) for own, other in cameras for name in names]
         parts = [np.ravel([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m) for s in every])]
         if self.motion:
             measured, predicted, _ = self.paths

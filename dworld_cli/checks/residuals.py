@@ -18,7 +18,8 @@ from dworld_cli.twin.world import World
 STRIDE = 2
 """Depth is compared at every second pixel of every second row."""
 FEWEST_PIXELS = 12
-"""A body's median over fewer pixels than this is that of its edge, and makes no entry."""
+THINNEST_M = 0.006
+"""A body that shows less than these makes no entry: a small mounting error moves such a sliver off itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +124,11 @@ def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) ->
         pixels = np.flatnonzero(rendering.body == body)
         depths = measured[pixels]
         errors, z = depths - rendering.depth[pixels], np.median(depths)
+        sample_m = STRIDE * rendering.depth[pixels].mean() / view.camera.fx
+        if 2 * len(pixels) * sample_m < THINNEST_M * (len(pixels) - counts[body]):
+            continue
         past = np.count_nonzero(errors > 2 * depth_tolerance(depths, view, settings))
-        shift = past / np.sqrt(len(pixels)) * STRIDE * rendering.depth[pixels].mean() / view.camera.fx
+        shift = past / np.sqrt(len(pixels)) * sample_m
         seen[name] = Sight(
             float(np.median(errors[inner[pixels]])), float(depth_tolerance(z, view, settings)), shift
         )

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks import predicates, revision
-from dworld_cli.checks.fitting import cores, fit
-from dworld_cli.checks.replay import replay_latest
+from dworld_cli.checks.fitting import Errors, cores, fit
+from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Change
+from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.reports import Residuals, amount
 from dworld_cli.formats.twin import Parameter, Twin
@@ -20,7 +20,7 @@ from dworld_cli.twin.world import World
 
 MOST_PARAMETERS = 2
 FINALISTS = 2
-EVALUATIONS = 16
+EVALUATIONS = 14
 FARTHEST_RANGES = 8.0
 """How far past its range an estimated value may go, when nothing within the ranges explains the evidence."""
 LEAST_GAIN = 0.6
@@ -30,24 +30,30 @@ LEFT_OVER = 0.35
 """An explanation leaves at most this share of the error in the entries that it affects."""
 
 
-def troubled(residuals: Residuals, world: World) -> set[str]:
-    """The arms and bodies with an entry past its tolerance. A fixed body's outline depends on the view alone."""
+def troubled(residuals: Residuals, world: World, excess: float = 1.0) -> set[str]:
+    """The arms and bodies with an entry past `excess` tolerances. A fixed body's outline depends on the view."""
     subjects = set()
     for name, entry in residuals.items():
         signal, _, subject = name.partition(":")
-        if entry.excess > 1 and not (signal == "silhouette" and world.is_fixed(subject)):
+        if entry.excess > excess and not (signal == "silhouette" and world.is_fixed(subject)):
             subjects.add(subject)
     return subjects
 
 
-def in_play(situation: Situation, world: World, subjects: Collection[str]) -> set[str]:
-    """The top-level bodies among `subjects`, and those that the last chunk dealt with."""
-    names = set(subjects)
-    for executed in situation.chunks[-1:]:
-        chunk = executed.chunk
-        names |= {*chunk.moves, *chunk.touches, *chunk.may_touch}
-        names |= {name for predicate in chunk.expect for name in predicates.names(predicate)}
+def without_outlines(residuals: Residuals) -> Residuals:
+    """An outline that is off says where a body is, and little about why."""
+    return {name: entry for name, entry in residuals.items() if not name.startswith("silhouette:")}
+
+
+def top_levels(world: World, names: Collection[str]) -> set[str]:
+    """The top-level bodies among names that may also be parts, arms or joints."""
     return {world.top_level(name) for name in names if name in world.seen_as}
+
+
+def in_play(chunk: Chunk, world: World) -> set[str]:
+    """The top-level bodies that a chunk deals with."""
+    named = [name for predicate in chunk.expect for name in predicates.names(predicate)]
+    return top_levels(world, [*chunk.moves, *chunk.touches, *chunk.may_touch, *named])
 
 
 def parameters_of(world: World, bodies: Collection[str]) -> list[str]:
@@ -108,39 +114,30 @@ def _searched(parameter: Parameter, lead: _Lead) -> Parameter:
 
 
 def fit_parameters(
-    situation: Situation, twin: Twin, names: Collection[str], rng: np.random.Generator
+    situation: Situation, twin: Twin, bodies: Collection[str], rng: np.random.Generator
 ) -> list[Change]:
-    """Revise as few of these parameters as explain the latest record, one at a time, by least squares.
+    """Revise as few parameters of these top-level bodies as explain the latest record, by least squares.
 
-    Fitting all at once would spread one error over every parameter that can absorb some of it.
+    One at a time: fitting all at once would spread one error over every parameter that can absorb some of it.
     """
     changes: list[Change] = []
-    while len(changes) < MOST_PARAMETERS:
-        change = _best_single(situation, twin, [n for n in names if n not in (c.field for c in changes)], rng)
-        if change is None:
-            break
+    baseline = replay_latest(situation, twin)
+    names = parameters_of(baseline.world, bodies)
+    parts = [name for name in baseline.world.seen_as if baseline.world.top_level(name) in bodies]
+    while len(changes) < MOST_PARAMETERS and (change := _best_single(situation, baseline, names, parts, rng)):
         changes.append(change)
-        twin = revision.with_parameters(twin, [change])
-        latest = replay_latest(situation, twin)
-        if not troubled(
-            {n: entry for n, entry in latest.residuals.items() if "silhouette:" not in n}, latest.world
-        ):
+        names.remove(change.field)
+        baseline = replay_latest(situation, revision.with_parameters(twin, changes))
+        if not troubled(without_outlines(baseline.residuals), baseline.world) & {
+            *parts,
+            *situation.machine.arms,
+        }:
             break
     return changes
 
 
-def _best_single(
-    situation: Situation, twin: Twin, names: list[str], rng: np.random.Generator
-) -> Change | None:
-    baseline = replay_latest(situation, twin)
-    before = _softened(baseline.errors())
-
-    def errors(values: Mapping[str, float]) -> Array:
-        try:
-            return _softened(replay_latest(situation, twin.with_values(values)).errors(baseline))
-        except BadInput:
-            return before * np.nan
-
+def _leads(twin: Twin, names: list[str], errors: Errors, before: Array) -> list[_Lead]:
+    """The few parameters worth a search, from a replay at each end of every range."""
     ends = [
         (name, end)
         for name in names
@@ -148,45 +145,70 @@ def _best_single(
         if end != twin.parameters[name].value
     ]
     with ThreadPoolExecutor(cores()) as pool:
-        probes = pool.map(lambda probe: errors(dict([probe])), ends)
-        leads = [
-            _lead(name, twin.parameters[name], end, before, there)
-            for (name, end), there in zip(ends, probes, strict=True)
-        ]
-    best_leads = {
-        lead.name: lead for lead in sorted(leads, key=lambda lead: lead.merit) if lead.merit > LEAST_GAIN / 2
-    }
+        probes = list(pool.map(lambda probe: errors(dict([probe])), ends))
+    leads = [
+        _lead(name, twin.parameters[name], end, before, there)
+        for (name, end), there in zip(ends, probes, strict=True)
+    ]
+    best = {lead.name: lead for lead in sorted(leads, key=lambda lead: lead.merit)}
+    finalists = sorted(best.values(), key=lambda lead: -lead.merit)[:FINALISTS]
+    return [lead for lead in finalists if lead.merit > max(LEAST_GAIN, finalists[0].merit) / 2]
+
+
+def _earlier_loss(situation: Situation, baseline: Replay, revised: World, parts: list[str]) -> float:
+    """How much worse a revised twin explains what came before the latest record. Eq. 2 does not ask; Plan does."""
+    loss = 0.0
+    for executed in situation.chunks[-4:-1]:
+        old, new = (replay(world, executed, situation.settings) for world in (baseline.world, revised))
+        loss += np.sum(_softened(new.errors(old, parts)) ** 2) - np.sum(
+            _softened(old.errors(None, parts)) ** 2
+        )
+    return loss
+
+
+def _best_single(
+    situation: Situation, baseline: Replay, names: list[str], parts: list[str], rng: np.random.Generator
+) -> Change | None:
+    twin, before = baseline.world.twin, _softened(baseline.errors(None, parts))
+
+    def errors(values: Mapping[str, float]) -> Array:
+        try:
+            return _softened(replay_latest(situation, twin.with_values(values)).errors(baseline, parts))
+        except BadInput:
+            return before * np.nan
+
     results = []
-    for lead in sorted(best_leads.values(), key=lambda lead: -lead.merit)[:FINALISTS]:
+    for lead in _leads(twin, names, errors, before):
         parameter = twin.parameters[lead.name]
         searched = _searched(parameter, lead)
         guess = {lead.name: float(np.clip(lead.value, *searched.range))}
         value = float(
             f"{fit(errors, {lead.name: searched}, rng, EVALUATIONS, guess=guess).values[lead.name]:.4g}"
         )
-        after = errors({lead.name: value})
+        revised = replay_latest(situation, twin.with_values({lead.name: value}))
+        after = _softened(revised.errors(baseline, parts))
         affected = np.abs(after - before) > 0.15
         was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)
         if was - left < LEAST_GAIN or left > LEFT_OVER * was:
             continue
         # A falling body lands differently for any change at all. A true explanation also works nearly as well.
         nearly = errors({lead.name: value + NEARLY * (parameter.value - value)})
-        if np.sum(nearly[affected] ** 2) < (was + left) / 2:
-            results.append(_Lead(lead.name, value, (was - left) / (1 + 0.2 * _strain(parameter, value))))
+        gain = was - left - _earlier_loss(situation, baseline, revised.world, parts)
+        if np.sum(nearly[affected] ** 2) < (was + left) / 2 and gain > max(LEAST_GAIN, (was - left) / 2):
+            results.append(
+                (gain / (1 + 0.2 * _strain(parameter, value)), lead.name, value, revised.residuals)
+            )
     if not results:
         return None
-    best = max(results, key=lambda result: result.merit)
-    old, new = (
-        baseline.residuals,
-        replay_latest(situation, twin.with_values({best.name: best.value})).residuals,
-    )
+    _, name, value, new = max(results, key=lambda result: result[0])
+    old = baseline.residuals
     entry = max(
-        (name for name in old if name in new),
-        key=lambda name: old[name].excess - new[name].value / old[name].tolerance,
+        (key for key in old if key in new),
+        key=lambda key: old[key].excess - new[key].value / old[key].tolerance,
     )
     evidence = f"in replay, {entry} falls from {amount(entry, old[entry].value)} to {amount(entry, new[entry].value)}"
     reason = f"of {len(names)} parameters, this one explains the latest record best"
-    return Change(field=best.name, value=best.value, reason=reason, evidence=evidence)
+    return Change(field=name, value=value, reason=reason, evidence=evidence)
 
 
 def correct_state(

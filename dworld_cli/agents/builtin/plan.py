@@ -15,6 +15,7 @@ from dworld_cli.formats.decision import Change, Decision
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.record import Record
+from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit import explain, tasks
 from dworld_cli.toolkit.motion import looking, poses
@@ -24,11 +25,12 @@ from dworld_cli.toolkit.motion.search import Search, held_by, holds
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
 MOST_ATTEMPTS = 5
+BYSTANDER_EXCESS = 4
 
 
 class BuiltinPlan:
     def decide(self, situation: Situation) -> Decision:
-        changes, lost = _revisions(situation)
+        changes, lost = ([], []) if _views_pending(situation) else _revisions(situation)
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         start, search = start_of(situation, twin), Search(situation.history)
         goal: list[Predicate] = []
@@ -55,39 +57,44 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 
 def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     """What explains the latest record, and the bodies that are not where the twin has them nor anywhere else."""
-    twin = situation.current
+    twin, arms = situation.current, set(situation.machine.arms)
     latest = replay_latest(situation, twin)
-    subjects = explain.troubled(latest.residuals, latest.world)
-    report = situation.chunks[-1].report if situation.chunks else None
-    surprised = bool(report and report.discrepancies)
-    if situation.objection:
-        subjects |= {name for step in _steps(situation, twin) for name in (step.object, step.target)}
-    if not (surprised or subjects) or _views_pending(situation):
-        return [], []
-    bodies, moved = explain.in_play(situation, latest.world, subjects), latest.moved()
-    # A body that the chunk did not move can only have been misplaced, so it is put right before anything is fitted.
-    resting = {
-        name for name in bodies if name in subjects and not moved.intersection(_parts(latest.world, name))
-    }
+    world, last = latest.world, situation.chunks[-1] if situation.chunks else None
+    concerned = explain.top_levels(
+        world, [name for step in _steps(situation, twin) for name in (step.object, step.target)]
+    )
+    playing = explain.in_play(last.chunk, world) if last else set()
+
+    def suspects(residuals: Residuals) -> set[str]:
+        """A bystander is only roughly drawn, so it takes more to suspect one."""
+        slightly, plainly = (explain.troubled(residuals, world, excess) for excess in (1, BYSTANDER_EXCESS))
+        felt = playing if slightly & arms else set()
+        return (
+            explain.top_levels(world, plainly)
+            | explain.top_levels(world, slightly) & (concerned | playing)
+            | felt
+        )
+
+    doubted = concerned if situation.objection else set()
+    # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
+    resting = (suspects(latest.residuals) | doubted) - explain.top_levels(world, latest.moved())
     changes, lost = explain.correct_state(situation, twin, resting)
-    if not changes:
+    revised, residuals = _selected(situation, changes, latest.residuals)
+    missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
+    if (unexplained := suspects(explain.without_outlines(residuals))) or missed:
         rng = np.random.default_rng(len(situation.entries))
-        changes = explain.fit_parameters(situation, twin, explain.parameters_of(latest.world, bodies), rng)
-    revised, ruling = acceptance.select(situation, changes) if changes else (twin, None)
-    left = explain.troubled(ruling.after, latest.world) if ruling else subjects
-    doubtful = {
-        name
-        for name in bodies - resting
-        if situation.objection
-        or left.intersection(_parts(latest.world, name))
-        or left & set(situation.machine.arms)
-    }
-    corrections, gone = explain.correct_state(situation, revised, doubtful)
+        if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
+            changes = fitted + changes
+            revised, residuals = _selected(situation, changes, latest.residuals)
+    corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
     return changes + corrections, lost + gone
 
 
-def _parts(world: explain.World, name: str) -> list[str]:
-    return [name] if name in world.cloths else world.family(name)
+def _selected(situation: Situation, changes: list[Change], residuals: Residuals) -> tuple[Twin, Residuals]:
+    if not changes:
+        return situation.current, residuals
+    twin, report = acceptance.select(situation, changes)
+    return twin, report.after
 
 
 def _steps(situation: Situation, twin: Twin) -> list[tasks.Step]:

@@ -69,7 +69,9 @@ def _set_down(
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
         path = Path(start).park_others(arm).travel(arm, poses.shifted(pose, UP * spot.run_in), load=[body])
-        path.wait().line(arm, pose, CAREFUL_SPEED).grip(arm, opened).wait()
+        path.wait().line(arm, pose, CAREFUL_SPEED)
+        # Barely open at first, the pads guide a tall body as it drops the last bit, and it stays upright.
+        path.grip(arm, gripped + (opened - gripped) / 4).wait().grip(arm, opened)
         path.shift(arm, UP * 0.04).grip(arm, max(0.0, opened - 0.16)).shift(arm, UP * (RETREAT_M - 0.04))
         return Chunk(
             label=label, actions=path.actions, expect=[*expect, Apart(body=body, other=arm)], moves=[body]

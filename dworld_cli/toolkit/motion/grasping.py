@@ -14,8 +14,8 @@ from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked
 
-DEPTH_M = 0.02
-"""How far below a body's top the tool goes."""
+DEPTH_M = 0.034
+"""How far below a body's top the tool goes, if that is not past its middle."""
 SPARE_M = 0.012
 """Between each open finger and the body, where there is room."""
 FLOOR_M = 0.005
@@ -51,7 +51,12 @@ def grasps(start: Start, body: str) -> list[Grasp]:
         gripper = robot.profile.arms[arm].gripper
         if width > gripper.opening_m - 0.006:
             continue
-        for depth, spare in ((DEPTH_M, SPARE_M), (DEPTH_M, SPARE_M / 2), (DEPTH_M / 3, SPARE_M)):
+        for depth, spare in (
+            (DEPTH_M, SPARE_M),
+            (DEPTH_M / 2, SPARE_M),
+            (DEPTH_M / 2, SPARE_M / 2),
+            (DEPTH_M / 5, SPARE_M),
+        ):
             pos = box.along_height(max(0.0, 1 - depth / box.half[2]))
             pos[2] = max(pos[2], box.bottom + gripper.reach_m + FLOOR_M)
             grasp = Grasp(
@@ -60,7 +65,7 @@ def grasps(start: Start, body: str) -> list[Grasp]:
             if (joints := poses.reach(robot, arm, grasp.pose, start.targets)) is None:
                 break
             joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, grasp.closure)
-            room = clearance(start, arm, joints, [body])
+            room = clearance(start, arm, joints)
             options.append((grasp, room, joints))
             if room >= FLOOR_M - 0.001:
                 break
