@@ -57,10 +57,11 @@ def _parts() -> list[Path]:
 
 
 def environment(workspace: Path, view: Path) -> dict[str, str]:
-    """Built from nothing. Fills the empty folder `view` with `python` and links to dworld's open parts."""
+    """Built from nothing. Fills the empty folder `view` with `python`, `kit` and dworld's open parts."""
     (view / "dworld_cli").mkdir()
     for part in _parts():
         (view / "dworld_cli" / part.name).symlink_to(part)
+    (view / "kit.py").symlink_to(PACKAGE / "agents/llm/kit/everything.py")
     (view / "bin").mkdir()
     for name in "python", "python3":
         (view / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')

@@ -1,0 +1,151 @@
+"""Sense and Plan as coding agents. Each call is one job for the loop."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dworld_cli.agents.llm import ahead, briefs, editing, tools
+from dworld_cli.agents.llm.background import in_background
+from dworld_cli.agents.llm.client import Client
+from dworld_cli.agents.llm.desk import Desk
+from dworld_cli.agents.llm.external import EXTERNAL
+from dworld_cli.agents.llm.loop import Job, work
+from dworld_cli.agents.llm.replay import Replay
+from dworld_cli.agents.llm.sandbox.run import require_sandbox
+from dworld_cli.agents.llm.speaker import Speaker
+from dworld_cli.agents.llm.tool import Tool
+from dworld_cli.agents.roles import Role, make_agent
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Completion, Decision
+from dworld_cli.formats.errors import BadInput, Stopped
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.twin import Twin
+
+REPLAY = "replay:"
+_OWN_FAILURES = "model_failed", "request_cap"
+"""These end one helper's work, and not the episode."""
+
+
+def make(role: Role, record: Record) -> "Agent":
+    """The agent for a litellm model's name or `replay:RECORD`."""
+    name = getattr(record.setup, role)
+    if name == EXTERNAL:
+        raise BadInput(
+            f"{record.folder}: its agent is external; carry on with `dworld mcp --resume {record.folder}`"
+        )
+    require_sandbox()
+    if name.startswith(REPLAY):
+        return Agent(Replay(Path(name.removeprefix(REPLAY))))
+    return Agent(Client(name, record.setup.settings))
+
+
+class Agent:
+    """Fills either role. Its memory is the record's transcripts and workspaces."""
+
+    def __init__(self, speaker: Speaker) -> None:
+        self.speaker = speaker
+        self._questions: Counter[int] = Counter()
+
+    def reconstruct(self, situation: Situation) -> Twin:
+        with self._desk("sense", situation) as desk:
+            draft, failure = briefs.write_draft(desk)
+            job = Job("reconstruct", briefs.reconstruct(desk, draft, failure), tools.submit_twin)
+            planning = None if failure else self._plan_ahead(desk, draft)
+            twin = self._work("sense", replace(desk, split=_SubAgents(desk, draft).split), job)
+            if planning and (decision := _result(planning)[0]):
+                ahead.keep(desk, decision)
+            return twin
+
+    def confirm(self, situation: Situation) -> Completion:
+        with self._desk("sense", situation) as desk:
+            return self._work("sense", desk, Job("confirm", briefs.confirm(desk), tools.submit_completion))
+
+    def answer(self, situation: Situation, question: str) -> str:
+        with self._desk("sense", situation) as desk:
+            return self._work(
+                "sense", desk, Job("answer", briefs.answer(desk, question), tools.submit_answer)
+            )
+
+    def decide(self, situation: Situation) -> Decision:
+        def consult(question: str) -> str:
+            round_number, budget = situation.progress.round, situation.settings.questions
+            if self._questions[round_number] >= budget:
+                raise BadInput(f"this round's {budget} questions are used up")
+            self._questions[round_number] += 1
+            return make_agent("sense", situation.record).answer(situation, question)
+
+        with self._desk("plan", situation) as desk:
+            decision, overtaken = ahead.take(desk)
+            if decision:
+                return decision
+            job = Job("decide", briefs.decide(desk, overtaken=overtaken), tools.submit_decision)
+            return self._work("plan", replace(desk, consult=consult), job)
+
+    @contextmanager
+    def _desk(self, role: Role, situation: Situation) -> Iterator[Desk]:
+        desk = Desk(role, situation, self.speaker)
+        try:
+            yield desk
+        finally:
+            desk.dismissed.set()
+
+    def _work(self, role: Role, desk: Desk, job: Job) -> Any:
+        own: Sequence[Tool] = tools.SENSE if role == "sense" else tools.PLAN
+        return work(
+            desk, briefs.instructions(role, desk), own if self.speaker.capped else tools.EXTERNAL, job
+        )
+
+    def _plan_ahead(self, sense: Desk, draft: Twin) -> Future[Decision] | None:
+        """Start Plan on the draft, if the settings ask for it and a model has that role."""
+        situation = sense.situation
+        if not (self.speaker.capped and situation.robot and situation.settings.plan_ahead):
+            return None
+        if not isinstance(plan := make_agent("plan", situation.record), Agent):
+            return None
+        on_draft = ahead.OnDraft(situation.record, draft)
+        desk = Desk("plan", on_draft, plan.speaker, {"DWORLD_ON_DRAFT": "1"}, sense.dismissed)
+
+        def decide() -> Decision:
+            return plan._work(
+                "plan", desk, Job("plan ahead", briefs.decide(desk, ahead=True), tools.submit_decision)
+            )
+
+        return in_background(decide)
+
+
+class _SubAgents:
+    """Parallel perception (App. F), within one reconstruction's budget."""
+
+    def __init__(self, lead: Desk, draft: Twin) -> None:
+        self.lead, self.draft, self.started = lead, draft, 0
+
+    def split(self, assignments: list[str]) -> tuple[Twin, str]:
+        if len(assignments) > (left := self.lead.settings.sub_agents - self.started):
+            raise BadInput(f"this reconstruction has {left} sub-agents left")
+        outcomes = [_result(future) for future in [self._start(assignment) for assignment in assignments]]
+        twin, disagreements = editing.merged(self.draft, [edit for edit, _ in outcomes if edit])
+        lines = [f"A sub-agent gave no twin: {failure}" for _, failure in outcomes if failure]
+        lines += [f"The sub-agents' notes: {twin.notes}"] if twin.notes else []
+        return twin, "\n".join([*lines, *(disagreements or ["The sub-agents do not disagree."])])
+
+    def _start(self, assignment: str) -> Future[Twin]:
+        self.started += 1
+        desk = replace(self.lead, name=f"part{self.lead.situation.progress.twins + 1}.{self.started}")
+        job = Job(
+            "reconstruct", briefs.reconstruct(desk, self.draft, assignment=assignment), tools.submit_twin
+        )
+        system = briefs.instructions("sense", desk)
+        return in_background(lambda: work(desk, system, tools.SUB_AGENT, job))
+
+
+def _result(helper: Future[Any]) -> tuple[Any, str]:
+    try:
+        return helper.result(), ""
+    except Stopped as stop:
+        if stop.status not in _OWN_FAILURES:
+            raise
+        return None, str(stop)

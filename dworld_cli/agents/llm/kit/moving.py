@@ -1,0 +1,91 @@
+"""Writing chunks and trying them in the gate."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dworld_cli.agents.llm import describe
+from dworld_cli.agents.llm.kit.context import now
+from dworld_cli.checks import acceptance, predicates
+from dworld_cli.checks.gate import Start, Trial, gate
+from dworld_cli.checks.review import start_of
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Change, Chunk
+from dworld_cli.formats.errors import Refused, unknown
+from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import looking, poses
+from dworld_cli.toolkit.motion.path import NoPlan
+from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.tasks import Step
+
+SKILLS = "pick", "place", "insert", "press"
+
+
+def begin(revisions: Sequence[Change] = ()) -> Start:
+    """The start of the next chunk: the robot as it stands, in the twin with those revisions that pass."""
+    twin = now().current
+    if revisions:
+        twin, report = acceptance.select(now(), revisions)
+        print(describe.acceptance(report))
+    return start_of(now(), twin)
+
+
+def pose_of(start: Start, name: str) -> Array:
+    """(4, 4) of an arm's tool, or of a body's axes at the centre of its bounding box, at `start`."""
+    world, data = start.world, start.world.posed(start.qpos)
+    if name in start.robot.arms:
+        return poses.tool_of(start.robot, name, start.targets)
+    return geometry.matrix(predicates.centre(world, data, name), data.xmat[world.body(name)])
+
+
+def rotated(pose: Array, axis: ArrayLike, angle: float, about: ArrayLike | None = None) -> Array:
+    """A pose turned about a world axis through the point `about`, by default its own position."""
+    turn = geometry.turn_about(poses.unit(axis) * angle)
+    pivot = pose[:3, 3] if about is None else np.asarray(about, float)
+    return geometry.matrix(pivot + turn @ (pose[:3, 3] - pivot), turn @ pose[:3, :3])
+
+
+def attempt(start: Start, chunk: Chunk) -> Trial:
+    """Gate a chunk and print how it ends. The trial has `.chunk`, `.verdict.passed` and `.end`, the next start."""
+    trial = gate(start, chunk)
+    print(describe.trial(trial))
+    return trial
+
+
+def search(start: Start, options: Iterable[Any], write: Callable[[Any], Chunk]) -> Trial:
+    """The first option whose chunk, `write(option)`, passes the gate. Prints why each one before it failed,
+    and raises if all do."""
+    left = start.settings.rollouts
+    for option in options:
+        try:
+            trial = gate(start, write(option))
+        except Refused as error:
+            print(f"{option}: {error}")
+            continue
+        if trial.verdict.passed:
+            print(f"{option}: {trial.chunk.label!r} passes")
+            return trial
+        print(f"{option}: {'; '.join(map(str, trial.verdict.refusals[:3]))}")
+        if not (left := left - 1):
+            break
+    raise NoPlan("no option passes" if left else f"{start.settings.rollouts} rollouts were refused")
+
+
+def skill(start: Start, name: str, body: str, target: str = "") -> list[Trial]:
+    """Trials, one after another, of a built-in skill that grasps from above: "pick" body, "place" body on
+    target, "insert" body in target's cavity, or "press" body's control. Raises with the cause if it finds none."""
+    if name not in SKILLS:
+        raise unknown("skill", name, SKILLS)
+    step = Step(name, body, target)
+    step.module.goal(start.world, step)
+    return step.module.plan(Search(now().history), start, step)
+
+
+def look(start: Start, viewpoints: Sequence[Viewpoint]) -> Trial:
+    """A chunk that takes wrist cameras to the viewpoints, or with none parks the arms; its next is
+    "reconstruct". An arm that holds something stays."""
+    busy = [arm for body in start.world.free if (arm := held_by(start, body))]
+    return looking.look(Search(now().history), start, viewpoints, "reconstruct", busy)

@@ -1,0 +1,144 @@
+"""The one agent loop: ask, run the tools that were called, and go on until a job's result is submitted."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dworld_cli.agents.llm import prompts
+from dworld_cli.agents.llm.desk import Desk
+from dworld_cli.agents.llm.speaker import ContextFull
+from dworld_cli.agents.llm.tool import Output, Tool
+from dworld_cli.agents.llm.transcript import Conversation, Message
+from dworld_cli.formats.document import validated
+from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped, unknown
+
+FRUITLESS_REPLIES = 4
+"""Replies in a row without one well-formed tool call, after which the model is given up on."""
+CALLS_A_REPLY = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    brief: Output
+    submit: Tool
+    """The tool that ends it."""
+
+
+def work(desk: Desk, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
+    """Carry the agent's conversation on with `job`, and return what it submits."""
+    conversation = Conversation(desk.folder, desk.name)
+    opening = [Message(role="system", text=text) for text in system]
+    images = [conversation.store(image) for image in job.brief.images]
+    brief = Message(role="user", text=job.brief.text, images=images, job=job.name)
+    schemas = [{"type": "function", "function": tool.schema()} for tool in tools]
+    conversation.add(*(_unanswered(conversation) if conversation.messages else opening), brief)
+    requests, problems = 0, list[str]()
+    while requests < desk.settings.max_requests or not desk.speaker.capped:
+        requests += 1
+        if desk.speaker.full(conversation):
+            conversation.start_afresh(*opening, _hand_off(desk, conversation, schemas), brief)
+        try:
+            reply = _ask(desk, conversation, schemas)
+        except ContextFull:
+            if not conversation.replies:
+                raise OutsideFailure(
+                    f"{desk.name}: the model's context cannot hold the opening prompt"
+                ) from None
+            conversation.start_afresh(*opening, _resume(desk, conversation, ""), brief)
+            continue
+        result, problem = _act(desk, conversation, tools, job, reply)
+        if result is not None:
+            return result
+        problems = [*problems, problem] if problem else []
+        if len(problems) >= FRUITLESS_REPLIES and desk.speaker.capped:
+            raise Stopped("model_failed", f"{desk.name}: {len(problems)} replies in a row {problem}")
+    raise Stopped(
+        "request_cap", f"{desk.name} submitted nothing in {requests} requests (the cap max_requests)"
+    )
+
+
+def _ask(desk: Desk, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
+    started = time.time()
+    reply = desk.speaker.reply(conversation, schemas, desk.seconds_left())
+    conversation.add(reply.replace(span=(started, time.time())))
+    return conversation.messages[-1]
+
+
+def _act(
+    desk: Desk, conversation: Conversation, tools: Sequence[Tool], job: Job, reply: Message
+) -> tuple[Any, str]:
+    """Answer each call in order. Returns the job's result, if any, and what made the reply useless."""
+    if not reply.calls:
+        conversation.add(Message(role="user", text=prompts.render("nudge", submit=job.submit.name)))
+        return None, f"were prose with no tool call; the last: {reply.text[:200]!r}"
+    result, failed, malformed = None, False, []
+    for number, call in enumerate(reply.calls):
+        started = time.time()
+        try:
+            tool, arguments = _parse(call, tools)
+        except BadInput as error:
+            malformed.append(str(error))
+            output, failed = Output(f"Error: {error}"), True
+        else:
+            if result is not None or number >= CALLS_A_REPLY:
+                output = Output(f"Not run: it follows a submission, or the first {CALLS_A_REPLY} calls.")
+            elif tool is job.submit and failed:
+                # Otherwise a script that crashed would get last round's file submitted.
+                output = Output("Not submitted: an earlier call of this reply failed.")
+            else:
+                output = _run(desk, tool, arguments, job)
+                result, failed = output.result, failed or output.failed
+        images = [conversation.store(image) for image in output.images]
+        span = started, time.time()
+        conversation.add(Message(role="tool", text=output.text, images=images, answers=call["id"], span=span))
+    useless = len(malformed) == len(reply.calls)
+    return result, f"held only malformed tool calls; the last: {malformed[-1][:300]}" if useless else ""
+
+
+def _parse(call: dict[str, Any], tools: Sequence[Tool]) -> tuple[Tool, Any]:
+    by_name, function = {tool.name: tool for tool in tools}, call.get("function", {})
+    if (name := function.get("name", "")) not in by_name:
+        raise unknown("tool", name, by_name)
+    tool = by_name[name]
+    try:
+        return tool, validated(tool.arguments, function.get("arguments") or "{}", name)
+    except BadInput as error:
+        raise BadInput(f"{error}. Its arguments: {', '.join(tool.arguments.model_fields)}") from error
+
+
+def _run(desk: Desk, tool: Tool, arguments: Any, job: Job) -> Output:
+    desk.seconds_left()
+    try:
+        if tool.name.startswith("submit") and tool is not job.submit:
+            raise BadInput(f"this job ends with {job.submit.name}")
+        return tool.run(desk, arguments)
+    except BadInput as error:
+        return Output(f"Error: {error}", failed=True)
+
+
+def _unanswered(conversation: Conversation) -> list[Message]:
+    """Providers refuse a tool call with no answer, as a cap or a kill leaves behind."""
+    waiting: list[str] = []
+    for message in conversation.messages:
+        if message.role == "assistant":
+            waiting = [call["id"] for call in message.calls]
+        elif message.answers in waiting:
+            waiting.remove(message.answers)
+    return [Message(role="tool", text="Interrupted.", answers=call) for call in waiting]
+
+
+def _hand_off(desk: Desk, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
+    """Have the agent sum up a full conversation, and return what opens the next one."""
+    conversation.add(Message(role="user", text=prompts.render("hand_off"), job="hand-off"))
+    try:
+        summary = _ask(desk, conversation, schemas).text
+    except ContextFull:
+        summary = ""
+    return _resume(desk, conversation, summary)
+
+
+def _resume(desk: Desk, conversation: Conversation, summary: str) -> Message:
+    summary = summary or "\n".join(reply.text for reply in conversation.replies if reply.text)[-2000:]
+    return Message(role="user", text=prompts.render("resume", summary=summary, notes=desk.notes(desk.name)))
