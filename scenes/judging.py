@@ -28,3 +28,10 @@ def stacked(model: mujoco.MjModel, data: mujoco.MjData, top: str, bottom: str) -
     rise = data.geom(top).xpos - data.geom(bottom).xpos
     over = np.linalg.norm(rise[:2]) < model.geom(bottom).size.min() and rise[2] > 0.02
     return bool(over) and touching(model, data, top) == {bottom}
+
+
+def touching_cloth(model: mujoco.MjModel, data: mujoco.MjData) -> set[str]:
+    """The names of the geoms in contact with a cloth; empty for one that has no name."""
+    mujoco.mj_fwdPosition(model, data)
+    pairs = data.contact.geom[(data.contact.geom < 0).any(1)]
+    return {model.geom(geom).name for geom in pairs[pairs >= 0]}

@@ -92,11 +92,10 @@ def geom_colours(model: mujoco.MjModel) -> Array:
 
 
 def flex_colours(model: mujoco.MjModel) -> Array:
-    """(nflex, 3) in [0, 1]."""
-    colours, plain = model.flex_rgba[:, :3].copy(), (model.flex_rgba[:, :3] == 0.5).all(1)
-    colours[plain & (model.flex_matid >= 0)] = model.mat_rgba[
-        model.flex_matid[plain & (model.flex_matid >= 0)], :3
-    ]
+    """(nflex, 3) in [0, 1]. The material of its first element counts for all of a flex."""
+    colours, materials = model.flex_rgba[:, :3].copy(), model.flex_matid[model.flex_elemadr]
+    dressed = (colours == 0.5).all(1) & (materials >= 0)
+    colours[dressed] = model.mat_rgba[materials[dressed], :3]
     return colours
 
 
