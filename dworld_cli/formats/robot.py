@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from dworld_cli.formats.document import Document, Model, Positive, Vec3
 from dworld_cli.formats.observation import Intrinsics
@@ -21,6 +21,27 @@ class Box(Model):
     low: Vec3
     high: Vec3
 
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if any(low > high for low, high in zip(self.low, self.high, strict=True)):
+            raise ValueError("low is above high")
+        return self
+
+
+class Pad(Frame):
+    """A box that stands for a finger's tip."""
+
+    size_m: tuple[Positive, Positive, Positive]
+    """Its full lengths."""
+
+
+class Servo(Model):
+    """Force = kp (target - position) - kv speed, up to `force`; in N and m, or N m and rad."""
+
+    kp: Positive
+    kv: NonNegativeFloat
+    force: Positive | None = None
+
 
 class Gripper(Model):
     joint: str
@@ -34,15 +55,31 @@ class Gripper(Model):
     """How far the finger tips stand out past the tool frame."""
     speed: Positive = 0.8
     """Closure per second."""
+    force_n: Positive = 10.0
+    """With which each pad squeezes."""
+    fixed_jaw: bool = False
+    """Only the jaw on the tool's +y side moves, and the tool frame is on the face of the other."""
+    followers: dict[str, float] = {}
+    """Joints that move with `joint` though the model does not tie them to it, each with its ratio."""
+    pads: list[Pad] = []
+    """For fingers whose own colliders cannot grasp."""
+
+    @model_validator(mode="after")
+    def _moves(self) -> Self:
+        if self.open == self.closed:
+            raise ValueError("open and closed are the same")
+        return self
 
 
 class Arm(Model):
     joints: list[str] = Field(min_length=1)
-    """From base to wrist. Each has a position actuator."""
+    """From base to wrist."""
     home: list[float]
     tool: Frame
     """Midway between the pads: z points out of the gripper, and the fingers close along y."""
     gripper: Gripper
+    span_m: tuple[NonNegativeFloat, Positive] | None = None
+    """The nearest and farthest that it grasps from above, from its first joint. Worked out if left out."""
 
     @model_validator(mode="after")
     def _home_fits(self) -> Self:
@@ -57,13 +94,17 @@ class Camera(Model):
     intrinsics: Intrinsics
     """What the simulator renders with. A real camera reports its own."""
     depth: bool = True
+    look_at: Vec3 | None = None
+    """A point in the middle of the upright image, in the mount's body; it replaces the mount's `quat`."""
+    housing_m: tuple[Positive, Positive, Positive] | None = None
+    """Width, height and depth of a wrist camera that the model lacks, so that the gate knows of it."""
 
 
 class Profile(Document):
     kind: Literal["profile"] = "profile"
     name: str
     model: str
-    """The MJCF file, relative to the profile."""
+    """The MJCF file, relative to the profile, or `menagerie:ROBOT/ENTRY`."""
     base: Pose = Pose(pos=(0, 0, 0))
     """Where the model's origin stands in the world, whose z = 0 is the table top."""
     arms: dict[str, Arm] = Field(min_length=1)
@@ -80,11 +121,36 @@ class Profile(Document):
     """How far a resting joint's target may lead the measured joint [rad]."""
     lag_s: Positive = 0.09
     """A moving joint's target may lead by a further `lag_s` times its speed."""
+    compensates_gravity: bool | None = None
+    """Whether the robot's own controller holds up its weight. By default, as the model's `gravcomp` says."""
+    servos: dict[str, Servo] = {}
+    """By joint, in place of what the model's actuators give."""
+
+    @model_validator(mode="after")
+    def _joints_once(self) -> Self:
+        for joint in self.joints:
+            if self.joints.count(joint) > 1:
+                raise ValueError(f"the joint {joint!r} is named twice")
+        for joint in self.servos.keys() - set(self.joints):
+            raise ValueError(f"servos: {joint!r} is not a joint of an arm or a gripper")
+        return self
+
+    @property
+    def home(self) -> list[float]:
+        """For `joints`, with the grippers open."""
+        return [value for arm in self.arms.values() for value in (*arm.home, arm.gripper.open)]
 
     @property
     def joints(self) -> list[str]:
         """Every commanded joint, in the order of a stream's columns."""
         return [joint for arm in self.arms.values() for joint in (*arm.joints, arm.gripper.joint)]
+
+
+class Encoder(Model):
+    """The model's joint is `sign` times the driver's reading plus `offset`."""
+
+    sign: Literal[1, -1] = 1
+    offset: float = 0.0
 
 
 class Calibration(Document):
@@ -93,8 +159,11 @@ class Calibration(Document):
     kind: Literal["calibration"] = "calibration"
     cameras: dict[str, Pose] = {}
     """Measured mounts, each on the body that the profile names."""
+    joints: dict[str, Encoder] = {}
     position_m: Positive | None = None
     """The free-motion tolerance that was measured on this robot."""
+    simulated: str = ""
+    """The handle of the simulated robot that was measured, if it was not a real one."""
 
 
 class RobotFile(Document):
@@ -102,4 +171,4 @@ class RobotFile(Document):
     profile: Profile
     calibration: Calibration = Calibration()
     mjcf: str
-    """The robot's colliding geoms and servos, with no reference to other files."""
+    """The robot's colliders, skin and servos, with no reference to other files."""

@@ -5,7 +5,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.observation import Intrinsics, Observation, View, encode_image, pixel_rays
-from dworld_cli.robot import rays
+from dworld_cli.robot import corrections, rays
 from dworld_cli.robot.link import Link
 from dworld_cli.robot.model import Robot
 
@@ -38,11 +38,16 @@ def noise_coefficient(first: Array, second: Array) -> float:
     return float(np.percentile(np.abs(medians(difference)) / (2**0.5 * medians(cells(first)) ** 2), 90))
 
 
+def own_depth(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, stride: int = 1) -> Array:
+    """The depth of the robot alone [m], for `image[::stride, ::stride]`; infinite beside it."""
+    directions = pixel_rays(camera, stride) @ pose[:3, :3].T
+    return rays.cast(robot.skinned, robot.posed(joints, skinned=True), pose[:3, 3], directions).depth
+
+
 def _robot_pixels(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, depth: Array | None) -> Array:
     import cv2
 
-    directions = pixel_rays(camera, _MASK_STRIDE) @ pose[:3, :3].T
-    own = rays.cast(robot.model, robot.posed(joints), pose[:3, 3], directions).depth
+    own = own_depth(robot, joints, camera, pose, _MASK_STRIDE)
     width = 2 * int(np.ceil(_MASK_MARGIN_RAD * camera.fx / _MASK_STRIDE)) + 1
     own = cv2.erode(np.minimum(own, 1e3).astype(np.float32), np.ones((width, width), np.uint8))
     own = own.repeat(_MASK_STRIDE, 0).repeat(_MASK_STRIDE, 1)[: camera.height, : camera.width]
@@ -56,7 +61,7 @@ def _metres(frame: dict) -> Array:
 
 
 def capture(link: Link, robot: Robot, name: str) -> View:
-    frame = link.ask("capture", camera=name, colour=True)
+    frame = corrections.ask(link, robot, "capture", camera=name, colour=True)
     camera = Intrinsics(**{field: frame[field] for field in Intrinsics.model_fields})
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
     image = b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80)
@@ -75,5 +80,5 @@ def capture(link: Link, robot: Robot, name: str) -> View:
 
 def observe(link: Link, robot: Robot) -> Observation:
     views = [capture(link, robot, name) for name in robot.profile.cameras]
-    reply = link.ask("read")
+    reply = corrections.ask(link, robot, "read")
     return Observation(views, robot.reading(reply["joints"], reply["targets"]))

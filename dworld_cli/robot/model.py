@@ -9,7 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.observation import Reading
-from dworld_cli.formats.robot import Frame, Profile, RobotFile
+from dworld_cli.formats.robot import Encoder, Frame, Profile, RobotFile
 from dworld_cli.robot import geometry
 
 ROOT, PREFIX = "robot", "robot/"
@@ -79,28 +79,39 @@ class Robot:
         self.joints = self.profile.joints
         self.arms = list(self.profile.arms)
         with mjcf_errors("the robot's model"):
-            self._spec = mujoco.MjSpec.from_string(file.mjcf)
+            self._whole = mujoco.MjSpec.from_string(file.mjcf)
             for name, arm in self.profile.arms.items():
-                if (hand := self._spec.body(arm.tool.body)) is None:
-                    raise unknown("robot body", arm.tool.body, (body.name for body in self._spec.bodies))
+                if (hand := self._whole.body(arm.tool.body)) is None:
+                    raise unknown("robot body", arm.tool.body, (body.name for body in self._whole.bodies))
                 hand.add_site(
                     name=tool_site(name)[len(PREFIX) :], pos=arm.tool.pos, quat=arm.tool.quat, group=4
                 )
-            for geom in self._spec.geoms:
+            for geom in self._whole.geoms:
                 # A contact with the robot then has the pads' friction and stiffness, whatever it touches.
                 geom.priority = 1
+            self._spec = self._whole.copy()
+            self._spec.discard_visual()
+            self.sags = any(body.gravcomp < 1 for body in self._spec.bodies if body.joints)
+            """Whether its servos bear its weight. `corrections` makes up for that, so twins leave it out."""
+            for body in self._spec.bodies[1:]:
+                body.gravcomp = 1
             self.model = self.attach(mujoco.MjSpec(), timestep=0.005).compile()
         self.rig = Rig(self.model, self.profile)
+        encoders = [file.calibration.joints.get(joint, Encoder()) for joint in self.joints]
+        self.signs, self.offsets = np.array([(encoder.sign, encoder.offset) for encoder in encoders]).T
         self.grippers = np.array([self.joints.index(arm.gripper.joint) for arm in self.profile.arms.values()])
         """The column of each arm's gripper."""
         self._stroke = np.array(
             [(arm.gripper.open, arm.gripper.closed) for arm in self.profile.arms.values()]
         )
 
-    def attach(self, scene: mujoco.MjSpec, timestep: float) -> mujoco.MjSpec:
-        """Add the robot to a scene, with the options under which its grasps hold."""
+    def attach(self, scene: mujoco.MjSpec, timestep: float, whole: bool = False) -> mujoco.MjSpec:
+        """Add the robot to a scene, with the options under which its grasps hold.
+
+        The `whole` robot has its skin and its weight, which a twin does without.
+        """
         root = scene.worldbody.add_body(name=ROOT, pos=self.profile.base.pos, quat=self.profile.base.quat)
-        scene.attach(self._spec.copy(), prefix=PREFIX, frame=root.add_frame())
+        scene.attach((self._whole if whole else self._spec).copy(), prefix=PREFIX, frame=root.add_frame())
         option, integrators = scene.option, mujoco.mjtIntegrator
         option.timestep = timestep
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
@@ -111,6 +122,16 @@ class Robot:
             option.solver, option.tolerance = mujoco.mjtSolver.mjSOL_CG, 1e-6
         return scene
 
+    @cached_property
+    def skinned(self) -> mujoco.MjModel:
+        """As cameras see it. Its bodies and joints are numbered as in `model`."""
+        return self.attach(mujoco.MjSpec(), timestep=0.005, whole=True).compile()
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether a real robot was measured for it."""
+        return bool(self.file.calibration.cameras) and not self.file.calibration.simulated
+
     def columns(self, arm: str) -> list[int]:
         """The columns of an arm's joints, without its gripper."""
         if arm not in self.profile.arms:
@@ -119,9 +140,7 @@ class Robot:
 
     @cached_property
     def home(self) -> Array:
-        return np.array(
-            [q for arm in self.profile.arms.values() for q in (*arm.home, arm.gripper.open)], float
-        )
+        return np.array(self.profile.home, float)
 
     @cached_property
     def speed_limits(self) -> Array:
@@ -148,10 +167,11 @@ class Robot:
         gripper = self.profile.arms[arm].gripper
         return gripper.open + closure * (gripper.closed - gripper.open)
 
-    def posed(self, joints: Array) -> mujoco.MjData:
-        data = mujoco.MjData(self.model)
+    def posed(self, joints: Array, skinned: bool = False) -> mujoco.MjData:
+        model = self.skinned if skinned else self.model
+        data = mujoco.MjData(model)
         self.rig.place(data.qpos, joints)
-        mujoco.mj_kinematics(self.model, data)
+        mujoco.mj_kinematics(model, data)
         return data
 
     def tools(self, joints: Array) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ def true_model(scene: str, robot: Robot, rng: np.random.Generator) -> mujoco.MjM
         raise unknown("scene", scene, [*known, "an MJCF file ending in .xml"])
     with mjcf_errors(scene):
         spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
-        model = robot.attach(spec, TIMESTEP).compile()
+        model = robot.attach(spec, TIMESTEP, whole=True).compile()
     servos = Rig(model, robot.profile).ctrl
     stiffness, damping = 1 + rng.uniform(-GAIN_ERROR, GAIN_ERROR, (2, len(servos)))
     model.actuator_gainprm[servos, 0] *= stiffness

@@ -1,0 +1,65 @@
+"""Making a robot's meshes small: hulls to collide with, and coarse surfaces to look at."""
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+
+HULL_CORNERS = 40
+CELLS_ACROSS = 22
+FINEST_CELL_M = 0.003
+
+
+def hull(points: Array, corners: int = HULL_CORNERS) -> Array | None:
+    """(N, 3) the corners that matter most of the points' convex hull; None if they span no volume."""
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        # Qhull adds the farthest point first, and stops after so many.
+        found = ConvexHull(points, qhull_options=f"Qt Q9 TA{corners - 4}")
+    except (QhullError, ValueError):
+        return None
+    return points[found.vertices] if found.volume > 1e-9 else None
+
+
+def between(triangles: Array, heights: Array, low: float, high: float) -> Array:
+    """(N, 3) the corners of what lies between two heights, of (F, 3, 3) triangles with (F, 3) heights."""
+    start, end = triangles.reshape(-1, 3), np.roll(triangles, 1, 1).reshape(-1, 3)
+    first, second = heights.ravel(), np.roll(heights, 1, 1).ravel()
+    parts = [start[(first >= low) & (first <= high)]]
+    for level in (low, high):
+        crossing = (first < level) != (second < level)
+        share = (level - first[crossing]) / (second - first)[crossing]
+        parts.append(start[crossing] + share[:, None] * (end - start)[crossing])
+    return np.vstack(parts)
+
+
+def coarsened(vertices: Array, faces: Array) -> tuple[Array, Array]:
+    """One vertex for each cell of a grid, placed nearest to the planes of the faces that meet there.
+
+    Flat faces and their edges stay where they are, which is what a calibration needs of them.
+    """
+    cell = max(FINEST_CELL_M, float(np.linalg.norm(np.ptp(vertices, axis=0))) / CELLS_ACROSS)
+    cells = np.floor((vertices - vertices.min(0)) / cell).astype(int) @ (1, 1 << 10, 1 << 20)
+    _, group, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    middles = np.zeros((len(counts), 3))
+    np.add.at(middles, group, vertices / counts[group, None])
+
+    corners = vertices[faces]
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    planes = normals[:, :, None] * normals[:, None] / (np.linalg.norm(normals, axis=1)[:, None, None] + 1e-18)
+    stiffness, pull = np.zeros((len(counts), 3, 3)), np.zeros((len(counts), 3, 1))
+    for column in faces.T:
+        np.add.at(stiffness, group[column], planes)
+        np.add.at(pull, group[column], planes @ (vertices[column] - middles[group[column]])[..., None])
+    stiffness += np.eye(3) * (0.003 * np.trace(stiffness, axis1=1, axis2=2)[:, None, None] + 1e-18)
+    placed = middles + np.linalg.solve(stiffness, pull)[..., 0].clip(-cell / 2, cell / 2)
+
+    joined = group[faces]
+    joined = joined[(joined != np.roll(joined, 1, 1)).all(1)]
+    return compacted(placed, joined[np.unique(np.sort(joined, 1), axis=0, return_index=True)[1]])
+
+
+def compacted(vertices: Array, faces: Array) -> tuple[Array, Array]:
+    """Without the vertices that no face uses."""
+    used, renumbered = np.unique(faces, return_inverse=True)
+    return vertices[used], renumbered.reshape(-1, 3)

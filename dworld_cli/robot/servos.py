@@ -1,0 +1,66 @@
+"""Turning whatever drives a model's joints into one position servo for each joint that a profile names."""
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.robot import Profile, Servo
+
+RESPONSE = 45.0
+"""Natural frequency of the servo that stands in for a torque motor's controller [rad/s]."""
+STIFFEST_FINGER = 4000.0
+"""[N/m]"""
+
+
+def couplings(model: mujoco.MjModel, profile: Profile) -> dict[str, tuple[str, float, float]]:
+    """For each joint that follows a commanded one: the leader, an offset and a ratio."""
+    found = {}
+    for i in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0)):
+        first, second = (model.joint(joint).name for joint in (model.eq_obj1id[i], model.eq_obj2id[i]))
+        offset, ratio = model.eq_data[i, :2]
+        if second in profile.joints and first not in profile.joints:
+            found[first] = (second, offset, ratio)
+        elif first in profile.joints and second not in profile.joints and ratio:
+            found[second] = (first, -offset / ratio, 1 / ratio)
+    for gripper in (arm.gripper for arm in profile.arms.values()):
+        found |= {name: (gripper.joint, 0.0, ratio) for name, ratio in gripper.followers.items()}
+    return found
+
+
+def servos(model: mujoco.MjModel, data: mujoco.MjData, profile: Profile) -> dict[str, Servo]:
+    """`data` holds the home pose, after `mj_forward`."""
+    moments = np.zeros((model.nu, model.nv))
+    mujoco.mju_sparse2dense(
+        moments, data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
+    )
+    followers, found = couplings(model, profile), {}
+    grippers = {arm.gripper.joint: arm.gripper for arm in profile.arms.values()}
+    for name in profile.joints:
+        motion = np.zeros(model.nv)
+        motion[model.joint(name).dofadr] = 1
+        for follower, (leader, _, ratio) in followers.items():
+            motion[model.joint(follower).dofadr] = ratio * (leader == name)
+        momentum = np.zeros(model.nv)
+        mujoco.mj_mulM(model, data, momentum, motion)
+        servo = _equivalent(model, moments @ motion, motion @ momentum)
+        if gripper := grippers.get(name):
+            # One unit of the joint moves the pads this far apart.
+            lever = gripper.opening_m / abs(gripper.open - gripper.closed)
+            kp = STIFFEST_FINGER * lever**2 / 4
+            servo = Servo(kp=kp, kv=kp * 0.015, force=gripper.force_n * lever)
+        found[name] = profile.servos.get(name, servo)
+    return found
+
+
+def _equivalent(model: mujoco.MjModel, gears: Array, inertia: float) -> Servo:
+    """The sum of the actuators as the joint feels them, through a gear or a tendon."""
+    affine = model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE
+    kp, kv = (gears**2 * affine) @ -model.actuator_biasprm[:, 1:3]
+    limits = np.where(model.actuator_forcelimited, np.abs(model.actuator_forcerange).max(1), np.inf)
+    motors = model.actuator_ctrllimited.astype(bool) & ~affine
+    strongest = np.abs(model.actuator_ctrlrange).max(1) * np.abs(model.actuator_gainprm[:, 0])
+    limits = np.where(motors, np.minimum(limits, strongest), limits)
+    force = float(np.abs(gears[gears != 0]) @ limits[gears != 0])
+    if kp <= 0:
+        kp, kv = RESPONSE**2 * inertia, 2 * RESPONSE * inertia
+    return Servo(kp=kp, kv=max(kv, 0.0), force=force if 0 < force < np.inf else None)
