@@ -189,8 +189,8 @@ def serve(host: Host) -> None:
 
     async def run() -> None:
         server = _server(host)
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     def terminate(number: int, frame: object) -> None:
         host.close()

@@ -90,6 +90,8 @@ class Settings(Model):
     """Size of a conversation at which its agent starts afresh from its notes."""
     command_timeout_s: Positive = 120.0
     """Time allowed for one command in the sandbox."""
+    plan_ahead: bool = False
+    """Let a model's Plan start on the built-in draft while a model's Sense reconstructs (App. F)."""
 
 
 def parse_settings(assignments: list[str]) -> Settings:

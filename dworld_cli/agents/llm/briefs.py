@@ -166,7 +166,7 @@ def _remaining(desk: Desk) -> str:
     last, since = situation.latest("decision", Decision), situation.since("plan")
     ran = any("execution" in entry.files for entry in since) and not any(e.stage == "sense" for e in since)
     rest = (
-        Decision(chunk=last.later[0], later=last.later[1:], goal=last.goal)
+        last.replace(chunk=last.later[0], later=last.later[1:], revisions=[])
         if last and last.later and ran
         else None
     )

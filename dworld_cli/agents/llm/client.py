@@ -25,10 +25,11 @@ def _litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    # These are about litellm's own types, and would land among the episode's progress.
+    warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* on TypedDict")
     import litellm
 
     litellm.suppress_debug_info = True
-    warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
     return litellm
 
 

@@ -41,7 +41,7 @@ def sections() -> dict[str, str]:
     }
     predicates = get_args(get_args(Predicate)[0])
     return {name: "\n".join(map(function_line, listed)) for name, listed in functions.items()} | {
-        "twin": "\n".join(map(model_line, (Thing, Viewpoint, State, Pose))),
+        "twin": "\n".join(model_line(model) for model in (Thing, Viewpoint, State, Pose)),
         "decision": "\n".join(model_line(model, ("inputs",)) for model in (Decision, Chunk, Change)),
         "predicates": "\n".join(model_line(model, ("when",)) for model in predicates),
     }
