@@ -1,14 +1,21 @@
-"""A robot's limits, in the form in which the driver's side enforces them."""
+"""A robot as the driver's side knows it, with its limits in the driver's own signs and zeros."""
 
 import numpy as np
 
+from dworld_cli.robot import corrections
 from dworld_cli.robot.model import PERIOD, Robot
-from dworld_cli.robot.wire.driver import Limits
+from dworld_cli.robot.wire.description import Description, Limits
 
 
-def driver_limits(robot: Robot) -> Limits:
-    lower, upper = robot.rig.range.T
-    lead = np.full(len(robot.joints), robot.profile.lead)
+def describe(robot: Robot) -> Description:
+    lower, upper = np.sort((robot.rig.range.T - robot.offsets) * robot.signs, axis=0)
+    speed, lead = robot.speed_limits, np.full(len(robot.joints), robot.profile.lead)
+    if robot.sags:
+        # Its targets lead to hold up its weight, and that lead changes as it moves.
+        poses = np.random.default_rng(0).uniform(*np.clip(robot.rig.range.T, -4, 4), (200, len(lead)))
+        led = corrections.model_joints(robot, corrections.raw_targets(robot, poses))
+        speed, lead = 1.15 * speed, lead + np.abs(led - poses).max(0)
     # A gripper squeezes by leading its fingers; its actuator's force range is what limits it.
     lead[robot.grippers] = (upper - lower)[robot.grippers]
-    return Limits(robot.joints, lower, upper, robot.speed_limits, lead, robot.profile.lag_s, PERIOD)
+    limits = Limits(robot.joints, lower, upper, speed, lead, robot.profile.lag_s, PERIOD)
+    return Description(robot.file.encode().decode(), limits, corrections.raw_targets(robot, robot.home))
