@@ -14,8 +14,8 @@ from dworld_cli.robot.model import PERIOD, Robot
 
 ACTION_TICKS = 10
 """Control periods in one action: 5 Hz."""
-SETTLE_TICKS = 8
-"""Time for the servos to come to rest at the end of a chunk and before a capture."""
+SETTLE_LAGS = 1.8
+"""Time for the servos to come to rest at a chunk's end and before a capture, in the profile's `lag_s`."""
 
 
 class Unreachable(Refused):
@@ -63,7 +63,7 @@ def joint_stream(robot: Robot, start: Array, actions: Sequence[Action]) -> Strea
     profile = robot.profile
     # A moving average this long turns the largest possible jump in speed into the acceleration limit.
     window = math.ceil(2 * profile.joint_speed / profile.joint_acceleration / PERIOD)
-    rest = window + SETTLE_TICKS
+    rest = window + round(SETTLE_LAGS * profile.lag_s / PERIOD)
     points = waypoints(robot, start, actions)
     pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
     for action, before, after in zip(actions, points[:-1], points[1:], strict=True):

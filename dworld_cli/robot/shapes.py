@@ -1,5 +1,7 @@
 """The geoms of a prepared robot: few and convex to collide with, and a skin for cameras to see."""
 
+import itertools
+
 import mujoco
 import numpy as np
 
@@ -124,7 +126,7 @@ class Shapes:
             along @ pad.pos - np.abs(along @ geometry.rotation(pad.quat)) @ pad.size_m / 2 for pad in pads
         )
         levels = np.linspace(heights.min(), tip, max(1, round((tip - heights.min()) / SLICE_M)) + 1)
-        for low, high in zip(levels[:-1], levels[1:], strict=True):
+        for low, high in itertools.pairwise(levels):
             if (corners := meshes.hull(meshes.between(triangles, heights, low, high), 24)) is not None:
                 fields = {"meshname": self._mesh(corners), "rgba": self.colours[geoms[0]]}
                 body.add_geom(type=_MESH, group=COLLIDER_GROUP, **fields, **_FIRM)
