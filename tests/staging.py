@@ -3,10 +3,25 @@
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.observation import Intrinsics, Observation
+from dworld_cli.formats.robot import Camera, Frame
 from dworld_cli.robot import cameras, geometry, inverse
 from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.model import Robot
 from dworld_cli.simulator.world import World
+
+
+def with_fixed_camera(robot, eye=(0, -0.42, 0.55), pixels=256, focal=300):
+    """The robot with one depth camera that stands still and looks at the middle of the table."""
+    forward = np.subtract((0, 0, 0.04), eye) / np.linalg.norm(np.subtract((0, 0, 0.04), eye))
+    right = np.cross(forward, (0, 0, 1)) / np.linalg.norm(forward[:2])
+    mount = Frame(
+        pos=eye, quat=geometry.quat4(geometry.quaternion(np.c_[right, np.cross(forward, right), forward]))
+    )
+    middle = (pixels - 1) / 2
+    lens = Intrinsics(width=pixels, height=pixels, fx=focal, fy=focal, cx=middle, cy=middle)
+    profile = robot.profile.replace(cameras={"front": Camera(mount=mount, intrinsics=lens)})
+    return Robot(robot.file.replace(profile=profile))
 
 
 class Stage:

@@ -8,11 +8,15 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
+from dworld_cli.toolkit.perception.multiview.matching import refine
+from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.multiview.simple import Fitted
 from dworld_cli.toolkit.perception.multiview.slotted import between
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Part, Solid, rotation_of, yawed
 
 FEWEST = 6
+FOOT = 0.025
+"""A rack's foot reaches at least this far to each side [m], though a thin one is lost in the table's noise."""
 PLAY = 0.0015
 """The room left on either side of a slice in its rack [m]."""
 
@@ -61,7 +65,31 @@ def _across(slab: Solid, frame: Solid, height: float) -> Array:
     return upright.span(np.r_[foot, foot + share * (head - foot)][:, 1], 0)
 
 
-def fit_rack(piece: Cloud, slabs: Sequence[Solid], table: float) -> Fitted:
+def _trimmed(rack: Solid, sights: Sequence[Sight]) -> Solid:
+    """With its outer faces moved to where the images have them; those towards a slab stay."""
+    corners = np.array([upright.span(part.corners(), 0) for part in rack.parts])
+    loose = np.zeros(corners.shape, bool)
+    for i, part in enumerate(rack.parts):
+        if part.name == "floor":
+            loose[i, :, :2] = True
+        elif part.name.startswith("side"):
+            loose[i, :, 0] = loose[i, 1, 2] = loose[i, int(part.pos[1] > 0), 1] = True
+
+    def build(shifts: Array) -> list[Part]:
+        moved = corners.copy()
+        moved[loose] += shifts
+        moved[:, 0], moved[:, 1] = (
+            np.minimum(moved[:, 0], corners[:, 1] - 0.002),
+            np.maximum(moved[:, 1], corners[:, 0] + 0.002),
+        )
+        return [between(*box, part.name) for box, part in zip(moved, rack.parts, strict=True)]
+
+    return refine(
+        rack, sights, build, np.zeros(loose.sum()), np.empty((0, 6)), reaches=(0.008, 0.005, 0.003)
+    ).solid
+
+
+def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], table: float) -> Fitted:
     """A floor under the slabs, and boxes around them that leave each free to rise."""
     x_axis = rotation_of(slabs[0].quat)[:, 0]
     middle = np.mean([slab.pos for slab in slabs], axis=0)
@@ -102,10 +130,11 @@ def fit_rack(piece: Cloud, slabs: Sequence[Solid], table: float) -> Fitted:
             parts.append(between(*np.sort(box, axis=0), f"end{side}"))
     low, high = upright.span(np.r_[np.percentile(points, [1, 99], axis=0), corners[::2]], 0)
     # A foot that shows on one side only is taken to be as wide on the other.
-    if min(-low[1], high[1]) < 0.015:
-        low[1], high[1] = min(low[1], -high[1]), max(high[1], -low[1])
+    if min(-low[1], high[1]) < FOOT:
+        high[1] = max(high[1], -low[1], FOOT)
+        low[1] = -high[1]
     base = between((*low[:2], 0), (*high[:2], floor), "floor")
-    return Fitted("rack", frame.replace(parts=(base, *parts)))
+    return Fitted("rack", _trimmed(frame.replace(parts=(base, *parts)), sights))
 
 
 def _play(slab: Solid) -> float:

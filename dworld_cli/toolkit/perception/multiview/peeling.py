@@ -18,7 +18,7 @@ from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_si
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
 from dworld_cli.toolkit.perception.multiview.tidying import lowered, tidied
-from dworld_cli.toolkit.perception.solids import Solid
+from dworld_cli.toolkit.perception.solids import Solid, quat_of, yawed
 
 FEWEST = 20
 """Points that make an object."""
@@ -44,7 +44,7 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
             seen_by = best_sights(sights, piece.points[:: 1 + len(piece) // 100]) or sights
             if slabs := [i for i, other in enumerate(found) if _holds(piece, other)]:
                 members |= _rest_of_rack(cloud, piece, [found[i].solid for i in slabs])
-                found = _racked(found, cloud[members], sights, table)
+                found = _racked(found, cloud[members], seen_by, table)
             else:
                 fitted = _fitted(piece, cloud, seen_by, table)
                 own = np.where(alike(cloud.rgb, fitted.solid.rgb), cloud.slack, _foreign_slack(fitted, cloud))
@@ -89,12 +89,21 @@ def _top(piece: Cloud) -> Cloud:
     return piece[piece.z > np.percentile(piece.z, 98) - 0.003 - 2.5 * piece.sigma]
 
 
+def _across_holes(piece: Cloud, around: Cloud) -> Cloud:
+    """With the points of its colour that holes in the depth part from it, as they do a thin wall."""
+    same = around[alike(around.rgb, piece.colour())]
+    labels = components(np.r_[piece.points[:1], same.points], 0.012)
+    return max(same[labels[1:] == labels[0]], piece, key=len)
+
+
 def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) -> Fitted:
     top, rgb = _top(piece), piece.colour()
     lowest = float(np.percentile(piece.z, 1))
     base = table if lowest < table + 0.008 + 4 * piece.sigma else min(lowest, float(top.z.min()) - 0.005)
-    if container := simple.fit_container(piece, top, table if lowest < table + 0.03 else base, sights):
-        return container
+    for whole in (_across_holes(piece, around), piece):
+        foot = table if whole.z.min() < table + 0.03 else base
+        if container := simple.fit_container(whole, _top(whole), foot, sights):
+            return container
     top = top[clumps(top, 1, 0.006 + piece.sigma)[0]]
     # A prism's sides tell its outline too, and they are seen where a narrow top is not.
     lid = upright.fit_box(top.points, base)
@@ -119,7 +128,11 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
         options.append(
             simple.fit_cylinder(upright.fit_cylinder(column.points, base).replace(rgb=rgb), sights)
         )
-    if ball := simple.fit_ball(piece, sights):
+        if box.outline < 0.9:
+            # Noise rounds a small square off, and its yaw may then be anything.
+            turned = start.replace(quat=quat_of(rotation_of(start.quat) @ rotation_of(yawed(np.pi / 4))))
+            options.append(simple.fit_box(turned, sights))
+    if ball := simple.fit_ball(piece, table, sights):
         options.append(ball)
     best = max(options, key=lambda option: _merit(option, piece, sights))
     seen = agreement(best.solid, sights)
@@ -137,7 +150,9 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
 
 def _merit(option: Fitted, piece: Cloud, sights: Sequence[Sight]) -> float:
     off = np.abs(marks.distance(option.solid, piece.points)) / piece.slack
-    return option.outline + agreement(option.solid, sights).share - float(np.minimum(off, 1.5).mean())
+    # A round shape has fewer edges to miss.
+    merit = option.outline - {"ball": 0.1, "cylinder": 0.03}.get(option.shape, 0)
+    return merit + agreement(option.solid, sights).share - float(np.minimum(off, 1.5).mean())
 
 
 def _is_slab(fitted: Fitted) -> bool:
@@ -185,5 +200,5 @@ def _racked(found: list[Fitted], rack: Cloud, sights: Sequence[Sight], table: fl
                 slab, racked=True, solid=slab.solid.doubting("height", *span, "the rack hides its lower edge")
             )
         )
-    holder = covers.fit_rack(rack, [slab.solid for slab in slabs], table)
+    holder = covers.fit_rack(rack, [slab.solid for slab in slabs], sights, table)
     return [*(fitted for fitted in found if fitted not in held), holder, *slabs]

@@ -46,6 +46,11 @@ class Sight:
         rows, columns, depths = self.surface.locate(points - self.shift)
         return (rows, columns), depths
 
+    def measures(self, points: Array) -> Array:
+        """Whether there is a depth reading in the direction of each of (N, 3) world points."""
+        pixel, depths = self.locate(points)
+        return np.isfinite(depths) & np.isfinite(self.surface.depth[pixel])
+
     def colours(self, points: Array) -> Array:
         """(A, B, 3) from 0 to 1 at (A, B, 3) world points, between pixels."""
         pixels = self.view.project(points - self.shift)[..., :2].astype(np.float32)

@@ -99,13 +99,16 @@ def fit_cylinder(start: Solid, sights: Sequence[Sight]) -> Fitted:
     return _fit("cylinder", shapes.cylinder, _values(start), start, sights, motions=STANDING[:2])
 
 
-def fit_ball(piece: Cloud, sights: Sequence[Sight]) -> Fitted | None:
+def fit_ball(piece: Cloud, table: float, sights: Sequence[Sight]) -> Fitted | None:
     centre, radius = upright.circle(piece.points)
     off = np.abs(np.linalg.norm(piece.points - centre, axis=1) - radius)
     if not 0.006 < radius < 0.15 or np.median(off) > min(0.0005 + 0.6 * piece.sigma, 0.1 * radius):
         return None
-    start = shapes.ball(radius).replace(pos=centre - [0, 0, radius], rgb=piece.colour())
-    return _fit("ball", shapes.ball, [radius], start, sights, motions=FREE[:3])
+    raised = centre[2] - radius > table + 0.01
+    start = shapes.ball(radius).replace(
+        pos=(*centre[:2], centre[2] - radius if raised else table), rgb=piece.colour()
+    )
+    return _fit("ball", shapes.ball, [radius], start, sights, motions=FREE[: 2 + int(raised)])
 
 
 def roundness(points: Array) -> float:

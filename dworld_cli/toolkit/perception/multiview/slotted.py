@@ -167,7 +167,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
         return [Part("cylinder", size, middle + values[:3], lying)]
 
     options = []
-    for build, count, bonus in ((block, 5, 0.1), (ball, 4, 0), (dial, 4, 0)):
+    for build, count, bonus in ((block, 5, 0.06), (ball, 4, 0), (dial, 4, 0)):
         match = refine(shell, sights, build, np.zeros(count), np.empty((0, 6)))
         off = np.abs(marks.distance(match.solid, piece.points)) / piece.slack
         merit = bonus + match.outline + agreement(match.solid, sights).share - np.minimum(off, 2).mean()
@@ -175,11 +175,12 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
             options.append((merit, match))
     match = max(options, key=lambda option: option[0])[1]
     grip = replace(match.solid.parts[0], rgb=shell.rgb, name="handle")
-    # No camera sees the underside, and it does not matter.
-    error = float(
-        np.delete(match.errors, loose[0].sum() - 1).max() if grip.shape == "box" else np.median(match.errors)
-    )
-    error = max(error, sizing.least_error(grip, replace(match, outline=match.outline + 0.2), sights))
+    error = max(float(np.median(match.errors)), sizing.least_error(grip, match, sights))
+    tip = np.array(grip.pos) + outward * np.ptp(grip.corners() @ outward) / 2
+    past = (tip + np.outer([0.004, 0.008, 0.012], outward)) @ rotation_of(shell.quat).T + shell.pos
+    # A handle may go on where there is no depth.
+    if not any(sight.measures(past).sum() > 1 for sight in sights):
+        error = max(error, 1.1 * sizing.UNSEEN)
     if grip.shape != "sphere":
         return _Handle((grip,), error)
     ends = np.array([grip.pos, grip.pos]) + np.outer([-0.003, 0.003], 1 - np.abs(outward))
@@ -245,8 +246,7 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
     noise = min(sight.noise_at(np.add(shell.pos, [0, 0, sizes[2]])) for sight in sights)
     names = ["length", "width", "height", *(name + key for name in slot_names for key in _SLOT)]
     dimensions = []
-    least = sizing.least_error(shapes.box(*sizes[:3]).parts[0], match, sights)
-    least = max(least, sizing.UNSEEN * (0.9 - _overlap(shell, sizes, sights)) / 0.2)
+    least = sizing.UNSEEN * (0.9 - min(match.outline, _overlap(shell, sizes, sights))) / 0.25
     for name, value, error in zip(names, sizes, np.maximum(match.errors, least), strict=True):
         dimension, half = (
             sizing.ranged(Dimension(name, value, (0, 0), "", {}), error, noise),
