@@ -1,52 +1,105 @@
-"""The operator's two ways in while a command runs: Ctrl-C, and lines typed on standard input."""
+"""The operator's ways in while a command runs: the yes before a motion, Ctrl-C, and lines typed meanwhile."""
 
+import contextlib
 import os
 import queue
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from dworld_cli.formats.errors import Stopped
+import typer
+
+from dworld_cli.cli.shell import say
+from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped
 
 if TYPE_CHECKING:
+    from dworld_cli.robot.consent import Consent
     from dworld_cli.stages.session import Session
+
+Yes = Annotated[bool, typer.Option("--yes", help="Move a real robot without asking first; for scripts.")]
+Confirm = Annotated[
+    Literal["first", "each"],
+    typer.Option(
+        help="Preview and ask before a real robot's first chunk, or before each chunk of any robot."
+    ),
+]
+
+
+def _at_terminal() -> bool:
+    """Only in the foreground: a script's standard input is not meant for the robot."""
+    with contextlib.suppress(OSError):
+        return bool(sys.stdin) and sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return False
 
 
 class Operator:
     def __init__(self) -> None:
         self.stop = ""
         self._said: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[str] | None = None
+        """Not None while a question is open."""
+        self._reader: threading.Thread | None = None
 
     def sentences(self) -> list[str]:
         return [self._said.get() for _ in range(self._said.qsize())]
 
+    def consent(self, yes: bool, confirm: str = "first") -> "Consent":
+        from dworld_cli.robot.consent import Consent
+
+        if yes and confirm == "each":
+            raise BadInput("--yes never asks and --confirm each always does; give one of them")
+        return Consent(self._ask if _at_terminal() else None, given=yes, each=confirm == "each")
+
+    def _ask(self, preview: str) -> bool:
+        import termios
+
+        # What was typed before the question is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self._answers = answers = queue.SimpleQueue()
+        self.listen()
+        say(f"{preview}\nMove the robot? [y/N]")
+        try:
+            while not self.stop and self._reader and self._reader.is_alive():
+                with contextlib.suppress(queue.Empty):
+                    return answers.get(timeout=0.1).lower() in ("y", "yes")
+            return False
+        finally:
+            self._answers = None
+
     def listen(self) -> None:
-        """Only at a terminal in the foreground: a script's standard input is not meant for the robot."""
-        if sys.stdin and sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp():
-            threading.Thread(target=self._read, daemon=True).start()
+        if not self._reader and _at_terminal():
+            self._reader = threading.Thread(target=self._read, daemon=True)
+            self._reader.start()
 
     def _read(self) -> None:
         # Not through sys.stdin, whose lock a thread that is still reading would hold at exit.
-        while typed := os.read(sys.stdin.fileno(), 4096):
-            for line in filter(None, map(str.strip, typed.decode(errors="replace").splitlines())):
-                if line.lower().strip(".!") == "stop":
-                    self.stop = "the operator typed stop"
-                    os.kill(os.getpid(), signal.SIGINT)
-                else:
-                    self._said.put(line)
+        with contextlib.suppress(OSError):
+            while typed := os.read(sys.stdin.fileno(), 4096):
+                for line in map(str.strip, typed.decode(errors="replace").splitlines()):
+                    if line.lower().strip(".!") == "stop":
+                        self.stop = "the operator typed stop"
+                        os.kill(os.getpid(), signal.SIGINT)
+                    elif answers := self._answers:
+                        answers.put(line)
+                    elif line and line.lower() not in ("y", "yes"):
+                        self._said.put(line)
 
 
-@contextmanager
-def attending(session: "Session") -> Iterator[Operator]:
-    """While a chunk runs, a signal stops the robot and lets the record be finished; at other times it stops at once."""
-    operator = Operator()
+@contextlib.contextmanager
+def attending(session: "Session", operator: Operator | None = None) -> Iterator[Operator]:
+    """A signal stops a running chunk and lets the record be finished; at other times it stops at once.
+
+    Ctrl-C is the operator's no. Being killed is a failure from outside, raised once the record is whole.
+    """
+    operator, killed = operator or Operator(), []
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         operator.stop = operator.stop or f"interrupted by {signal.Signals(number).name}"
+        if number != signal.SIGINT:
+            killed.append(number)
         if session.thinking:
             raise Stopped("stopped", operator.stop)
 
@@ -59,3 +112,7 @@ def attending(session: "Session") -> Iterator[Operator]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    if killed:
+        raise OutsideFailure(
+            f"{operator.stop}; the robot is holding still, and {session.record.folder} has what ran"
+        )

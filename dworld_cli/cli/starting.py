@@ -13,6 +13,7 @@ from dworld_cli.cli.shell import Result, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
+    from dworld_cli.robot.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import Options
 
@@ -89,13 +90,15 @@ def options_from(given: Given) -> "Options":
     )
 
 
-def begin(folder: Path, given: Given) -> "Session":
+def begin(folder: Path, given: Given, consent: "Consent | None" = None) -> "Session":
     from dworld_cli.stages.start import start
 
     options = options_from(given)
-    session = start(folder, options)
+    session = start(folder, options, consent=consent)
     if session.scene:
         say(f"simulated robot in the scene {session.scene!r}, seed {options.seed}; recording to {folder}")
+    else:
+        say(f"robot {session.situation.machine.profile.name!r} at {options.robot}; recording to {folder}")
     return session
 
 

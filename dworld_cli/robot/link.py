@@ -1,44 +1,98 @@
 """The harness's end of the driver protocol."""
 
 import itertools
-from typing import Any, Protocol
+from collections import deque
+from typing import Any
+
+import numpy as np
 
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.robot.wire import messages
-from dworld_cli.robot.wire.messages import Message
+from dworld_cli.robot.wire.driver import frame_fault
+from dworld_cli.robot.wire.messages import Channel, Message
 
-REPLY_TIMEOUT_S = 60.0
+REPLY_S = 10.0
+MOVE_REPLY_S = 2.0
+LOCKSTEP_REPLY_S = 120.0
+"""A robot whose time stands still while it computes may take long, and nothing can happen meanwhile."""
 
 
-class Channel(Protocol):
-    """Carries whole messages. Both calls raise OSError or EOFError when the other side is gone."""
-
-    def send(self, content: bytes) -> None: ...
-
-    def receive(self, timeout_s: float) -> bytes: ...
-
-    def close(self) -> None: ...
+class Declined(OutsideFailure):
+    """The robot answered, and said no."""
 
 
 class Link:
-    def __init__(self, channel: Channel) -> None:
+    """Replies come in their requests' order. After a late or garbled one, the link is closed for good."""
+
+    def __init__(self, channel: Channel, simulated: bool = False) -> None:
         self._channel, self._ids = channel, itertools.count()
+        self._unanswered: deque[Message] = deque()
+        self._lost = ""
+        self.simulated = simulated
+        """Whether this is dworld's own simulator."""
+        self.lockstep = simulated
+        """Whether the robot's time runs only while it is being moved."""
+        self.may_move = False
+        """Set by `Consent.obtain`."""
+        self.joints: int | None = None
+        """How many the robot has, once that is known."""
 
     def ask(self, op: str, **fields: Any) -> Message:
-        request = {"op": op, "id": next(self._ids), **fields}
+        self.send(op, **fields)
+        return self.reply()
+
+    def send(self, op: str, **fields: Any) -> None:
+        """Send a request without waiting; `reply` gives the replies in turn."""
+        self._unanswered.append({"op": op, "id": next(self._ids), **fields})
         try:
-            self._channel.send(messages.pack(request))
-            reply = messages.unpack(self._channel.receive(REPLY_TIMEOUT_S))
-            while reply.get("id") != request["id"]:
-                reply = messages.unpack(self._channel.receive(REPLY_TIMEOUT_S))
+            self._channel.send(messages.pack(self._unanswered[-1]))
+        except (OSError, EOFError):
+            # Replies that came before the end may still be read, and the first that is missing reports it.
+            return
+
+    def reply(self) -> Message:
+        request = self._unanswered.popleft()
+        if self._lost:
+            raise OutsideFailure(self._lost)
+        op = request["op"]
+        patience = LOCKSTEP_REPLY_S if self.lockstep else MOVE_REPLY_S if op == "move" else REPLY_S
+        try:
+            reply = messages.unpack(self._channel.receive(patience))
+            if reply.get("id") != request["id"]:
+                raise ValueError("its reply belongs to another request")
         except (OSError, EOFError, ValueError) as error:
-            cause = str(error) or "the connection closed"
-            raise OutsideFailure(f"the robot did not answer {op!r}: {cause}") from error
+            late = f"no reply in {patience:g} s" if isinstance(error, TimeoutError) else ""
+            self._lost = f"the robot did not answer {op!r}: {late or str(error) or 'the connection closed'}"
+            # This is what stops a robot that is only slow: it runs nothing more once its client is gone.
+            self.close()
+            raise OutsideFailure(self._lost) from error
         if "bad_input" in reply:
             raise BadInput(reply["bad_input"])
         if "error" in reply:
-            raise OutsideFailure(f"the robot refused {op!r}: {reply['error']}")
+            raise Declined(f"the robot refused {op!r}: {reply['error']}")
+        if fault := self._fault(request, reply):
+            raise OutsideFailure(fault)
         return reply
+
+    def _fault(self, request: Message, reply: Message) -> str:
+        """Anyone may have written the server, so its replies are input like any other."""
+        op = request["op"]
+        rows: tuple[int, ...] = ()
+        if op == "capture" and (fault := frame_fault(reply, request["colour"])):
+            return f"the frame of camera {request['camera']!r} {fault}"
+        if op == "begin" and not isinstance(reply.get("chunk"), str):
+            return "the robot's reply to 'begin' names no chunk"
+        if op == "move":
+            ran = np.shape(reply.get("sent"))[:1] if reply.get("ended") else ()
+            rows = min(ran or request["targets"].shape[:1], request["targets"].shape[:1])
+        fields = {"read": ("joints", "targets"), "capture": ("joints",), "move": ("sent", "joints")}
+        for name in fields.get(op, ()):
+            values = reply.get(name)
+            if not isinstance(values, np.ndarray) or not np.isfinite(values).all():
+                return f"the robot's reply to {op!r} has no finite {name}"
+            if self.joints and values.shape != (shape := (*rows, self.joints)):
+                return f"the robot's reply to {op!r} has {name} of shape {values.shape}, not {shape}"
+        return ""
 
     def close(self) -> None:
         self._channel.close()

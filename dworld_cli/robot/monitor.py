@@ -1,6 +1,7 @@
 """Running a stream on the robot, piece by piece, under the monitor of Sec. 4.4."""
 
-import uuid
+import contextlib
+from collections import deque
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -10,13 +11,54 @@ from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.motion import Motion
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot import cameras
+from dworld_cli.robot import cameras, consent, corrections
 from dworld_cli.robot.controller import Stream
 from dworld_cli.robot.link import Link
 from dworld_cli.robot.model import Robot
 
 PIECE_TICKS = 5
-"""The robot can be stopped every tenth of a second."""
+"""The monitor hears from the robot every tenth of a second."""
+PIECES_AHEAD = 3
+"""On their way to a real-time robot at once, so that it never waits for the next."""
+
+
+class _Run:
+    """The pieces of one chunk that are on their way, and the rows that have come back."""
+
+    def __init__(self, link: Link, robot: Robot, targets: Array, first: Array) -> None:
+        self._link, self._robot, self._targets = link, robot, corrections.raw_targets(robot, targets)
+        self.sent, self.joints = [targets[0]], [first]
+        self.queued, self.unanswered = 0, 0
+        self._chunk = ""
+
+    @property
+    def tick(self) -> int:
+        return len(self.sent) - 1
+
+    def send(self, end: int) -> None:
+        self._chunk = self._chunk or self._link.ask("begin")["chunk"]
+        piece = self._targets[self.queued + 1 : end + 1]
+        self._link.send("move", chunk=self._chunk, start=self.queued, targets=piece)
+        self.queued, self.unanswered = end, self.unanswered + 1
+
+    def collect(self) -> str:
+        """Take in the next reply; returns why the robot ended the chunk, if it did."""
+        self.unanswered -= 1
+        reply = self._link.reply()
+        self.sent += list(corrections.model_targets(self._robot, reply["sent"]))
+        self.joints += list(corrections.model_joints(self._robot, reply["joints"]))
+        return str(reply.get("ended", ""))
+
+    def stop(self) -> None:
+        """The stop overtakes the pieces that wait, and their replies tell how far the robot got."""
+        if not self.unanswered:
+            return
+        self._link.send("stop")
+        while self.unanswered:
+            # A failure that lasts is raised by the stop's own reply.
+            with contextlib.suppress(OutsideFailure):
+                self.collect()
+        self._link.reply()
 
 
 def run_stream(
@@ -33,45 +75,50 @@ def run_stream(
     `predicted` is (T + 1, joints) from the gate's rollout, starting at the measured joints. `captures` names
     cameras by tick. `stop_reason` is asked before each piece, and a text from it ends the chunk.
     """
-    total, chunk_id = len(stream.targets) - 1, uuid.uuid4().hex
-    sent, joints = [stream.targets[:1]], [predicted[:1]]
+    consent.require_may_run(link, robot, stream.targets)
+    total, ahead = len(stream.targets) - 1, 1 if link.lockstep else PIECES_AHEAD
+    pieces = deque(sorted({*range(PIECE_TICKS, total, PIECE_TICKS), *captures, total}))
+    run = _Run(link, robot, stream.targets, predicted[0])
     views: list[tuple[int, View]] = []
     alerts: dict[tuple[str, str], str] = {}
-    tick, stopped, failure = 0, "", None
+    stopped, failure = "", None
     try:
-        for end in sorted({*range(PIECE_TICKS, total, PIECE_TICKS), *captures, total}):
-            if stopped := stop_reason():
-                break
-            reply = link.ask("move", chunk=chunk_id, start=tick, targets=stream.targets[tick + 1 : end + 1])
-            if not all(
-                np.shape(reply.get(key)) == (end - tick, len(robot.joints)) and np.isfinite(reply[key]).all()
-                for key in ("sent", "joints")
-            ):
-                raise OutsideFailure("the robot's reply to 'move' does not hold a reading for every target")
-            sent.append(reply["sent"])
-            joints.append(reply["joints"])
-            tick, both = end, np.array([reply["joints"][-1], predicted[end]])
-            apart = np.linalg.norm(np.diff(robot.tools(both)[0], axis=0)[0], axis=-1)
-            squeeze = np.abs(np.diff(robot.closures(both), axis=0)[0])
-            for arm, metres, closure in zip(robot.arms, apart, squeeze, strict=True):
-                where = f"at action {stream.action_at(tick)}, arm {arm}"
-                if metres > settings.alert_m:
-                    alerts.setdefault(
-                        (arm, "position"), f"{where} was {metres * 1e3:.0f} mm from its prediction"
-                    )
-                if closure > settings.alert_closure:
-                    alerts.setdefault(
-                        (arm, "closure"), f"{where}'s closure was {closure:.2f} from its prediction"
-                    )
-                if metres > settings.stop_m:
-                    stopped = f"the monitor stopped the robot: {where} was {metres * 1e3:.0f} mm from its prediction"
-            if stopped:
-                break
-            views += [(tick, cameras.capture(link, robot, name)) for name in captures.get(tick, ())]
+        try:
+            while (pieces or run.unanswered) and not (stopped := stop_reason()):
+                # Nothing is sent past a capture until it has been taken.
+                while pieces and run.unanswered < ahead and not (run.unanswered and run.queued in captures):
+                    run.send(pieces.popleft())
+                if ended := run.collect():
+                    raise OutsideFailure(f"the robot ended the chunk: {ended}")
+                tick = run.tick
+                both = np.array([run.joints[-1], predicted[tick]])
+                if stopped := _watch(robot, both, stream.action_at(tick), settings, alerts):
+                    break
+                views += [(tick, cameras.capture(link, robot, name)) for name in captures.get(tick, ())]
+        finally:
+            run.stop()
     except OutsideFailure as error:
         stopped, failure = str(error), error
-    ends = np.r_[stream.ends[stream.ends < tick], tick]
+    ends = np.r_[stream.ends[stream.ends < run.tick], run.tick]
     taken, ticks = [view for _, view in views], [when for when, _ in views]
-    return Motion(
-        robot.joints, np.vstack(sent), np.vstack(joints), ends, stopped, list(alerts.values()), taken, ticks
-    ), failure
+    sent, joints = np.array(run.sent), np.array(run.joints)
+    return Motion(robot.joints, sent, joints, ends, stopped, list(alerts.values()), taken, ticks), failure
+
+
+def _watch(
+    robot: Robot, both: Array, action: int, settings: Settings, alerts: dict[tuple[str, str], str]
+) -> str:
+    """Compare (2, joints), measured and predicted. Adds to `alerts`, and returns why to stop, if at all."""
+    apart = np.linalg.norm(np.diff(robot.tools(both)[0], axis=0)[0], axis=-1)
+    squeeze = np.abs(np.diff(robot.closures(both), axis=0)[0])
+    stopped = ""
+    for arm, metres, closure in zip(robot.arms, apart, squeeze, strict=True):
+        where = f"at action {action}, arm {arm}"
+        astray = f"{where} was {metres * 1e3:.0f} mm from its prediction"
+        if metres > settings.alert_m:
+            alerts.setdefault((arm, "position"), astray)
+        if closure > settings.alert_closure:
+            alerts.setdefault((arm, "closure"), f"{where}'s closure was {closure:.2f} from its prediction")
+        if metres > settings.stop_m:
+            stopped = f"the monitor stopped the robot: {astray}"
+    return stopped

@@ -6,14 +6,16 @@ import sys
 from typing import Any
 
 from dworld_cli.robot.link import Link
+from dworld_cli.robot.wire.channels import Pipe
 from dworld_cli.robot.wire.messages import Message
 
 SCHEME = "sim:"
 
 
-class _Process:
+class _Process(Pipe):
     def __init__(self) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
+        ours, theirs = multiprocessing.Pipe()
+        super().__init__(ours)
         with theirs:
             # In its own session, so that Ctrl-C reaches the harness, which stops the robot in order.
             # It exits when the pipe closes, even if the harness is killed.
@@ -25,16 +27,8 @@ class _Process:
                 start_new_session=True,
             )
 
-    def send(self, content: bytes) -> None:
-        self._pipe.send_bytes(content)
-
-    def receive(self, timeout_s: float) -> bytes:
-        if not self._pipe.poll(timeout_s):
-            raise TimeoutError(f"no reply in {timeout_s:.0f} s")
-        return self._pipe.recv_bytes()
-
     def close(self) -> None:
-        self._pipe.close()
+        super().close()
         try:
             self._process.wait(10)
         except subprocess.TimeoutExpired:
@@ -43,7 +37,7 @@ class _Process:
 
 def launch(op: str, **fields: Any) -> tuple[Link, Message]:
     """Start the simulator and have it `create` a world or `resume` one; returns its reply too."""
-    link = Link(_Process())
+    link = Link(_Process(), simulated=True)
     try:
         return link, link.ask(op, **fields)
     except BaseException:

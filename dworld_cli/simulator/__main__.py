@@ -6,8 +6,9 @@ from multiprocessing.connection import Connection
 
 from dworld_cli.formats.errors import BadInput, DworldError
 from dworld_cli.formats.robot import RobotFile
-from dworld_cli.robot.limits import driver_limits
+from dworld_cli.robot.limits import describe
 from dworld_cli.robot.wire import messages
+from dworld_cli.robot.wire.channels import Pipe
 from dworld_cli.robot.wire.messages import Message
 from dworld_cli.robot.wire.service import Service
 from dworld_cli.simulator import building
@@ -41,11 +42,9 @@ def serve(pipe: Connection) -> None:
         key = "bad_input" if isinstance(error, BadInput) else "error"
         pipe.send_bytes(messages.pack({"id": request["id"], key: str(error)}))
         return
-    service = Service(world, driver_limits(world.robot))
     try:
         pipe.send_bytes(messages.pack(reply | {"id": request["id"]}))
-        while True:
-            pipe.send_bytes(messages.pack(service.handle(messages.unpack(pipe.recv_bytes()))))
+        Service(Pipe(pipe), world, describe(world.robot), simulated=True).run()
     finally:
         world.close()
 

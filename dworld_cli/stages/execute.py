@@ -9,10 +9,11 @@ from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.reports import Execution
-from dworld_cli.robot import cameras, monitor
+from dworld_cli.robot import cameras, consent, monitor
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages import gate
 from dworld_cli.stages.plan import pending
+from dworld_cli.stages.preview import preview
 from dworld_cli.stages.session import Session
 
 
@@ -32,8 +33,11 @@ def execute(session: Session) -> Execution:
                 f"{record.folder}: no chunk has just passed the gate; next: {situation.progress.next}"
             )
         decision, robot, settings = pending(situation), situation.machine, situation.settings
-        fresh = cameras.observe(session.link, robot)
-        trial = _gate_again(session, situation, decision, fresh)
+        consent.require_calibrated(session.link, robot)
+        fresh, trial = _gate_again(session, situation, decision)
+        if session.consent.obtain(session.link, lambda: preview(trial, fresh, record.folder / "preview.jpg")):
+            # The operator may have taken minutes, and may have reached in meanwhile.
+            fresh, trial = _gate_again(session, situation, decision)
         assert trial.stream and trial.rollout
         twin, chunk, stream = trial.start.world.twin, trial.chunk, trial.stream
         verdict = trial.verdict.replace(inputs=situation.hashes("twin", "observation", "decision"))
@@ -75,8 +79,9 @@ def execute(session: Session) -> Execution:
     return report
 
 
-def _gate_again(session: Session, situation: Situation, decision: Decision, fresh: Observation) -> Trial:
-    """Select the revisions and gate the chunk from the fresh reading, so that an edited file moves nothing."""
+def _gate_again(session: Session, situation: Situation, decision: Decision) -> tuple[Observation, Trial]:
+    """Select the revisions and gate the chunk from a fresh reading, so that an edited file moves nothing."""
+    fresh = cameras.observe(session.link, situation.machine)
     if changes := freshness.changes(situation.observation, fresh, situation.machine, situation.settings):
         detail = f"refused: since the plan, {'; '.join(changes)}"
         session.record.append("execute", "refused", detail)
@@ -87,7 +92,7 @@ def _gate_again(session: Session, situation: Situation, decision: Decision, fres
     if not trial.verdict.passed:
         session.record.append("execute", "refused", gate.summary(trial.verdict), verdict=trial.verdict)
         raise NotExecuted(gate.summary(trial.verdict))
-    return trial
+    return fresh, trial
 
 
 def _what_follows(decision: Decision, report: Execution, feedback: str) -> str:

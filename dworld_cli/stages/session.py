@@ -10,8 +10,9 @@ from dworld_cli.agents.roles import Plan, Sense, make_agent
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.record import Record
-from dworld_cli.robot import simulated
+from dworld_cli.robot.consent import Consent
 from dworld_cli.robot.link import Link
+from dworld_cli.robot.opening import reopen
 
 T = TypeVar("T")
 
@@ -27,6 +28,8 @@ class Session:
         """The simulator's scene, known only to the command that started it."""
         self.stop_reason: Callable[[], str] = str
         """Asked while the robot moves and between stages; a text from it stops both."""
+        self.consent = Consent()
+        """A robot other than the simulator moves only with it: `Consent(given=True)` is `--yes`."""
         self.thinking = False
         """True while an agent works, which may take minutes and can be cut short with nothing lost."""
 
@@ -53,10 +56,9 @@ class Session:
     @property
     def link(self) -> Link:
         if self.open_link is None:
-            address = self.record.setup.link
-            if not address.startswith(simulated.SCHEME):
+            if not (address := self.record.setup.link):
                 raise BadInput(f"{self.record.folder}: was imported and has no robot")
-            self.open_link, _ = simulated.launch("resume", handle=address.removeprefix(simulated.SCHEME))
+            self.open_link = reopen(address, self.situation.machine.file)
         return self.open_link
 
     def close(self) -> None:

@@ -12,8 +12,9 @@ from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.record import Record, Setup, require_unused
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Twin
-from dworld_cli.robot import cameras, simulated
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot import cameras
+from dworld_cli.robot.consent import Consent, require_calibrated
+from dworld_cli.robot.opening import open_robot
 from dworld_cli.stages.observe import summary
 from dworld_cli.stages.sense import sense as run_sense
 from dworld_cli.stages.session import Session
@@ -27,6 +28,7 @@ class Options:
     """A bundled scene or an MJCF file; by default the task picks a bundled one."""
     seed: int = 0
     robot: str = "default"
+    """A shipped profile or a file, which the simulator plays; or a served robot's URL."""
     robot_model: Path | None = None
     sense: str = BUILTIN
     plan: str = BUILTIN
@@ -41,32 +43,37 @@ def unused_folder(parent: Path = Path("records")) -> Path:
 
 
 def start(
-    folder: Path | str, options: Options, sense: Sense | None = None, plan: Plan | None = None
+    folder: Path | str,
+    options: Options,
+    sense: Sense | None = None,
+    plan: Plan | None = None,
+    consent: Consent | None = None,
 ) -> Session:
-    """Make the folder, with the first observation in it. If anything is wrong, nothing is left behind."""
+    """Make the folder, with the first observation in it. If anything is wrong, nothing is left behind.
+
+    With `consent`, the robot is meant to move, and one that will not be allowed to is refused now.
+    """
     folder, task = Path(folder), " ".join(options.task.split())
     require_unused(folder)
     if not task:
         raise BadInput("--task is empty")
     if options.plan == BUILTIN and plan is None:
         sentences.parse(task)
-    robot = load_robot(options.robot, options.robot_model)
-    if twin := options.twin and Twin.load(options.twin):
-        with naming(options.twin):
-            validate_twin(twin, robot)
+    twin = Twin.load(options.twin) if options.twin else None
 
     with ExitStack() as undo:
-        link, world = simulated.launch(
-            "create",
-            scene=options.scene,
-            task=task,
-            seed=options.seed,
-            robot=robot.file.encode(),
-            truth_out=str(options.truth_out.absolute()) if options.truth_out else "",
+        opened = open_robot(
+            options.robot, options.robot_model, options.scene, task, options.seed, options.truth_out
         )
+        link, robot, address = opened.link, opened.robot, opened.address
         undo.callback(link.close)
+        if twin:
+            with naming(options.twin):
+                validate_twin(twin, robot)
+        if consent:
+            require_calibrated(link, robot)
+            consent.needed(link)
         observation = cameras.observe(link, robot)
-        address = simulated.SCHEME + world["handle"]
         setup = Setup(
             task=task, link=address, sense=options.sense, plan=options.plan, settings=options.settings
         )
@@ -74,7 +81,8 @@ def start(
         Record.create(folder, setup)
         undo.callback(_remove, folder, existed)
         session = Session(folder, sense, plan)
-        session.open_link, session.scene = link, world["scene"]
+        session.open_link, session.scene = link, opened.scene
+        session.consent = consent or session.consent
         # An agent that cannot start says so now, while there is nothing to lose.
         _ = session.sense, session.plan
         with session.record.writing():

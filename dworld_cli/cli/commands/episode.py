@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dworld_cli.cli.operator import attending
+from dworld_cli.cli.operator import Confirm, Operator, Yes, attending
 from dworld_cli.cli.shell import LOOP, Result, command, say
 from dworld_cli.cli.starting import Given, begin, refuse_options, with_starting_options
 
@@ -19,6 +19,8 @@ def episode(
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Observe afresh and carry on with this record.")
     ] = None,
+    yes: Yes = False,
+    confirm: Confirm = "first",
 ) -> Result:
     """Run the whole loop until Sense confirms the task or something ends it.
 
@@ -38,10 +40,13 @@ def episode(
 
     if resume:
         refuse_options(given | ({"out": out} if out else {}), resume)
+    operator = Operator()
+    consent = operator.consent(yes, confirm)
     with (
-        Session(resume) if resume else begin(out or unused_folder(), given) as session,
-        attending(session) as operator,
+        Session(resume) if resume else begin(out or unused_folder(), given, consent) as session,
+        attending(session, operator),
     ):
+        session.consent = consent
         operator.listen()
         state = run_episode(session, report, operator.sentences, resume=resume is not None)
     fields = summarise(session.record) | {

@@ -1,14 +1,16 @@
-from dworld_cli.cli.operator import attending
+from dworld_cli.cli.operator import Confirm, Yes, attending
 from dworld_cli.cli.shell import LOOP, Folder, Result, command
 from dworld_cli.cli.staging import opened, staged
 
 
 @command("execute", LOOP)
-def execute(folder: Folder) -> Result:
-    """Gate the chunk again on a fresh reading, run it, and advance the twin; exit 1 if it did not run in full."""
+def execute(folder: Folder, yes: Yes = False, confirm: Confirm = "first") -> Result:
+    """Gate the chunk on a fresh reading, run it, and advance the twin; exit 1 if it did not run in full."""
     from dworld_cli.stages.execute import NotExecuted, execute
 
-    with opened(folder) as session, attending(session):
+    with opened(folder) as session, attending(session) as operator:
+        session.consent = operator.consent(yes, confirm)
+        operator.listen()
         try:
             report = execute(session)
         except NotExecuted as refusal:

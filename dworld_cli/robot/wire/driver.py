@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -10,22 +11,6 @@ Array = NDArray[Any]
 
 class DriverError(Exception):
     """The robot cannot do what was asked; the text goes to the user."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    """One value for each joint, in the order of `joints`."""
-
-    joints: list[str]
-    lower: Array
-    upper: Array
-    speed: Array
-    lead: Array
-    """How far a resting joint's target may lead the measured joint."""
-    lag_s: float
-    """A moving joint's target may lead by a further `lag_s` times its speed."""
-    period: float
-    """Time between two targets [s]."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +26,15 @@ class Frame:
     depth: Array | None = None
     """(H, W) uint16 along z, aligned with the colour image; 0 is no reading."""
     depth_unit: float = 0.001
+    """Metres in one count of `depth`."""
 
 
 class Driver(Protocol):
+    """Joints are in radians or metres, in the order of `Limits.joints`. All calls come from the main thread.
+
+    The server keeps time, unless the driver sets `lockstep = True`: a simulator whose clock runs in `step`.
+    """
+
     def read(self) -> Array:
         """The measured joints."""
 
@@ -51,9 +42,28 @@ class Driver(Protocol):
         """What the servos are holding now."""
 
     def step(self, targets: Array) -> Array:
-        """Command the joints, wait one period, and return what was really sent."""
+        """Have the servos hold these targets from now on, and return what was really sent."""
 
     def capture(self, camera: str, colour: bool) -> Frame:
-        """A new frame. Its colour image may be left out when `colour` is false."""
+        """A frame exposed after this call began. Its colour image may be left out when `colour` is false."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """The server is ending: leave the robot safe."""
+
+
+def frame_fault(fields: dict[str, Any], colour: bool) -> str:
+    """What is wrong with a frame's fields; empty if nothing is."""
+    numbers = [fields.get(name) for name in ("width", "height", "fx", "fy", "depth_unit", "cx", "cy")]
+    if not all(isinstance(value, int | float) and np.isfinite(value) for value in numbers):
+        return "lacks its size, intrinsics or depth unit"
+    size = fields["height"], fields["width"]
+    if min(np.array(numbers[:5])) <= 0 or not all(isinstance(length, int) for length in size):
+        return "has a size, focal length or depth unit that cannot be"
+    if colour and fields.get("rgb") is None:
+        return "was dropped"
+    for name, shape, dtype in (("rgb", (*size, 3), "uint8"), ("depth", size, "uint16")):
+        image = fields.get(name)
+        if image is not None and (np.shape(image) != shape or getattr(image, "dtype", None) != dtype):
+            found = f"{getattr(image, 'dtype', type(image).__name__)} {np.shape(image)}"
+            return f"has {name} as {found}, not {dtype} {shape}"
+    return ""

@@ -1,12 +1,23 @@
 """Messages are msgpack maps. An array travels as a map of its dtype, shape and bytes."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import msgpack
 import numpy as np
 
 PROTOCOL = 1
 Message = dict[str, Any]
+
+
+class Channel(Protocol):
+    """Carries whole messages. Both calls raise EOFError or OSError when the other side is gone."""
+
+    def send(self, content: bytes) -> None: ...
+
+    def receive(self, timeout_s: float | None) -> bytes:
+        """Raises TimeoutError if nothing comes in time."""
+
+    def close(self) -> None: ...
 
 
 def _encode(value: object) -> object:
@@ -31,7 +42,11 @@ def pack(message: Message) -> bytes:
 
 
 def unpack(content: bytes) -> Message:
-    message = msgpack.unpackb(content, object_hook=_decode)
+    """Raises ValueError for anything but a message."""
+    try:
+        message = msgpack.unpackb(content, object_hook=_decode)
+    except (ValueError, TypeError, KeyError, SyntaxError, OverflowError) as error:
+        raise ValueError(f"not a message of this protocol: {error!r}") from error
     if not isinstance(message, dict):
         raise ValueError("a message must be a map")
     return message

@@ -1,69 +1,142 @@
-"""The robot's side of the protocol: it answers requests and enforces the limits itself."""
+"""The robot's side of the protocol, for a pipe and a socket alike. docs/drivers.md specifies it."""
+
+import contextlib
+import secrets
+import time
+from collections import deque
 
 import numpy as np
 
-from dworld_cli.robot.wire.driver import Array, Driver, DriverError, Limits
-from dworld_cli.robot.wire.messages import Message
+from dworld_cli.robot.wire import messages
+from dworld_cli.robot.wire.description import Description
+from dworld_cli.robot.wire.driver import Array, Driver, DriverError
+from dworld_cli.robot.wire.messages import Channel, Message
+from dworld_cli.robot.wire.servo import Servo, joint_row
 
 LONGEST_PIECE = 25
-"""Targets in one request. The client can stop the robot between any two pieces."""
+"""Targets in one request."""
+SILENCE_S, RESTING_SILENCE_S = 1.0, 10.0
+"""A chunk lapses when its client says nothing for this long in mid-motion, or at rest as for a capture."""
+_MOST_WAITING = 64
+_STOPPED = "the client stopped it"
 
 
 class Service:
-    def __init__(self, driver: Driver, limits: Limits) -> None:
-        self.driver, self.limits = driver, limits
-        self._requested = driver.targets()
-        self._progress: dict[str, int] = {}
-        self._recent = np.zeros(len(limits.joints))
+    """One client's time with the robot. Whenever no piece is running, the servos hold their last targets."""
 
-    def handle(self, request: Message) -> Message:
-        """The reply carries the request's id, so that a late one is never taken for another's."""
+    def __init__(
+        self, channel: Channel, driver: Driver, description: Description, simulated: bool = False
+    ) -> None:
+        self._channel, self._driver, self._description = channel, driver, description
+        self._limits, self._simulated = description.limits, simulated
+        self._lockstep = simulated or bool(getattr(driver, "lockstep", False))
+        self._waiting: deque[Message] = deque()
+        self._servo: Servo | None = None
+        """None unless a chunk is open."""
+        self._chunk, self._next, self._ended = "", 0, ""
+
+    def run(self) -> None:
+        """Answer requests in order until the client is gone."""
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                if not self._waiting:
+                    self._wait()
+                request = self._waiting.popleft()
+                self._channel.send(self._reply(request))
+
+    def _wait(self) -> None:
+        if self._servo and not self._lockstep:
+            patience = SILENCE_S if self._servo.moving else RESTING_SILENCE_S
+            began = time.monotonic()
+            # The clock is read too, in case it is this process that stood still.
+            if not self._take(patience) or time.monotonic() - began > patience:
+                self._end(f"the client was silent for {patience:g} s")
+        if not self._waiting:
+            self._take(None)
+
+    def _take(self, timeout_s: float | None) -> bool:
         try:
-            reply = self._answer(request)
-        except DriverError as error:
-            reply = {"error": str(error)}
-        return reply | {"id": request.get("id")}
+            request = messages.unpack(self._channel.receive(timeout_s))
+        except TimeoutError:
+            return False
+        except ValueError:
+            request = {}
+        if request.get("op") == "stop":
+            self._end(_STOPPED)
+        self._waiting.append(request)
+        return True
+
+    def _end(self, reason: str) -> None:
+        if self._servo:
+            self._servo, self._ended = None, reason
+
+    def _reply(self, request: Message) -> bytes:
+        """It carries the request's id, so that a late one is never taken for another's."""
+        try:
+            return messages.pack(self._answer(request) | {"id": request.get("id")})
+        except Exception as error:  # A driver may raise anything, and the robot must then hold, not drop.
+            self._end(_cause(error))
+            return messages.pack({"error": _cause(error), "id": request.get("id")})
 
     def _answer(self, request: Message) -> Message:
         match request:
+            case {"op": "hello"}:
+                return {
+                    "protocol": messages.PROTOCOL,
+                    "robot": self._description.robot,
+                    "simulated": self._simulated,
+                    "lockstep": self._lockstep,
+                }
+            case {"op": "stop"}:
+                self._end(_STOPPED)
+                return {}
             case {"op": "read"}:
-                return {"joints": self.driver.read(), "targets": self.driver.targets()}
+                return {
+                    "joints": self._read(),
+                    "targets": joint_row(self._driver.targets(), self._limits, "targets"),
+                }
             case {"op": "capture", "camera": str(camera), "colour": bool(colour)}:
-                return vars(self.driver.capture(camera, colour)) | {"joints": self.driver.read()}
+                if camera not in (cameras := self._description.profile["cameras"]):
+                    raise DriverError(f"no camera {camera!r}; there are: {', '.join(cameras)}")
+                return vars(self._driver.capture(camera, colour)) | {"joints": self._read()}
+            case {"op": "begin"}:
+                self._servo = Servo(self._driver, self._limits, self._lockstep)
+                self._chunk, self._next = secrets.token_hex(8), 0
+                return {"chunk": self._chunk}
             case {"op": "move", "chunk": str(chunk), "start": int(start), "targets": np.ndarray() as targets}:
-                return self._move(chunk, start, targets)
-        raise DriverError(f"malformed request {request.get('op')!r}")
+                return self._move(chunk, start, targets.astype(float))
+        raise DriverError(f"malformed request {request.get('op')!r:.40}")
+
+    def _read(self) -> Array:
+        return joint_row(self._driver.read(), self._limits, "read")
 
     def _move(self, chunk: str, start: int, targets: Array) -> Message:
-        limits = self.limits
-        if start != self._progress.get(chunk, 0):
-            raise DriverError(f"chunk {chunk} is at target {self._progress.get(chunk, 0)}, not {start}")
-        if targets.shape[1:] != limits.lower.shape or not 0 < len(targets) <= LONGEST_PIECE:
-            raise DriverError(f"a piece is 1 to {LONGEST_PIECE} rows of {len(limits.joints)} targets")
-        previous = self._requested if start else self.driver.targets()
-        speeds = np.abs(np.diff(targets, axis=0, prepend=previous[None])) / limits.period
-        # Written so that a NaN fails.
-        inside = (targets >= limits.lower - 1e-6) & (targets <= limits.upper + 1e-6)
-        for allowed, fault in ((inside, "range"), (speeds <= limits.speed * 1.001, "speed limit")):
-            if not allowed.all():
-                raise DriverError(
-                    f"joint {limits.joints[int(allowed.all(0).argmin())]} would pass its {fault}"
-                )
-        self._progress[chunk], self._requested = start + len(targets), targets[-1]
-        if not start:
-            self._recent = np.zeros(len(limits.joints))
-        sent, measured = [], [self.driver.read()]
-        for target, speed in zip(targets, speeds, strict=True):
-            sent.append(self.driver.step(self._within_lead(target, speed, measured[-1])))
-            measured.append(self.driver.read())
-        return {"sent": np.array(sent), "joints": np.array(measured[1:])}
+        count = len(self._limits.joints)
+        if not self._chunk or chunk != self._chunk:
+            raise DriverError("that chunk was not begun on this connection, or another has followed it")
+        if servo := self._servo:
+            if start != self._next:
+                raise DriverError(f"the chunk is at target {self._next}, not {start}")
+            if targets.shape[1:] != (count,) or not 0 < len(targets) <= LONGEST_PIECE:
+                raise DriverError(f"a piece is 1 to {LONGEST_PIECE} rows of {count} targets")
+            servo.require_allowed(targets)
+        sent, measured = [], []
+        try:
+            while servo and len(sent) < len(targets) and self._still_wanted():
+                sent.append(servo.step(targets[len(sent)]))
+                measured.append(servo.measured)
+        except Exception as error:  # What ran until then is still reported.
+            self._end(_cause(error))
+        self._next += len(sent)
+        rows = {"sent": np.reshape(sent, (-1, count)), "joints": np.reshape(measured, (-1, count))}
+        return rows | {"ended": "" if self._servo else self._ended}
 
-    def _within_lead(self, target: Array, speed: Array, measured: Array) -> Array:
-        """Keep a blocked arm from pushing ever harder as its target runs away from it."""
-        limits, last = self.limits, self.driver.targets()
-        step = limits.speed * limits.period
-        # The joint trails the recent motion, so the allowance for it fades over the lag, not at once.
-        self._recent = np.maximum(speed, self._recent * np.exp(-limits.period / limits.lag_s))
-        lead = limits.lead + limits.lag_s * self._recent
-        near = np.clip(target, measured - lead, measured + lead)
-        return np.clip(np.clip(near, last - 1.001 * step, last + 1.001 * step), limits.lower, limits.upper)
+    def _still_wanted(self) -> bool:
+        """Before every target: a stop, or the connection's end, overtakes the pieces that wait."""
+        while len(self._waiting) < _MOST_WAITING and self._take(0):
+            pass
+        return self._servo is not None
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, DriverError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,85 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dworld_cli
+from dworld_cli.cli.shell import ROBOT, Result, command
+from dworld_cli.formats.errors import BadInput
+
+# Takes this package alone from here, so that the other environment's own libraries are the only ones it sees.
+_START = (
+    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); import dworld_cli; del sys.path[0]; "
+    "runpy.run_module('dworld_cli.robot.wire', run_name='__main__')"
+)
+
+
+def _option(text: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+@command("serve", ROBOT)
+def serve(
+    robot: Annotated[
+        str, _option("A shipped profile, a profile's file, or the file that `calibrate` wrote.", "NAME|FILE")
+    ] = "default",
+    robot_model: Annotated[
+        Path | None, _option("Its MJCF, if not where the profile says.", "FILE.xml")
+    ] = None,
+    driver: Annotated[
+        str, _option("simulator (the default), lerobot, or your own package.module:Class.", "DRIVER")
+    ] = "simulator",
+    options: Annotated[
+        list[str] | None, _option("For the driver; repeat it.", "NAME=VALUE", "--option")
+    ] = None,
+    python: Annotated[
+        Path | None,
+        _option("Run in this Python, which needs the driver, numpy, msgpack and websockets.", "FILE"),
+    ] = None,
+    scene: Annotated[str, _option("The simulator's scene.", "NAME|FILE.xml")] = "",
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The simulator's seed.")] = 0,
+    truth_out: Annotated[
+        Path | None, _option("Where the simulator writes its true state as it ends.", "FILE")
+    ] = None,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs $DWORLD_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8470,
+    describe: Annotated[
+        Path | None,
+        _option("Only write what a server on another computer needs to know of the robot.", "FILE"),
+    ] = None,
+) -> Result:
+    """Offer a robot, or the simulator, at a URL for --robot. It prints the URL and runs until Ctrl-C."""
+    from dworld_cli.formats import files
+    from dworld_cli.robot import limits
+    from dworld_cli.robot.loading import load_robot
+
+    simulated = {"scene": scene, "seed": seed, "truth_out": truth_out}
+    given = [f"{name}={value}" for name, value in simulated.items() if value]
+    if driver != "simulator" and given:
+        raise BadInput(
+            "--scene, --seed and --truth-out are the simulator's; a driver takes --option NAME=VALUE"
+        )
+    if driver == "simulator" and not (scene or describe):
+        given.append("scene=toaster")
+    description = limits.describe(load_robot(robot, robot_model)).encode()
+    if describe:
+        files.write_bytes(describe, description)
+        advice = f"serve it with: python -m dworld_cli.robot.wire {describe} --driver DRIVER"
+        return Result({"description": str(describe)}, advice)
+
+    arguments = [f"--driver={driver}", f"--host={host}", f"--port={port}"]
+    arguments += [f"--option={text}" for text in (*given, *(options or ()))]
+    arguments += ["--json"] if "--json" in sys.argv else []
+    interpreter, root = str(python or sys.executable), str(Path(dworld_cli.__file__).parents[1])
+    with tempfile.TemporaryFile() as file:
+        file.write(description)
+        file.seek(0)
+        os.set_inheritable(file.fileno(), True)
+        try:
+            # The server takes this process over, so that signals reach it and none of dworld's memory stays.
+            os.execvp(interpreter, [interpreter, "-c", _START, root, f"/dev/fd/{file.fileno()}", *arguments])
+        except OSError as error:
+            raise BadInput(f"--python {interpreter}: {error.strerror}") from error
