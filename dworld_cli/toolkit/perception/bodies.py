@@ -31,6 +31,10 @@ class Body:
     """The height that a container stands at [m]."""
     alone: bool = False
 
+    @property
+    def slight(self) -> bool:
+        return len(self.evidence.points) * self.evidence.pitch**2 < HANDLE / 2
+
     @cached_property
     def main(self) -> list[Convex]:
         return [self.shape] if isinstance(self.shape, Convex) else pieces_of(self.shape.solid(self.base))
@@ -77,8 +81,7 @@ def arranged(bodies: Sequence[Body], base: float) -> list[Body]:
 
 def _stray(body: Body, base: float) -> bool:
     """Whether it is a few false readings in mid-air."""
-    afloat = body.alone and body.main[0].corners[:, 2].min() > base + 0.03
-    return afloat and len(body.evidence.points) * body.evidence.pitch**2 < HANDLE
+    return body.alone and body.slight and bool(body.main[0].corners[:, 2].min() > base + 0.03)
 
 
 def support(flat: Array, below: Array | float, others: Sequence[Convex], base: float) -> Array:

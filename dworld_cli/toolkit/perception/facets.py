@@ -12,7 +12,7 @@ from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
 from dworld_cli.toolkit.perception.planes import fit_plane
 from dworld_cli.toolkit.perception.surface import NEIGHBOURS, STEEPEST
 
-SAMPLES = 40
+SAMPLES = 64
 AGREEMENT = np.cos(np.radians(28))
 """Between the normals of a pixel and of its facet."""
 

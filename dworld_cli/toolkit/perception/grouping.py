@@ -11,12 +11,17 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.facets import Facets
 
-EXPOSED = 0.15
+EXPOSED = 0.12
 """The share of lines between two parts of one body that noise and dents may put in the air."""
-SHARES = np.array([0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92], np.float32)
-"""Where along each line it is tested."""
 LARGEST = 0.6
 """Facets farther apart than this [m] are not compared."""
+
+
+def along_lines(starts: Array, ends: Array) -> Array:
+    """(8, ..., N, 3) points on the lines between (..., N, 3) points."""
+    # Staggered from line to line, or a row of evenly spaced things could hide every gap between them.
+    stagger = np.arange(ends.shape[-2], dtype=np.float32)[:, None] * 0.618 % 1
+    return np.stack([starts + (step + stagger) / 8 * (ends - starts) for step in range(8)])
 
 
 def exposure(facets: Facets) -> Array:
@@ -25,7 +30,7 @@ def exposure(facets: Facets) -> Array:
     centres, exposed = samples.mean(1), np.ones((len(facets), len(facets)))
     for i in range(len(facets)):
         near = i + np.flatnonzero(np.linalg.norm(centres[i:] - centres[i], axis=1) < LARGEST)
-        between = samples[i] + SHARES[:, None, None, None] * (samples[near, ::-1] - samples[i])
+        between = along_lines(samples[i], samples[near, ::-1])
         seen_past = surface.clearance(between).max(0) > facets.tolerances[i]
         exposed[i, near] = exposed[near, i] = seen_past.mean(1)
     return exposed

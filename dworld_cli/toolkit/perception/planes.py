@@ -13,6 +13,9 @@ from dworld_cli.toolkit.perception.surface import Surface, surface_of, widened
 SAMPLES = 20_000
 SMALLEST_TABLE = 0.35
 """A flat patch that lies wholly in view and is shorter than this [m] is the face of an object."""
+WIDEST_TABLE = 1.6
+BARE = 0.001
+"""Less of the picture than this is nothing."""
 LOWEST_TABLE = 0.3
 """Above the floor [m]."""
 
@@ -77,16 +80,38 @@ def find_plane(view: View) -> Array:
     if not candidates:
         raise BadInput("no table: the depth shows no flat surface that is large enough")
     blobs = surface.components(np.isfinite(surface.depth) & ~np.any([c.mask for c in candidates], axis=0))
-    best = max(candidates, key=lambda candidate: _merit(candidate, surface, blobs))
-    # A floor carries things too, and may fill most of the picture. The table is the level above it.
-    above = [
-        c
-        for c in candidates
-        if c.plane[:3] @ best.plane[:3] > 0.98
-        and np.median(best.heights(surface.points[c.mask])) > LOWEST_TABLE
-        and c.size[0] > 0.7 * SMALLEST_TABLE
-    ]
-    return max(above or [best], key=lambda candidate: _merit(candidate, surface, blobs)).plane
+    attention = _attention(surface)
+    loads = {candidate: _load(candidate, surface, blobs, attention) for candidate in candidates}
+
+    def merit(candidate: _Candidate) -> float:
+        """High for a plane that fills the picture, has things standing on it, and faces up in the picture."""
+        # Most cameras are held upright and look level or down. One on a wrist may not be, so this only weighs.
+        _, down, ahead = candidate.plane[:3] @ view.camera_to_world[:3, :3]
+        upright = max(np.hypot(min(down, 0), min(ahead, 0)) - 2 * max(down, 0) - 0.3 * down, 0.4)
+        return float(np.sqrt(np.mean(attention * candidate.mask) * (loads[candidate] + BARE)) * upright)
+
+    best = max(candidates, key=merit)
+    # A floor carries things too, and may fill most of the picture.
+    higher = [c for c in candidates if _stands_on(c, best, surface)]
+    best = max(
+        [c for c in higher if loads[c] > BARE or best.size[0] > 0.7 * WIDEST_TABLE] or [best], key=merit
+    )
+    faces_up = best.plane[:3] @ view.camera_to_world[:3, 1] < -0.15
+    if loads[best] < BARE and (best.size[0] > WIDEST_TABLE or (not faces_up and best.mask.mean() > 0.7)):
+        raise BadInput("no table: the depth shows only a bare floor or wall")
+    return best.plane
+
+
+def _stands_on(table: _Candidate, floor: _Candidate, surface: Surface) -> bool:
+    """Whether one plane is a table that the camera is aimed at, and the other the floor under it."""
+    height, width = table.mask.shape
+    middle = np.s_[height // 4 : -height // 4, width // 4 : -width // 4]
+    return bool(
+        table.plane[:3] @ floor.plane[:3] > 0.98
+        and np.median(floor.heights(surface.points[table.mask])) > LOWEST_TABLE
+        and table.size[0] > 0.7 * SMALLEST_TABLE
+        and table.mask[middle].sum() > 0.3 * floor.mask[middle].sum()
+    )
 
 
 def _fills_view(mask: Array) -> bool:
@@ -131,14 +156,20 @@ def _candidates(surface: Surface) -> list[_Candidate]:
     return found
 
 
-def _merit(candidate: _Candidate, surface: Surface, blobs: Array) -> float:
-    """High for a plane that fills the picture, has things standing on it, and faces up in the picture."""
+def _load(candidate: _Candidate, surface: Surface, blobs: Array, attention: Array) -> float:
+    """The share of the picture that is things standing on a plane."""
     heights = candidate.heights(surface.points)
-    over = (blobs > 0) & (heights > 0.01) & (heights < 0.5)
+    over = (blobs > 0) & (heights > 0.005 + 0.01 * surface.depth**2) & (heights < 0.5)
     over[over] = inset(candidate.outline, surface.points[over] @ candidate.axes) > 0.01
-    beside = widened(candidate.mask, 3)
-    standing = over & np.isin(blobs, blobs[over & beside & (heights < 0.03)])
-    # Most cameras are held upright and look level or down. One on a wrist may not be, so this only weighs.
-    _, down, ahead = candidate.plane[:3] @ surface.view.camera_to_world[:3, :3]
-    upright = np.clip(np.hypot(min(down, 0), min(ahead, 0)) - 2 * max(down, 0) - 0.3 * down, 0.25, None)
-    return float(np.sqrt(candidate.mask.mean() * (standing.mean() + 0.001)) * upright)
+    feet = over & widened(candidate.mask, 3) & (heights < 0.03 + 0.02 * surface.depth**2)
+    # Furniture against a wall has feet on it too, but is not wholly over it.
+    sizes = np.bincount(blobs.ravel())
+    whole = np.bincount(blobs[over], minlength=len(sizes)) > 0.6 * sizes
+    return float(np.mean(attention * (over & whole[blobs] & np.isin(blobs, blobs[feet]))))
+
+
+def _attention(surface: Surface) -> Array:
+    """(H, W) weights around 1, greatest for what is near and in the middle: that is what was aimed at."""
+    v, u = (np.linspace(-1, 1, count) for count in surface.depth.shape)
+    weights = np.nan_to_num(np.exp(-1.5 * (v[:, None] ** 2 + u**2)) / surface.depth**2)
+    return weights / weights.mean()

@@ -13,7 +13,7 @@ from dworld_cli.toolkit.perception.colour_cuts import cut_by_colour
 from dworld_cli.toolkit.perception.evidence import Patch
 from dworld_cli.toolkit.perception.facets import Facets, facets_of
 from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
-from dworld_cli.toolkit.perception.grouping import EXPOSED, SHARES, convex_groups, linked
+from dworld_cli.toolkit.perception.grouping import EXPOSED, along_lines, convex_groups, linked
 from dworld_cli.toolkit.perception.hollow import Vessel
 from dworld_cli.toolkit.perception.upright import span
 from dworld_cli.toolkit.perception.vessels import find_vessels
@@ -127,7 +127,7 @@ def _sides_of_one(ours: list[Patch], theirs: list[Patch]) -> bool:
     if np.maximum(a.min(0) - b.max(0), b.min(0) - a.max(0)).max() > REACH / 2:
         return False
     meet = np.sum(np.linalg.norm(a[:, None] - b, axis=2).min(1) < REACH / 2) >= 5
-    between = a + SHARES[:, None, None] * (b - a)
+    between = along_lines(a, b)
     clear = np.max([view.surface.clearance(between).max(0) for view in views[0] | views[1]], axis=0)
     return bool(meet and np.mean(clear > POSE_ERROR) < EXPOSED / 3)
 

@@ -1,6 +1,7 @@
 """Make a fitted scene stand still. The real one does, so whatever falls has support that was not seen."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import cv2
 import mujoco
@@ -25,6 +26,7 @@ PROP_RADIUS = 0.003
 SHIM = 0.012
 """The longest prop [m] that only makes up for errors of the fit."""
 ROUNDS = 10
+SLIPPED = "it does not stay where it was seen: what holds it there is missing from the twin"
 
 
 class _Drop:
@@ -38,11 +40,26 @@ class _Drop:
         local = [solid.local(solid.corners()) for solid in solids]
         box = np.indices((2, 2, 2)).reshape(3, -1).T
         self._corners = np.array([np.where(box, points.max(0), points.min(0)) for points in local])
-        self._start, self.still = self.corners(), False
+        self._start, self._solids = self.corners(), solids
 
     def corners(self) -> Array:
         frames = self.data.xmat[self.ids].reshape(-1, 3, 3)
         return self.data.xpos[self.ids, None] + self._corners @ frames.transpose(0, 2, 1)
+
+    def solids(self) -> list[Solid]:
+        """Where they are now."""
+        poses = zip(
+            self._solids, self.data.xpos[self.ids], self.data.xquat[self.ids], self.moved(), strict=True
+        )
+        return [
+            solid.replace(pos=pos, quat=quat, note=SLIPPED if moved > 2 * FALLEN else solid.note)
+            for solid, pos, quat, moved in poses
+        ]
+
+    def wedged(self) -> set[str]:
+        """The geoms that lie well inside another."""
+        contacts = self.data.contact
+        return {self.model.geom(geom).name for geom in contacts.geom[contacts.dist < -0.002].ravel()}
 
     def tick(self) -> Array:
         mujoco.mj_step(self.model, self.data, round(TICK / self.model.opt.timestep))
@@ -61,11 +78,10 @@ class _Drop:
             calm += 1
             if (stirred := np.abs(self.corners() - rest).max((1, 2)) > STILL).any():
                 rest, calm, moving = self.corners(), 0, stirred
-                if tick % 5 == 4:  # Stops a can from rocking for ever.
+                if tick % 12 == 11:  # Stops a can from rocking for ever.
                     self.data.qvel[:] = 0
             # A slow topple shows as speed long before it shows as distance.
             if calm * TICK >= 1 or (calm >= 3 and np.abs(self.data.qvel).max() < 1e-4):
-                self.still = True
                 return np.zeros_like(watched)
         return watched & moving
 
@@ -78,6 +94,8 @@ def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: T
     solids, tries = list(fitted), np.zeros(len(bodies), int)
     for round_ in range(ROUNDS):
         drop = _Drop(solids, table)
+        if (freed := _without(solids, drop.wedged())) != solids:
+            solids, drop = freed, _Drop(freed, table)
         fallen = np.flatnonzero(drop.settle(3, (tries < 3) & (round_ < ROUNDS - 1))).tolist()
         if not len(fallen):
             break
@@ -87,14 +105,32 @@ def standing(bodies: Sequence[Body], foregrounds: Sequence[Foreground], table: T
                 others = [piece for j, body in enumerate(bodies) if j != i for piece in body.main]
                 places = _footholds(bodies[i], others, foregrounds, float(table.pos[2]))
                 solids[i], tries[i] = _propped(fitted[i], *places, tries[i]), tries[i] + 1
-    if not drop.still:
-        drop.settle(8, np.zeros(len(bodies), bool))
-    poses = zip(drop.data.xpos[drop.ids], drop.data.xquat[drop.ids], strict=True)
-    rested = [solid.replace(pos=pos, quat=quat) for solid, (pos, quat) in zip(solids, poses, strict=True)]
-    for i in np.flatnonzero((moved := drop.moved()) > 2 * FALLEN):
-        note = f"it came to rest {1e3 * moved[i]:.0f} mm from where it was seen: its support is missing"
-        rested[i] = rested[i].replace(note=note)
-    return [solid for solid in rested if solid.pos[2] > table.pos[2] - 0.02]
+    # A scrap that nothing can hold is more likely a misreading than a thing.
+    kept = (drop.moved() < FALLEN) | ~np.array([body.slight for body in bodies])
+    return _at_rest(list(compress(drop.solids(), kept)), table)
+
+
+def _at_rest(solids: list[Solid], table: Table) -> list[Solid]:
+    """Let go afresh until nothing moves, as whoever loads the twin will."""
+    for _ in range(5):
+        if not (solids := [solid for solid in solids if solid.pos[2] > table.pos[2] - 0.02]):
+            break
+        drop = _Drop(solids, table)
+        drop.settle(2, np.zeros(len(solids), bool))
+        if drop.moved().max() < 2 * STILL:
+            break
+        solids = drop.solids()
+    return solids
+
+
+def _without(solids: list[Solid], wedged: set[str]) -> list[Solid]:
+    """A guessed piece or prop that passes through a neighbour would rattle for ever."""
+    freed = []
+    for name, solid in zip(names_of(solids), solids, strict=True):
+        guessed = [part for part in solid.parts if part.name.startswith(("piece", "prop"))]
+        lost = [part for part in guessed if f"{name}_{part.name}" in wedged]
+        freed.append(solid.replace(parts=tuple(p for p in solid.parts if p not in lost)) if lost else solid)
+    return freed
 
 
 def _rests_on(upper: Body, lower: Body) -> bool:

@@ -142,7 +142,10 @@ def _from_rims(facets: Facets) -> Iterator[Vessel]:
         # Walls that the camera sees edge on may not come back at all, and leave only the opposite one.
         gaps = np.abs((centres - centres[i]) @ normals[i])
         parallel = steep & steep[i] & (np.abs(normals @ normals[i]) > 0.95) & (np.abs(high - high[i]) < 0.008)
-        for j in np.flatnonzero(parallel & (gaps > 0.03) & (gaps < 0.4)):
+        apart = np.linalg.norm(centres - centres[i], axis=1)
+        length = np.linalg.norm(np.ptp(facets.samples[i, :, :2], axis=0))
+        opposite = parallel & (gaps > 0.03) & (gaps < 3 * length) & (apart < np.hypot(gaps, length / 2))
+        for j in sorted(np.flatnonzero(opposite), key=lambda j: gaps[j])[:2]:
             if (other := np.isin(runs, runs.flat[facets.pixels[j]]) & band & ~own).any():
                 rims.append(own | other)
         for rim in rims:
@@ -181,13 +184,14 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
     # Deeper than the recess in a can's lid or the bottom of a mug.
     inside = vessel.ring(vessel.rim - 0.01)
     inside = inside.mean(0) + np.array([0.3, 0.6])[:, None, None] * (inside - inside.mean(0))
-    if (surface.clearance(inside) > tolerance / 2).sum() <= 0.25 * np.isfinite(
-        surface.locate(inside)[2]
-    ).sum():
+    empty = surface.clearance(inside) > tolerance / 2
+    if empty.sum() <= 0.25 * np.isfinite(surface.locate(inside)[2]).sum():
         return False
     # Lower down too, so that a rim that is guessed a little high or wide does not fail it.
     lower = vessel.ring(max(vessel.rim - 0.016, (vessel.rim + vessel.floor) / 2))
-    if (np.minimum(surface.clearance(wall), surface.clearance(lower)) > 0.01 + 2 * tolerance).mean() > 0.15:
+    through = np.minimum(surface.clearance(wall), surface.clearance(lower)) > 0.01 + 2 * tolerance
+    spacing = np.linalg.norm(wall - np.roll(wall, 1, axis=0), axis=1)
+    if np.average(through, weights=spacing) > 0.15:
         return False
     touching = members | (facets.borders[members].sum(0) > 0.5 * facets.borders.sum(0))
     points = facets.points_of(np.flatnonzero(touching))
@@ -195,7 +199,6 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
     high = high[:: 1 + len(high) // 600]
     if not len(high) or np.mean(np.abs(vessel.outside(high) - WALL / 2) > 2 * WALL + tolerance) > 0.3:
         return False
-    spacing = np.linalg.norm(wall - np.roll(wall, 1, axis=0), axis=1).max()
     seen = np.linalg.norm(wall[:, None] - high, axis=2).min(1) < 0.008 + spacing / 2
     in_picture = np.isfinite(surface.locate(wall)[2])
-    return bool(seen.mean() > max(0.5 * in_picture.mean(), 0.25))
+    return bool(np.average(seen, weights=spacing) > max(0.5 * in_picture.mean(), 0.25))
