@@ -18,7 +18,7 @@ from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_si
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
 from dworld_cli.toolkit.perception.multiview.tidying import lowered, tidied
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
 
 FEWEST = 20
 """Points that make an object."""
