@@ -90,6 +90,27 @@ class Refusal(Model):
         return f"{self.check}{'' if self.action is None else f' at action {self.action}'}: {self.message}"
 
 
+class Corners(Model):
+    """Proposition 3, on the box around the sampled twins. It applies only if every corner was tested."""
+
+    box: dict[str, tuple[float, float]]
+    count: int
+    tested: int
+    margins: list[Outcome]
+    """Each expectation's least over the tested corners."""
+    hold: bool
+
+
+class Outlook(Model):
+    """A chunk in the other twins of the belief. It informs and does not veto."""
+
+    twins: int
+    """How many were found that agree with the measurements."""
+    confidence: float | None
+    """The share of them in which the chunk meets its expectations."""
+    corners: Corners | None
+
+
 class Verdict(Document):
     kind: Literal["verdict"] = "verdict"
     passed: bool
@@ -98,6 +119,7 @@ class Verdict(Document):
     moved: list[str] = []
     """The bodies that the rollout displaces."""
     motion_s: float = 0.0
+    outlook: Outlook | None = None
     inputs: dict[str, str] = {}
 
 
@@ -138,4 +160,33 @@ class Interval(Model):
 class Scan(Document):
     kind: Literal["scan"] = "scan"
     parameters: dict[str, Interval]
+    chunks: int
+
+
+Identifiability = Literal["identified", "only in combination", "not identified"]
+
+
+class Marginal(Model):
+    value: float
+    unit: str
+    range: tuple[float, float]
+    interval: tuple[float, float]
+    """Spans the joint set along this parameter."""
+    verdict: Identifiability
+    mattered: bool
+    """Whether its range, by itself, changes some entry by more than two tolerances."""
+
+
+class JointScan(Document):
+    """The joint consistency set of Eq. 6."""
+
+    kind: Literal["joint_scan"] = "joint_scan"
+    outcome: Literal["consistent", "widened", "reconstruct"]
+    """`widened`: empty within the ranges, but not within wider ones. `reconstruct`: empty within those too."""
+    parameters: dict[str, Marginal]
+    twins: list[dict[str, float]]
+    """The values of the sampled twins that agree with every record."""
+    unexplained: list[str] = []
+    """What the closest twin still gets wrong, if the set is empty."""
+    evaluations: int
     chunks: int

@@ -1,14 +1,16 @@
 """Gate: simulate the decision's chunk in the twin with its accepted revisions."""
 
+from dworld_cli.checks import outlook
 from dworld_cli.checks.review import gate_decision
-from dworld_cli.formats.reports import Verdict
+from dworld_cli.formats.reports import Outlook, Verdict
 from dworld_cli.formats.twin import Twin
 from dworld_cli.stages.plan import pending
 from dworld_cli.stages.revise import revise
 from dworld_cli.stages.session import Session
 
 
-def gate(session: Session) -> Verdict:
+def gate(session: Session, twins: int | None = None, corners: int = outlook.CORNERS) -> Verdict:
+    """A chunk that passes is also tried in `twins` of the belief and at `corners` of it, for the report."""
     with session.record.writing():
         decision = pending(session.situation)
         if decision.revisions and not any(
@@ -17,8 +19,11 @@ def gate(session: Session) -> Verdict:
             revise(session)
         situation = session.situation
         role = "candidate" if decision.revisions else "twin"
-        verdict = gate_decision(situation, situation.required(role, Twin, "revise"), decision).verdict
-        verdict = verdict.replace(inputs=situation.hashes(role, "observation", "decision"))
+        trial = gate_decision(situation, situation.required(role, Twin, "revise"), decision)
+        verdict = trial.verdict.replace(
+            outlook=outlook.outlook(situation, trial, twins, corners) if trial.verdict.passed else None,
+            inputs=situation.hashes(role, "observation", "decision"),
+        )
         session.record.append(
             "gate", "passed" if verdict.passed else "refused", summary(verdict), verdict=verdict
         )
@@ -27,5 +32,17 @@ def gate(session: Session) -> Verdict:
 
 def summary(verdict: Verdict) -> str:
     if verdict.passed:
-        return f"passed: {verdict.motion_s:.1f} s of motion"
+        return f"passed: {verdict.motion_s:.1f} s of motion{_prospects(verdict.outlook)}"
     return f"refused: {'; '.join(map(str, verdict.refusals))}"
+
+
+def _prospects(found: Outlook | None) -> str:
+    if found is None:
+        return ""
+    if found.confidence is None:
+        return "; no sampled twin agrees with the measurements"
+    text = f"; as expected in {round(found.confidence * found.twins)} of {found.twins} sampled twins"
+    if corners := found.corners:
+        margins = "hold" if corners.hold else "do not all hold"
+        text += f"; margins {margins} at {corners.tested} of {corners.count} corners"
+    return text

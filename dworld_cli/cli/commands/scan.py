@@ -12,15 +12,31 @@ def scan(
     names: Annotated[
         list[str] | None, typer.Option("--param", metavar="NAME", help="Scan only these parameters.")
     ] = None,
+    joint: Annotated[
+        bool, typer.Option("--joint", help="Vary them together (Eq. 6); exit 1 if no twin fits.")
+    ] = False,
+    tries: Annotated[
+        int, typer.Option(min=4, max=10_000, help="With --joint: twins to try once the set is found.")
+    ] = 40,
     out: Out = None,
 ) -> Result:
     """Find the values of each parameter that the measurements still allow (Eq. 3)."""
-    from dworld_cli.stages.scan import scan
+    from dworld_cli.stages.scan import scan, scan_jointly
 
     def span(ends: tuple[float, float]) -> str:
         return f"{ends[0]:.4g} to {ends[1]:.4g}"
 
     with opened(folder, out) as session:
+        if joint:
+            found = scan_jointly(session, names or (), tries)
+            lines = table(
+                ("parameter", "value", "range", "interval", "verdict"),
+                *(
+                    (name, f"{p.value:.4g} {p.unit}", span(p.range), span(p.interval), p.verdict)
+                    for name, p in found.parameters.items()
+                ),
+            )
+            return staged(folder, session, found, lines if found.twins else "", ok=bool(found.twins))
         report = scan(session, names or ())
         rows = [
             (

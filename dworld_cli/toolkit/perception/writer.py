@@ -16,6 +16,8 @@ FRICTION = 0.6
 ROLLING = 0.002
 """Rolling friction [m]. Without it a can on its side never comes to rest."""
 TABLE_THICKNESS = 0.04
+LONG_SIDE_M, OFF_CENTRE = 0.075, 0.35
+"""Along a side this long, a box's centre of mass may be off its middle by this share of the side."""
 
 
 def names_of(solids: Sequence[Solid]) -> list[str]:
@@ -81,6 +83,12 @@ def _priors(solid: Solid) -> list[Dimension]:
         priors.append(
             Dimension("mass", mass, (mass / 5, mass * 5), reason, {"body.{}.mass": 1}, "kg", "prior")
         )
+    if solid.free and solid.category == "box" and solid.balance is None:
+        for axis, side in enumerate(np.ptp(solid.local(solid.corners()), axis=0)[:2]):
+            if side > LONG_SIDE_M:
+                name, span = f"balance_{'xy'[axis]}", (-OFF_CENTRE * side, OFF_CENTRE * side)
+                reason = "a camera cannot see where in a box its weight is"
+                priors.append(Dimension(name, 0.0, span, reason, {f"body.{{}}.ipos[{axis}]": 1}, "m", "prior"))
     return priors
 
 

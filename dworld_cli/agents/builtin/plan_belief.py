@@ -1,0 +1,74 @@
+"""What built-in Plan does with its belief: centre the twin in it, probe when that pays, state its confidence.
+
+A skill takes part by having `hidden(start, step)`, which names the parameters that it depends on and that no
+camera shows, and perhaps `probes(search, start, step, twins)`, which yields chunks that may reveal them.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from dworld_cli.checks import belief, outlook
+from dworld_cli.checks.consistency import Sample
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Change, Chunk
+from dworld_cli.toolkit import probing
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.tasks import Step
+from dworld_cli.twin.world import World
+
+TWINS_PER_SAMPLED = 3
+"""A decision to probe rests on this many times the twins of the gate's report."""
+CANDIDATES = 2
+MOST_PROBES = 4
+
+
+def _belief(situation: Situation, world: World, step: Step) -> Sample | None:
+    names = step.module.hidden(world, step) if hasattr(step.module, "hidden") else []
+    count = TWINS_PER_SAMPLED * situation.settings.sampled_twins
+    return belief.sampled(situation, situation.current, names, count) if names and count else None
+
+
+def centred(situation: Situation, world: World, steps: Sequence[Step]) -> list[Change]:
+    """Revisions that put the hidden parameters of what the last chunk moved in the middle of the joint set.
+
+    Least squares would stop at the first value that explains the record, which is often the set's very edge.
+    """
+    last = [name for executed in situation.chunks[-1:] for name in executed.chunk.may_touch]
+    changes = []
+    for step in (step for step in steps if step.object in last):
+        if (sample := _belief(situation, world, step)) and sample.members:
+            evidence = f"{len(sample.members)} twins agree with every record, of {sample.evaluations} tried"
+            changes += [
+                Change(field=name, value=value, reason="the middle of the joint set", evidence=evidence)
+                for name, value in sample.centre.items()
+            ]
+    return changes
+
+
+def probe(
+    situation: Situation, search: Search, start: Start, step: Step, trials: Sequence[Trial]
+) -> Trial | None:
+    """The probe to run in place of a step's `trials`, if Proposition 2 says that one pays."""
+    settings = situation.settings
+    if not (settings.probing and hasattr(step.module, "probes")):
+        return None
+    if not (sample := _belief(situation, start.world, step)) or len(sample.members) < 2:
+        return None
+    confidence = outlook.confidences(trials, sample.members)[-1]
+    if confidence >= probing.threshold(settings):
+        return None
+    candidates = list(islice(step.module.probes(search, start, step, sample.members), CANDIDATES))
+    for best in probing.rank(candidates, sample.members[::2])[:1]:
+        if probing.pays(best, confidence, settings) and search.attempts(best.trial.chunk.label) < MOST_PROBES:
+            return best.trial
+    return None
+
+
+def with_confidence(situation: Situation, trials: Sequence[Trial]) -> list[Chunk]:
+    """Where nothing is sampled, the belief is the one twin in which the chunks have passed."""
+    sample = outlook.in_play(situation, trials)
+    expecting = max((i + 1 for i, trial in enumerate(trials) if trial.chunk.expect), default=0)
+    shares = outlook.confidences(trials[:expecting], sample.members) if sample and sample.members else [1.0]
+    shares += shares[-1:] * len(trials)
+    return [trial.chunk.replace(confidence=round(q, 2)) for trial, q in zip(trials, shares, strict=False)]

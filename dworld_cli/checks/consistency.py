@@ -1,0 +1,209 @@
+"""The joint consistency set of Eq. 6, as sampled parameter vectors. It knows nothing of what is simulated."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.checks.fitting import _Axis as Axis
+from dworld_cli.checks.fitting import cores, fit
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.reports import Identifiability, Marginal
+from dworld_cli.formats.twin import Parameter
+
+Values = dict[str, float]
+Excess = Callable[[Mapping[str, float]], Array]
+"""Every measured entry's discrepancy in tolerances, with NaN where the twin cannot be simulated."""
+
+WALKERS = 4
+"""Fixed, so that the result does not depend on the number of cores."""
+BISECTIONS = 4
+INERT = 0.25
+"""A parameter whose range changes no entry by this many tolerances is drawn freely."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Twins from the set; none if no tested twin agrees with the measurements."""
+
+    members: list[Values]
+    """Spread over the set about evenly."""
+    centre: Values
+    """The member nearest to their mean; of an empty set, the twin that came closest."""
+    excess: float
+    """The centre's worst entry, in tolerances."""
+    evaluations: int
+
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """Around the members."""
+        every = [self.centre, *self.members]
+        return {name: (min(m[name] for m in every), max(m[name] for m in every)) for name in self.centre}
+
+
+class Space:
+    """The candidate domain as a unit cube, with every point that has been tested."""
+
+    def __init__(self, excess: Excess, parameters: Mapping[str, Parameter]) -> None:
+        self._excess, self.parameters = excess, parameters
+        self.axes = {name: Axis(*p.range, p.value, p.unit) for name, p in parameters.items()}
+        self.origin = self.point({name: p.value for name, p in parameters.items()})
+        self.tested: dict[tuple[float, ...], Array] = {}
+
+    def point(self, values: Mapping[str, float]) -> Array:
+        return np.array([axis.share(values[name]) for name, axis in self.axes.items()])
+
+    def values(self, point: Array) -> Values:
+        return {
+            name: axis.value(float(at)) for (name, axis), at in zip(self.axes.items(), point, strict=True)
+        }
+
+    def entries(self, point: Array) -> Array:
+        if (key := tuple(point)) not in self.tested:
+            self.tested[key] = np.asarray(self._excess(self.values(point)), float)
+        return self.tested[key]
+
+    def worst(self, point: Array) -> float:
+        return float(np.nan_to_num(self.entries(point), nan=np.inf, posinf=np.inf).max(initial=0))
+
+    def holds(self, point: Array) -> bool:
+        return self.worst(point) <= 1
+
+    def closest(self) -> Array:
+        return min((np.array(key) for key in sorted(self.tested)), key=self.worst)
+
+    def descend(self, start: Array, free: Sequence[int], rng: np.random.Generator, evaluations: int) -> None:
+        """Search along the axes `free` for a first member."""
+        names, values = list(self.axes), self.values(start)
+        searched = {names[i]: self.parameters[names[i]].replace(value=values[names[i]]) for i in free}
+
+        def errors(changed: Mapping[str, float]) -> Array:
+            return np.maximum(self.entries(self.point(values | dict(changed))) - 0.5, 0)
+
+        fit(errors, searched, rng, evaluations)
+
+
+def _stratified(count: int, dimensions: int, rng: np.random.Generator) -> Array:
+    """A Latin hypercube: (count, dimensions)."""
+    return (rng.permuted(np.tile(np.arange(count), (dimensions, 1)), axis=1).T + 0.5) / count
+
+
+def _walk(space: Space, members: Array, inert: Array, tries: int, rng: np.random.Generator) -> list[Array]:
+    """Slice sampling along lines. The line through two members follows a ridge, where axes would not."""
+    found: list[Array] = []
+    while tries > 0:
+        pool = np.array([*members, *found])
+        here, other = pool[rng.integers(len(pool), size=2)]
+        direction = (other - here) * ~inert
+        if rng.random() < 0.5 or not direction.any():
+            direction = (rng.random(len(here)) - here) * ~inert
+        moving = direction != 0
+        ends = np.array([-here[moving], 1 - here[moving]]) / direction[moving]
+        low, high = ends.min(0).max(initial=-1e9), ends.max(0).min(initial=1e9)
+        while tries > 0:
+            step, tries = rng.uniform(low, high), tries - 1
+            point = np.where(inert, rng.random(len(here)), np.clip(here + step * direction, 0, 1))
+            if space.holds(point):
+                found.append(point)
+                break
+            low, high = (step, high) if step < 0 else (low, step)
+    return found
+
+
+def _spread(
+    space: Space, members: list[Array], inert: Array, tries: int, rng: np.random.Generator
+) -> list[Array]:
+    """New members, from walkers that share what they have found after every few tries."""
+    found: list[Array] = []
+    with ThreadPoolExecutor(cores()) as pool:
+        while (each := min(5, tries // WALKERS)) > 0:
+            known, tries = np.array(members + found), tries - each * WALKERS
+            walks = [pool.submit(_walk, space, known, inert, each, own) for own in rng.spawn(WALKERS)]
+            found += [point for walk in walks for point in walk.result()]
+    return found
+
+
+def _sample(space: Space, members: list[Array]) -> Sample:
+    centre = space.closest()
+    if members:
+        centre = min(members, key=lambda point: float(np.linalg.norm(point - np.mean(members, 0))))
+    return Sample([*map(space.values, members)], space.values(centre), space.worst(centre), len(space.tested))
+
+
+def sample(
+    excess: Excess, parameters: Mapping[str, Parameter], count: int, rng: np.random.Generator
+) -> Sample:
+    """About `count` members from at most 2 `count` + 1 evaluations: enough to plan with, and no more."""
+    space = Space(excess, parameters)
+    points = _stratified(count, len(parameters), rng)
+    with ThreadPoolExecutor(cores()) as pool:
+        members = [point for point, holds in zip(points, pool.map(space.holds, points), strict=True) if holds]
+    if len(members) < count and (seeds := members or [space.origin] * space.holds(space.origin)):
+        members = seeds + _spread(space, seeds, np.zeros(len(parameters), bool), count, rng)
+    return _sample(space, members[:count])
+
+
+def _edge(space: Space, member: Array, axis: int, end: float) -> float:
+    """Where the set stops on the way from a member to one end of an axis, rounded outwards."""
+    inside, outside, point = member[axis], end, member.copy()
+    point[axis] = end
+    for _ in range(0 if space.holds(point) else BISECTIONS):
+        point[axis] = (inside + outside) / 2
+        inside, outside = (point[axis], outside) if space.holds(point) else (inside, point[axis])
+    return float(outside)
+
+
+def _reach(space: Space, point: Array, axis: int) -> float:
+    """How many tolerances the most affected entry changes by, from `point` to one end and to the other."""
+    ends = [np.where(np.arange(len(point)) == axis, end, point) for end in (0.0, 1.0)]
+    changes = sum(np.abs(space.entries(end) - space.entries(point)) for end in ends)
+    return float(np.nan_to_num(changes, nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+def _verdict(jointly: float, alone: float, wide: float) -> Identifiability:
+    if jointly <= wide:
+        return "identified"
+    return "only in combination" if alone <= min(wide, jointly / 2) else "not identified"
+
+
+def survey(
+    excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
+) -> tuple[Sample, dict[str, Marginal]]:
+    """The set, and what it says of each parameter; nothing, if it is empty.
+
+    It costs `tries` evaluations, as many again if the current values are not in the set, two for each
+    parameter, and up to ten more for each that matters.
+    """
+    space, axes = Space(excess, parameters), range(len(parameters))
+    anchor = space.origin
+    with ThreadPoolExecutor(cores()) as pool:
+        space.entries(anchor)
+        reach = np.array(list(pool.map(lambda axis: _reach(space, space.origin, axis), axes)))
+        inert = reach < INERT
+        if not space.holds(space.closest()) and not inert.all():
+            space.descend(space.closest(), np.flatnonzero(~inert).tolist(), rng, tries)
+        anchor = anchor if space.holds(anchor) else space.closest()
+        if not space.holds(anchor):
+            return _sample(space, []), {}
+        jobs = [(axis, end) for axis in axes for end in (0.0, 1.0)]
+        edges = pool.map(lambda job: job[1] if inert[job[0]] else _edge(space, anchor, *job), jobs)
+        alone = np.reshape(list(edges), (-1, 2))
+    known = [np.array(key) for key in sorted(space.tested) if space.holds(np.array(key))]
+    members = _spread(space, known, inert, tries, rng) or [anchor]
+    # A finite sample falls short of the set's edge, by about the gap between two members.
+    every = np.array(known + members)
+    gap = np.ptp(every, axis=0) / (len(members) + 1)
+    lows, highs = np.minimum(every.min(0) - gap, alone[:, 0]), np.maximum(every.max(0) + gap, alone[:, 1])
+    marginals = {}
+    for i, (name, axis) in enumerate(space.axes.items()):
+        low, high, parameter = max(lows[i], 0.0), min(highs[i], 1.0), parameters[name]
+        marginals[name] = Marginal(
+            value=parameter.value,
+            unit=parameter.unit,
+            range=parameter.range,
+            interval=(axis.value(low), axis.value(high)),
+            verdict=_verdict(high - low, alone[i, 1] - alone[i, 0], axis.wide),
+            mattered=bool(reach[i] > 2),
+        )
+    return _sample(space, members), marginals

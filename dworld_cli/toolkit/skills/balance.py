@@ -1,0 +1,77 @@
+"""Lay a long body on a narrow one, with its centre of mass over the support."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from dworld_cli.checks.consistency import Values
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.predicates import Beside, Position, Predicate, Upright
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import poses, pushing
+from dworld_cli.toolkit.motion.carrying import Spot, carry
+from dworld_cli.toolkit.motion.pushing import Stroke
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills.place import DROP_M
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+NUDGE_M = 0.022
+SAG_M = 0.005
+"""How far below its place the body's middle may be. One that has tipped off leans much lower."""
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    if step.object not in world.free:
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    data = world.posed()
+    box, support = (poses.body_box(world, data, name) for name in (step.object, step.target))
+    upright = np.abs(world.posed(world.model.qpos0).xmat[world.body(step.object)][6:]).argmax()
+    return [
+        Beside(body=step.object, other=step.target, within=0.005),
+        Position(subject=step.object, axis="z", min=round(support.top + box.half.min() - SAG_M, 4)),
+        Upright(body=step.object, axis=geometry.vec3(np.eye(3)[upright]), within=0.1),
+    ]
+
+
+def hidden(world: World, step: Step) -> list[str]:
+    return pushing.balance_parameters(world, step.object)
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+        support = poses.body_box(held.world, held.world.posed(held.qpos), step.target)
+        top = np.array([*support.along_height(1)[:2], support.top + DROP_M])
+        along = pushing.weight_offset(held, step.object) @ poses.turned(box.narrow, np.pi / 2)
+        ways = [
+            [poses.turned(support.narrow, i * np.pi / 2 + skew) for i in range(4)] for skew in (0, np.pi / 4)
+        ]
+        return [
+            [Spot(top - along * poses.turned(narrow, np.pi / 2), narrow) for narrow in way] for way in ways
+        ]
+
+    label = f"balance {step.object} on {step.target}"
+    return carry(search, start, step.object, spots, goal(start.world, step), label)
+
+
+def probes(search: Search, start: Start, step: Step, twins: Sequence[Values]) -> Iterator[Trial]:
+    """Nudges from the side. The body turns about its heavy end, unless its weight is between the fingers."""
+    world, body = start.world, start.world.body(step.object)
+    data = world.posed(start.qpos)
+    box = poses.body_box(world, data, step.object)
+    along, axes = poses.turned(box.narrow, np.pi / 2), data.xmat[body].reshape(3, 3)
+    weights = [World(world.twin.with_values(values)).model.body(step.object).ipos for values in twins]
+    low, high = np.quantile(
+        [(data.xpos[body] + axes @ ipos - box.centre) @ along for ipos in weights], (0.33, 0.67)
+    )
+
+    def write(stroke: Stroke) -> Chunk:
+        actions = list(pushing.actions(start, stroke))
+        return Chunk(label=f"nudge {step.object}", actions=actions, may_touch=[step.object])
+
+    for direction in (box.narrow, -box.narrow):
+        for spread in (high - low, 0.0):
+            stroke = Stroke(step.object, direction, NUDGE_M, along * (low + high) / 2, spread * 0.7)
+            yield from islice(search.passing(start, pushing.reachable(start, stroke)[:2], write), 1)

@@ -1,0 +1,93 @@
+"""Slide a body up to another one, in one stroke or in two at right angles."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.predicates import Beside, Near, Predicate
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import poses, pushing
+from dworld_cli.toolkit.motion.pushing import Stroke
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+NEXT_TO_M = 0.018
+GAP_M = 0.009
+"""Left between the two, so that an error does not shove the target."""
+EDGE_M = 0.012
+"""The least way from a finger to the end of the side that it pushes."""
+LEAST_STROKE_M = 0.013
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    if step.object not in world.free:
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    if world.is_fixed(step.target) and world.twin.things[step.target].category == "table":
+        raise Ungrounded(f"{step.object} can be pushed up to another object, not to a place on the table")
+    return [Beside(body=step.object, other=step.target, within=NEXT_TO_M)]
+
+
+def hidden(world: World, step: Step) -> list[str]:
+    return pushing.balance_parameters(world, step.object)
+
+
+def _strokes(start: Start, step: Step) -> Iterator[tuple[Stroke, bool]]:
+    """Each with whether it is the last: those that arrive, then those that line the body up."""
+    world = start.world
+    data = world.posed(start.qpos)
+    box, weight = poses.body_box(world, data, step.object), pushing.weight_offset(start, step.object)
+    axes = np.array([poses.level(box.axes[:, i]) for i in (0, 1)])
+    points = (predicates.points_of(world, data, step.target) - box.centre) @ axes.T
+    target = points.mean(0)
+    opening = min(arm.gripper.opening_m for arm in start.robot.profile.arms.values())
+
+    def stroke(axis: int, length: float) -> Stroke:
+        across, half = axes[1 - axis], box.half[1 - axis]
+        spread = float(np.clip(2 * (half - EDGE_M), 0, opening))
+        room = max(0.0, half - EDGE_M - spread / 2)
+        offset = across * np.clip(across @ weight, -room, room)
+        return Stroke(step.object, axes[axis] * np.sign(target[axis]), length, offset, spread)
+
+    for axis in (0, 1):
+        # The target's nearest corner has to lie in front of the side, or only just off it.
+        ahead = points[:, axis] * np.sign(target[axis]) - box.half[axis]
+        if ahead.min() > 0 and abs(target[1 - axis]) < box.half[1 - axis]:
+            yield stroke(axis, max(ahead.min() - GAP_M, min(LEAST_STROKE_M, ahead.min()))), True
+    for inside in (0.4, 0.0, 0.75):
+        for axis in np.argsort(np.abs(target) - box.half[:2]):
+            if (length := abs(target[axis]) - inside * box.half[axis]) > LEAST_STROKE_M:
+                yield stroke(axis, length), False
+
+
+def _passing(search: Search, start: Start, step: Step, stroke: Stroke, last: bool) -> Trial | None:
+    centre = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
+    there = geometry.vec3(centre + stroke.direction * stroke.length)
+    expect = goal(start.world, step) if last else [Near(subject=step.object, point=there, within=0.02)]
+
+    def write(option: Stroke) -> Chunk:
+        label = f"push {step.object} {'to' if last else 'in line with'} {step.target}"
+        actions = list(pushing.actions(start, option))
+        return Chunk(label=label, actions=actions, expect=expect, may_touch=[step.object])
+
+    # With its weight near one end, the body goes straight only for closer fingers that stand there.
+    weight = pushing.weight_offset(start, step.object)
+    variants = (stroke, replace(stroke, offset=weight, spread=stroke.spread / 3))
+    options = (option for variant in variants for option in pushing.reachable(start, variant)[:2])
+    return next(search.passing(start, options, write), None)
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    for stroke, last in _strokes(start, step):
+        if not (first := _passing(search, start, step, stroke, last)):
+            continue
+        if last:
+            return [first]
+        for second, arrives in _strokes(first.end, step):
+            if arrives and (final := _passing(search, first.end, step, second, True)):
+                return [first, final]
+    raise search.no_plan(f"push {step.object} to {step.target}")
