@@ -57,15 +57,16 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Axis:
-    """A parameter's range as [0, 1]; logarithmic where it spans a factor of ten."""
+    """A parameter's range as [0, 1]; logarithmic where it spans a factor of ten, unless it is a length."""
 
     low: float
     high: float
     start: float
+    unit: str
 
     @property
     def logarithmic(self) -> bool:
-        return 0 < 10 * self.low <= self.high
+        return 0 < 10 * self.low <= self.high and self.unit != "m"
 
     @property
     def wide(self) -> float:
@@ -96,6 +97,7 @@ def fit(
     explore: float = 0.4,
     rough: tuple[Errors, int] | None = None,
     guess: Mapping[str, float] | None = None,
+    worth: float = 1.0,
 ) -> Fit:
     """Minimise the squared errors over the parameters' ranges, starting from their values.
 
@@ -104,9 +106,12 @@ def fit(
     most `evaluations` times (or 3 n + 3 for n parameters, if that is more). `independent` is the
     number of independent measurements in the vector, if fewer than its length. The share `explore`
     of the search is global. `rough` is a cheap stand-in for `errors`, with a budget of its own, that
-    does the global search and a first polish. `guess` is another place to start from.
+    does the global search and a first polish. `guess` is another place to start from. A
+    parameter that is not identified stays moved only if that is `worth` so many squared errors.
     """
-    axes = {name: _Axis(*p.range, p.value) for name, p in parameters.items() if p.range[0] < p.range[1]}
+    axes = {
+        name: _Axis(*p.range, p.value, p.unit) for name, p in parameters.items() if p.range[0] < p.range[1]
+    }
     fixed = {name: p.value for name, p in parameters.items() if name not in axes}
     origin, n = np.array([axis.share(axis.start) for axis in axes.values()]), len(axes)
     guessed = np.array([axis.share((guess or {}).get(name, axis.start)) for name, axis in axes.items()])
@@ -139,7 +144,7 @@ def fit(
         trials.limit, centre = evaluations, trials.best
         noise = _noise(centre, independent)
         alone, jointly = _widths(trials, centre, noise, both_sides)
-        best = _restored(trials, start, centre, np.flatnonzero(alone.sum(0) > wide), noise)
+        best = _restored(trials, start, centre, np.flatnonzero(jointly.sum(0) > wide), worth * noise)
 
     # The probes are local; another valley that is as deep shows among the points of the search.
     rivals = np.array([t.point for t in trials.tried.values() if t.cost <= centre.cost + SIGMAS**2 * noise])
@@ -158,6 +163,11 @@ def fit(
         interval = axis.value(lows[i]), axis.value(highs[i])
         estimates[name] = Estimate(axis.start, axis.value(best.point[i]), interval, verdict)
     return Fit({name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried))
+
+
+def softened(errors: Array, knee: Array | float = 3.0) -> Array:
+    """Errors whose squares grow only linearly past the knee, so that one gross entry cannot rule a fit."""
+    return errors / np.sqrt(np.sqrt(1 + (errors / knee) ** 2))
 
 
 def cores() -> int:
@@ -213,9 +223,9 @@ def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tu
     return alone, alone * np.maximum(inflation, 1.0)
 
 
-def _restored(trials: Trials, start: Trial, best: Trial, idle: Array, noise: float) -> Trial:
+def _restored(trials: Trials, start: Trial, best: Trial, idle: Array, allowance: float) -> Trial:
     """Put back the parameters that the search moved for no gain: together, or else one by one."""
-    allowed = min(best.cost + noise, start.cost)
+    allowed = min(best.cost + allowance, start.cost)
     for axes in [idle, *idle[:, None]]:
         point = best.point.copy()
         point[axes] = start.point[axes]

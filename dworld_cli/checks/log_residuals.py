@@ -5,6 +5,7 @@ from collections import defaultdict
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.fitting import softened
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.logs import Trial
 from dworld_cli.robot.geometry import angle_between
@@ -53,7 +54,7 @@ class LogResiduals:
         predicted[self._quats[opposite]] *= -1
         units, knees, weights = self._scales
         gaps = (predicted - self._measured)[self._cells] / units
-        return weights * gaps / np.sqrt(np.sqrt(1 + (gaps / knees) ** 2))
+        return weights * softened(gaps, knees)
 
 
 def display_unit(model: mujoco.MjModel, joint: str) -> tuple[str, float]:

@@ -34,6 +34,14 @@ def is_servo(model: mujoco.MjModel, actuator: int) -> bool:
     return bool(direct and own.gainprm[0] > 0 and own.biasprm[1] == -own.gainprm[0])
 
 
+def hold(model: mujoco.MjModel, data: mujoco.MjData, actuator: int | None, target: float) -> None:
+    """Start an actuator at rest on a target. Its delay line and filter would otherwise pull towards zero."""
+    if samples := model.actuator_history[actuator, 0]:
+        mujoco.mj_initCtrlHistory(model, data, actuator, None, np.full(samples, target))
+    if model.actuator_actnum[actuator]:
+        data.act[model.actuator_actadr[actuator]] = target
+
+
 def measured(window: Trial) -> Array:
     """(N, joints + 7 bodies): the joints' positions, then each body's pose."""
     joints = [window.columns[f"{joint}.pos"] for joint in window.joints]
@@ -70,11 +78,7 @@ def _prepared(model: mujoco.MjModel, data: mujoco.MjData, window: Trial) -> _Run
     for joint in window.having("target"):
         actuator, targets = actuator_of(model, joint), window.columns[f"{joint}.target"]
         controls[:, model.actuator_ctrladr[actuator]] = targets[rows]
-        # As if the first target had always been set.
-        if samples := model.actuator_history[actuator, 0]:
-            mujoco.mj_initCtrlHistory(model, data, actuator, None, np.full(samples, targets[0]))
-        if model.actuator_actnum[actuator]:
-            data.act[model.actuator_actadr[actuator]] = targets[0]
+        hold(model, data, actuator, targets[0])
     start = np.empty(mujoco.mj_stateSize(model, _STATE))
     mujoco.mj_getState(model, data, start, _STATE)
     return _Run(start, controls, 1 + addresses(model, window), steps)

@@ -15,7 +15,7 @@ from dworld_cli.formats.logs import Logs
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.refit import Fitted, Refit, Score, best_twin
 from dworld_cli.formats.twin import Twin
-from dworld_cli.stages.export.folder import write_folder
+from dworld_cli.stages.folder import twin_files, write_folder
 from dworld_cli.stages.refit.plot import plot
 from dworld_cli.stages.refit.problem import Assessment, Problem
 
@@ -40,13 +40,7 @@ def refit(
         problem = _problem(records, parameters, pool)
         report, twin, picture = _solved(problem, record.current("twin", Twin).structure, seed)
         if out:
-            assets = {
-                f"assets/{twin.assets[name]}": content for name, content in twin.asset_contents().items()
-            }
-            write_folder(
-                out,
-                {"twin.json": twin.encode(), "refit.json": report.encode(), "refit.png": picture, **assets},
-            )
+            write_folder(out, {**twin_files(twin), "refit.json": report.encode(), "refit.png": picture})
             return Refitted(report, twin, out / "twin.json", out / "refit.png")
         plot_file = record.folder / f"{len(record.entries):03d}-refit.png"
         files.write_bytes(plot_file, picture)
@@ -70,7 +64,7 @@ def _problem(records: Sequence[Record], wanted: Sequence[str], pool: Executor) -
     if first.setup.source == "robot":
         from dworld_cli.stages.refit.episodes import EpisodesProblem
 
-        return EpisodesProblem(records, wanted)
+        return EpisodesProblem(records, wanted, pool)
     from dworld_cli.stages.refit.logs import LogsProblem
 
     for other in records[1:]:
@@ -87,8 +81,6 @@ def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, b
     estimates, changed = solution.estimates, any(e.value != e.before for e in solution.estimates.values())
     if improved := changed and _better(new, old):
         twin = _with_provenance(solution.twin, estimates, problem.evidence)
-        if True in new and solution.blind.values != solution.twin.values:
-            new = new | {True: problem.assess(solution.blind)[True]}
     else:
         if not all(np.isfinite(share.cost) for share in old.values()):
             raise BadInput(

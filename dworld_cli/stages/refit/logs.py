@@ -69,7 +69,7 @@ class LogsProblem:
             guess=guess,
         )
         twin = tuned(self._start, found.values)
-        return Solution(found.estimates, found.evaluations + rough, twin, twin)
+        return Solution(found.estimates, found.evaluations + rough, twin)
 
     def assess(self, twin: Twin) -> dict[bool, Assessment]:
         model = _compiled(twin) if twin.parameters else self._model

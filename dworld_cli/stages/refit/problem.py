@@ -38,8 +38,6 @@ class Solution:
     estimates: dict[str, Estimate]
     evaluations: int
     twin: Twin
-    blind: Twin
-    """As fitted without the held-out data."""
 
 
 class Problem(Protocol):

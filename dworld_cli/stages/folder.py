@@ -7,6 +7,7 @@ from typing import Literal
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.twin import Twin
 
 MANIFEST = ".dworld-written.json"
 
@@ -30,3 +31,9 @@ def write_folder(folder: Path, contents: Mapping[str, bytes]) -> None:
     for name, content in contents.items():
         files.write_bytes(folder / name, content)
     Manifest(hashes=manifest.hashes | hashes).save(folder / MANIFEST)
+
+
+def twin_files(twin: Twin) -> dict[str, bytes]:
+    """What `Twin.load(folder / "twin.json")` reads."""
+    assets = {f"assets/{twin.assets[name]}": content for name, content in twin.asset_contents().items()}
+    return {"twin.json": twin.encode(), **assets}
