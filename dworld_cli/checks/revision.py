@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.robot import geometry
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
 
-BODY, JOINT = "state.bodies.", "state.joints."
+BODY, JOINT, CLOTH = "state.bodies.", "state.joints.", "state.cloths."
 
 
 def is_state(change: Change) -> bool:
@@ -21,6 +24,7 @@ def current_value(world: World, change: Change) -> float | Pose:
     if is_state(change):
         fields: dict[str, float | Pose] = {BODY + name: pose for name, pose in state.bodies.items()}
         fields |= {JOINT + name: value for name, value in state.joints.items()}
+        fields |= {CLOTH + name: Pose(pos=geometry.vec3(np.mean(v, 0))) for name, v in state.cloths.items()}
         if change.field not in fields:
             raise unknown("state field", change.field, fields)
         value = fields[change.field]
@@ -48,4 +52,9 @@ def with_corrections(state: State, changes: Sequence[Change]) -> State:
     """The state corrections among `changes`."""
     bodies = {c.field.removeprefix(BODY): c.value for c in changes if c.field.startswith(BODY)}
     joints = {c.field.removeprefix(JOINT): c.value for c in changes if c.field.startswith(JOINT)}
-    return state.replace(bodies=state.bodies | bodies, joints=state.joints | joints)
+    cloths = dict(state.cloths)
+    for change in changes:
+        if (name := change.field.removeprefix(CLOTH)) in cloths and isinstance(change.value, Pose):
+            about_middle = (cloths[name] - np.mean(cloths[name], 0)) @ geometry.rotation(change.value.quat).T
+            cloths[name] = [geometry.vec3(vertex) for vertex in about_middle + change.value.pos]
+    return state.replace(bodies=state.bodies | bodies, joints=state.joints | joints, cloths=cloths)

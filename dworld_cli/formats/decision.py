@@ -50,7 +50,7 @@ class Change(Model):
     field: str
     """A parameter's name; a path such as `geom.NAME.friction[0]`; `state.bodies.NAME` or `state.joints.NAME`."""
     value: float | Pose
-    """A pose for `state.bodies.NAME`, otherwise a number."""
+    """A pose for `state.bodies.NAME`, and for `state.cloths.NAME`, whose middle goes there; otherwise a number."""
     reason: Sentence
     evidence: Sentence
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Clause:
     """A module in `toolkit/skills`."""
     object: Phrase
     target: Phrase | None = None
+    arm: str = ""
+    """The name of an arm, or "other"."""
 
 
 @cache
@@ -94,7 +96,8 @@ def _clauses(text: str, previous: Phrase | None) -> list[Clause] | None:
             if all(all(phrases) for _, phrases in steps) and all(
                 _phrase(words, previous) for words in said.values()
             ):
-                return [Clause(skill, *filter(None, phrases)) for skill, phrases in steps]
+                clauses = [Clause(skill, *filter(None, phrases)) for skill, phrases in steps]
+                return [replace(clause, arm=said.get("arm", "")) for clause in clauses]
     return None
 
 
@@ -114,7 +117,7 @@ def parse(task: str) -> list[Clause]:
             and clauses[-1].object.nouns == found[0].object.nouns
             and found[0].object.colour in ("", clauses[-1].object.colour)
         ):
-            found[0] = Clause(found[0].skill, clauses.pop().object, found[0].target)
+            found[0] = replace(found[0], object=clauses.pop().object)
         clauses += found
     if not clauses:
         raise _not_understood(task)

@@ -1,16 +1,21 @@
 """Grounding a task's words in a twin: which bodies, which skills, and what must hold at the end."""
 
 import importlib
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
 
-from dworld_cli.checks.predicates import points_of
-from dworld_cli.formats.errors import Refused
+from dworld_cli.checks.predicates import centre, points_of
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.document import Vec3
+from dworld_cli.formats.errors import BadInput, Refused, unknown
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.sentences import Phrase, parse, vocabulary
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.sentences import Clause, Phrase, parse, vocabulary
 from dworld_cli.twin.world import World
 
 
@@ -24,6 +29,10 @@ class Step:
     object: str
     """A body of the twin."""
     target: str = ""
+    origin: Vec3 = (0.0, 0.0, 0.0)
+    """Where the object's centre was before the robot first moved it."""
+    arms: tuple[str, ...] = ()
+    """If the task names an arm: that one, and then the others."""
 
     @property
     def module(self) -> ModuleType:
@@ -37,12 +46,10 @@ class Grounded:
     goal: list[Predicate]
 
 
-def ground(task: str, twin: Twin) -> Grounded:
+def ground(task: str, twin: Twin, situation: Situation | None = None) -> Grounded:
+    """Without the episode's `situation`, everything starts where the twin has it."""
     world = World(twin)
-    steps = [
-        Step(clause.skill, find(world, clause.object), find(world, clause.target) if clause.target else "")
-        for clause in parse(task)
-    ]
+    steps = [_step(world, clause, situation) for clause in parse(task)]
     objects = [step.object for step in steps]
     for step in steps:
         if objects.count(step.object) > 1 or step.object == step.target:
@@ -52,10 +59,57 @@ def ground(task: str, twin: Twin) -> Grounded:
     return Grounded(steps, [predicate for step in steps for predicate in step.module.goal(world, step)])
 
 
+def _step(world: World, clause: Clause, situation: Situation | None) -> Step:
+    name, target = find(world, clause.object), find(world, clause.target) if clause.target else ""
+    origin = _origin(world, name, clause.object, situation)
+    arms = _arms(clause.arm, origin, situation) if clause.arm else ()
+    return Step(clause.skill, name, target, origin, arms)
+
+
+def _origin(world: World, name: str, phrase: Phrase, situation: Situation | None) -> Vec3:
+    """From the record, so that it outlives a reconstruction, even one that renames the thing."""
+    for executed in situation.history if situation else ():
+        if moved := [*executed.chunk.moves, *executed.chunk.may_touch]:
+            earlier = World(executed.twin)
+            with suppress(Ungrounded):
+                if (then := name if name in earlier.seen_as else find(earlier, phrase)) in moved:
+                    world, name = earlier, then
+                    break
+    return geometry.vec3(centre(world, world.posed(), name))
+
+
+def _arms(word: str, origin: Vec3, situation: Situation | None) -> tuple[str, ...]:
+    """The "other" arm is the one that stands farthest from where the object was."""
+    if situation is None or situation.robot is None:
+        if word == "other":
+            raise Ungrounded("name the arm that is meant")
+        return (word,)
+    robot = situation.robot
+    if word == "other":
+        bases = robot.posed(robot.home).xpos
+        word = max(robot.arms, key=lambda arm: np.linalg.norm(bases[robot.rig.shoulders[arm]] - origin))
+    if word not in robot.arms:
+        raise unknown("arm", word, robot.arms)
+    return (word, *(arm for arm in robot.arms if arm != word))
+
+
+def cloths_named(task: str) -> list[list[str]]:
+    """For each cloth that a task handles, the colours that it may have; none if the task does not say."""
+    known = vocabulary()
+    nouns = {noun for noun, categories in known["nouns"].items() if "cloth" in categories}
+    try:
+        phrases = [clause.object for clause in parse(task)]
+    except BadInput:
+        # A model may plan a task that the built-in Plan cannot read.
+        return [[]] if nouns & {word.removesuffix("s") for word in re.findall("[a-z]+", task.lower())} else []
+    colours = dict.fromkeys(phrase.colour for phrase in phrases if nouns.intersection(phrase.nouns))
+    return [known["colours"].get(colour, []) for colour in colours]
+
+
 def find(world: World, phrase: Phrase) -> str:
     """The thing that a phrase names. For a lever or a slot, that is the thing that has it."""
     things, known = world.twin.things, vocabulary()
-    names = list(dict.fromkeys([*things, *world.bodies]))
+    names = list(dict.fromkeys([*things, *world.seen_as]))
     for noun in phrase.nouns:
         if noun in known["controls"] or noun in known["cavities"]:
             feature = "controls" if noun in known["controls"] else "cavities"

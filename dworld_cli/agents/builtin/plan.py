@@ -5,13 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from dworld_cli.agents.builtin import plan_cloth
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.checks.replay import replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change, Decision
+from dworld_cli.formats.decision import Change, Chunk, Decision
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.record import Record
@@ -32,6 +33,9 @@ class BuiltinPlan:
     def decide(self, situation: Situation) -> Decision:
         changes, lost = ([], []) if _views_pending(situation) else _revisions(situation)
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
+        if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
+            still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
+            return Decision(chunk=still, revisions=changes, notes="; ".join(reasons))
         start, search = start_of(situation, twin), Search(situation.history)
         goal: list[Predicate] = []
         try:
@@ -60,6 +64,9 @@ def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     twin, arms = situation.current, set(situation.machine.arms)
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
+    # No two cloths fall alike, so how one has fallen says nothing of a parameter.
+    if (levelled := plan_cloth.levelling(situation, latest)) or latest.moved() & world.cloths.keys():
+        return levelled, []
     concerned = explain.top_levels(
         world, [name for step in _steps(situation, twin) for name in (step.object, step.target)]
     )
@@ -99,7 +106,7 @@ def _selected(situation: Situation, changes: list[Change], residuals: Residuals)
 
 def _steps(situation: Situation, twin: Twin) -> list[tasks.Step]:
     try:
-        return tasks.ground(situation.task, twin).steps
+        return tasks.ground(situation.task, twin, situation).steps
     except tasks.Ungrounded:
         return []
 
@@ -125,7 +132,7 @@ def _trajectory(
         return [_look(search, start, twin.viewpoints, "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
-    grounded = tasks.ground(situation.task, twin)
+    grounded = tasks.ground(situation.task, twin, situation)
     search.goal, trials = grounded.goal, []
     for step in grounded.steps:
         if trials or not _finished(search, start, step):
@@ -144,14 +151,14 @@ def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
     skill = step.module
     if hasattr(skill, "unfinished") and skill.unfinished(search, step):
         return False
-    let_go = step.object not in start.world.free or not held_by(start, step.object)
+    let_go = step.object not in {*start.world.free, *start.world.cloths} or not held_by(start, step.object)
     return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
 
 
 def _look(
     search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Literal["reconstruct", "done"]
 ) -> Trial:
-    busy = [arm for body in start.world.free if (arm := held_by(start, body))]
+    busy = [arm for body in (*start.world.free, *start.world.cloths) if (arm := held_by(start, body))]
     return looking.look(search, start, viewpoints, then, busy)
 
 

@@ -1,13 +1,15 @@
 """The built-in Sense (Sec. 4.1): a thin policy over the toolkit's perception."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from dworld_cli.agents.builtin import sense_judging
+from dworld_cli.agents.builtin import sense_cloth, sense_judging
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
@@ -20,15 +22,11 @@ MOST_LOOKS = 3
 
 class Sense:
     def reconstruct(self, situation: Situation) -> Twin:
-        views, before = situation.still_views, situation.twin
         if situation.robot is None:
             from dworld_cli.toolkit.perception.draft import draft_twin
 
-            return draft_twin(views)
-        if before is None or _only_looked(situation, before):
-            twin = build_twin(views, before)
-        else:
-            twin = rebuild_twin(views, before, sense_judging.touched(situation, before))
+            return draft_twin(situation.still_views)
+        twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
 
     def confirm(self, situation: Situation) -> Completion:
@@ -40,6 +38,12 @@ class Sense:
 
 def make(role: str, record: Record) -> Sense:
     return Sense()
+
+
+def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:
+    if before is None or _only_looked(situation, before):
+        return build_twin(views, before)
+    return rebuild_twin(views, before, sense_judging.touched(situation, before))
 
 
 def _only_looked(situation: Situation, before: Twin) -> bool:
@@ -63,5 +67,6 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     times = Counter(subject for subjects in asked for subject in subjects)
     task = " ".join([situation.task, *situation.instructions])
     wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace)
+    wanted = sense_cloth.viewpoints(situation, twin) + wanted
     fresh = [v for v in wanted if times[v.reason.partition(":")[0]] < sense_judging.MOST_TRIES]
     return fresh[:MOST_VIEWPOINTS]

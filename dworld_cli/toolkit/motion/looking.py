@@ -92,7 +92,9 @@ def look(
     everything = [(viewpoints, rank, higher) for rank, higher in ((0, 0.0), (0, 0.05), (1, 0.02), (2, 0.02))]
     singly = [([viewpoint], 0, 0.02) for viewpoint in viewpoints]
     # From home the cameras see the whole table, which is the view of last resort.
-    return search.first(start, [*(everything + singly if viewpoints else []), ([], 0, 0.0)], write, "look")
+    options = [*(everything + singly if viewpoints else []), ([], 0, 0.0)]
+    # A cloth may still be settling.
+    return search.first(start, options, write, "look", riders=list(start.world.cloths))
 
 
 def viewpoint_on(point: Array, side: Array, distance: float = 0.28, slant: float = 0.6) -> Viewpoint:

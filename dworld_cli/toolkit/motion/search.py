@@ -53,19 +53,22 @@ def _obstacles(start: Start, ignoring: Sequence[str]) -> Array:
     return world.geoms[~np.isin(world.model.geom_bodyid[world.geoms], ignored)]
 
 
-def held_by(start: Start, body: str) -> str | None:
-    """The arm that holds a body: touches it, and is commanded tighter than it is."""
+def holders(start: Start, body: str) -> list[str]:
+    """The arms that hold a body: they touch it, and are commanded tighter than they are."""
     robot, world = start.robot, start.world
     assert world.rig
     data = world.posed(start.qpos)
     squeezes = robot.closures(start.targets) - robot.closures(start.qpos[world.rig.qpos])
-    for arm, squeeze in zip(robot.arms, squeezes, strict=True):
-        if (
-            squeeze > start.settings.held_closure
-            and predicates.margin(world, data, Held(body=body, arm=arm), start.settings) > 0
-        ):
-            return arm
-    return None
+    return [
+        arm
+        for arm, squeeze in zip(robot.arms, squeezes, strict=True)
+        if squeeze > start.settings.held_closure
+        and predicates.margin(world, data, Held(body=body, arm=arm), start.settings) > 0
+    ]
+
+
+def held_by(start: Start, body: str) -> str | None:
+    return next(iter(holders(start, body)), None)
 
 
 def holds(start: Start, goal: Sequence[Predicate]) -> bool:
@@ -146,7 +149,12 @@ def _touching(start: Start) -> list[str]:
         np.concatenate([_hand_and_forearm(start, arm) for arm in start.robot.arms]),
     )
     geoms = {name: world.geoms[model.geom_bodyid[world.geoms] == body] for name, body in world.bodies.items()}
-    return [name for name in geoms if distance.gap(model, data, own, geoms[name], 0.002) < 0.001]
+    cloths = [
+        name
+        for name in world.cloths
+        if distance.point_distances(model, data, own, predicates.points_of(world, data, name)).min() < 0.02
+    ]
+    return [name for name in geoms if distance.gap(model, data, own, geoms[name], 0.002) < 0.001] + cloths
 
 
 def ranked(start: Start, options: Iterable[tuple[Option, float, Array]]) -> list[Option]:

@@ -2,7 +2,7 @@
 
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.predicates import Apart, Predicate
-from dworld_cli.toolkit.motion import grasping
+from dworld_cli.toolkit.motion import grasping, pinching
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
@@ -14,11 +14,10 @@ LIFT_M = 0.12
 
 def goal(world: World, step: Step) -> list[Predicate]:
     """Clear of everything else."""
-    if step.object not in world.free:
+    if step.object not in {*world.free, *world.cloths}:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be picked up")
-    others = [
-        name for name in world.bodies if name not in world.family(step.object) and len(world.geoms_of(name))
-    ]
+    own = world.family(step.object) if step.object in world.free else []
+    others = [name for name in world.bodies if name not in own and len(world.geoms_of(name))]
     return [
         Apart(body=step.object, other=name, by=CLEAR_M if name not in world.free else 0.005)
         for name in others
@@ -26,6 +25,11 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 
 def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    for _, trial in grasping.lifts(search, start, step.object, LIFT_M):
+    soft = step.object in start.world.cloths
+    for _, trial in (
+        pinching.lifts(search, start, step.object)
+        if soft
+        else grasping.lifts(search, start, step.object, LIFT_M)
+    ):
         return [trial]
     raise search.no_plan(f"pick up {step.object}")

@@ -5,7 +5,8 @@ import numpy as np
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.predicates import On, Predicate
 from dworld_cli.toolkit.motion import poses
-from dworld_cli.toolkit.motion.carrying import Spot, carry
+from dworld_cli.toolkit.motion.carrying import Spot
+from dworld_cli.toolkit.motion.handing import deliver
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
@@ -16,7 +17,7 @@ SPACING_M = 0.07
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
+    if step.object not in {*world.free, *world.cloths}:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
     return [On(body=step.object, support=step.target)]
 
@@ -39,6 +40,6 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         room = support.half[0] - box.half[1]
         return groups + [[Spot(point, box.narrow)] for point in around if np.linalg.norm(point - top) < room]
 
-    return carry(
+    return deliver(
         search, start, step.object, spots, goal(start.world, step), f"place {step.object} on {step.target}"
     )

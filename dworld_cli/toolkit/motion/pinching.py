@@ -1,0 +1,137 @@
+"""Cloth in the gripper, by contact alone: the tips press on it and close, and it buckles up between the pads."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.predicates import points_of
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.predicates import Apart, Closure, Held, Predicate
+from dworld_cli.toolkit.motion import grasping, poses, spots
+from dworld_cli.toolkit.motion.grasping import Grasp
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
+from dworld_cli.toolkit.motion.poses import UP
+from dworld_cli.toolkit.motion.search import Search, clearance, held_by, ranked
+
+PRESS_M = 0.0005
+"""How far below the table's top the tips are sent, and how much farther for each pinch that has failed."""
+WIDEST_M = 0.075
+HEM_M = 0.018
+"""Of cloth outside each finger."""
+CLEAR_M = 0.07
+"""Under a hanging cloth, which stretches a little."""
+LET_GO_M = 0.03
+"""The tips' height over the place where it is laid."""
+
+
+def vertices_of(start: Start, cloth: str) -> Array:
+    return points_of(start.world, start.world.posed(start.qpos), cloth)
+
+
+def hang(start: Start, cloth: str, point: Array) -> float:
+    """How far it reaches from a point, whether it lies or hangs [m]."""
+    return float(np.linalg.norm(vertices_of(start, cloth) - point, axis=1).max())
+
+
+def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
+    """About its middle, from which it hangs shortest. Closing along its sides buckles it best."""
+    robot, vertices = start.robot, vertices_of(start, cloth)
+    middle, table = vertices.mean(0), spots.table_of(start.world)
+    offsets = (vertices - middle) * (1, 1, 0)
+    sides = [poses.turned(np.array([1.0, 0, 0]), angle) for angle in np.arange(0, np.pi, np.pi / 60)]
+    narrow = min(sides, key=lambda side: np.ptp(offsets @ side) * np.ptp(offsets @ np.cross(UP, side)))
+    found = []
+    for shift, turn in ((0.0, 0.0), (0.0, np.pi / 4), (0.02, 0.0)):
+        options = []
+        for arm, quarter in ((arm, quarter) for arm in robot.arms for quarter in range(4)):
+            gripper, closing = (
+                robot.profile.arms[arm].gripper,
+                poses.turned(narrow, turn + quarter * np.pi / 2),
+            )
+            width = np.clip(np.ptp(offsets @ closing) - 2 * HEM_M, 0.03, min(WIDEST_M, gripper.opening_m))
+            pos = middle + shift * np.cross(UP, closing)
+            pos[2] = spots.table_top(start.world) + gripper.reach_m - press
+            grasp = Grasp(arm, poses.tool_pose(pos, closing), width, grasping.closure_for(start, arm, width))
+            if (joints := poses.reach(robot, arm, grasp.pose, start.targets)) is not None:
+                joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, grasp.closure)
+                options.append((grasp, clearance(start, arm, joints, [table]), joints))
+        found += ranked(start, options)[:3]
+    return found
+
+
+def _pinch_chunk(start: Start, cloth: str, grasp: Grasp) -> Chunk:
+    arm, pose, table = grasp.arm, grasp.pose, spots.table_of(start.world)
+    hover = poses.shifted(pose, UP * (vertices_of(start, cloth)[:, 2].max() - pose[2, 3] + 0.03))
+    path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).line(arm, pose, CAREFUL_SPEED)
+    path.wait().grip(arm, 1.0).shift(arm, UP * 0.02, CAREFUL_SPEED)
+    # It swings out to the sides of a hand that stops too soon, so the chunk waits for it to hang still.
+    path.shift(arm, UP * (hang(start, cloth, pose[:3, 3]) + CLEAR_M - 0.02), 2 * CAREFUL_SPEED).wait(2)
+    expect: list[Predicate] = [
+        Held(body=cloth, arm=arm),
+        Closure(arm=arm, max=1 - start.settings.held_closure),
+        Apart(body=cloth, other=table, by=CLEAR_M / 2),
+    ]
+    return Chunk(label=f"pinch {cloth}", actions=path.actions, expect=expect, moves=[cloth], touches=[table])
+
+
+def lifts(search: Search, start: Start, cloth: str) -> Iterator[tuple[str, Trial]]:
+    """Pinches that pass the gate, each with its arm. Every retry begins with another, and presses harder."""
+    tried = search.attempts(f"pinch {cloth}")
+    options = pinches(start, cloth, PRESS_M * (1 + min(tried, 3)))
+    if not options:
+        search.failures[f"no arm gets to the middle of {cloth}"] += 1
+    skip = tried % max(1, len(options))
+    for trial in search.passing(
+        start, options[skip:] + options[:skip], lambda grasp: _pinch_chunk(start, cloth, grasp)
+    ):
+        yield next(arm for action in trial.chunk.actions[::-1] for arm in action.arms), trial
+
+
+def _lay(
+    search: Search,
+    start: Start,
+    arm: str,
+    cloth: str,
+    places: Sequence[Array],
+    expect: list[Predicate],
+    label: str,
+) -> list[Trial]:
+    robot, tool = start.robot, poses.tool_of(start.robot, arm, start.targets)
+    length = hang(start, cloth, tool[:3, 3])
+
+    def write(place: Array) -> Chunk:
+        pose = poses.shifted(
+            tool, place + UP * (LET_GO_M + robot.profile.arms[arm].gripper.reach_m) - tool[:3, 3]
+        )
+        above = poses.shifted(pose, UP * length)
+        path = Path(start).park_others(arm).travel(arm, above, higher=length).wait()
+        path.line(arm, pose, 2 * CAREFUL_SPEED).grip(arm, 0.3).shift(arm, UP * 0.15)
+        return Chunk(
+            label=label, actions=path.actions, expect=[*expect, Apart(body=cloth, other=arm)], moves=[cloth]
+        )
+
+    for trial in search.passing(start, places, write):
+        return [trial]
+    search.failures[f"arm {arm} has no way to {label}"] += 1
+    return []
+
+
+def carry(
+    search: Search,
+    start: Start,
+    cloth: str,
+    places: Callable[[Start], Sequence[Array]],
+    expect: list[Predicate],
+    label: str,
+) -> list[Trial]:
+    """Pinch the cloth unless an arm holds it, and lower it onto one of the places, the best of which is first."""
+    if arm := held_by(start, cloth):
+        if laid := _lay(search, start, arm, cloth, places(start), expect, label):
+            return laid
+        raise search.no_plan(label)
+    for _, (arm, lifted) in zip(range(2), lifts(search, start, cloth), strict=False):
+        if laid := _lay(search, lifted.end, arm, cloth, places(lifted.end), expect, label):
+            return [lifted, *laid]
+    raise search.no_plan(label)

@@ -1,0 +1,67 @@
+"""Whether the views still show a cloth as the twin has it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.robot import rays
+from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, Patch, patch_of
+from dworld_cli.toolkit.perception.cloth.sheets import Sheet
+from dworld_cli.toolkit.perception.cloth.writing import sheet_in
+from dworld_cli.toolkit.perception.multiview.reading import table_height
+from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
+from dworld_cli.toolkit.perception.solids import Vector
+from dworld_cli.twin.world import World
+
+APART_M = 0.025
+"""About one triangle of the sheet, which cannot follow a smaller fold."""
+MOST_APART = 0.1
+"""The share of either that may lie that far from the other."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    sheet: Sheet
+    """The twin's."""
+    rgb: Vector
+    patch: Patch | None
+    """What the views show of it, if anything."""
+    stray: float
+    """The share of the patch that is far from the sheet."""
+    absent: float
+    """The share of the sheet that is far from the patch, where a camera sees air or bare table."""
+
+    @property
+    def matches(self) -> bool:
+        return max(self.stray, self.absent) < MOST_APART
+
+    @property
+    def evidence(self) -> str:
+        return (
+            f"{self.stray:.0%} of the cloth in view is not in the twin, "
+            f"and {self.absent:.0%} of the twin's is seen not to be there"
+        )
+
+
+def _seen_empty(points: Array, sights: Sequence[Sight], top: float) -> Array:
+    empty = np.zeros(len(points), bool)
+    for sight in sights:
+        pixel, depths = sight.locate(points)
+        bare = np.linalg.norm(sight.surface.rgb[pixel] / 255 - sight.table_rgb, axis=1) < COLOUR_STEP
+        bare &= np.abs(sight.surface.points[pixel][:, 2] - top) < 0.01
+        empty |= (bare & np.isfinite(depths)) | (sight.surface.nearest[pixel] > depths + APART_M)
+    return empty
+
+
+def compare(world: World, name: str, views: Sequence[View]) -> Comparison:
+    sheet, top = sheet_in(world, name), table_height(world.twin)
+    rgb = tuple(rays.flex_colours(world.model)[world.cloths[name]].tolist())
+    samples, patch = sheet.samples, patch_of(views, top, rgb, sheet.vertices)
+    absent, stray = _seen_empty(samples, sights_of(views, top), top), 0.0
+    if patch:
+        apart = np.linalg.norm(patch.cloud.points[:: 1 + len(patch.cloud) // 800, None] - samples, axis=-1)
+        absent, stray = absent & (apart.min(0) > APART_M), float(np.mean(apart.min(1) > APART_M))
+    return Comparison(sheet, rgb, patch, stray, float(absent.mean()))

@@ -1,0 +1,171 @@
+"""The measured points of a cloth. One that lies flat is hardly thicker than depth noise, so colour outlines it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
+from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, sights_of
+from dworld_cli.toolkit.perception.solids import Vector
+
+CELL = 0.004
+"""Of the footprint's grid [m]."""
+LINK = 0.008
+COLOUR_STEP = 0.1
+"""From the table's colour, with channels from 0 to 1."""
+THINNEST, THICKEST = 0.0015, 0.025
+"""Of a cloth on the table, folds included [m]. Anything thinner is a shadow or a print."""
+TALLEST_FOLD = 0.04
+NARROWEST, LEAST_AREA = 0.07, 0.006
+FEWEST = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    cloud: Cloud
+    rgb: Vector
+    top: float
+    """The table's height [m]."""
+    height: float
+    """Of most of it, above the table [m]."""
+
+    @cached_property
+    def outline(self) -> Array:
+        """(N, 2) around its footprint [m]."""
+        low = self.cloud.points[:, :2].min(0) - 4 * CELL
+        columns, rows = np.rint((self.cloud.points[:, :2] - low) / CELL).astype(int).T
+        grid = np.zeros((rows.max() + 5, columns.max() + 5), np.uint8)
+        grid[rows, columns] = 1
+        closed = cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+        contours, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+        return (low + CELL * max(contours, key=cv2.contourArea)[:, 0]).astype(np.float32)
+
+    @property
+    def area(self) -> float:
+        return float(cv2.contourArea(self.outline))
+
+    @property
+    def flat(self) -> bool:
+        off = np.abs(self.cloud.z - self.top - self.height) > 0.002 + 3 * self.cloud.noise
+        return bool(off.mean() < 0.02)
+
+    @property
+    def middle(self) -> Array:
+        return (self.cloud.points.min(0) + self.cloud.points.max(0)) / 2
+
+    def bordered(self, sights: Sequence[Sight]) -> float:
+        """The share of its outline beyond which a camera saw that the cloth does not go on."""
+        outward = self.outline - self.middle[:2]
+        beyond = self.outline + 0.015 * outward / np.linalg.norm(outward, axis=1, keepdims=True)
+        points, seen = np.c_[beyond, np.full(len(beyond), self.top)], np.zeros(len(beyond), bool)
+        for sight in sights:
+            pixel, depths = sight.locate(points)
+            seen |= sight.surface.depth[pixel] > depths - 0.04
+        return float(seen.mean())
+
+
+def _off_table(sight: Sight, top: float) -> tuple[Cloud, Array]:
+    """The points that are not the table's, by height or by colour, and where their camera is."""
+    surface = sight.surface
+    heights, noise = surface.points[..., 2] + sight.shift[2] - top, sight.noise(surface.depth)
+    odd = np.linalg.norm(surface.rgb / np.float32(255) - np.asarray(sight.table_rgb), axis=-1) > COLOUR_STEP
+    pixel = np.nonzero((heights > 0.002 + 3.5 * noise) | (odd & (heights > -3 * noise)))
+    cloud = Cloud(
+        surface.points[pixel] + sight.shift, surface.rgb[pixel] / 255, surface.normals[pixel], noise[pixel]
+    )
+    return cloud, np.broadcast_to(sight.origin, cloud.points.shape)
+
+
+def _gathered(sights: Sequence[Sight], top: float) -> tuple[Cloud, Array]:
+    """Of all sights, thinned to the sharpest point in each cell."""
+    clouds, origins = zip(*(_off_table(sight, top) for sight in sights), strict=True)
+    fields = ("points", "rgb", "normals", "noise")
+    cloud = Cloud(*(np.concatenate([getattr(each, field) for each in clouds]) for field in fields))
+    sharpest = np.argsort(cloud.noise, kind="stable")
+    cells = np.floor(cloud.points[sharpest] / CELL).astype(np.int64) @ (1 << 40, 1 << 20, 1)
+    kept = sharpest[np.unique(cells, return_index=True)[1]]
+    return cloud[kept], np.concatenate(origins)[kept]
+
+
+def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[Patch]:
+    """The connected pieces of one colour, largest first."""
+    same, patches = np.flatnonzero(alike(cloud.rgb, rgb)), []
+    for members in clumps(cloud[same], FEWEST, LINK):
+        piece, origin = cloud[same[members]], origins[same[members]]
+        height = float(np.median(piece.z[piece.noise <= np.median(piece.noise)])) - top
+        # Noise runs along the ray and would fray the outline, so points near that height are slid onto it.
+        near = np.abs(piece.z - top - height) < 3 * piece.noise
+        share = np.where(near, (origin[:, 2] - top - height) / np.maximum(origin[:, 2] - piece.z, 1e-3), 1)
+        slid = origin + np.clip(share, 0.95, 1.05)[:, None] * (piece.points - origin)
+        patches.append(Patch(replace(piece, points=slid), piece.colour(), top, height))
+    return patches
+
+
+def _sheet_like(patch: Patch) -> bool:
+    return (
+        THINNEST < patch.height < THICKEST
+        and np.percentile(patch.cloud.z, 90) < patch.top + TALLEST_FOLD
+        and min(cv2.minAreaRect(patch.outline)[1]) > NARROWEST
+        and patch.area > LEAST_AREA
+    )
+
+
+def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
+    """Whatever is wide, low and of one colour, largest first. No camera can tell that it is soft."""
+    if not (sights := sights_of(views, top)):
+        return []
+    (cloud, origins), found = _gathered(sights, top), list[Patch]()
+    low = cloud[cloud.z < top + THICKEST]
+    for _ in range(4):
+        if len(low) < FEWEST:
+            break
+        rgb = low.colour()
+        for patch in filter(_sheet_like, _patches_of(cloud, origins, rgb, top)):
+            found += [patch] if all(np.linalg.norm(patch.middle - p.middle) > 0.03 for p in found) else []
+        low = low[~alike(low.rgb, rgb)]
+    return sorted(found, key=lambda patch: -patch.area)
+
+
+def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) -> Patch | None:
+    """A known cloth, whatever its shape: where its (N, 3) vertices are believed to be, or lying elsewhere."""
+    if not (sights := sights_of(views, top)):
+        return None
+    patches = _patches_of(*_gathered(sights, top), rgb, top)
+
+    def there(patch: Patch) -> bool:
+        apart = np.linalg.norm(patch.cloud.points[::10, None] - vertices, axis=-1).min(1)
+        return patch.height > THINNEST and bool(np.mean(apart < 0.04) > 0.5)
+
+    near = [patch for patch in patches if there(patch)]
+    if near and (len(near[0].cloud) > 3 * FEWEST or not any(map(_sheet_like, patches))):
+        return near[0]
+    return next(filter(_sheet_like, patches), None)
+
+
+def without(views: Sequence[View], patches: Sequence[Patch]) -> list[View]:
+    """With the patches' pixels masked as the robot's are, so that no rigid shape is fitted to them."""
+    masked = []
+    for view in views:
+        covered = np.zeros(view.depth.shape, np.uint8)
+        for patch in patches if view.counts is not None else ():
+            points = patch.cloud.points
+            own, measured = view.depth_at(points)
+            shown = view.project(points[~(measured < own - 0.02) & (own > 0.02)])
+            spots = np.zeros_like(covered)
+            for column, row, depth in shown[(np.abs(shown[:, :2]) < 1e4).all(1)].tolist():
+                cv2.circle(
+                    spots, (round(column), round(row)), round(2 * CELL * view.camera.fx / depth), 1, -1
+                )
+            rows, columns = np.nonzero(spots)
+            same = alike(view.rgb[rows, columns] / np.float32(255), patch.rgb) if view.image else slice(None)
+            covered[rows[same], columns[same]] = 1
+        # The pixels of its edge have neither colour.
+        hidden = cv2.dilate(covered, np.ones((5, 5), np.uint8)) > 0
+        robot = hidden if view.robot is None else hidden | view.robot
+        masked.append(replace(view, robot=robot) if hidden.any() else view)
+    return masked

@@ -1,0 +1,59 @@
+"""Put a body or a cloth down on a free part of the table, well away from where it was."""
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.predicates import Apart, Away, On, Predicate
+from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.toolkit.motion import handing, looking, pinching, poses, spots
+from dworld_cli.toolkit.motion.carrying import Spot
+from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+ASIDE_M = 0.18
+CARRIED_M = 0.24
+"""Farther than the goal asks, as a cloth falls to one side or the other."""
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    if step.object not in {*world.free, *world.cloths}:
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    beside = [Apart(body=step.object, other=name) for name in world.free if step.object in world.cloths]
+    return [
+        Away(subject=step.object, point=step.origin, by=ASIDE_M),
+        On(body=step.object, support=spots.table_of(world)),
+        *beside,
+    ]
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    origin, expect, label = np.array(step.origin), goal(start.world, step), f"put {step.object} aside"
+
+    def for_cloth(held: Start) -> list[Array]:
+        tool = poses.tool_of(held.robot, held_by(held, step.object) or "", held.targets)[:3, 3]
+        radius = pinching.hang(held, step.object, tool)
+        # It seldom spreads out again to its full reach, so a crowded table may do with less.
+        roomy, tight = (
+            spots.free_places(held, step.object, r, origin, CARRIED_M) for r in (radius, 0.7 * radius)
+        )
+        return roomy[:5] + tight
+
+    def for_body(held: Start, box: poses.Box) -> list[list[Spot]]:
+        return handing.spots_at(
+            spots.free_places(held, step.object, handing.room_for(box), origin, CARRIED_M)[:8], box
+        )
+
+    if step.object in start.world.cloths:
+        return pinching.carry(search, start, step.object, for_cloth, expect, label)
+    return handing.deliver(search, start, step.object, for_body, expect, label)
+
+
+def viewpoint(start: Start, step: Step) -> Viewpoint:
+    """From high enough to take in all of a cloth."""
+    point = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
+    sides = [poses.base_of(start.robot, arm) - point for arm in start.robot.arms]
+    side = min(sides, key=lambda offset: float(np.linalg.norm(offset)))
+    return looking.viewpoint_on(point, side, *((0.42, 0.25) if step.object in start.world.cloths else ()))

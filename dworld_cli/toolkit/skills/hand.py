@@ -1,0 +1,29 @@
+"""Get a body into one arm's gripper, from the other's."""
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.predicates import Apart, Held, Predicate
+from dworld_cli.toolkit.motion import handing, spots
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import pick
+from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.twin.world import World
+
+KEEPS_HOLD = True
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    if step.object not in world.free:
+        raise Ungrounded(f"{step.object} is fixed or soft, and only a loose rigid body can be handed over")
+    taker, *others = step.arms
+    apart = (Apart(body=step.object, other=arm) for arm in others)
+    return [
+        Held(body=step.object, arm=taker),
+        *apart,
+        Apart(body=step.object, other=spots.table_of(world), by=pick.CLEAR_M),
+    ]
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    if trials := handing.hand(search, start, step.object, step.arms[0]):
+        return trials
+    raise search.no_plan(f"hold {step.object} clear of everything else")
