@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
 from . import judging, parts
 
 WORDS = {"block", "cube", "stack"}
@@ -12,7 +10,7 @@ TASKS = {
 }
 
 
-def build(rng: np.random.Generator) -> str:
-    layout = parts.Layout(rng)
+def build(layout: parts.Layout) -> str:
+    rng = layout.rng
     blocks = [parts.block(f"{colour}_block", colour, layout) for colour in ("red", "green", "blue")]
     return parts.room(rng, *blocks, parts.clutter(layout, int(rng.integers(0, 3))))

@@ -37,8 +37,8 @@ def _bowl(layout: parts.Layout) -> str:
       <geom type="cylinder" size="{foot:.5g} 0.003" pos="0 0 0.003" {look}/>{staves}</body>"""
 
 
-def build(rng: np.random.Generator) -> str:
-    layout = parts.Layout(rng)
+def build(layout: parts.Layout) -> str:
+    rng = layout.rng
     bowl = _bowl(layout)
     blocks = [
         parts.block(f"{colour}_block", colour, layout, (0.028, 0.04)) for colour in ("blue", "red", "green")

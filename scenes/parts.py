@@ -1,8 +1,10 @@
 """What the bundled scenes share: the table, a layout that keeps things apart, and simple objects."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
+
+from dworld_cli.formats.errors import BadInput
 
 REACH = 0.22
 COLOURS = {
@@ -36,19 +38,27 @@ def box(low: Iterable[float], high: Iterable[float], attributes: str) -> str:
 class Layout:
     """Draws places on the table, each with a free disc around it."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(
+        self, rng: np.random.Generator, suits: Callable[[np.ndarray, float, bool], bool] = lambda *place: True
+    ) -> None:
+        """`suits` takes a disc's centre and radius, and whether the robot has to work there."""
+        self.rng, self.suits = rng, suits
         self.discs: list[tuple[np.ndarray, float]] = []
 
-    def place(self, radius: float, reach: float = REACH - 0.02) -> str:
+    def place(self, radius: float, reach: float = REACH - 0.02, handled: bool = True) -> str:
         """The `pos` and `euler` attributes of a body."""
-        while True:
+        for attempt in range(20_000):
             centre = self.rng.uniform(-reach, reach, 2)
-            if all(np.linalg.norm(centre - other) > radius + size for other, size in self.discs):
+            if not self.suits(centre, radius, handled):
+                continue
+            # Within a short arm's reach there is no farther out, and things move closer together instead.
+            apart = max(0.8, min(1, 1.1 - attempt / 20_000))
+            if all(np.linalg.norm(centre - other) > apart * (radius + size) for other, size in self.discs):
                 self.discs.append((centre, radius))
                 return f'pos="{numbers(*centre, 0)}" euler="0 0 {self.rng.uniform(-180, 180):.1f}"'
-            # A crowded table gives way slowly, so that the search always ends.
+            # A crowded table gives way slowly.
             reach += 0.0002
+        raise BadInput("the bundled scene does not fit within this robot's reach; give --scene FILE.xml")
 
 
 def block(name: str, colour: str, layout: Layout, side: tuple[float, float] = (0.03, 0.046)) -> str:
@@ -67,7 +77,7 @@ def clutter(layout: Layout, count: int) -> str:
         carton = f'type="box" size="{numbers(radius, 0.7 * radius, half)}"'
         shape = f'type="cylinder" size="{numbers(radius, half)}"' if rng.random() < 0.5 else carton
         colour = rgba(COLOURS[rng.choice(["purple", "white", "grey", "yellow"])], rng)
-        bodies.append(f"""<body name="clutter{i}" {layout.place(radius + 0.03, REACH)}><freejoint/>
+        bodies.append(f"""<body name="clutter{i}" {layout.place(radius + 0.03, REACH, False)}><freejoint/>
           <geom {shape} pos="0 0 {half:.5g}" density="500" friction="0.6" rgba="{colour}"/></body>""")
     return "\n".join(bodies)
 

@@ -67,8 +67,8 @@ def _rack_with_bread(layout: parts.Layout, bread: np.ndarray) -> str:
     </body>"""
 
 
-def build(rng: np.random.Generator) -> str:
-    layout = parts.Layout(rng)
+def build(layout: parts.Layout) -> str:
+    rng = layout.rng
     bread = rng.uniform((0.085, 0.011, 0.095), (0.105, 0.017, 0.115))
     toaster, rack = _toaster(layout, bread), _rack_with_bread(layout, bread)
     return parts.room(rng, toaster, rack, parts.clutter(layout, int(rng.integers(1, 4))))

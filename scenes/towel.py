@@ -35,6 +35,6 @@ def _towel(layout: parts.Layout) -> str:
       </flexcomp></frame>"""
 
 
-def build(rng: np.random.Generator) -> str:
-    layout = parts.Layout(rng)
+def build(layout: parts.Layout) -> str:
+    rng = layout.rng
     return parts.room(rng, _towel(layout), parts.clutter(layout, int(rng.integers(1, 3))))

@@ -9,18 +9,17 @@ from types import ModuleType
 import mujoco
 import numpy as np
 
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
-from dworld_cli.formats.robot import Frame, Profile
-from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.simulator import scenes
+from dworld_cli.simulator import scenes, unit
+from dworld_cli.simulator.scenes.parts import Layout
 
 TIMESTEP = 0.002
 GAIN_ERROR = 0.08
 LATENCY_S = (0.008, 0.018)
-MOUNT_ERROR_M = (0.001, 0.002)
-MOUNT_ERROR_RAD = 0.002
+CLEAR_OF_BASE_M = 0.065
 
 
 def bundled() -> dict[str, ModuleType]:
@@ -40,33 +39,47 @@ def scene_for(task: str) -> str:
     return best
 
 
-def true_model(scene: str, robot: Robot, rng: np.random.Generator) -> mujoco.MjModel:
+def _laid_out(scene: ModuleType, robot: Robot, rng: np.random.Generator) -> mujoco.MjSpec:
+    """A bundled scene in the middle of the robot's workspace, with its things where an arm can get at them."""
+    box, data = robot.profile.workspace, robot.posed(robot.home)
+    middle, half = np.add(box.low, box.high)[:2] / 2, np.subtract(box.high, box.low)[:2] / 2
+    bases = data.xpos[list(robot.rig.shoulders.values()), :2] - middle
+    near, far = np.array([arm.span_m or (0, np.inf) for arm in robot.profile.arms.values()]).T
+
+    def suits(centre: Array, radius: float, handled: bool) -> bool:
+        apart = np.linalg.norm(bases - centre, axis=1)
+        free = np.all(apart > CLEAR_OF_BASE_M + radius) and np.all(np.abs(centre) < half - 0.03)
+        return bool(free and (not handled or np.any((near < apart) & (apart < far))))
+
+    spec = mujoco.MjSpec.from_string(scene.build(Layout(rng, suits)))
+    if not middle.any():
+        return spec
+    shifted = mujoco.MjSpec()
+    shifted.attach(spec, prefix="", frame=shifted.worldbody.add_frame(pos=(*middle, 0)))
+    return shifted
+
+
+def true_model(
+    scene: str, robot: Robot, rng: np.random.Generator, backlash_rad: float = 0.0
+) -> mujoco.MjModel:
     if scene in (known := bundled()):
-        spec = mujoco.MjSpec.from_string(known[scene].build(rng))
+        spec = _laid_out(known[scene], robot, rng)
     elif scene.lower().endswith(".xml"):
         spec = load_spec(Path(scene))
     else:
         raise unknown("scene", scene, [*known, "an MJCF file ending in .xml"])
     with mjcf_errors(scene):
         spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
-        model = robot.attach(spec, TIMESTEP, whole=True).compile()
+        robot.attach(spec, TIMESTEP, whole=True)
+        if backlash_rad:
+            unit.loosen(spec, robot, backlash_rad)
+        model = spec.compile()
     servos = Rig(model, robot.profile).ctrl
     stiffness, damping = 1 + rng.uniform(-GAIN_ERROR, GAIN_ERROR, (2, len(servos)))
     model.actuator_gainprm[servos, 0] *= stiffness
     model.actuator_biasprm[servos, 1] *= stiffness
     model.actuator_biasprm[servos, 2] *= damping
     return model
-
-
-def true_mounts(profile: Profile, rng: np.random.Generator) -> dict[str, Frame]:
-    mounts = {}
-    for name, camera in profile.cameras.items():
-        offset, axis = (vector / np.linalg.norm(vector) for vector in rng.normal(size=(2, 3)))
-        turn = geometry.turn_about(axis * rng.uniform(0, MOUNT_ERROR_RAD))
-        error = geometry.matrix(offset * rng.uniform(*MOUNT_ERROR_M), turn)
-        pose = geometry.as_pose(geometry.pose_matrix(camera.mount) @ error)
-        mounts[name] = camera.mount.replace(pos=pose.pos, quat=pose.quat)
-    return mounts
 
 
 def true_latency(rng: np.random.Generator) -> int:

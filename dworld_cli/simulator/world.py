@@ -14,12 +14,12 @@ from dworld_cli.formats.document import Document, mujoco_version
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.home import home
 from dworld_cli.formats.observation import pixel_rays
+from dworld_cli.formats.robot import Encoder, RobotFile
 from dworld_cli.formats.robot import Frame as Mount
-from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot import rays
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
-from dworld_cli.simulator import building, sensors
+from dworld_cli.simulator import building, sensors, unit
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
@@ -34,6 +34,7 @@ class Secrets(Document):
     seed: int
     robot: RobotFile
     mounts: dict[str, Mount]
+    encoders: dict[str, Encoder] = {}
     latency: int
     truth_out: str = ""
 
@@ -53,15 +54,24 @@ class World:
         self.frames = 0
         sliding = model.jnt_type[model.dof_jntid[self.rig.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
         self._encoder_step = np.where(sliding, ENCODER_M, ENCODER_RAD)
+        encoders = [hidden.encoders.get(joint, Encoder()) for joint in self.robot.joints]
+        self._signs, self._offsets = np.array([(encoder.sign, encoder.offset) for encoder in encoders]).T
         self._images: dict[str, tuple[Array, Array | None]] = {}
 
     @classmethod
     def create(cls, scene: str, seed: int, robot_file: RobotFile, truth_out: str = "") -> Self:
         robot, rng = Robot(robot_file), np.random.default_rng(seed)
-        model = building.true_model(scene, robot, rng)
-        mounts, latency = building.true_mounts(robot.profile, rng), building.true_latency(rng)
+        own = unit.stored(robot)
+        model = building.true_model(scene, robot, rng, own.backlash_rad if own else 0.0)
+        own, latency = own or unit.drawn(robot, rng), building.true_latency(rng)
         hidden = Secrets(
-            scene=scene, seed=seed, robot=robot_file, mounts=mounts, latency=latency, truth_out=truth_out
+            scene=scene,
+            seed=seed,
+            robot=robot_file,
+            mounts=own.mounts,
+            encoders=own.encoders,
+            latency=latency,
+            truth_out=truth_out,
         )
         world = cls(secrets.token_hex(8), hidden, model)
         world.rig.place(world.data.qpos, robot.home)
@@ -98,15 +108,16 @@ class World:
         Checkpoint(state=state.tolist(), frames=self.frames).save(_folder(self.handle) / "checkpoint.json")
 
     def read(self) -> Array:
-        return np.rint(self.data.qpos[self.rig.qpos] / self._encoder_step) * self._encoder_step
+        raw = (self.data.qpos[self.rig.qpos] - self._offsets) * self._signs
+        return np.rint(raw / self._encoder_step) * self._encoder_step
 
     def targets(self) -> Array:
-        return self.data.ctrl[self.rig.ctrl]
+        return (self.data.ctrl[self.rig.ctrl] - self._offsets) * self._signs
 
     def step(self, targets: Array) -> Array:
         self._images.clear()
         mujoco.mj_step(self.model, self.data, self.hidden.latency)
-        self.data.ctrl[self.rig.ctrl] = targets
+        self.data.ctrl[self.rig.ctrl] = targets * self._signs + self._offsets
         mujoco.mj_step(self.model, self.data, round(PERIOD / self.model.opt.timestep) - self.hidden.latency)
         if self.data.warning.number.any():
             raise DriverError("the simulated world diverged")
