@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_cloth
+from dworld_cli.agents.builtin import plan_belief, plan_cloth
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate import Start, Trial
@@ -31,7 +31,8 @@ BYSTANDER_EXCESS = 4
 
 class BuiltinPlan:
     def decide(self, situation: Situation) -> Decision:
-        changes, lost = ([], []) if _views_pending(situation) else _revisions(situation)
+        revising = situation.settings.feedback == "revision" and not _views_pending(situation)
+        changes, lost = _revisions(situation) if revising else ([], [])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
             still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
@@ -51,7 +52,7 @@ class BuiltinPlan:
                 )
         except Refused as obstacle:
             return Decision(chunk=None, revisions=changes, notes=str(obstacle))
-        first, *later = (trial.chunk.replace(confidence=_confidence(search, trial)) for trial in trials)
+        first, *later = plan_belief.with_confidence(situation, trials)
         return Decision(chunk=first, later=later, revisions=changes, goal=goal, notes=notes)
 
 
@@ -67,9 +68,13 @@ def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     # No two cloths fall alike, so how one has fallen says nothing of a parameter.
     if (levelled := plan_cloth.levelling(situation, latest)) or latest.moved() & world.cloths.keys():
         return levelled, []
-    concerned = explain.top_levels(
-        world, [name for step in _steps(situation, twin) for name in (step.object, step.target)]
-    )
+    steps = _steps(situation, twin)
+    concerned = explain.top_levels(world, [name for step in steps for name in (step.object, step.target)])
+    if centred := plan_belief.centred(situation, world, steps):
+        corrections, lost = explain.correct_state(
+            situation, acceptance.select(situation, centred)[0], concerned
+        )
+        return centred + corrections, lost
     playing = explain.in_play(last.chunk, world) if last else set()
 
     def suspects(residuals: Residuals) -> set[str]:
@@ -136,7 +141,10 @@ def _trajectory(
     search.goal, trials = grounded.goal, []
     for step in grounded.steps:
         if trials or not _finished(search, start, step):
-            trials += step.module.plan(search, start, step)
+            planned = step.module.plan(search, start, step)
+            if not trials and (probe := plan_belief.probe(situation, search, start, step, planned)):
+                return [probe], grounded.goal
+            trials += planned
             start = trials[-1].end
     if trials and search.attempts(trials[0].chunk.label) >= MOST_ATTEMPTS:
         raise NoPlan(f"{trials[0].chunk.label} has failed {MOST_ATTEMPTS} times")
@@ -191,10 +199,3 @@ def _survey(situation: Situation, start: Start) -> list[Viewpoint]:
         looking.viewpoint_on(p, poses.turned(_near_side(start, p), (-1) ** looks * 0.4), 0.38, 0.15 * looks)
         for p in points
     ]
-
-
-def _confidence(search: Search, trial: Trial) -> float:
-    """High in free space; lower with contact, and lower again for every time that this chunk has been tried."""
-    if not (trial.chunk.moves or trial.chunk.touches):
-        return 0.99
-    return round(0.9 * 0.7 ** search.attempts(trial.chunk.label), 2)

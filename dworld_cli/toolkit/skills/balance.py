@@ -28,11 +28,11 @@ def goal(world: World, step: Step) -> list[Predicate]:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
     data = world.posed()
     box, support = (poses.body_box(world, data, name) for name in (step.object, step.target))
-    upright = np.abs(world.posed(world.model.qpos0).xmat[world.body(step.object)][6:]).argmax()
+    upright = np.round(box.axes[:, 2] @ data.xmat[world.body(step.object)].reshape(3, 3), 3)
     return [
         Beside(body=step.object, other=step.target, within=0.005),
-        Position(subject=step.object, axis="z", min=round(support.top + box.half.min() - SAG_M, 4)),
-        Upright(body=step.object, axis=geometry.vec3(np.eye(3)[upright]), within=0.1),
+        Position(subject=step.object, axis="z", min=round(support.top + box.half[2] - SAG_M, 4)),
+        Upright(body=step.object, axis=geometry.vec3(upright), within=0.1),
     ]
 
 
