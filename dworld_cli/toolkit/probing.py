@@ -9,7 +9,7 @@ import numpy as np
 from dworld_cli.checks import outlook, predicates
 from dworld_cli.checks.consistency import Values
 from dworld_cli.checks.gate import Trial
-from dworld_cli.checks.residuals import Path
+from dworld_cli.checks.residuals import Track
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
 from dworld_cli.twin.rollout import Rollout
@@ -26,7 +26,7 @@ def _signals(trial: Trial, run: Rollout) -> Array:
     """(N, 3) in tolerances: tools and closures after each action, and where the bodies' corners end."""
     assert trial.stream
     world, settings = run.world, trial.start.settings
-    path, data = Path.of(trial.start.robot, run.joints[trial.stream.ends]), world.posed(run.qpos[-1])
+    path, data = Track.of(trial.start.robot, run.joints[trial.stream.ends]), world.posed(run.qpos[-1])
     # Depth lies outside the lemma (App. D). Its stand-in is the pose that tracking measures at the end.
     corners = [predicates.points_of(world, data, name) for name in trial.chunk.moves + trial.chunk.may_touch]
     positions = np.vstack([path.pos.reshape(-1, 3), *corners]) / settings.position_m

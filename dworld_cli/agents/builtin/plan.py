@@ -61,7 +61,7 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 
 
 def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
-    """What explains the latest record, and the bodies that are not where the twin has them nor anywhere else."""
+    """What explains the latest record, and the bodies that the cameras find nowhere."""
     twin, arms = situation.current, set(situation.machine.arms)
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
