@@ -5,10 +5,15 @@ import numpy as np
 
 from dworld_cli.formats.observation import Intrinsics, Observation
 from dworld_cli.formats.robot import Camera, Frame
+from dworld_cli.formats.twin import Pose
 from dworld_cli.robot import cameras, geometry, inverse
 from dworld_cli.robot.loading import load_robot
 from dworld_cli.robot.model import Robot
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import World as TrueWorld
+from dworld_cli.toolkit.perception.multiview.building import build_twin
+from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.twin import distance
+from dworld_cli.twin.world import World
 
 
 def with_fixed_camera(robot, eye=(0, -0.42, 0.55), pixels=256, focal=300):
@@ -24,11 +29,30 @@ def with_fixed_camera(robot, eye=(0, -0.42, 0.55), pixels=256, focal=300):
     return Robot(robot.file.replace(profile=profile))
 
 
+def believing(twin, **state):
+    """The twin with bodies at (position, quaternion) and joints at values."""
+    poses = {name: value for name, value in state.items() if isinstance(value, tuple)}
+    bodies = {
+        name: Pose(pos=geometry.vec3(pos), quat=geometry.quat4(quat)) for name, (pos, quat) in poses.items()
+    }
+    joints = {name: value for name, value in state.items() if name not in poses}
+    return twin.replace(
+        state=twin.state.replace(bodies=twin.state.bodies | bodies, joints=twin.state.joints | joints)
+    )
+
+
 class Stage:
     def __init__(self, scene, seed, robot=None):
         self.robot = robot or load_robot()
-        self.world = World.create(str(scene), seed, self.robot.file)
+        self.world = TrueWorld.create(str(scene), seed, self.robot.file)
         self.model, self.data = self.world.model, self.world.data
+
+    @classmethod
+    def of(cls, scene, seed, folder):
+        """`scene` is a bundled one's name, or a function from a random generator to MJCF."""
+        if callable(scene):
+            (folder / "scene.xml").write_text(scene(np.random.default_rng(seed)))
+        return cls(folder / "scene.xml" if callable(scene) else scene, seed)
 
     def ask(self, op, camera=None, colour=True):
         """Stands in for the link to the driver."""
@@ -77,3 +101,43 @@ class Stage:
     @property
     def truth(self):
         return self.world.posed()
+
+    def sensed(self, task):
+        """The twin after the looks that Sense asks for, and all the views."""
+        views = self.observe().views
+        twin = build_twin(views)
+        for _ in range(2):
+            if wanted := wanted_viewpoints(twin, views, task, self.robot.profile.workspace)[:4]:
+                views = views + [view for viewpoint in wanted if (view := self.look(viewpoint))]
+                twin = build_twin(views, twin)
+        return twin, views
+
+    def _carriage_top(self, index):
+        """Of the carriage's support (0) or handle (1)."""
+        geom = self.model.body("carriage").geomadr + index
+        if self.model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_BOX:
+            return distance.corners(self.model, self.truth, geom)[:, 2].max()
+        return self.truth.geom(geom[0]).xpos[2] + self.model.geom_size[geom[0], 0]
+
+    def insert_bread(self):
+        """Stands it in the slot, and returns the support's height."""
+        slot, bread, support = self.truth.site("slot"), self.model.geom("bread"), self._carriage_top(0)
+        turn = slot.xmat.reshape(3, 3) @ geometry.rotation(bread.quat).T
+        middle = np.r_[slot.xpos[:2], support + bread.size[2] + 0.001]
+        self.put("bread", middle - turn @ bread.pos, geometry.quaternion(turn))
+        return support
+
+    def toast_errors(self, twin):
+        """Of what toasting depends on [m, rad]."""
+        world, truth = World(twin), self.truth
+        data, true_slot = world.posed(), truth.site("slot")
+        cavities = [data.site(name) for name in twin.things["toaster"].cavities]
+        slot = min(cavities, key=lambda site: np.linalg.norm((site.xpos - true_slot.xpos)[:2]))
+        return {
+            "slot centre": np.linalg.norm((slot.xpos - true_slot.xpos)[:2]),
+            "slot width": 2 * abs(world.model.site(slot.name).size[1] - self.model.site("slot").size[1]),
+            "slot yaw": np.arcsin(abs(slot.xmat[::3] @ true_slot.xmat[1::3])),
+            "bread centre": np.linalg.norm((data.geom("bread").xpos - truth.geom("bread").xpos)[:2]),
+            "bread thickness": abs(twin.values["bread.thickness"] - 2 * self.model.geom("bread").size[1]),
+            "lever top": abs(twin.values["toaster.lever_height"] - self._carriage_top(1)),
+        }

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
+from dworld_cli.agents.builtin import sense_cloth
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.predicates import Inside, On, Predicate
+from dworld_cli.formats.predicates import Beside, Inside, On, Predicate
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
@@ -41,15 +42,21 @@ def _subjects(world: World, goal: list[Predicate]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in world.free or name in world.joints]
 
 
-def _looks(
-    situation: Situation, world: World, located: Located, names: list[str], supports: list[str]
-) -> list[Viewpoint]:
+def _tries(situation: Situation) -> int:
+    """How many checks in a row have asked for another look."""
     tries = 0
     for entry in reversed(situation.entries):
         if entry.stage == "check":
             if situation.record.read(entry.files["completion"], Completion).verdict != "unseen":
                 break
             tries += 1
+    return tries
+
+
+def _looks(
+    situation: Situation, world: World, located: Located, names: list[str], supports: list[str]
+) -> list[Viewpoint]:
+    tries = _tries(situation)
     if tries >= MOST_TRIES or not can_look(situation):
         return []
     data, viewpoints = world.posed(world.qpos(located.state)), []
@@ -72,10 +79,11 @@ def _looks(
 def confirm(situation: Situation) -> Completion:
     twin = situation.current
     try:
-        goal = ground(situation.task, twin).goal
+        goal = ground(situation.task, twin, situation).goal
     except Ungrounded as error:
         return Completion(verdict="objection", reasons=[str(error)])
-    return judge(situation, twin, goal)
+    seen = sense_cloth.as_seen(situation, twin, goal, _tries(situation))
+    return seen if isinstance(seen, Completion) else judge(situation, seen, goal)
 
 
 def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion:
@@ -100,7 +108,7 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
             )
             if margin < 0:
                 objections.append(f"{text} fails by {-margin:.4f} in the state that the views show")
-            elif isinstance(predicate, On | Inside) and predicate.body in gripped:
+            elif isinstance(predicate, On | Inside | Beside) and predicate.body in gripped:
                 objections.append(f"the robot has not let go of {predicate.body}")
             else:
                 holding.append(f"{text} holds by {margin:.4f} in the state that the views show")

@@ -25,8 +25,8 @@ from dworld_cli.twin.world import World
 
 SAME_M = 0.002
 """A smaller change is within the error of a camera's pose."""
-CONVINCING = 0.88
-"""The merit of a placing that ends the search."""
+CONVINCING = 1.19
+"""The score of a placing that ends the search."""
 PINNED = 0.7
 """The share of a body's edges that the images must show for a small move to be believed."""
 OVERTRAVEL_M = 0.04
@@ -144,7 +144,7 @@ class _Search:
         ), best.solid
 
     def _bettered(self, best: Placing, piece: Cloud) -> Placing:
-        if best.merit > CONVINCING:
+        if best.score > CONVINCING:
             return best
         camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
         starts = [self._over_table(start) for start in layings(self.solid, piece, camera)]
@@ -152,9 +152,9 @@ class _Search:
             (judged(start, piece, self.sights, self.marks) for start in starts), key=lambda p: -p.merit
         )
         for start in tried[:3]:
-            if start.merit > 0.2 and best.merit <= CONVINCING:
+            if start.merit > 0.2 and best.score <= CONVINCING:
                 option = self._polished(start.solid, piece)
-                best = option if option.good and (not best.good or option.merit > best.merit + 0.05) else best
+                best = option if option.good and (not best.good or option.score > best.score + 0.05) else best
         return best
 
     def _over_table(self, solid: Solid) -> Solid:

@@ -65,7 +65,7 @@ def cloud_of(sights: Sequence[Sight], table: Table) -> Cloud:
         pixel = np.nonzero((heights > 0.001 + noise) & (heights < TALLEST))
         points, noise, rgb = surface.points[pixel] + sight.shift, noise[pixel], surface.rgb[pixel] / 255
         # Colour tells a low thing from the table where depth alone cannot.
-        keep = (heights[pixel] > 0.002 + 4 * noise) | ~alike(rgb, sight.table_rgb)
+        keep = (heights[pixel] > 0.002 + 5 * noise) | ~alike(rgb, sight.table_rgb)
         keep &= table.covers(points, 0.05)
         for other in sights:
             if other is not sight:

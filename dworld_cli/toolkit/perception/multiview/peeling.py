@@ -134,13 +134,12 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
             options.append(simple.fit_box(turned, sights))
     if ball := simple.fit_ball(piece, table, sights):
         options.append(ball)
+    if max(option.outline for option in options) < 0.85 and not _is_slab(box):
+        options += [tilted] if (tilted := simple.fit_tilted(piece, sights)).outline > 0.8 else []
     best = max(options, key=lambda option: _merit(option, piece, sights))
     seen = agreement(best.solid, sights)
     if seen.empty < 0.15 * seen.shown and (explained(best.solid, piece).mean() > 0.8 or best.outline > 0.6):
         return best
-    tilted = simple.fit_tilted(piece, sights)
-    if tilted.outline > 0.7 and explained(tilted.solid, piece).mean() > 0.9:
-        return tilted
     hull = Fitted("other", upright.fit_hull(piece.points, min(base, float(piece.z.min()))).replace(rgb=rgb))
     around_hull = agreement(hull.solid, sights)
     if around_hull.empty < 0.15 * around_hull.shown:

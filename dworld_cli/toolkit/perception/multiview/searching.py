@@ -41,6 +41,11 @@ class Placing:
         return self.seen.share * self.covered * min(self.amount, 1)
 
     @property
+    def score(self) -> float:
+        """With its edges, which tell a pose from one that has slid along a face."""
+        return self.merit + 0.3 * self.outline
+
+    @property
     def amount(self) -> float:
         """How much of it shows, where 1 is enough."""
         return self.seen.shown / min(ENOUGH_AREA, 0.1 * self.seen.whole)
