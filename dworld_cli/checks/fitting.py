@@ -56,7 +56,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     """A parameter's range as [0, 1]; logarithmic where it spans a factor of ten, unless it is a length."""
 
     low: float
@@ -110,7 +110,7 @@ def fit(
     parameter that is not identified stays moved only if that is `worth` so many squared errors.
     """
     axes = {
-        name: _Axis(*p.range, p.value, p.unit) for name, p in parameters.items() if p.range[0] < p.range[1]
+        name: Axis(*p.range, p.value, p.unit) for name, p in parameters.items() if p.range[0] < p.range[1]
     }
     fixed = {name: p.value for name, p in parameters.items() if name not in axes}
     origin, n = np.array([axis.share(axis.start) for axis in axes.values()]), len(axes)
