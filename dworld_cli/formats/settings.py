@@ -59,6 +59,8 @@ class Settings(Model):
     max_reconstructions: PositiveInt = 10
     """Reconstructions after which the episode stops."""
 
+    library: Literal["latest"] | NonNegativeInt = "latest"
+    """The version of the library that the episode starts from; 0 is the empty one."""
     feedback: Literal["revision", "reconstruction", "none"] = "revision"
     """After a mismatch: Plan may revise, or Sense rewrites the twin, or the first plan runs to its end."""
     probing: bool = True

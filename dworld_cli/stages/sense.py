@@ -32,6 +32,8 @@ def sense(
         twin = twin.replace(state=world.state(world.qpos()))
         physics = physics_check(situation, twin)
         detail = f"twin of {', '.join(twin.things or physics.bodies) or 'nothing'}"
+        if known := [name for name, p in twin.parameters.items() if p.provenance == "library"]:
+            detail += f"; from the library: {', '.join(known)}"
         if twin.viewpoints:
             detail += f"; asks for {len(twin.viewpoints)} more view{'s' * (len(twin.viewpoints) > 1)}"
         session.record.append(

@@ -5,10 +5,12 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dworld_cli.agents.roles import BUILTIN, Plan, Sense
 from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.library import load_library
 from dworld_cli.formats.record import Record, Setup, require_unused
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Twin
@@ -18,7 +20,7 @@ from dworld_cli.robot.opening import open_robot
 from dworld_cli.stages.observe import summary
 from dworld_cli.stages.sense import sense as run_sense
 from dworld_cli.stages.session import Session
-from dworld_cli.toolkit import sentences
+from dworld_cli.toolkit import recall
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,9 @@ def start(
     require_unused(folder)
     if not task:
         raise BadInput("--task is empty")
+    library, said = load_library(options.settings.library), task
     if options.plan == BUILTIN and plan is None:
-        sentences.parse(task)
+        task = recall.understood(task, library)
     twin = Twin.load(options.twin) if options.twin else None
 
     with ExitStack() as undo:
@@ -86,9 +89,11 @@ def start(
         # An agent that cannot start says so now, while there is nothing to lose.
         _ = session.sense, session.plan
         with session.record.writing():
-            session.record.append(
-                "observe", detail=summary(observation), robot=robot.file, observation=observation
-            )
+            # The record keeps its own copy, so that a later change to the library cannot reach it.
+            kept: dict[str, Any] = {} if library.empty else {"library": library}
+            detail = summary(observation) + f"; library version {library.version}" * bool(kept)
+            detail += f", whose recipe reads {said!r} as {task!r}" * (task != said)
+            session.record.append("observe", detail=detail, robot=robot.file, observation=observation, **kept)
         if twin:
             run_sense(session, twin)
         undo.pop_all()

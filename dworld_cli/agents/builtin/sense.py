@@ -9,11 +9,13 @@ import numpy as np
 from dworld_cli.agents.builtin import sense_cloth, sense_judging
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
+from dworld_cli.formats.library import Library
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
 from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.recall import recalled
 
 MOST_VIEWPOINTS = 4
 MOST_LOOKS = 3
@@ -27,6 +29,7 @@ class Sense:
 
             return draft_twin(situation.still_views)
         twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))
+        twin = recalled(twin, situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
 
     def confirm(self, situation: Situation) -> Completion:
@@ -51,7 +54,7 @@ def _only_looked(situation: Situation, before: Twin) -> bool:
     first = next(entry.files["observation"] for entry in situation.entries if "observation" in entry.files)
     oldest, earliest = situation.still_views[0], situation.record.read(first, Observation).views[0]
     unbroken = oldest.image == earliest.image and np.array_equal(oldest.counts, earliest.counts)  # type: ignore[arg-type]
-    return unbroken and all(p.provenance in ("estimated", "prior") for p in before.parameters.values())
+    return unbroken and all(p.provenance != "fitted" for p in before.parameters.values())
 
 
 def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
