@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.fitting import Axis as Axis
+from dworld_cli.checks.fitting import Axis
 from dworld_cli.checks.fitting import cores, fit
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.reports import Identifiability, Marginal
