@@ -52,7 +52,6 @@ def openai_body(say, number):
         "id": f"reply{number}",
         "object": "chat.completion",
         "created": 0,
-        "model": "gpt-4o",
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
         "usage": {
             "prompt_tokens": say.tokens,
@@ -74,7 +73,6 @@ def anthropic_body(say, number):
         "id": f"reply{number}",
         "type": "message",
         "role": "assistant",
-        "model": "claude-sonnet-4-5",
         "content": content,
         "stop_reason": "tool_use" if say.calls else "end_turn",
         "usage": {"input_tokens": say.tokens - 400, "cache_read_input_tokens": 400, "output_tokens": 50},
@@ -121,9 +119,9 @@ class Handler(BaseHTTPRequestHandler):
             server.changed.notify_all()
         step = Fail(400, "a tool call has no result") if unanswered(request) else server.script(request)
         with suppress(OSError):
-            self.answer(step, number)
+            self.answer(step, number, request["model"])
 
-    def answer(self, step, number):
+    def answer(self, step, number, model):
         server = self.server
         if isinstance(step, Fail):
             self.start(step.status, step.retry_after)
@@ -142,7 +140,7 @@ class Handler(BaseHTTPRequestHandler):
         if not trickle:
             self.start(200)
         body = anthropic_body if self.path.endswith("/messages") else openai_body
-        self.wfile.write(json.dumps(body(step, number)).encode())
+        self.wfile.write(json.dumps(body(step, number) | {"model": model}).encode())
 
     def start(self, status, retry_after=None):
         self.send_response(status)

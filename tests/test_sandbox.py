@@ -40,7 +40,8 @@ def test_denials_in_this_installation(tmp_path):
     probe(sys.executable, PROBE, tmp_path)
 
 
-def test_denials_for_an_ordinary_user_with_the_wheel_installed_in_their_home():
+@pytest.mark.parametrize("installed", ["wheel", "checkout"])
+def test_denials_for_an_ordinary_user_with_dworld_installed_in_their_home(installed):
     import landlockpy
     import platformdirs
     import pyseccomp
@@ -53,12 +54,16 @@ def test_denials_for_an_ordinary_user_with_the_wheel_installed_in_their_home():
             pytest.skip("as root, this test needs a system Python 3.11 or newer")
     with tempfile.TemporaryDirectory() as made:
         home = Path(made)
-        subprocess.run(
-            [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home], cwd=ROOT, check=True
-        )
         subprocess.run([python, "-m", "venv", "--without-pip", home / "venv"], check=True)
         site = next((home / "venv").glob("lib/*/site-packages"))
-        zipfile.ZipFile(next(home.glob("*.whl"))).extractall(site)
+        if installed == "wheel":
+            build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home]
+            subprocess.run(build, cwd=ROOT, check=True)
+            zipfile.ZipFile(next(home.glob("*.whl"))).extractall(site)
+        else:
+            for name in "dworld_cli", "scenes":
+                shutil.copytree(ROOT / name, home / "checkout" / name, symlinks=True)
+            (site / "dworld.pth").write_text(str(home / "checkout"))
         shutil.copy(pyseccomp.__file__, site)
         for package in landlockpy, platformdirs:
             shutil.copytree(package.__path__[0], site / package.__name__)
@@ -67,7 +72,7 @@ def test_denials_for_an_ordinary_user_with_the_wheel_installed_in_their_home():
             os.lchown(path, NOBODY, NOBODY)
         report = probe(home / "venv/bin/python", script, home, **user)
     assert report["user"] != 0
-    assert report["package"].startswith(str(site))
+    assert report["package"].startswith(str(site if installed == "wheel" else home / "checkout"))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +148,8 @@ def test_no_process_outlives_a_killed_harness(tmp_path):
 
 def test_ordinary_work_runs(tmp_path):
     script = "import asyncio, subprocess; asyncio.run(asyncio.sleep(0)); subprocess.run(['cat', 'd/b'])"
-    command = f'echo é > a; cp -p a b; sed -i s/é/ü/ b; mkdir d; mv b d; python -c "{script}"; printf "\\377"; exit 7'
+    command = "echo é > a; cp -p a b; sed -i s/é/ü/ b; mkdir d; mv b d; "
+    command += f'python -c "{script}"; printf "\\377"; exit 7'
     outcome = run(command, tmp_path, Limits())
     assert (outcome.output, outcome.code, outcome.stopped) == ("ü\n\ufffd", 7, "")
 

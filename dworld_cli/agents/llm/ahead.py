@@ -1,4 +1,4 @@
-"""Planning ahead of perception (App. F): a decision made on the draft, and kept only if the finished twin agrees."""
+"""Planning ahead of perception (App. F): a decision made on the draft, and tested in the finished twin."""
 
 from dworld_cli.agents.llm import findings
 from dworld_cli.agents.llm.desk import GIVEN, Desk

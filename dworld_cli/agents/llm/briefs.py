@@ -34,7 +34,7 @@ def instructions(role: Role, desk: Desk) -> list[str]:
 
 
 def _builtin(role: Role, situation: Situation, work: Callable[[Any], T]) -> tuple[T | None, str]:
-    """What the built-in agent makes of it, or why nothing. It is only a head start, so it may fail in any way."""
+    """What the built-in agent makes of it, or why nothing. As a mere head start, it may fail in any way."""
     try:
         return work(import_module(f"dworld_cli.agents.builtin.{role}").make(role, situation.record)), ""
     except Stopped:

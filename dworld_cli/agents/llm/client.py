@@ -20,7 +20,7 @@ MAX_WAIT_S = 60.0
 
 
 @cache
-def _litellm() -> Any:
+def load_litellm() -> Any:
     # Otherwise the import fetches tables from the network and loads the current folder's .env.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
@@ -38,7 +38,7 @@ class Client:
 
     def __init__(self, model: str, settings: Settings) -> None:
         self.model, self.settings, self.context_tokens = model, settings, settings.context_tokens
-        litellm = _litellm()
+        litellm = load_litellm()
         try:
             provider = litellm.get_llm_provider(model)[1]
         except litellm.BadRequestError as error:
@@ -64,7 +64,7 @@ class Client:
         )
 
     def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
-        options = {"messages": wire_messages(conversation), "tools": tools, "max_retries": 0}
+        options: dict[str, Any] = {"messages": wire_messages(conversation), "tools": tools, "max_retries": 0}
         if self.marks_cache:
             points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
             options["cache_control_injection_points"] = points
@@ -72,7 +72,9 @@ class Client:
         while True:
             try:
                 timeout = min(self.settings.request_timeout_s, deadline - time.monotonic())
-                return self._message(self._send(options, timeout).result(timeout), retries)
+                return self._message(
+                    self._send(options, timeout).result(timeout), options["messages"], retries
+                )
             except Stopped:
                 raise  # The operator's, from a signal handler.
             except Exception as error:
@@ -87,12 +89,16 @@ class Client:
 
     def _send(self, options: dict[str, Any], timeout: float) -> Future[Any]:
         """In a thread: litellm's time-out is for each read, so a server that trickles would never end."""
-        return in_background(lambda: _litellm().completion(self.model, timeout=timeout, **options))
+        return in_background(lambda: load_litellm().completion(self.model, timeout=timeout, **options))
 
     def _cause(self, error: Exception) -> str:
         """Describe a failure that is worth another try, and raise any other."""
-        litellm, status = _litellm(), getattr(error, "status_code", 500)
-        if isinstance(error, litellm.ContextWindowExceededError) or status == 413:
+        litellm, status = load_litellm(), getattr(error, "status_code", 500)
+        if (
+            isinstance(error, litellm.ContextWindowExceededError)
+            or status == 413
+            or "request_too_large" in str(error)
+        ):
             raise ContextFull from None
         if isinstance(error, TimeoutError | litellm.Timeout):
             return f"model {self.model}: the request timed out"
@@ -102,13 +108,15 @@ class Client:
             return cause
         raise OutsideFailure(cause) from None
 
-    def _message(self, response: Any, retries: int) -> Message:
-        reply = response.choices[0].message.model_dump(mode="json", exclude_none=True)
-        used = response.usage
+    def _message(self, response: Any, sent: list[dict[str, Any]], retries: int) -> Message:
+        whole = json.dumps(response.choices[0].message.model_dump(exclude_none=True), ensure_ascii=False)
+        reply, used = json.loads(whole.encode(errors="replace")), response.usage
         cost = response._hidden_params.get("response_cost")
         request = Request(
             model=self.model,
-            input_tokens=used.prompt_tokens,
+            # Some local servers count nothing, and the caps and the hand-off need a figure.
+            input_tokens=used.prompt_tokens
+            or load_litellm().token_counter(messages=sent, use_default_image_token_count=True),
             cached_tokens=getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0,
             output_tokens=used.completion_tokens,
             cost_usd=cost or None,

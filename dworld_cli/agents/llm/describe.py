@@ -55,8 +55,9 @@ def bodies(twin: Twin) -> str:
             if joint.name in world.joints:
                 kind = "slide" if joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE else "hinge"
                 lines.append(
-                    f"  - {kind} joint {joint.name} = {data.qpos[joint.qposadr[0]]:.4f} in {vector(joint.range)}, "
-                    f"axis {vector(data.xaxis[joint.id])} through {vector(data.xanchor[joint.id])}"
+                    f"  - {kind} joint {joint.name} = {data.qpos[joint.qposadr[0]]:.4f} in "
+                    f"{vector(joint.range)}, axis {vector(data.xaxis[joint.id])} "
+                    f"through {vector(data.xanchor[joint.id])}"
                 )
         for site in map(model.site, np.flatnonzero(model.site_bodyid == body)):
             shape = mujoco.mjtGeom(site.type[0]).name.removeprefix("mjGEOM_").lower()
@@ -92,7 +93,8 @@ def arms(situation: Situation) -> str:
     (pos,), (quat,) = robot.tools(joints[None])
     closures = zip(robot.closures(joints), robot.closures(situation.targets), strict=True)
     return "\n".join(
-        f"- {arm}: tool at {vector(pos[a])}, quat {vector(quat[a])}, closure {now:z.3f} (commanded {sent:z.2f})"
+        f"- {arm}: tool at {vector(pos[a])}, quat {vector(quat[a])}, "
+        f"closure {now:z.3f} (commanded {sent:z.2f})"
         for a, (arm, (now, sent)) in enumerate(zip(robot.arms, closures, strict=True))
     )
 
@@ -206,9 +208,7 @@ def trial(tried: Trial) -> str:
     """The gate's verdict on a chunk, and how its rollout ends."""
     chunk, verdict, run = tried.chunk, tried.verdict, tried.rollout
     word = "passes" if verdict.passed else "is REFUSED"
-    lines = [
-        f"Chunk {chunk.label!r} ({len(chunk.actions)} actions, {verdict.motion_s} s, next {chunk.next}) {word}."
-    ]
+    lines = [f"Chunk {chunk.label!r} ({len(chunk.actions)} actions, next {chunk.next}) {word}."]
     for refusal in verdict.refusals:
         lines.append(f"- {refusal}")
         if refusal.action is not None and refusal.check not in ("expectation", "goal") and chunk.actions:
@@ -226,7 +226,8 @@ def trial(tried: Trial) -> str:
         if any(arm in action.arms for action in chunk.actions)
     ]
     ends += [
-        f"{name} centre {vector(predicates.centre(world, data, name))} {_turn(data.xmat[world.seen_as[name]])}"
+        f"{name} centre {vector(predicates.centre(world, data, name))} "
+        f"{_turn(data.xmat[world.seen_as[name]])}"
         for name in verdict.moved
     ]
     ends += [f"joint {name} {value:.4f}" for name, value in run.end.joints.items()]

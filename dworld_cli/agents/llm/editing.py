@@ -36,7 +36,8 @@ def hollow_box(
     more: str = "",
 ) -> str:
     """MJCF for five walls with this full outer size, open towards `opening` (such as "-y"), and the site
-    NAME_inside that fills them. Walls are NAME_x0, NAME_x1, ... NAME_z0. `more` is added to each geom, as in 'mass="0.02" rgba="1 1 1 1"'."""
+    NAME_inside that fills them. Walls are NAME_x0, NAME_x1, ... NAME_z0. `more` is added to each geom,
+    as in 'mass="0.02" rgba="1 1 1 1"'."""
     faces = [sign + axis for axis in "xyz" for sign in "-+"]
     if opening not in faces:
         raise unknown("opening", opening, faces)
@@ -196,7 +197,7 @@ def _spanning(twin: Twin, other: Twin, name: str) -> tuple[Twin, list[str]]:
     own, given = _own_parameters(twin, ours), _own_parameters(other, theirs)
     values = {key: given[key].value for key in own if key in given and given[key].value != own[key].value}
     worlds = World(twin), World(other)
-    bound = {binding.field for parameter in own.values() for binding in parameter.bindings}
+    bound = {binding.field for parameter in own.values() for binding in parameter.bindings} - own.keys()
     values |= {field: value for field, value in _differing_fields(worlds, ours, theirs) if field not in bound}
     for key, value in values.items():
         twin = declare(twin, key)

@@ -1,4 +1,4 @@
-"""An external agent in the model's place: its tool calls come in one at a time, and the loop waits for them."""
+"""An external agent in the model's place: the loop waits for its tool calls, which come one at a time."""
 
 import base64
 import json

@@ -11,7 +11,7 @@ from dworld_cli.agents.llm.speaker import ContextFull
 from dworld_cli.agents.llm.tool import Output, Tool
 from dworld_cli.agents.llm.transcript import Conversation, Message
 from dworld_cli.formats.document import validated
-from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped, unknown
+from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped, unknown
 
 FRUITLESS_REPLIES = 4
 """Replies in a row without one well-formed tool call, after which the model is given up on."""
@@ -28,6 +28,8 @@ class Job:
 
 def work(desk: Desk, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
     """Carry the agent's conversation on with `job`, and return what it submits."""
+    for folder in desk.name, "transcripts/images":
+        desk.place(folder)
     conversation = Conversation(desk.folder, desk.name)
     opening = [Message(role="system", text=text) for text in system]
     images = [conversation.store(image) for image in job.brief.images]
@@ -114,8 +116,11 @@ def _run(desk: Desk, tool: Tool, arguments: Any, job: Job) -> Output:
         if tool.name.startswith("submit") and tool is not job.submit:
             raise BadInput(f"this job ends with {job.submit.name}")
         return tool.run(desk, arguments)
-    except BadInput as error:
-        return Output(f"Error: {error}", failed=True)
+    except (Stopped, OutsideFailure):
+        raise
+    except Exception as error:
+        # A model can write a twin that breaks MuJoCo or a check in ways that no validation foresees.
+        return Output(f"Error: {error if isinstance(error, DworldError) else repr(error)}", failed=True)
 
 
 def _unanswered(conversation: Conversation) -> list[Message]:

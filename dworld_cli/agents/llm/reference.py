@@ -16,6 +16,7 @@ from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Pose, State, Thing, Viewpoint
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path
+from dworld_cli.toolkit.tasks import Step
 
 _PATH_METHODS = "travel line lines shift grip wait capture park park_others pose"
 _EXPLAINING = "corrections fit_parameters replayed sampled stress"
@@ -36,11 +37,12 @@ def sections() -> dict[str, str]:
         ],
         "poses": [poses.tool_pose, poses.shifted, moving.rotated, moving.pose_of],
         "path": [getattr(Path, name) for name in _PATH_METHODS.split()],
-        "trying": [moving.begin, moving.attempt, moving.search, moving.skill, moving.look],
+        "trying": [moving.begin, moving.attempt, moving.search, moving.look, moving.skill],
         "explaining": [getattr(explaining, name) for name in _EXPLAINING.split()],
     }
     predicates = get_args(get_args(Predicate)[0])
     return {name: "\n".join(map(function_line, listed)) for name, listed in functions.items()} | {
+        "skills": "\n".join(f'  - "{name}": {_doc(Step(name, "").module)}' for name in moving.SKILLS),
         "twin": "\n".join(model_line(model) for model in (Thing, Viewpoint, State, Pose)),
         "decision": "\n".join(model_line(model, ("inputs",)) for model in (Decision, Chunk, Change)),
         "predicates": "\n".join(model_line(model, ("when",)) for model in predicates),

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from dworld_cli.formats import files
 from dworld_cli.formats.document import Document, Model
@@ -14,6 +14,11 @@ from dworld_cli.formats.document import Document, Model
 AGENTS = "agents"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_|$)", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
+
+
+def encodable(text: object) -> object:
+    """A model's reply, or the name of a file that it made, may hold half a character."""
+    return text.encode(errors="replace").decode() if isinstance(text, str) else text
 
 
 class Request(Model):
@@ -31,7 +36,7 @@ class Request(Model):
 
 class Message(Model):
     role: Literal["system", "user", "assistant", "tool"]
-    text: str = ""
+    text: Annotated[str, BeforeValidator(encodable)] = ""
     images: list[Annotated[str, Field(pattern=r"^[0-9a-f]{16}\.jpg$")]] = []
     """Files in `images/` beside the transcript."""
     job: str = ""

@@ -1,8 +1,9 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from dworld_cli.cli.operator import Yes
 from dworld_cli.cli.shell import ROBOT, Result, command, say
 from dworld_cli.cli.starting import Given, options_from, refuse_options, with_starting_options
 from dworld_cli.formats.errors import BadInput
@@ -16,35 +17,40 @@ def mcp(
         Path | None, typer.Option(metavar="DIR", help="The new record. Default: records/ep<N>.")
     ] = None,
     resume: Annotated[Path | None, typer.Option(metavar="DIR", help="Carry on with this record.")] = None,
+    yes: Yes = False,
 ) -> Result:
     """Serve the agents' tools over MCP, so that your own coding agent is Sense and Plan with no API key.
 
-    It speaks on standard input and output. The agent gives the task, unless --task does. The gate still decides.
+    It speaks on standard input and output. The agent gives the task, unless --task does.
     """
     from dworld_cli.agents.llm.agent import Agent
     from dworld_cli.agents.llm.external import EXTERNAL
     from dworld_cli.agents.llm.sandbox.run import require_sandbox
     from dworld_cli.formats.record import Entry, Record, require_unused
     from dworld_cli.mcp_server import Host, serve
+    from dworld_cli.robot.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import start, unused_folder
 
-    def roles(agent: Agent, named: object) -> dict[str, Agent]:
+    def roles(agent: Agent, named: object) -> dict[str, Any]:
         return {role: agent for role in ("sense", "plan") if getattr(named, role) == EXTERNAL}
 
     def opener(task: str, agent: Agent) -> Session:
         if resume:
-            return Session(resume, **roles(agent, Record(resume).setup))
+            session = Session(resume, **roles(agent, Record(resume).setup))
+            session.consent = consent
+            return session
         if not (task := given.get("task", task)).strip():
             raise BadInput("`start` needs the task")
         options = options_from(external | given | {"task": task})
-        return start(out or unused_folder(), options, **roles(agent, options))
+        return start(out or unused_folder(), options, consent=consent, **roles(agent, options))
 
     def report(round_number: int, entry: Entry) -> None:
         say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
 
-    # Refuse now what can be refused, while the user is there to read it.
+    consent = Consent(given=yes)  # Standard input is the client's, so there is nobody to ask.
     external = {"sense": EXTERNAL, "plan": EXTERNAL}
+    # Refuse now what can be refused, while the user is there to read it.
     if resume:
         refuse_options(given | ({"out": out} if out else {}), resume)
     elif out:

@@ -1,5 +1,7 @@
 """Importable in the sandbox as `kit`. Importing it opens the record."""
 
+from typing import get_args
+
 import numpy as np
 
 from dworld_cli.agents.llm.editing import body_xml, copy_body, hollow_box, uncertain, with_body, without
@@ -8,7 +10,7 @@ from dworld_cli.agents.llm.kit.explaining import corrections, fit_parameters, re
 from dworld_cli.agents.llm.kit.measuring import from_above, point, points, show
 from dworld_cli.agents.llm.kit.moving import attempt, begin, look, pose_of, rotated, search, skill
 from dworld_cli.formats.decision import Change, Chunk, Decision
-from dworld_cli.formats.predicates import Apart, Closure, Held, Inside, Joint, Near, On, Position, Upright
+from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Pose, State, Thing, Twin, Viewpoint
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.poses import shifted, tool_pose
@@ -18,10 +20,13 @@ twin, views = situation.twin, situation.still_views
 draft, proposal = given("draft", Twin), given("proposal", Decision)
 remaining = given("remaining", Decision)
 
+_PREDICATES = {kind.__name__: kind for kind in get_args(get_args(Predicate)[0])}
+globals().update(_PREDICATES)
+
 __all__ = [
-    "Apart", "Change", "Chunk", "Closure", "Decision", "Held", "Inside", "Joint", "Near", "On", "Path", "Pose",
-    "Position", "State", "Thing", "Twin", "Upright", "Viewpoint", "attempt", "begin", "body_xml", "copy_body",
-    "corrections", "draft", "fit_parameters", "from_above", "hollow_box", "look", "np", "point", "points", "pose_of",
-    "proposal", "remaining", "replayed", "rotated", "sampled", "save", "search", "shifted", "show", "situation", "skill",
-    "stress", "tool_pose", "twin", "uncertain", "views", "with_body", "without",
+    "Change", "Chunk", "Decision", "Path", "Pose", "State", "Thing", "Twin", "Viewpoint", "attempt", "begin",
+    "body_xml", "copy_body", "corrections", "draft", "fit_parameters", "from_above", "hollow_box", "look",
+    "np", "point", "points", "pose_of", "proposal", "remaining", "replayed", "rotated", "sampled", "save",
+    "search", "shifted", "show", "situation", "skill", "stress", "tool_pose", "twin", "uncertain", "views",
+    "with_body", "without", *_PREDICATES,
 ]  # fmt: skip

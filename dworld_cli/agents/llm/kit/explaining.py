@@ -6,14 +6,13 @@ import numpy as np
 
 from dworld_cli.agents.llm import describe
 from dworld_cli.agents.llm.kit.context import now
-from dworld_cli.checks import fitting, revision
+from dworld_cli.checks import belief, fitting, revision
 from dworld_cli.checks.gate import gate
 from dworld_cli.checks.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
-from dworld_cli.checks.scan import scan
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change, Chunk
-from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.scene import declare
@@ -74,9 +73,8 @@ def fit_parameters(ranges: Mapping[str, tuple[float, float] | None], reason: str
     fit = fitting.fit(errors, parameters, np.random.default_rng(0), 6 + EVALUATIONS_A_PARAMETER * len(ranges))
     evidence = f"least squares on the replay: cost {fit.cost_before:.3g} -> {fit.cost:.3g}"
     for name, estimate in fit.estimates.items():
-        print(
-            f"{name}: {estimate.before:.4g} -> {estimate.value:.4g} in {describe.vector(estimate.interval, 4)}, {estimate.verdict}"
-        )
+        interval = describe.vector(estimate.interval, 4)
+        print(f"{name}: {estimate.before:.4g} -> {estimate.value:.4g} in {interval}, {estimate.verdict}")
     print(evidence)
     return [
         Change(field=name, value=value, reason=reason, evidence=evidence)
@@ -85,24 +83,19 @@ def fit_parameters(ranges: Mapping[str, tuple[float, float] | None], reason: str
 
 
 def sampled(names: Sequence[str], count: int = 6) -> list[Twin]:
-    """Twins with these parameters drawn from the intervals that the evidence still allows (Eq. 3)."""
-    intervals, rng = scan(now(), names).parameters, np.random.default_rng(0)
-    # One draw from each slice of each interval, so that a few twins reach both of its ends.
-    shares = {name: (rng.permutation(count) + rng.random(count)) / count for name in names}
-    return [
-        now().current.with_values(
-            {n: float(np.interp(shares[n][i], (0, 1), intervals[n].interval)) for n in names}
-        )
-        for i in range(count)
-    ]
+    """Twins that vary these parameters within their ranges and agree with what was measured."""
+    twin = _declared(names)
+    if not (members := belief.sampled(now(), twin, names, count).members):
+        raise Refused("no values in these ranges agree with the measurements: revise, or reconstruct")
+    return [twin.with_values(values) for values in members]
 
 
 def stress(chunk: Chunk, names: Sequence[str], count: int = 6) -> float:
     """Gate the next chunk in `sampled` twins; print each outcome, and return the share that pass."""
-    passed = 0
-    for twin in sampled(names, count):
+    twins, passed = sampled(names, count), 0
+    for twin in twins:
         verdict = gate(start_of(now(), twin), chunk).verdict
         passed += verdict.passed
         values = ", ".join(f"{name} {twin.values[name]:.4g}" for name in names)
         print(f"{values}: {verdict.refusals[0] if verdict.refusals else 'passes'}")
-    return passed / count
+    return passed / len(twins)

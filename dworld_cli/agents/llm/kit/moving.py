@@ -1,5 +1,6 @@
 """Writing chunks and trying them in the gate."""
 
+import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,12 +17,13 @@ from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import Refused, unknown
 from dworld_cli.formats.twin import Viewpoint
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by
 from dworld_cli.toolkit.tasks import Step
 
-SKILLS = "pick", "place", "insert", "press"
+SKILLS = [module.name for module in pkgutil.iter_modules(skills.__path__)]
 
 
 def begin(revisions: Sequence[Change] = ()) -> Start:
@@ -49,7 +51,7 @@ def rotated(pose: Array, axis: ArrayLike, angle: float, about: ArrayLike | None 
 
 
 def attempt(start: Start, chunk: Chunk) -> Trial:
-    """Gate a chunk and print how it ends. The trial has `.chunk`, `.verdict.passed` and `.end`, the next start."""
+    """Gate a chunk and print how it ends. A trial has `.chunk`, `.verdict` and `.end`, the next start."""
     trial = gate(start, chunk)
     print(describe.trial(trial))
     return trial
@@ -74,12 +76,13 @@ def search(start: Start, options: Iterable[Any], write: Callable[[Any], Chunk]) 
     raise NoPlan("no option passes" if left else f"{start.settings.rollouts} rollouts were refused")
 
 
-def skill(start: Start, name: str, body: str, target: str = "") -> list[Trial]:
-    """Trials, one after another, of a built-in skill that grasps from above: "pick" body, "place" body on
-    target, "insert" body in target's cavity, or "press" body's control. Raises with the cause if it finds none."""
+def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -> list[Trial]:
+    """Consecutive trials of a built-in skill, which grasps from above. Raises with the cause if it fails."""
     if name not in SKILLS:
         raise unknown("skill", name, SKILLS)
-    step = Step(name, body, target)
+    arms = tuple(sorted(start.robot.arms, key=lambda other: other != arm)) if arm else ()
+    origin = predicates.centre(start.world, start.world.posed(start.qpos), body)
+    step = Step(name, body, target, geometry.vec3(origin), arms)
     step.module.goal(start.world, step)
     return step.module.plan(Search(now().history), start, step)
 

@@ -1,0 +1,94 @@
+"""`dworld mcp`, driven by the MCP library's own client."""
+
+import asyncio
+import json
+import os
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+from modelling import STACK, run
+
+from dworld_cli.formats.progress import progress
+from dworld_cli.formats.record import Record
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+
+
+def converse(folder, options, talk):
+    """Run `await talk(call)` in one session. `call` returns a tool's text, and how many images came."""
+    arguments = ["-m", "dworld_cli", "mcp", *map(str, options)]
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ), cwd=folder)
+
+    async def session():
+        async with Client(server) as client:
+            assert "`start`" in client.instructions
+            assert {"start", "shell", "submit_decision"} <= {
+                tool.name for tool in (await client.list_tools()).tools
+            }
+
+            async def call(name, fails=False, **given):
+                result = await client.call_tool(name, given)
+                while result.content[0].text.startswith("Still at work"):
+                    result = await client.call_tool("wait")
+                assert result.is_error == fails, result.content[0].text
+                return result.content[0].text, sum(part.type == "image" for part in result.content)
+
+            await talk(call)
+
+    asyncio.run(session())
+
+
+def test_an_external_agent_takes_both_roles_over_two_sessions_and_the_gate_still_decides(tmp_path):
+    record, truth = tmp_path / "records/ep1", tmp_path / "truth.json"
+
+    async def first(call):
+        assert "call `start`" in (await call("shell", fails=True, command="true"))[0]
+        assert "needs the task" in (await call("start", fails=True))[0]
+        text, images = await call("start", task=STACK)
+        assert "# Sense" in text and "write the twin" in text and images == 3
+        assert (
+            "ends with submit_twin"
+            in (await call("submit_completion", True, verdict="confirmed", reasons=["Yes"]))[0]
+        )
+        text, _ = await call("submit_twin", file="../given/draft.json")
+        assert "# Plan" in text and "# dworld" not in text
+        careless = (
+            """sed 's/"moves": \\["red_block"\\]/"moves": []/' ../given/proposal.json > decision.json"""
+        )
+        await call("shell", command=careless)
+        assert "The gate refused" in (await call("submit_decision"))[0]
+
+    converse(tmp_path, ["--truth-out", truth], first)
+    opened = Record(record)
+    assert (opened.setup.sense, opened.setup.plan) == ("external", "external")
+    assert [entry.stage for entry in opened.entries] == ["observe", "sense", "plan", "gate", "stop"]
+    assert progress(opened.setup, opened.entries).status == "stopped"
+    assert "dworld mcp --resume" in run("plan", record, code=2)["error"]
+
+    async def second(call):
+        text, _ = await call("start")
+        assert "# dworld" in text
+        while "End with `submit_decision`" in text:
+            text, _ = await call("submit_decision", file="../given/proposal.json")
+        text, _ = await call("submit_completion", verdict="confirmed", reasons=["Red stands on green."])
+        assert '"status": "success"' in text
+
+    converse(tmp_path, ["--resume", record], second)
+    solved = json.loads(truth.read_text())["solved"]
+    assert any(solved.values())
+
+
+def test_stop_ends_the_episode_and_another_can_start(tmp_path):
+    async def talk(call):
+        for _ in range(2):
+            assert "# Job (Plan)" in (await call("start"))[0]
+            assert "is running" in (await call("start", fails=True))[0]
+            assert '"status": "stopped"' in (await call("stop"))[0]
+
+    converse(tmp_path, ["--task", STACK, "--sense", "builtin"], talk)
+    assert [Record(folder).setup.sense for folder in (tmp_path / "records").iterdir()] == ["builtin"] * 2
+
+
+def test_options_that_leave_the_client_no_role_are_refused():
+    assert "no role" in run("mcp", "--sense", "builtin", "--plan", "builtin", code=2)["error"]
