@@ -137,6 +137,14 @@ def test_things_without_their_table_are_refused(tmp_path):
     assert "no table" in dworld("import", "rgbd", tmp_path / "record", *options(tmp_path), code=2).stderr
 
 
+def test_a_bare_floor_is_no_table(tmp_path):
+    studio.save(
+        studio.photograph(*room(FLOOR), SMALL, studio.looking((0, -1, 0.7), (0, 0.3, -0.7)))[0], tmp_path
+    )
+    with pytest.raises(BadInput, match="bare floor or wall"):
+        import_rgbd(tmp_path / "record", *([path] for path in options(tmp_path)[1::2]))
+
+
 def test_an_existing_folder_is_left_as_it_is(tmp_path):
     shutil.copytree(SAMPLE, tmp_path / "mine")
     before = snapshot(tmp_path)

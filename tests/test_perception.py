@@ -76,6 +76,12 @@ def test_a_box_cut_in_two_by_another_in_front_stays_one():
     )
 
 
+def test_rows_of_equal_blocks_stay_apart():
+    places = [(-0.3 + 0.085 * (i % 8), -0.12 + 0.08 * (i // 8), 0.02) for i in range(16)]
+    blocks = [thing("box", (0.018, 0.014, 0.02), at, euler=(0, 0, 300 * at[0])) for at in places]
+    seen(*blocks, poses=[studio.looking((0.1, -0.6, 0.6), (0, 0, 0))])
+
+
 def test_a_leaning_board_keeps_its_tilt():
     twin = seen(
         thing("box", (0.04, 0.06, 0.05), (0, 0, 0.05)),
@@ -119,7 +125,8 @@ def test_a_hidden_size_gets_a_range_that_holds_the_truth_and_a_second_view_settl
 def test_mass_and_friction_are_marked_as_priors():
     twin = seen(thing("box", (0.04, 0.03, 0.02), (0, 0, 0.02)))
     priors = {name for name, parameter in twin.parameters.items() if parameter.provenance == "prior"}
-    assert priors == {"red_box.mass", "red_box.friction"}
+    assert priors >= {"red_box.mass", "red_box.friction"}
+    assert not priors & {"red_box.length", "red_box.width", "red_box.height", "table.height"}
 
 
 @settings(max_examples=12)

@@ -85,7 +85,7 @@ def find_plane(view: View) -> Array:
 
     def merit(candidate: _Candidate) -> float:
         """High for a plane that fills the picture, has things standing on it, and faces up in the picture."""
-        # Most cameras are held upright and look level or down. One on a wrist may not be, so this only weighs.
+        # Most cameras are upright and look level or down. One on a wrist may not be, so this only weighs.
         _, down, ahead = candidate.plane[:3] @ view.camera_to_world[:3, :3]
         upright = max(np.hypot(min(down, 0), min(ahead, 0)) - 2 * max(down, 0) - 0.3 * down, 0.4)
         return float(np.sqrt(np.mean(attention * candidate.mask) * (loads[candidate] + BARE)) * upright)

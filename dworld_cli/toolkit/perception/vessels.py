@@ -27,7 +27,7 @@ def find_vessels(facets: Facets) -> list[tuple[Vessel, list[int]]]:
             walls = [i for i in seed if abs(turned.planes[i, 2]) < 0.96]
             # A shallow or tiny one would as likely be a dent, or a glint that the camera misread.
             guess = _round(turned, walls) if walls else None
-            if guess and min(guess.rim - guess.floor, guess.radius(guess.rim)) > 5 * WALL:
+            if guess and min(guess.rim - guess.floor, float(guess.radius(guess.rim))) > 5 * WALL:
                 guesses.append((turned, replace(guess, axes=axes)))
     claims, found = [(frame, vessel, _members(frame, vessel)) for frame, vessel in guesses], []
     claims.sort(key=lambda claim: -facets.sizes[claim[2]].sum() * (1.1 if claim[1].axes is None else 1))
