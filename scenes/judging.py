@@ -24,6 +24,10 @@ def released(model: mujoco.MjModel, data: mujoco.MjData, body: str) -> bool:
     return ROOT not in touching(model, data, body)
 
 
+def upright(data: mujoco.MjData, body: str) -> bool:
+    return bool(data.body(body).xmat[8] > 0.95)
+
+
 def stacked(model: mujoco.MjModel, data: mujoco.MjData, top: str, bottom: str) -> bool:
     rise = data.geom(top).xpos - data.geom(bottom).xpos
     over = np.linalg.norm(rise[:2]) < model.geom(bottom).size.min() and rise[2] > 0.02

@@ -7,6 +7,7 @@ import numpy as np
 from dworld_cli.formats.errors import BadInput
 
 REACH = 0.22
+TABLE_HEIGHT = 0.75
 COLOURS = {
     "red": (0.8, 0.12, 0.1),
     "green": (0.12, 0.62, 0.2),
@@ -60,6 +61,15 @@ class Layout:
             reach += 0.0002
         raise BadInput("the bundled scene does not fit within this robot's reach; give --scene FILE.xml")
 
+    def near(self, point: np.ndarray, radius: float, at_least: float = 0.0) -> np.ndarray:
+        """The centre of a free disc, about as near to a point as there is room, from `at_least` away."""
+        centres = self.rng.uniform(-REACH, REACH, (2000, 2))
+        for centre in centres[np.argsort(np.linalg.norm(centres - point, axis=1))]:
+            free = all(np.linalg.norm(centre - other) > radius + size for other, size in self.discs)
+            if free and np.linalg.norm(centre - point) >= at_least and self.suits(centre, radius, True):
+                return centre
+        raise BadInput("the bundled scene does not fit within this robot's reach; give --scene FILE.xml")
+
 
 def block(name: str, colour: str, layout: Layout, side: tuple[float, float] = (0.03, 0.046)) -> str:
     rng = layout.rng
@@ -82,12 +92,18 @@ def clutter(layout: Layout, count: int) -> str:
     return "\n".join(bodies)
 
 
+def disturbed(scene: str, body: str, move: np.ndarray) -> str:
+    """`move` is the seconds after which the body is moved, its shift, and its turn in degrees."""
+    numeric = f'<numeric name="move:{body}" data="{numbers(*move)}"/>'
+    return scene.replace("</mujoco>", f"<custom>{numeric}</custom></mujoco>")
+
+
 def room(rng: np.random.Generator, *bodies: str) -> str:
     wood = rgba((0.62, 0.55, 0.47) if rng.random() < 0.5 else (0.45, 0.47, 0.48), rng)
     return f"""<mujoco>
   <worldbody>
     <light directional="true" pos="0 0 2" dir="{numbers(*rng.uniform(-0.5, 0.5, 2), -1)}"/>
-    <geom name="floor" type="plane" size="4 4 0.1" pos="0 0 -0.75" rgba="0.3 0.3 0.32 1"/>
+    <geom name="floor" type="plane" size="4 4 0.1" pos="0 0 {-TABLE_HEIGHT}" rgba="0.3 0.3 0.32 1"/>
     <geom name="table" type="box" size="0.62 0.42 0.02" pos="0 0 -0.02" friction="0.2" rgba="{wood}"/>
     {"".join(bodies)}
   </worldbody>

@@ -19,7 +19,7 @@ from dworld_cli.formats.robot import Frame as Mount
 from dworld_cli.robot import rays
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
-from dworld_cli.simulator import building, sensors, unit
+from dworld_cli.simulator import building, disturbances, sensors, unit
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
@@ -43,6 +43,7 @@ class Checkpoint(Document):
     kind: Literal["checkpoint"] = "checkpoint"
     state: list[float]
     frames: int
+    disturbed: list[str] = []
 
 
 class World:
@@ -52,6 +53,7 @@ class World:
         self.rig = Rig(model, self.robot.profile)
         self.data = mujoco.MjData(model)
         self.frames = 0
+        self._moves, self._disturbed = disturbances.scheduled(model), list[str]()
         sliding = model.jnt_type[model.dof_jntid[self.rig.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
         self._encoder_step = np.where(sliding, ENCODER_M, ENCODER_RAD)
         encoders = [hidden.encoders.get(joint, Encoder()) for joint in self.robot.joints]
@@ -99,13 +101,14 @@ class World:
             raise OutsideFailure(f"this record's simulated robot needs MuJoCo {hidden.mujoco}")
         world = cls(handle, hidden, mujoco.MjModel.from_binary_path(str(folder / "model.mjb")))
         mujoco.mj_setState(world.model, world.data, np.array(saved.state), _STATE)
-        world.frames = saved.frames
+        world.frames, world._disturbed = saved.frames, list(saved.disturbed)
         return world
 
     def checkpoint(self) -> None:
         state = np.zeros(mujoco.mj_stateSize(self.model, _STATE))
         mujoco.mj_getState(self.model, self.data, state, _STATE)
-        Checkpoint(state=state.tolist(), frames=self.frames).save(_folder(self.handle) / "checkpoint.json")
+        saved = Checkpoint(state=state.tolist(), frames=self.frames, disturbed=self._disturbed)
+        saved.save(_folder(self.handle) / "checkpoint.json")
 
     def read(self) -> Array:
         raw = (self.data.qpos[self.rig.qpos] - self._offsets) * self._signs
@@ -116,12 +119,19 @@ class World:
 
     def step(self, targets: Array) -> Array:
         self._images.clear()
+        self._disturb()
         mujoco.mj_step(self.model, self.data, self.hidden.latency)
         self.data.ctrl[self.rig.ctrl] = targets * self._signs + self._offsets
         mujoco.mj_step(self.model, self.data, round(PERIOD / self.model.opt.timestep) - self.hidden.latency)
         if self.data.warning.number.any():
             raise DriverError("the simulated world diverged")
         return targets
+
+    def _disturb(self) -> None:
+        for name, move in self._moves.items():
+            due = name not in self._disturbed and self.data.time - SETTLING_S >= move[0]
+            if due and disturbances.attempt(self.model, self.data, self.rig.geoms, name, move):
+                self._disturbed.append(name)
 
     def capture(self, camera: str, colour: bool) -> Frame:
         if camera not in self.hidden.mounts:
@@ -179,6 +189,7 @@ class World:
                 mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): cloths[i].tolist()
                 for i in range(model.nflex)
             },
+            "disturbed": self._disturbed,
             "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
             if scene
             else {},

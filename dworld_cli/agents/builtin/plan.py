@@ -65,8 +65,7 @@ def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     twin, arms = situation.current, set(situation.machine.arms)
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
-    # No two cloths fall alike, so how one has fallen says nothing of a parameter.
-    if (levelled := plan_cloth.levelling(situation, latest)) or latest.moved() & world.cloths.keys():
+    if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
         return levelled, []
     steps = _steps(situation, twin)
     concerned = explain.top_levels(world, [name for step in steps for name in (step.object, step.target)])

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from dworld_cli.checks import revision
+from dworld_cli.checks import predicates, revision
 from dworld_cli.checks.replay import Replay
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.twin import Pose, Twin
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit import tasks
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import patch_of
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
@@ -17,7 +18,7 @@ from dworld_cli.twin.world import World
 
 
 def levelling(situation: Situation, latest: Replay) -> list[Change]:
-    """For a spread cloth at the wrong depth: the table on its measured plane, and the cloth's height above it.
+    """For a spread cloth at the wrong depth: the table's measured plane, and the cloth's height above it.
 
     The two are measured and not searched for, because what lies on the table has to move with it.
     """
@@ -52,11 +53,34 @@ def levelling(situation: Situation, latest: Replay) -> list[Change]:
     return changes
 
 
+def in_folds(latest: Replay) -> bool:
+    """No two cloths fall alike, so the residuals of one that is not spread out say nothing of a parameter."""
+    sheets = [sheet_in(latest.world, name) for name in latest.world.cloths]
+    return bool(latest.moved() & latest.world.cloths.keys()) or any(
+        np.ptp(sheet.vertices[:, 2]) > sheet.thickness for sheet in sheets
+    )
+
+
+def _only_the_check_is_left(situation: Situation, world: World) -> bool:
+    """Sense judges by the views, so a twin that has the task done need not have the right folds."""
+    reports = [executed.report for executed in situation.chunks[-1:] if executed.report]
+    if situation.objection or any(each.margin <= 0 for report in reports for each in report.expectations):
+        return False
+    try:
+        goal = tasks.ground(situation.task, world.twin, situation).goal
+    except tasks.Ungrounded:
+        return False
+    data = world.posed(world.qpos(joints=situation.joints))
+    return all(predicates.margin(world, data, predicate, situation.settings) > 0 for predicate in goal)
+
+
 def mismatches(situation: Situation, twin: Twin) -> list[str]:
     """Why Sense should rewrite a cloth. Nothing, if it has just done so and would only do the same again."""
     if not twin.state.cloths or not (situation.chunks or situation.progress.twins == 1):
         return []
-    world = World(twin)
+    world = World(twin, situation.robot)
+    if _only_the_check_is_left(situation, world):
+        return []
     compared = {name: compare(world, name, situation.still_views) for name in world.cloths}
     return [
         f"{name} no longer matches: {seen.evidence}" for name, seen in compared.items() if not seen.matches

@@ -1,4 +1,4 @@
-"""The measured points of a cloth. One that lies flat is hardly thicker than depth noise, so colour outlines it."""
+"""The measured points of a cloth. A flat one is hardly thicker than depth noise, so colour outlines it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,10 +18,10 @@ CELL = 0.004
 LINK = 0.008
 COLOUR_STEP = 0.1
 """From the table's colour, with channels from 0 to 1."""
-THINNEST, THICKEST = 0.0015, 0.025
-"""Of a cloth on the table, folds included [m]. Anything thinner is a shadow or a print."""
-TALLEST_FOLD = 0.04
-NARROWEST, LEAST_AREA = 0.07, 0.006
+THINNEST, THICKEST = 0.0015, 0.012
+"""Of a spread cloth [m]. Anything thinner is a shadow or a print, and anything thicker may be a book."""
+TALLEST_HEAP = 0.06
+NARROWEST, LEAST_AREA = 0.05, 0.004
 FEWEST = 150
 
 
@@ -107,12 +107,18 @@ def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[P
 
 
 def _sheet_like(patch: Patch) -> bool:
-    return (
-        THINNEST < patch.height < THICKEST
-        and np.percentile(patch.cloud.z, 90) < patch.top + TALLEST_FOLD
-        and min(cv2.minAreaRect(patch.outline)[1]) > NARROWEST
-        and patch.area > LEAST_AREA
-    )
+    cloud, heights = patch.cloud, patch.cloud.z - patch.top
+    if min(cv2.minAreaRect(patch.outline)[1]) < NARROWEST or patch.area < LEAST_AREA:
+        return False
+    if patch.height < THINNEST or np.percentile(heights, 90) > TALLEST_HEAP:
+        return False
+    if patch.height < THICKEST and np.percentile(heights, 90) < 2 * THICKEST:
+        return True
+    # A heap has no level top, as a box has, and is not lowest in its middle, as a bowl is.
+    radii = np.linalg.norm((cloud.points - patch.middle)[:, :2], axis=1)
+    inner = heights[radii < np.percentile(radii, 30)]
+    level = np.abs(heights - np.percentile(heights, 80)) < 0.0015 + cloud.noise
+    return bool(level.mean() < 0.4 and np.median(inner) > 0.8 * patch.height)
 
 
 def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
@@ -120,8 +126,8 @@ def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
     if not (sights := sights_of(views, top)):
         return []
     (cloud, origins), found = _gathered(sights, top), list[Patch]()
-    low = cloud[cloud.z < top + THICKEST]
-    for _ in range(4):
+    low = cloud[cloud.z < top + TALLEST_HEAP]
+    for _ in range(6):
         if len(low) < FEWEST:
             break
         rgb = low.colour()

@@ -9,10 +9,12 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.cloth.patches import Patch
 
 SPACING = 0.028
-"""Between vertices [m]. A gripper's opening has to span a few, and a rollout's cost grows with their number."""
-FEWEST_A_SIDE, MOST_A_SIDE = 5, 13
+"""Between vertices [m]. A gripper's opening has to span a few, and each one slows a rollout."""
+FEWEST_A_SIDE, MOST_A_SIDE = 6, 13
 RECTANGULAR = 0.92
 """The share of the rectangle around it that a spread cloth fills."""
+GROUNDED_M = 0.025
+"""A heap that is seen to come down this far lies on the table."""
 PINCHED_M = 0.035
 """Vertices this near to the tool are between or beside the fingers, where no camera sees them."""
 
@@ -24,6 +26,8 @@ class Sheet:
     faces: Array
     """(T, 3)"""
     thickness: float
+    heaped: bool = False
+    """It stands for the top of a heap, which has more cloth under it."""
 
     @property
     def edges(self) -> Array:
@@ -53,18 +57,23 @@ def lying(patch: Patch, thickness: float) -> Sheet:
     axes = np.array([[cos, sin], [-sin, cos]])
     counts = np.clip(np.rint(2 * half / SPACING).astype(int) + 1, FEWEST_A_SIDE, MOST_A_SIDE)
     grid = np.stack(np.meshgrid(*(np.linspace(-1, 1, n) for n in counts), indexing="ij"), -1).reshape(-1, 2)
+    rim = np.abs(grid).max(1) == 1
     if patch.area < RECTANGULAR * 4 * half.prod():
         edge = (patch.outline - centre) @ axes.T / half
         bearings, reaches = np.arctan2(edge[:, 1], edge[:, 0]), np.abs(edge).max(1)
         turns = (np.arctan2(grid[:, 1], grid[:, 0])[:, None] - bearings + np.pi) % (2 * np.pi) - np.pi
-        # Not too far, or the triangles there would be slivers.
-        grid *= np.maximum(np.where(np.abs(turns) < 0.1, reaches, 0).max(1), 0.5)[:, None]
+        weights = np.exp(-((turns / 0.2) ** 2)) + 1e-9
+        # Smoothly and not too far, or the triangles there would be slivers.
+        grid *= np.maximum(weights @ reaches / weights.sum(1), 0.6)[:, None]
     places = centre + (grid * half) @ axes
     heights = np.full(len(places), patch.top + thickness)
     if not patch.flat:
         apart = np.linalg.norm(places[:, None] - patch.cloud.points[:, :2], axis=-1)
         heights = np.maximum(heights, np.median(patch.cloud.z[np.argsort(apart, axis=1)[:, :25]], axis=1))
-    return Sheet(np.c_[places, heights - thickness / 2], _faces(*counts), thickness)
+        # Cameras see the top of a heap, and the sheet has to stand on something: its rim goes down.
+        if np.percentile(patch.cloud.z, 3) < patch.top + GROUNDED_M:
+            heights[rim] = patch.top + thickness
+    return Sheet(np.c_[places, heights - thickness / 2], _faces(*counts), thickness, not patch.flat)
 
 
 def hanging(patch: Patch, believed: Sheet, tool: Array) -> Sheet:

@@ -18,6 +18,8 @@ AREAL_DENSITY = 0.6
 FRICTION, YOUNG = 0.35, 2e4
 SHELL_M = 0.001
 """The thickness that resists bending. The rest of a towel's is pile, which only takes up room."""
+HEAP_SHELL_M = 0.005
+"""Enough for the top of a heap to keep its shape without the folds that hold it up."""
 
 
 def sheet_in(world: World, name: str) -> Sheet:
@@ -46,7 +48,10 @@ def with_cloth(twin: Twin, name: str, sheet: Sheet, rgb: Vector, doubt: float) -
         point=" ".join(f"{x:.4f}" for x in sheet.vertices.ravel()),
         element=" ".join(map(str, sheet.faces.ravel())),
     )
-    elastic = {"young": YOUNG, "poisson": 0.1, "thickness": SHELL_M, "damping": 0.01, "elastic2d": "both"}
+    # Other integrators need a step of a tenth of a millisecond for it.
+    ((root.findall("option") or [SubElement(root, "option")])[-1]).set("integrator", "discrete")
+    shell = HEAP_SHELL_M if sheet.heaped else SHELL_M
+    elastic = {"young": YOUNG, "poisson": 0.1, "thickness": shell, "damping": 0.01, "elastic2d": "both"}
     SubElement(flex, "elasticity", {key: str(value) for key, value in elastic.items()})
     SubElement(flex, "contact", friction=str(FRICTION), solref="0.01 1")
 
