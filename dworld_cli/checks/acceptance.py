@@ -48,12 +48,14 @@ class _Judge:
 
     def replayed(self, change: Change) -> bool:
         """Corrections to joints, and to bodies that the chunk moved, synchronise and do not explain."""
-        body = change.field.removeprefix(revision.BODY)
+        body = change.field.removeprefix(revision.BODY).removeprefix(revision.CLOTH)
         return not change.field.startswith(revision.JOINT) and not (
             revision.is_state(change) and body in self._moved
         )
 
     def attempt(self, changes: Sequence[Change]) -> _Trial:
+        if changes and (feedback := self.situation.settings.feedback) != "revision":
+            return _Trial(self.twin, self.baseline, [f"this episode runs with feedback={feedback}"])
         replayed = [change for change in changes if self.replayed(change)]
         twin, again, state = revision.with_parameters(self.twin, changes), self.baseline, self.twin.state
         try:

@@ -113,6 +113,8 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
             value = data.qpos[world.joints[joint]]
         case kinds.Near(subject=subject, point=point, within=within):
             return within - float(np.linalg.norm(centre(world, data, subject) - point))
+        case kinds.Away(subject=subject, point=point, by=by):
+            return float(np.linalg.norm((centre(world, data, subject) - point)[:2])) - by
         case kinds.On(body=body, support=support):
             if body == support:
                 raise BadInput(f"{body!r} cannot be on itself")
@@ -126,6 +128,8 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
             return min(width, TOUCHING_M - _gap(world, data, body, arm, 1.0))
         case kinds.Apart(body=body, other=other, by=by):
             return _gap(world, data, body, other, by + 0.1) - by
+        case kinds.Beside(body=body, other=other, within=within):
+            return within - _gap(world, data, body, other, 1.0)
         case kinds.Upright(body=body, axis=axis, within=within):
             up = data.xmat[world.body(body)].reshape(3, 3) @ axis
             return within - float(np.arctan2(np.hypot(*up[:2]), up[2]))

@@ -34,6 +34,15 @@ class Near(_Predicate):
     within: Positive
 
 
+class Away(_Predicate):
+    """A body's centre or an arm's tool is at least a distance [m] from a point, measured horizontally."""
+
+    kind: Literal["away"] = "away"
+    subject: str
+    point: Vec3
+    by: Positive
+
+
 class Closure(_Range):
     """A gripper's closure: 0 is open and 1 is closed."""
 
@@ -81,6 +90,15 @@ class Apart(_Predicate):
     by: Positive = 0.002
 
 
+class Beside(_Predicate):
+    """The surfaces of two bodies are at most a distance [m] apart."""
+
+    kind: Literal["beside"] = "beside"
+    body: str
+    other: str
+    within: Positive = 0.02
+
+
 class Upright(_Predicate):
     """An axis of a body points up, to within an angle [rad]."""
 
@@ -91,5 +109,6 @@ class Upright(_Predicate):
 
 
 Predicate = Annotated[
-    Position | Near | Closure | Joint | On | Inside | Held | Apart | Upright, Field(discriminator="kind")
+    Position | Near | Away | Closure | Joint | On | Inside | Held | Apart | Beside | Upright,
+    Field(discriminator="kind"),
 ]
