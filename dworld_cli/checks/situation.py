@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
+from dworld_cli.checks import stillness
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk, Completion, Decision
 from dworld_cli.formats.errors import BadInput
@@ -178,7 +179,7 @@ class Situation:
                 or self._cut_off(index)
             ):
                 break
-        return views
+        return stillness.agreeing(views)
 
     def _cut_off(self, index: int) -> bool:
         following = self.entries[index + 1 : index + 2]

@@ -18,7 +18,7 @@ from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.toolkit import explain, tasks
+from dworld_cli.toolkit import explain, mishaps, tasks
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
@@ -63,6 +63,8 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     """What explains the latest record, and the bodies that the cameras find nowhere."""
     twin, arms = situation.current, set(situation.machine.arms)
+    if missed_it := mishaps.empty_handed(situation):
+        return missed_it
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
     if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
