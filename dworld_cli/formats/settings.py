@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
-from dworld_cli.formats.document import Model, Positive, explain
+from dworld_cli.formats.document import M, Model, Positive, explain
 from dworld_cli.formats.errors import BadInput, unknown
 
 
@@ -97,11 +97,15 @@ class Settings(Model):
 
 
 def parse_settings(assignments: list[str]) -> Settings:
+    return parse_assignments(Settings, assignments, "setting", "--set")
+
+
+def parse_assignments(kind: type[M], assignments: list[str], what: str, option: str) -> M:
     """From `NAME=VALUE` texts."""
     values = {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in assignments)}
-    for name in values.keys() - Settings.model_fields.keys():
-        raise unknown("setting", name, Settings.model_fields)
+    for name in values.keys() - kind.model_fields.keys():
+        raise unknown(what, name, kind.model_fields)
     try:
-        return Settings.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
-        raise BadInput(f"--set: {explain(error)}") from error
+        raise BadInput(f"{option}: {explain(error)}") from error

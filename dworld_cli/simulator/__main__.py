@@ -5,13 +5,14 @@ import sys
 from multiprocessing.connection import Connection
 
 from dworld_cli.formats.errors import BadInput, DworldError
-from dworld_cli.formats.robot import RobotFile
+from dworld_cli.formats.robot import Flaws, RobotFile
 from dworld_cli.robot.limits import describe
+from dworld_cli.robot.model import Robot
 from dworld_cli.robot.wire import messages
 from dworld_cli.robot.wire.channels import Pipe
 from dworld_cli.robot.wire.messages import Message
 from dworld_cli.robot.wire.service import Service
-from dworld_cli.simulator import building
+from dworld_cli.simulator import building, unit
 from dworld_cli.simulator.world import World
 
 
@@ -36,6 +37,11 @@ def serve(pipe: Connection) -> None:
     try:
         if request["op"] == "tasks":
             pipe.send_bytes(messages.pack(_catalogue(request["tasks"]) | {"id": request["id"]}))
+            return
+        if request["op"] == "flaw":
+            robot = Robot(RobotFile.parse(request["robot"], "robot"))
+            file = unit.flawed(robot, Flaws(**request["flaws"]), request["seed"])
+            pipe.send_bytes(messages.pack({"robot": file.encode(), "id": request["id"]}))
             return
         world, reply = _open(request)
     except DworldError as error:
