@@ -21,6 +21,8 @@ Errors = Callable[[Mapping[str, float]], Array]
 
 PROBE = 0.1
 """Share of a range by which a parameter is moved to see how much it matters."""
+GENERATIONS = 8
+"""Of the cloud at most. What is left of a larger budget goes further in the polish."""
 SIGMAS = 2.0
 """Half-width of an interval, in standard errors."""
 
@@ -110,7 +112,9 @@ def fit(
     parameter that is not identified stays moved only if that is `worth` so many squared errors.
     """
     axes = {
-        name: Axis(*p.range, p.value, p.unit) for name, p in parameters.items() if p.range[0] < p.range[1]
+        name: Axis(*p.range, float(np.clip(p.value, *p.range)), p.unit)
+        for name, p in parameters.items()
+        if p.range[0] < p.range[1]
     }
     fixed = {name: p.value for name, p in parameters.items() if name not in axes}
     origin, n = np.array([axis.share(axis.start) for axis in axes.values()]), len(axes)
@@ -136,7 +140,8 @@ def fit(
             sketch.run([origin, guessed])
             cloud = _search(sketch, rng, explore)
             trials.run([sketch.best.point])
-            search.drift(trials, rng, cloud)
+            if cloud:
+                search.drift(trials, rng, cloud, generations=1)
             search.polish(trials, radius=0.02)
         elif n:
             trials.run([guessed])
@@ -161,7 +166,7 @@ def fit(
         ):
             verdict = "at its bound"
         interval = axis.value(lows[i]), axis.value(highs[i])
-        estimates[name] = Estimate(axis.start, axis.value(best.point[i]), interval, verdict)
+        estimates[name] = Estimate(parameters[name].value, axis.value(best.point[i]), interval, verdict)
     return Fit({name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried))
 
 
@@ -182,7 +187,7 @@ def _search(trials: Trials, rng: np.random.Generator, share: float) -> search.Cl
     if n < 3 or trials.left < 4 * (2 * n + 1):
         search.polish(trials)
         return None
-    cloud = search.drift(trials, rng)
+    cloud = search.drift(trials, rng, None, GENERATIONS)
     search.polish(trials, radius=0.02)
     return cloud
 

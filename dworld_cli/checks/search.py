@@ -103,7 +103,7 @@ class Cloud:
     shape: Array
 
 
-def drift(trials: Trials, rng: np.random.Generator, cloud: Cloud | None = None) -> Cloud:
+def drift(trials: Trials, rng: np.random.Generator, cloud: Cloud | None, generations: int) -> Cloud:
     """Gauss-Newton on a linear model fitted to a cloud of points, for budgets of many generations.
 
     Bounces scatter the residuals so much that single secants are mostly noise. Regression averages
@@ -112,7 +112,7 @@ def drift(trials: Trials, rng: np.random.Generator, cloud: Cloud | None = None) 
     n = len(trials.best.point)
     cloud = cloud or Cloud(trials.best.point, 0.6 * WIDEST * np.eye(n))
     earlier: list[Trial] = []
-    for _ in range(trials.left // (2 * n + 1)):
+    for _ in range(min(generations, trials.left // (2 * n + 1))):
         steps = np.sqrt(n) * (cloud.shape @ np.linalg.qr(rng.normal(size=(n, n)))[0]).T
         drawn = trials.run([cloud.centre, *(cloud.centre + steps), *(cloud.centre - steps)])
         generation = [trial for trial in drawn if np.isfinite(trial.cost)]

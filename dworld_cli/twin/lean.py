@@ -32,6 +32,10 @@ class Lean:
             spec.add_mesh(name=name, scale=scale, uservert=(corners / scale).ravel())
         spec.discard_visual()
         spec.assets = {}
+        elements = {b.field: fields.element_of(b.field) for p in twin.parameters.values() for b in p.bindings}
+        self._discarded = {
+            path for path, (kind, name) in elements.items() if getattr(spec, kind)(name) is None
+        }
         if not contact:
             spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
         self._spec, self._lock = spec, threading.Lock()
@@ -47,6 +51,14 @@ class Lean:
                 spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
             for actuator in spec.actuators:
                 actuator.nsample = actuator.nsample and int(actuator.nsample * own / timestep) + 2
+        if self._discarded:
+            kept = {
+                n: [b for b in p.bindings if b.field not in self._discarded]
+                for n, p in twin.parameters.items()
+            }
+            twin = twin.replace(
+                parameters={n: p.replace(bindings=kept[n]) for n, p in twin.parameters.items()}
+            )
         with mjcf_errors("the model with these parameter values"):
             fields.apply_parameters(spec, twin)
             return spec.compile()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Out, Result, command
+from dworld_cli.cli.staging import table
 
 if TYPE_CHECKING:
     from dworld_cli.formats.refit import Refit
@@ -53,7 +54,4 @@ def _described(report: "Refit") -> str:
                 "",
             )
         )
-    rows = [*parameters, ("",) * 6, *scores]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, *(f"Note: {note}." for note in report.notes)])
+    return "\n".join([table(*parameters, ("",) * 6, *scores), *(f"Note: {note}." for note in report.notes)])

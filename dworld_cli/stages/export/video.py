@@ -16,9 +16,10 @@ from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages.export.subject import Subject
 
 LENS = Intrinsics(width=640, height=360, fx=620, fy=620, cx=319.5, cy=179.5)
-TICKS = 3
+SKY = 214, 219, 226
+TICKS = 2
 """Rows of the motion in one frame."""
-CIRCLING_FRAMES = 60
+CIRCLING_FRAMES = 100
 AZIMUTH, ELEVATION = np.radians(-70), np.radians(33)
 
 
@@ -52,7 +53,9 @@ def frame(model: mujoco.MjModel, qpos: Array, framed: tuple[Array, float], azimu
     data.qpos[:] = qpos
     mujoco.mj_fwdKinematics(model, data)
     hits = rays.cast(model, data, view.origin, view.rays(), normals=True)
-    return rays.shade(model, hits, view.camera_to_world[:3, 2])
+    image = rays.shade(model, hits, view.camera_to_world[:3, 2])
+    image[hits.geom < 0] = SKY
+    return image
 
 
 def stage(model: mujoco.MjModel, motion: Array) -> tuple[Array, float]:

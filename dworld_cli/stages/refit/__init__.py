@@ -80,7 +80,8 @@ def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, b
     new, notes = problem.assess(solution.twin), list(problem.notes)
     estimates, changed = solution.estimates, any(e.value != e.before for e in solution.estimates.values())
     if improved := changed and _better(new, old):
-        twin = _with_provenance(solution.twin, estimates, problem.evidence)
+        # Setting each value again widens a range from --param that excludes it.
+        twin = _with_provenance(solution.twin.with_values(solution.twin.values), estimates, problem.evidence)
     else:
         if not all(np.isfinite(share.cost) for share in old.values()):
             raise BadInput(

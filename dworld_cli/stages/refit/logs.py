@@ -57,7 +57,10 @@ class LogsProblem:
             few = self._errors(GLOBAL_S, min(coarse, self._response_s({})))
             guess = _fitted_alike(few, self._parameters, alike, rng)
         coarse = min(coarse, self._response_s(guess) / 2)
-        rough, evaluations = (5 if alike else 7) * (2 * n + 1) + 3 + 40 * (n < 4), 5 * n + 12
+        # Short logs can afford a longer polish, in the model's own steps.
+        affordable = int(FINE_STEPS * self._model.opt.timestep / _seconds(self._fitted))
+        evaluations = max(5 * n + 12, min(20 * n, affordable))
+        rough = (5 if alike else 7) * (2 * n + 1) + 3 + 40 * (n < 4)
         found = fit(
             self._errors(FINE_S, min(coarse / 2, _seconds(self._fitted) * evaluations / FINE_STEPS)),
             self._parameters,

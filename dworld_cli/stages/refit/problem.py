@@ -65,7 +65,7 @@ def choose(twin: Twin, wanted: Sequence[str]) -> tuple[Twin, list[str]]:
         for name in names:
             parameter = twin.parameters[name]
             low, high = _limits(option, limits) if given else _usual_range(name, parameter)
-            ranged = parameter.replace(range=(low, high), value=min(max(parameter.value, low), high))
+            ranged = parameter.replace(range=(low, high))
             twin, chosen[name] = twin.replace(parameters=twin.parameters | {name: ranged}), None
     return twin, list(chosen)
 

@@ -1,0 +1,64 @@
+"""Refitting episodes on the simulated robot."""
+
+import shutil
+
+import pytest
+import recorded
+import stagecraft
+from running import dworld, dworld_json, snapshot
+from stagecraft import kitchen
+
+from dworld_cli import api
+from dworld_cli.formats.record import Record
+from dworld_cli.formats.twin import Twin
+from dworld_cli.stages.refit import refit
+
+
+def grasp(folder, seed):
+    """One chunk, in a twin whose bread is 16 mm thick and not 12."""
+    with stagecraft.begin(folder, kitchen().mjcf, kitchen(thickness=0.016), "toast bread", seed) as session:
+        api.plan(session)
+        assert api.gate(session).passed
+        api.execute(session)
+    return session.record.folder
+
+
+def test_two_episodes_give_a_planted_size_and_leave_open_what_they_did_not_test(tmp_path):
+    first, second = grasp(tmp_path / "a", 1), grasp(tmp_path / "b", 2)
+    other, current = snapshot(second), Record(first).current("twin", Twin)
+    report = dworld_json("refit", first, second)
+    found = report["parameters"]
+    assert found["bread.thickness"]["verdict"] == "identified"
+    assert found["bread.thickness"]["after"] == pytest.approx(0.012, abs=0.001)
+    for name in ("bread.friction", "bread.mass", "toaster.travel"):
+        assert (found[name]["verdict"], found[name]["after"]) == ("not identified", found[name]["before"])
+    assert sum(score["count"] for score in report["scores"] if score["measure"] == "closure") == 2
+    assert snapshot(second) == other and Record(first).current("twin", Twin) == current
+    assert dworld_json("export", first, "--out", tmp_path / "scene")["twin"] == "refit"
+    assert "named twice" in dworld("refit", first, first, code=2).stderr
+
+    # A new structure outdates the refit.
+    with api.Session(first) as session:
+        api.sense(session, kitchen(thickness=0.013).replace(state=current.state))
+    assert dworld_json("export", first, "--out", tmp_path / "scene")["twin"] == "current"
+    assert "nothing to refit" in dworld("refit", first, code=2).stderr
+
+
+def test_friction_comes_from_how_far_a_body_slides(tmp_path):
+    found = refit([Record(recorded.slid(tmp_path, friction=0.25))]).report.parameters
+    assert found["coaster.friction"].verdict == "identified"
+    assert found["coaster.friction"].after == pytest.approx(0.25, rel=0.1)
+    assert found["coaster.mass"].verdict == "not identified"
+
+
+def test_a_planted_travel_is_recovered_with_a_chunk_held_out(tmp_path):
+    record = Record(shutil.copytree(recorded.toast(), tmp_path / "record"))
+    first = refit([record], ["toaster.travel"])
+    with record.writing():
+        record.append("refit", refit=first.report, refitted=first.twin.with_values({"toaster.travel": 0.042}))
+    done = refit([record], ["toaster.travel"])
+    assert done.report.parameters["toaster.travel"].after == pytest.approx(0.03, abs=0.001)
+    assert done.twin.parameters["toaster.travel"].provenance == "fitted"
+    fitted, held_out = (score for score in done.report.scores if score.measure == "depth_mm")
+    assert fitted.after < fitted.before / 2
+    assert (held_out.held_out, held_out.count + fitted.count) == (True, len(api.Situation(record).chunks))
