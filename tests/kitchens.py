@@ -1,5 +1,7 @@
 """Scenes as plain MJCF that are built unlike the bundled ones: other toasters, racks, bowls and tables."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from dworld_cli.simulator.scenes import parts
@@ -78,11 +80,14 @@ def _toaster(layout, bread):
         ends = numbers(*dial, *dial + np.sign(dial) * [0.012, 0, 0])
         geoms.append(f'<geom type="cylinder" size="0.012" fromto="{ends}" {_paint(rng, "black")}/>')
     low, high = (-length + 0.001, slots[0] - width + 0.001), (length - 0.001, slots[0] + width - 0.001)
-    return f"""<body name="toaster" {layout.place(np.hypot(x, y) + 0.025, 0.14)}>{"<freejoint/>" * rng.integers(2)}
-      <site name="slot" group="4" type="box" size="{numbers(length, width, top / 2)}" pos="{numbers(0, slots[0], top / 2)}"/>
+    place = layout.place(np.hypot(x, y) + 0.025, 0.14)
+    return f"""<body name="toaster" {place}>{"<freejoint/>" * rng.integers(2)}
+      <site name="slot" group="4" type="box" size="{numbers(length, width, top / 2)}"
+            pos="{numbers(0, slots[0], top / 2)}"/>
       {"".join(geoms)}
       <body name="carriage">
-        <joint name="lever" type="slide" axis="0 0 -1" range="0 {min(rng.uniform(0.02, 0.05), support - 0.02)}"
+        <joint name="lever" type="slide" axis="0 0 -1"
+               range="0 {min(rng.uniform(0.02, 0.05), support - 0.02)}"
                damping="8" armature="0.1" frictionloss="3" solimpfriction="0.999 0.9999 0.001"/>
         {box((*low, support - 0.005), (*high, support), 'mass="0.02"')}{handle}
       </body></body>"""
@@ -129,21 +134,25 @@ def _bowl(layout):
     geoms = [f'<geom type="cylinder" size="{profile[0][0] * 1.02} 0.003" pos="0 0 0.003" {paint}/>']
     geoms = [box((-rim, -rim, 0), (rim, rim, 0.005), paint)] if kind == 0 else geoms
     for i in range(count):
-        for (r0, z0), (r1, z1) in zip(profile, profile[1:], strict=False):  # noqa: RUF007
+        for (r0, z0), (r1, z1) in pairwise(profile):
             size = numbers(wall, (r1 + wall) * np.tan(np.pi / count), np.hypot(r1 - r0, z1 - z0) / 2)
             geoms.append(f"""<frame euler="0 0 {360 * i / count}"><geom type="box" size="{size}" {paint}
-              pos="{numbers((r0 + r1) / 2, 0, (z0 + z1) / 2)}" euler="0 {np.degrees(np.arctan2(r1 - r0, z1 - z0))} 0"/>
+              pos="{numbers((r0 + r1) / 2, 0, (z0 + z1) / 2)}"
+              euler="0 {np.degrees(np.arctan2(r1 - r0, z1 - z0))} 0"/>
               </frame>""")
     return f"""<body name="bowl" {layout.place(rim * (1.45 if kind == 0 else 1.1), 0.15)}>{"".join(geoms)}
-      <site name="bowl" type="cylinder" size="{numbers(rim, height / 2)}" pos="0 0 {height / 2}" group="4"/></body>"""
+      <site name="bowl" type="cylinder" size="{numbers(rim, height / 2)}"
+            pos="0 0 {height / 2}" group="4"/></body>"""
 
 
 def _blocks(layout):
     rng, bodies = layout.rng, []
     for colour in ("red", "green", "blue"):
         half = rng.uniform(0.011, 0.025) * rng.uniform(0.85, 1.15, 3)
-        bodies.append(f"""<body name="{colour}_block" {layout.place(np.hypot(*half[:2]) + 0.001, 0.12)}><freejoint/>
-          <geom name="{colour}_block" type="box" size="{numbers(*half)}" pos="0 0 {half[2]}" {_paint(rng, colour)}/>
+        place = layout.place(np.hypot(*half[:2]) + 0.001, 0.12)
+        bodies.append(f"""<body name="{colour}_block" {place}><freejoint/>
+          <geom name="{colour}_block" type="box" size="{numbers(*half)}" pos="0 0 {half[2]}"
+                {_paint(rng, colour)}/>
         </body>""")
     return "".join(bodies)
 

@@ -203,7 +203,7 @@ def test_a_later_twin_undoes_a_support_that_the_bread_contradicts():
     wrong = before.parameters["toaster.support"].at(true - 0.02).replace(provenance="fitted")
     views = stage.observe().views
     after = rebuild_twin(views, before.replace(parameters=before.parameters | {"toaster.support": wrong}))
-    assert set(after.things) == set(before.things)
+    assert after.state.bodies.keys() == before.state.bodies.keys()
     assert after.values["toaster.support"] == pytest.approx(true, abs=0.004)
     assert_sound(after, views)
 

@@ -50,7 +50,7 @@ def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> 
 
 
 def _only_looked(situation: Situation, before: Twin) -> bool:
-    """Whether the twin knows nothing that the views do not: they go back to the start, and nothing is fitted."""
+    """Whether the views hold all that the twin knows: they go back to the start, and nothing is fitted."""
     first = next(entry.files["observation"] for entry in situation.entries if "observation" in entry.files)
     oldest, earliest = situation.still_views[0], situation.record.read(first, Observation).views[0]
     unbroken = oldest.image == earliest.image and np.array_equal(oldest.counts, earliest.counts)  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agr
 from dworld_cli.toolkit.perception.multiview.reading import levelled, solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
-from dworld_cli.toolkit.perception.multiview.tidying import top_under
+from dworld_cli.toolkit.perception.multiview.tidying import gap_between, top_under
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 from dworld_cli.toolkit.perception.table import Table
 from dworld_cli.twin.world import World
@@ -108,6 +108,7 @@ class _Search:
         self.rough = rough
         self.solid, self.sights, self.others, self.table = solid, sights, others, table
         self.marks = marks_of(solid.parts, 400)
+        self.beside = [other.rgb for other in others if other.free and gap_between(solid, other) < 0.005]
 
     def among(self, cloud: Cloud) -> tuple[Finding, Solid]:
         """`cloud` holds the points that no other body accounts for."""
@@ -117,7 +118,7 @@ class _Search:
         pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
         here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
         nearby = max(here, key=len, default=cloud[np.arange(0)])
-        believed = judged(solid, nearby, self.sights, self.marks)
+        believed = judged(solid, nearby, self.sights, self.marks, self.beside)
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
         plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
         for piece in (here if plausible else pieces)[:5]:
@@ -149,7 +150,8 @@ class _Search:
         camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
         starts = [self._over_table(start) for start in layings(self.solid, piece, camera)]
         tried = sorted(
-            (judged(start, piece, self.sights, self.marks) for start in starts), key=lambda p: -p.merit
+            (judged(start, piece, self.sights, self.marks, self.beside) for start in starts),
+            key=lambda p: -p.merit,
         )
         for start in tried[:3]:
             if start.merit > 0.2 and best.score <= CONVINCING:
@@ -174,7 +176,7 @@ class _Search:
         def fitted(solid: Solid, motions: np.ndarray) -> Placing:
             match = refine(solid, seen_by, motions=motions, marks=self.marks)
             placed = self._over_table(self._rested(levelled(match.solid, SAME_M / 2), SAME_M))
-            return replace(judged(placed, piece, self.sights, self.marks), outline=match.outline)
+            return replace(judged(placed, piece, self.sights, self.marks, self.beside), outline=match.outline)
 
         free = fitted(start, FREE)
         flat = fitted(self._rested(levelled(free.solid, 0.008), 0.008), STANDING)
@@ -187,7 +189,7 @@ class _Search:
 
 
 def _apart(one: Solid, other: Solid) -> float:
-    """How far two poses of a solid put its surface apart [m]. Turning a can about its axis changes nothing."""
+    """How far two poses of a solid put its surface apart [m]; nothing for a can turned on its axis."""
     skin = marks_of(other.parts, 100).on(other.parts) @ rotation_of(other.quat).T + other.pos
     return float(np.percentile(np.abs(distance(one, skin)), 98))
 
@@ -246,7 +248,7 @@ def _joint(world: World, state: State, name: str, sights: Sequence[Sight]) -> tu
 
 
 def _handle_of(world: World, solid: Solid) -> Solid:
-    """Only the parts at a control site, if the body has one: the rest of a lever is hidden and was guessed."""
+    """Only the parts at a control site, if it has one: the rest of a lever is hidden and was guessed."""
     sites = [world.model.site(site) for thing in world.twin.things.values() for site in thing.controls]
     middles = np.array([site.pos for site in sites if site.bodyid[0] == world.bodies[solid.name]]).reshape(
         -1, 3

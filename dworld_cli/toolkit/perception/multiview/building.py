@@ -118,7 +118,7 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
     def outgrown(name: str) -> bool:
         more = np.any([own[part] for part in world.family(name) if part in bodies], axis=0)
         more |= (apart[name] < 2 * STRAY) & lacks_lever(twin.things.get(name))
-        return np.count_nonzero(more & stray) > FEWEST
+        return int(np.count_nonzero(more & stray)) > FEWEST
 
     dropped = {
         name for name in world.free.keys() & bodies.keys() if located.findings[name].verdict == "missing"

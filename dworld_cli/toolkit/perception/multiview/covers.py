@@ -1,4 +1,4 @@
-"""Things of no known shape, covered with a few upright boxes. A rack is one that leaves room for its slices."""
+"""Things of no known shape, covered with a few upright boxes. A rack leaves room for its slices."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from dworld_cli.toolkit.perception.solids import Part, Solid, rotation_of, yawed
 
 FEWEST = 6
 FOOT = 0.025
-"""A rack's foot reaches at least this far to each side [m], though a thin one is lost in the table's noise."""
+"""A rack's foot reaches at least this far to each side [m]; a thin one is lost in the table's noise."""
 PLAY = 0.0015
 """The room left on either side of a slice in its rack [m]."""
 
@@ -53,7 +53,7 @@ def fit_cover(piece: Cloud, base: float) -> Fitted:
     frame = Solid("object", (), (*centre, base), yawed(yaw), piece.colour())
     boxes = boxes_over(frame.local(piece.points), 0.0)
     return Fitted(
-        "other", frame.replace(parts=tuple(between(*box, f"part{i}") for i, box in enumerate(boxes)))
+        "other", frame.replace(parts=tuple(between(box, f"part{i}") for i, box in enumerate(boxes)))
     )
 
 
@@ -82,7 +82,7 @@ def _trimmed(rack: Solid, sights: Sequence[Sight]) -> Solid:
             np.minimum(moved[:, 0], corners[:, 1] - 0.002),
             np.maximum(moved[:, 1], corners[:, 0] + 0.002),
         )
-        return [between(*box, part.name) for box, part in zip(moved, rack.parts, strict=True)]
+        return [between(box, part.name) for box, part in zip(moved, rack.parts, strict=True)]
 
     return refine(
         rack, sights, build, np.zeros(loose.sum()), np.empty((0, 6)), reaches=(0.008, 0.005, 0.003)
@@ -92,7 +92,7 @@ def _trimmed(rack: Solid, sights: Sequence[Sight]) -> Solid:
 def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], table: float) -> Fitted:
     """A floor under the slabs, and boxes around them that leave each free to rise."""
     x_axis = rotation_of(slabs[0].quat)[:, 0]
-    middle = np.mean([slab.pos for slab in slabs], axis=0)
+    middle = np.array([slab.pos for slab in slabs]).mean(0)
     frame = Solid("rack", (), (*middle[:2], table), yawed(np.arctan2(x_axis[1], x_axis[0])), piece.colour())
     slabs = sorted(slabs, key=lambda slab: frame.local(np.asarray(slab.pos))[1])
     corners = np.concatenate([frame.local(slab.corners()) for slab in slabs])
@@ -108,9 +108,10 @@ def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], tabl
     ends &= np.min([np.abs(s.local(piece.points)[:, 1]) - s.parts[0].size[1] for s in slabs], axis=0) < 0
     rows = [boxes_over(points[raised & ~ends & (lanes == lane)], floor, 2) for lane in range(len(slabs) + 1)]
     for seen, unseen in ((0, -1), (-1, 0)):
-        if not rows[unseen]:
+        # The slabs hide most of the far side, which is taken to be like the near one.
+        if _face(rows[unseen]) < 0.5 * _face(rows[seen]):
             rows[unseen] = [np.sort(box * [1, -1, 1], axis=0) for box in rows[seen]]
-    parts = []
+    parts: list[Part] = []
     for lane, boxes in enumerate(rows):
         for box in boxes:
             if lane > 0:
@@ -123,18 +124,23 @@ def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], tabl
             if lane == 0:
                 box[0, 1] = min(box[0, 1], box[1, 1] - upright.THINNEST)
             if box[1, 1] - box[0, 1] > 0.001:
-                parts.append(between(*box, f"side{lane}_{len(parts)}"))
+                parts.append(between(box, f"side{lane}_{len(parts)}"))
     for side, limit in ((0, right + PLAY), (1, left - PLAY)):
         for box in boxes_over(points[raised & ends & ((points[:, 0] < 0) == side)], floor, 0):
             box[side, 0] = limit
-            parts.append(between(*np.sort(box, axis=0), f"end{side}"))
+            parts.append(between(np.sort(box, axis=0), f"end{side}"))
     low, high = upright.span(np.r_[np.percentile(points, [1, 99], axis=0), corners[::2]], 0)
     # A foot that shows on one side only is taken to be as wide on the other.
     if min(-low[1], high[1]) < FOOT:
         high[1] = max(high[1], -low[1], FOOT)
         low[1] = -high[1]
-    base = between((*low[:2], 0), (*high[:2], floor), "floor")
+    base = between([(*low[:2], 0), (*high[:2], floor)], "floor")
     return Fitted("rack", _trimmed(frame.replace(parts=(base, *parts)), sights))
+
+
+def _face(boxes: Sequence[Array]) -> float:
+    """The area that boxes turn to a slab [m^2]."""
+    return float(sum(np.ptp(box, axis=0)[::2].prod() for box in boxes))
 
 
 def _play(slab: Solid) -> float:
@@ -148,7 +154,7 @@ def with_cover(solid: Solid, piece: Cloud) -> Solid:
     for box in boxes:
         box[0, 2] = max(box[0, 2], 0.001)
     extras = [
-        replace(between(*box, f"part{len(solid.parts) + i}"), rgb=piece.colour())
+        replace(between(box, f"part{len(solid.parts) + i}"), rgb=piece.colour())
         for i, box in enumerate(boxes)
     ]
     return solid.replace(parts=(*solid.parts, *extras))

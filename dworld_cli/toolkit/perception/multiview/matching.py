@@ -14,7 +14,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import turn_about
 from dworld_cli.toolkit.perception.multiview.marks import CONTOUR, CREASE, FACE, Marks, marks_of
 from dworld_cli.toolkit.perception.multiview.sights import MOUNT_ERROR, Sight, alike
-from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, quat_of, rotation_of
 
 STANDING, FREE = np.eye(6)[[0, 1, 5]], np.eye(6)
 """The motions that a fit may use: rows of a translation and a rotation vector, in the world."""
@@ -141,7 +141,8 @@ def refine(
     own = count + len(motions)
     spreads = [*[PRIOR_M] * count, *np.where(motions[:, 3:].any(1), PRIOR_RAD, 3 * PRIOR_M)]
     prior = np.array([*spreads, *[MOUNT_ERROR, MOUNT_ERROR, MOUNT_ERROR / 2] * len(sights)]) ** -2.0
-    total, hessian, sharp = np.zeros(len(prior)), np.diag(prior), []
+    total, hessian = np.zeros(len(prior)), np.diag(prior)
+    sharp: list[bool] = []
     for reach in reaches:
         arms, normals = (local + basis @ total[:count]) @ turn.T, marks.normals @ turn.T
         hessian, gradient, sharp = np.diag(prior), -prior * total, []
@@ -193,8 +194,13 @@ class Agreement:
         return self.shown / (self.shown + self.against + 1e-9)
 
 
-def agreement(solid: Solid, sights: Sequence[Sight], marks: Marks | None = None) -> Agreement:
-    """What the views say of a solid where it stands. Each mark is judged by the least noisy that can."""
+def agreement(
+    solid: Solid, sights: Sequence[Sight], marks: Marks | None = None, beside: Sequence[Vector] = ()
+) -> Agreement:
+    """What the views say of a solid where it stands. Each mark is judged by the least noisy that can.
+
+    `beside` are the colours of things that touch it, which hide it and do not speak against it.
+    """
     marks = marks or marks_of(solid.parts)
     marks, turn = marks[marks.kind == FACE], rotation_of(solid.quat)
     points, normals = marks.on(solid.parts) @ turn.T + solid.pos, marks.normals[:, 0] @ turn.T
@@ -207,6 +213,7 @@ def agreement(solid: Solid, sights: Sequence[Sight], marks: Marks | None = None)
         same = sight.alike(pixel, rgb)
         verdicts[there & same] = 1
         verdicts[(sight.surface.nearest[pixel] > depths + slack) & (facing > 0.1)] = 2
-        verdicts[there & ~same & (verdicts == 0)] = 3
+        expected = np.any([same, *(sight.alike(pixel, tone) for tone in beside)], axis=0)
+        verdicts[there & ~expected & (verdicts == 0)] = 3
     _, shown, empty, miscoloured = np.bincount(verdicts, minlength=4) * marks.spacing**2
     return Agreement(shown, empty, miscoloured, len(points) * marks.spacing**2)

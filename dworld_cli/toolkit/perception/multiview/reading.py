@@ -57,7 +57,7 @@ def solids_in(world: World, data: mujoco.MjData) -> dict[str, Solid]:
 
 
 def levelled(solid: Solid, within: float) -> Solid:
-    """Turned about its middle so that one axis is vertical, if that moves no corner more than `within` [m]."""
+    """Turned about its middle until an axis is vertical, if that moves no corner more than `within` [m]."""
     turn, corners = rotation_of(solid.quat), solid.corners()
     axis = turn[:, np.abs(turn[2]).argmax()]
     axis = axis * np.sign(axis[2])

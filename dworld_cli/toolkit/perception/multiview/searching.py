@@ -12,7 +12,8 @@ from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.marks import Marks, distance
 from dworld_cli.toolkit.perception.multiview.matching import Agreement, agreement
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.shapes import STAVES
+from dworld_cli.toolkit.perception.solids import Solid, Vector, quat_of, rotation_of, yawed
 from dworld_cli.toolkit.perception.table import levelling
 
 ENOUGH_AREA = 2e-4
@@ -52,16 +53,20 @@ class Placing:
 
     @property
     def good(self) -> bool:
-        return self.amount >= 1 and self.seen.share > 0.75 and self.covered > 0.7
+        # Staves only come near the curve of a bowl.
+        least = 0.6 if len(self.solid.parts) > STAVES else 0.75
+        return self.amount >= 1 and self.seen.share > least and self.covered > 0.7
 
     @property
     def contradicted(self) -> bool:
         return self.seen.share < 0.6 and self.seen.against > min(ENOUGH_AREA, 0.1 * self.seen.whole) / 2
 
 
-def judged(solid: Solid, piece: Cloud, sights: Sequence[Sight], marks: Marks) -> Placing:
+def judged(
+    solid: Solid, piece: Cloud, sights: Sequence[Sight], marks: Marks, beside: Sequence[Vector]
+) -> Placing:
     covered = np.mean(np.abs(distance(solid, piece.points)) < piece.slack) if len(piece) else 1.0
-    return Placing(solid, agreement(solid, sights, marks), float(covered))
+    return Placing(solid, agreement(solid, sights, marks, beside), float(covered))
 
 
 def frames_of(piece: Cloud) -> list[Array]:

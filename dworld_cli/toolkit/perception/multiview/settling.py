@@ -1,4 +1,4 @@
-"""Make a twin agree with itself: nothing overlaps, nothing falls, and a slot's floor is under what it holds."""
+"""Make a twin agree with itself: nothing overlaps or falls, and a slot's floor is under what it holds."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -12,7 +12,7 @@ from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.twin.distance import corners, shape_distance
 from dworld_cli.twin.world import World
 
-ROUNDS, ROUND_S = 12, 0.1
+ROUNDS, ROUND_S, LAST_S = 12, 0.1, 0.8
 STILL, FALLEN = 0.0006, 0.006
 """A body that moves less than the first [m] stays as fitted; past the second it has left its points."""
 UNSUPPORTED = "fixed in place, since what holds it up was not seen"
@@ -30,6 +30,8 @@ def _come_to_rest(world: World, held: Collection[str]) -> State:
         mujoco.mj_step(model, data, round(ROUND_S / model.opt.timestep))
         if np.abs(data.qpos - before).max(initial=0) < 1e-4:
             break
+    # What is about to topple starts slowly.
+    mujoco.mj_step(model, data, round(LAST_S / model.opt.timestep))
     return world.state(data.qpos)
 
 

@@ -39,10 +39,10 @@ class Sight:
         return np.maximum(self.kappa * np.square(depth), LEAST_NOISE)
 
     def noise_at(self, point: Array) -> float:
-        return float(self.noise(np.linalg.norm(point - self.origin)))
+        return float(self.noise(np.asarray(np.linalg.norm(point - self.origin))))
 
     def locate(self, points: Array) -> tuple[tuple[Array, Array], Array]:
-        """The pixels of (..., 3) world points in the surface's grids, and their depth: infinite out of sight."""
+        """The cells of (..., 3) world points in the surface's grids, and their depth: infinite unseen."""
         rows, columns, depths = self.surface.locate(points - self.shift)
         return (rows, columns), depths
 
@@ -54,7 +54,7 @@ class Sight:
     def colours(self, points: Array) -> Array:
         """(A, B, 3) from 0 to 1 at (A, B, 3) world points, between pixels."""
         pixels = self.view.project(points - self.shift)[..., :2].astype(np.float32)
-        sampled = cv2.remap(self.view.rgb, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        sampled = cv2.remap(self.view.rgb, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return sampled / np.float32(255)
 
     @cached_property

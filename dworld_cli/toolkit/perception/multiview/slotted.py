@@ -6,6 +6,7 @@ from functools import partial
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import shapes, upright
@@ -21,6 +22,7 @@ from dworld_cli.toolkit.perception.solids import (
     Part,
     Site,
     Solid,
+    Vector,
     quat_of,
     rotation_of,
     yawed,
@@ -36,9 +38,10 @@ HANDLE = 0.075
 _SLOT = ("_x", "_y", "_length", "_width")
 
 
-def between(low: Sequence[float] | Array, high: Sequence[float] | Array, name: str = "") -> Part:
-    """The box with these opposite corners."""
-    return Part("box", np.maximum(np.subtract(high, low) / 2, 0.0005), np.add(low, high) / 2, name=name)
+def between(corners: ArrayLike, name: str = "") -> Part:
+    """The box with these (2, 3) least and greatest corners."""
+    low, high = np.asarray(corners)
+    return Part("box", np.maximum((high - low) / 2, 0.0005), (low + high) / 2, name=name)
 
 
 def _slot_names(count: int) -> list[str]:
@@ -58,7 +61,7 @@ def _walls(sizes: Array) -> list[Part]:
         ]
         reached = far
     corners.append((-x, reached, x, y))
-    return [between((a, b, 0), (c, d, top), f"wall{i}") for i, (a, b, c, d) in enumerate(corners)]
+    return [between([(a, b, 0), (c, d, top)], f"wall{i}") for i, (a, b, c, d) in enumerate(corners)]
 
 
 def _mouths(box: Solid, sights: Sequence[Sight]) -> tuple[Array, Array, Array]:
@@ -152,7 +155,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
     def block(values: Array) -> list[Part]:
         corners = bounds.copy()
         corners[loose] += values
-        return [between(*corners)]
+        return [between(corners)]
 
     radius = max(np.ptp(bounds[:, 1 - axis]) / 2, 0.005)
     middle = np.r_[bounds.mean(0)[:2], bounds[1, 2] - radius]
@@ -185,7 +188,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
         return _Handle((grip,), error)
     ends = np.array([grip.pos, grip.pos]) + np.outer([-0.003, 0.003], 1 - np.abs(outward))
     ends[inner, axis] = wall
-    return _Handle((grip, replace(between(*ends, "stem"), rgb=shell.rgb)), error)
+    return _Handle((grip, replace(between(ends, "stem"), rgb=shell.rgb)), error)
 
 
 def _assembled(count: int, handle: _Handle | None, force: float, values: Mapping[str, float]) -> Solid:
@@ -206,7 +209,8 @@ def _assembled(count: int, handle: _Handle | None, force: float, values: Mapping
     grip = [replace(part, pos=part.pos + rise) for part in handle.parts]
     control = Site("handle", "control", "box", (high - low) / 2, (low + high) / 2 + rise)
     # MuJoCo's dry friction creeps under a steady load unless it is made this hard.
-    joint = {"frictionloss": force, "damping": 8, "armature": 0.1, "solimpfriction": (0.999, 0.9999, 0.001)}
+    joint: dict[str, float | Vector] = {"frictionloss": force, "damping": 8, "armature": 0.1}
+    joint["solimpfriction"] = 0.999, 0.9999, 0.001
     parts = (*grip, *plates)
     lever = Child("lever", "slide", (0, 0, -1), (0, values["travel"]), parts, sites=(control,), mass=0.05)
     return Solid("box", tuple(walls), sites=tuple(cavities), children=(replace(lever, attributes=joint),))

@@ -27,9 +27,21 @@ def tidied(
 ) -> list[Solid]:
     """`known` solids stay as they are, and the others may stand on them."""
     found = _recognised(_supported(found, known, sights, table))
-    found = [f for f in found if _sure(f) or all(_gap(f.solid, other) > -OVERLAP for other in known)]
+    found = [f for f in found if _sure(f) or all(gap_between(f.solid, other) > -OVERLAP for other in known)]
     solids = _with_strays([fitted.solid for fitted in _joined(found)], cloud, table)
-    return [_with_thickness(solid) for solid in solids]
+    return [_with_thickness(_as_rest_of(solid, known)) for solid in solids]
+
+
+def _as_rest_of(solid: Solid, known: Sequence[Solid]) -> Solid:
+    """A piece that touches a known solid of many parts, in its colour, is more of it and is fixed."""
+    for other in known:
+        inside = (
+            len(solid.parts) == 1 and CATEGORIES[solid.category].whole and len(other.parts) > shapes.STAVES
+        )
+        same = len(other.parts) > 1 and alike(np.array(solid.rgb), other.rgb)
+        if same and not inside and gap_between(solid, other) < STRAY:
+            return solid.replace(category="object", free=False, note=f"seems to be part of {other.name}")
+    return solid
 
 
 def lowered(fitted: Fitted, base: float) -> Fitted:
@@ -99,7 +111,7 @@ def _sure(fitted: Fitted) -> bool:
     return fitted.shape in HOLLOW or fitted.racked or (whole and fitted.outline > 0.7)
 
 
-def _gap(one: Solid, other: Solid) -> float:
+def gap_between(one: Solid, other: Solid) -> float:
     """Roughly, and negative for an overlap [m]."""
     a, b = one.corners(), other.corners()
     if (apart := max((a.min(0) - b.max(0)).max(), (b.min(0) - a.max(0)).max())) > 0.01:
@@ -112,14 +124,14 @@ def _gap(one: Solid, other: Solid) -> float:
 
 
 def _joined(found: Sequence[Fitted]) -> list[Fitted]:
-    """Pieces that overlap, or that touch and have one colour, are one object, such as a bottle and its neck."""
+    """Pieces that overlap, or touch and have one colour, are one object, as a bottle and its neck are."""
     found = sorted(
         found, key=lambda fitted: (not _sure(fitted), -sum(p.volume() for p in fitted.solid.parts))
     )
     for main, piece in combinations(found, 2):
         if _sure(piece):
             continue
-        gap, same = _gap(main.solid, piece.solid), alike(np.array(piece.solid.rgb), main.solid.rgb)
+        gap, same = gap_between(main.solid, piece.solid), alike(np.array(piece.solid.rgb), main.solid.rgb)
         rest = [fitted for fitted in found if fitted not in (main, piece)]
         if _sure(main) and gap < -OVERLAP:
             return _joined([*rest, main])
@@ -156,7 +168,7 @@ def _with_strays(solids: list[Solid], cloud: Cloud, table: float) -> list[Solid]
             solids[host] = covers.with_cover(solids[host], piece)
             continue
         cover = covers.fit_cover(piece, table).solid
-        if any(_gap(cover, solid) < 0 for solid in solids):
+        if any(gap_between(cover, solid) < 0 for solid in solids):
             cover = covers.fit_cover(piece, float(piece.z.min())).solid
         solids.append(cover)
     return solids
