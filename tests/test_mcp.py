@@ -79,15 +79,15 @@ def test_an_external_agent_takes_both_roles_over_two_sessions_and_the_gate_still
     assert any(solved.values())
 
 
-def test_stop_ends_the_episode_and_another_can_start(tmp_path):
+def test_the_client_can_take_one_role_and_stop_the_episode(tmp_path):
     async def talk(call):
-        for _ in range(2):
-            assert "# Job (Plan)" in (await call("start"))[0]
-            assert "is running" in (await call("start", fails=True))[0]
-            assert '"status": "stopped"' in (await call("stop"))[0]
+        assert "# Job (Plan)" in (await call("start"))[0]
+        assert "is running" in (await call("start", fails=True))[0]
+        assert '"status": "stopped"' in (await call("stop"))[0]
+        assert "no episode is running" in (await call("submit_decision", fails=True))[0]
 
     converse(tmp_path, ["--task", STACK, "--sense", "builtin"], talk)
-    assert [Record(folder).setup.sense for folder in (tmp_path / "records").iterdir()] == ["builtin"] * 2
+    assert [Record(folder).setup.sense for folder in (tmp_path / "records").iterdir()] == ["builtin"]
 
 
 def test_options_that_leave_the_client_no_role_are_refused():

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 import pytest
-from modelling import KEEP_DRAFT, STACK, TAKE_PROPOSAL, agreeable, brief, job, messages, run, script
+from modelling import KEEP_DRAFT, STACK, TAKE_PROPOSAL, agreeable, brief, job, messages, recast, run, script
 from running import snapshot
 from scripted import KEY, MODELS, Fail, Say, call, image_count, news, provider, text_of
 
@@ -107,8 +107,14 @@ def test_toast_with_a_question_a_repair_a_revision_and_a_hand_off(tmp_path, monk
         assert [entry.detail for entry in Record(tmp_path / "again").entries] == [e.detail for e in entries]
 
 
-def test_conversations_and_workspaces_last_from_one_command_to_the_next(tmp_path, monkeypatch):
-    record = tmp_path / "record"
+@pytest.fixture(scope="module")
+def observed(tmp_path_factory):
+    run("observe", folder := tmp_path_factory.mktemp("observed"), "--task", STACK)
+    return folder
+
+
+def test_conversations_and_workspaces_last_from_one_command_to_the_next(observed, tmp_path, monkeypatch):
+    record = recast(observed, tmp_path / "record", MODELS["openai"])
     replies = [
         Say([call("shell", command="echo 41 > sense.txt"), KEEP_DRAFT]),
         Say(
@@ -119,7 +125,6 @@ def test_conversations_and_workspaces_last_from_one_command_to_the_next(tmp_path
         Say([TAKE_PROPOSAL]),
     ]
     with provider(lambda _: replies.pop(0), monkeypatch) as requests:
-        run("observe", record, "--task", STACK, "--model", MODELS["openai"])
         for stage in "sense", "plan", "plan":
             run(stage, record)
     assert "First." in text_of(requests[2]["messages"])
@@ -143,9 +148,9 @@ save(draft.replace(state=draft.state.replace(bodies=draft.state.bodies | moved))
 
 @pytest.mark.parametrize("draft_stands", [True, False])
 def test_a_plan_made_ahead_is_used_only_if_it_passes_in_the_finished_twin(
-    tmp_path, monkeypatch, draft_stands
+    observed, tmp_path, monkeypatch, draft_stands
 ):
-    record = tmp_path / "record"
+    record = recast(observed, tmp_path / "record", MODELS["openai"], "plan_ahead=true")
 
     def model(request):
         if job(request) == "reconstruct" and not draft_stands:
@@ -155,7 +160,6 @@ def test_a_plan_made_ahead_is_used_only_if_it_passes_in_the_finished_twin(
         return agreeable(request)
 
     with provider(model, monkeypatch) as requests:
-        run("observe", record, "--task", STACK, "--model", MODELS["openai"], "--set", "plan_ahead=true")
         run("sense", record)
         assert Counter(map(job, requests)) == {"reconstruct": 1, "decide": 1}
         run("plan", record)

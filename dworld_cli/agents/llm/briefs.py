@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dworld_cli.agents.llm import describe, findings, pictures, prompts, reference
+from dworld_cli.agents.llm import describe, findings, pictures, prompts, reference, shelf
 from dworld_cli.agents.llm.desk import GIVEN, Desk
 from dworld_cli.agents.llm.tool import Output
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks.review import validate_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Decision
-from dworld_cli.formats.errors import Stopped
+from dworld_cli.formats.errors import OutsideFailure, Stopped
 from dworld_cli.formats.reports import Acceptance
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin.world import World
@@ -37,7 +37,7 @@ def _builtin(role: Role, situation: Situation, work: Callable[[Any], T]) -> tupl
     """What the built-in agent makes of it, or why nothing. As a mere head start, it may fail in any way."""
     try:
         return work(import_module(f"dworld_cli.agents.builtin.{role}").make(role, situation.record)), ""
-    except Stopped:
+    except (Stopped, OutsideFailure):
         raise
     except Exception as error:
         return None, str(error).partition(". ")[0][:300] or type(error).__name__
@@ -51,9 +51,10 @@ def _render(prompt: str, desk: Desk, peer: Role, **values: Any) -> str:
         if desk.speaker.capped
         else {"notes": "", "scripts": []}
     )
-    return prompts.render(
+    text = prompts.render(
         prompt, situation=desk.situation, describe=describe, peer=peer.title(), **passed, **values
     )
+    return text if prompt == "confirm" else text + shelf.offer(desk)
 
 
 def _photos(situation: Situation, depth_too: bool = False) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from typing import Any
 from dworld_cli.agents.llm.background import in_background
 from dworld_cli.agents.llm.speaker import ContextFull
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, redact
-from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped
+from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped
 from dworld_cli.formats.settings import Settings
 
 MAX_IMAGES = 70  # Claude takes 100 a request, and one reply's tools may add some.
@@ -75,7 +75,7 @@ class Client:
                 return self._message(
                     self._send(options, timeout).result(timeout), options["messages"], retries
                 )
-            except Stopped:
+            except DworldError:
                 raise  # The operator's, from a signal handler.
             except Exception as error:
                 cause, wait = self._cause(error), _wait(error, retries)
