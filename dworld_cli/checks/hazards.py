@@ -19,6 +19,7 @@ from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 
 SWEEP_TICKS = 2
 """At full speed the robot moves a centimetre in this many periods."""
+SPRINGING_TICKS = 4
 KEEP_OUT_SPACING_M = 0.01
 _ROUNDING = 1.01
 
@@ -100,6 +101,8 @@ def _impact_speeds(run: Rollout, cap: float) -> Array:
     """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact."""
     assert run.contacts and run.world.rig
     speeds, own = run.contacts.speed.copy(), np.flatnonzero(run.world.rig.geoms)
+    # Fingers measured tighter than the twin's body is thick spring apart at first. The arm is still at rest.
+    speeds[: SPRINGING_TICKS * STEPS_PER_TICK, run.contacts.touching[:1].any(0)] = 0
     for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
         ticks = np.arange(max(0, tick - 1), tick + 2)
         corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])
