@@ -261,7 +261,8 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
     support = _support(shell, sizes[3:7], sizes[2], around, priors.get("support_share", 0.2))
     dimensions.append(support)
     handles = _protrusions(shell, sizes[:3] / 2, around, sights) if "travel" in priors else []
-    if handle := next(iter(handles), None):
+    # One that sits low is a dial, and the lever may be on a side that was not seen.
+    if handle := next((h for h in handles if h.bounds[1, 2] > priors["lever_share"] * sizes[2]), None):
         bottom, top = handle.bounds[:, 2]
         room = max(min(priors["most_travel"], bottom - 0.003, support.value - PLATE), 0.005)
         span, reason = (min(priors["least_travel"], room), room), "only pressing shows how far it goes"
@@ -279,7 +280,9 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
             Dimension("lever_force", force, (force / 3, 3 * force), reason, moves, "N", "prior")
         )
     solid = build(values)
-    knobs = [replace(other.parts[0], name=f"knob{i}") for i, other in enumerate(handles[1:])]
+    knobs = [
+        replace(other.parts[0], name=f"knob{i}") for i, other in enumerate(handles) if other is not handle
+    ]
     solid = shell.replace(
         parts=(*solid.parts, *knobs), sites=solid.sites, children=solid.children, dimensions=tuple(dimensions)
     )
