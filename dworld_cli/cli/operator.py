@@ -6,7 +6,7 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -87,32 +87,36 @@ class Operator:
                     elif line and line.lower() not in ("y", "yes"):
                         self._said.put(line)
 
+    @contextlib.contextmanager
+    def signals(self, at_once: Callable[[], bool] = bool) -> Iterator[None]:
+        """A signal sets `stop`, so that a motion ends in order; while `at_once()`, it also raises.
+
+        Ctrl-C is the operator's no. Being killed is a failure from outside, raised when the block is done.
+        """
+        killed = []
+
+        def interrupt(number: int, frame: FrameType | None) -> None:
+            self.stop = self.stop or f"interrupted by {signal.Signals(number).name}"
+            if number != signal.SIGINT:
+                killed.append(number)
+            if at_once():
+                raise Stopped("stopped", self.stop)
+
+        caught = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+        previous = {number: signal.signal(number, interrupt) for number in caught}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        if killed:
+            raise OutsideFailure(f"{self.stop}; the robot is holding still")
+
 
 @contextlib.contextmanager
 def attending(session: "Session", operator: Operator | None = None) -> Iterator[Operator]:
-    """A signal stops a running chunk and lets the record be finished; at other times it stops at once.
-
-    Ctrl-C is the operator's no. Being killed is a failure from outside, raised once the record is whole.
-    """
-    operator, killed = operator or Operator(), []
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        operator.stop = operator.stop or f"interrupted by {signal.Signals(number).name}"
-        if number != signal.SIGINT:
-            killed.append(number)
-        if session.thinking:
-            raise Stopped("stopped", operator.stop)
-
+    """A signal stops a running chunk and lets the record be finished; an agent is cut short at once."""
+    operator = operator or Operator()
     session.stop_reason = lambda: operator.stop
-    previous = {
-        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    }
-    try:
+    with operator.signals(lambda: session.thinking):
         yield operator
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if killed:
-        raise OutsideFailure(
-            f"{operator.stop}; the robot is holding still, and {session.record.folder} has what ran"
-        )

@@ -16,7 +16,7 @@ from dworld_cli.robot.wire.servo import Servo, joint_row
 LONGEST_PIECE = 25
 """Targets in one request."""
 SILENCE_S, RESTING_SILENCE_S = 1.0, 10.0
-"""A chunk lapses when its client says nothing for this long in mid-motion, or at rest as for a capture."""
+"""A chunk lapses when its client is silent for this long: at its start or in mid-motion, and at a pause."""
 _MOST_WAITING = 64
 _STOPPED = "the client stopped it"
 
@@ -46,7 +46,7 @@ class Service:
 
     def _wait(self) -> None:
         if self._servo and not self._lockstep:
-            patience = SILENCE_S if self._servo.moving else RESTING_SILENCE_S
+            patience = RESTING_SILENCE_S if self._next and not self._servo.moving else SILENCE_S
             began = time.monotonic()
             # The clock is read too, in case it is this process that stood still.
             if not self._take(patience) or time.monotonic() - began > patience:

@@ -1,0 +1,1 @@
+"""Doctor: find what is wrong with the installation or the robot before a task does."""

@@ -1,0 +1,165 @@
+"""robosuite's Pandas as a dworld driver, and the model and profile that describe them."""
+
+import json
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import robosuite
+from robosuite.models import MujocoWorldBase
+from robosuite.utils.binding_utils import MjRenderContextOffscreen
+
+from dworld_cli.robot.wire.driver import Frame
+
+WIDTH, HEIGHT = 480, 360
+DEPTH_UNIT, FARTHEST_M = 0.0001, 3.0
+STIFFNESS = 2025
+"""Of robosuite's joint controller, per unit of inertia [1/s^2]."""
+OPEN = 0.04
+SETTLING_STEPS = 25
+HOME = [0, -0.3, 0, -2.1, 0, 1.95, np.pi / 4]
+_LOOKING_AHEAD = np.diag([1.0, -1, -1])
+"""From MuJoCo's camera frame to OpenCV's."""
+
+
+def make_env(task: str, arms: int, seed: int) -> robosuite.environments.base.MujocoEnv:
+    controller = {
+        "type": "JOINT_POSITION",
+        "input_type": "absolute",
+        "kp": STIFFNESS,
+        "interpolation": None,
+        "gripper": {"type": "GRIP"},
+    }
+    env = robosuite.make(
+        task,
+        robots=["Panda"] * arms,
+        controller_configs={"type": "BASIC", "body_parts": {"right": controller}},
+        control_freq=50,
+        ignore_done=True,
+        hard_reset=False,
+        use_camera_obs=False,
+        use_object_obs=False,
+        has_offscreen_renderer=False,
+        seed=seed,
+    )
+    env.reset()
+    # Multisampling would take each pixel's depth from beside its centre.
+    env.sim.model.vis.quality.offsamples = 0
+    context = MjRenderContextOffscreen(env.sim, device_id=-1, max_width=WIDTH, max_height=HEIGHT)
+    context.vopt.geomgroup[0] = context.vopt.sitegroup[:] = 0
+    return env
+
+
+class Pandas:
+    """It passes on joint readings and camera images, and nothing else of the simulation."""
+
+    lockstep = True
+
+    def __init__(self, env: robosuite.environments.base.MujocoEnv, joints: list[str]) -> None:
+        self._env = env
+        self._address = [env.sim.model.get_joint_qpos_addr(joint) for joint in joints]
+        self._targets = self.read()
+        self._frames: dict[str, Frame] = {}
+        # A reset leaves the objects in the air above the table.
+        for _ in range(SETTLING_STEPS):
+            self.step(self._targets)
+
+    def read(self) -> np.ndarray:
+        return self._env.sim.data.qpos[self._address]
+
+    def targets(self) -> np.ndarray:
+        return self._targets
+
+    def step(self, targets: np.ndarray) -> np.ndarray:
+        actions = targets.reshape(-1, 8).copy()
+        for robot, action in zip(self._env.robots, actions, strict=True):
+            # The gripper's action only says open or close, and 0 keeps its setpoint; so that is set directly.
+            robot.gripper["right"].current_action = np.array([1, -1]) * (2 * action[-1] / OPEN - 1)
+            action[-1] = 0
+        self._env.step(actions.ravel())
+        self._targets, self._frames = targets, {}
+        return targets
+
+    def capture(self, camera: str, colour: bool) -> Frame:
+        if camera not in self._frames:
+            sim = self._env.sim
+            sim.forward()
+            rgb, buffer = sim.render(WIDTH, HEIGHT, camera_name=camera, depth=True)
+            near, far = sim.model.stat.extent * np.array([sim.model.vis.map.znear, sim.model.vis.map.zfar])
+            depth = near / (1 - buffer[::-1].astype(float) * (1 - near / far))
+            counts = np.where(depth < FARTHEST_M, np.rint(depth / DEPTH_UNIT), 0).astype(np.uint16)
+            self._frames[camera] = Frame(
+                **_intrinsics(sim.model._model, camera), rgb=rgb[::-1], depth=counts, depth_unit=DEPTH_UNIT
+            )
+        return self._frames[camera]
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _intrinsics(model: mujoco.MjModel, camera: str) -> dict:
+    focal = float(HEIGHT / 2 / np.tan(np.radians(model.camera(camera).fovy[0]) / 2))
+    return {
+        "width": WIDTH,
+        "height": HEIGHT,
+        "fx": focal,
+        "fy": focal,
+        "cx": (WIDTH - 1) / 2,
+        "cy": (HEIGHT - 1) / 2,
+    }
+
+
+def _camera(model: mujoco.MjModel, name: str, table_height: float) -> dict:
+    camera, turn, quat = model.camera(name), np.zeros(9), np.zeros(4)
+    mujoco.mju_quat2Mat(turn, camera.quat)
+    mujoco.mju_mat2Quat(quat, (turn.reshape(3, 3) @ _LOOKING_AHEAD).ravel())
+    body = model.body(camera.bodyid[0]).name if camera.bodyid[0] else ""
+    pos = camera.pos - (0, 0, 0 if body else table_height)
+    return {
+        "mount": {"body": body, "pos": pos.tolist(), "quat": quat.tolist()},
+        "intrinsics": _intrinsics(model, name),
+    }
+
+
+def _arm(index: int) -> dict:
+    hand = f"gripper{index}_right"
+    return {
+        "joints": [f"robot{index}_joint{number}" for number in range(1, 8)],
+        "home": HOME,
+        "tool": {"body": f"{hand}_right_gripper", "pos": [0, 0, 0.097], "quat": [0.707107, 0, 0, 0.707107]},
+        "gripper": {
+            "joint": f"{hand}_finger_joint1",
+            "followers": {f"{hand}_finger_joint2": -1},
+            "open": OPEN,
+            "closed": 0,
+            "opening_m": 0.079,
+            "reach_m": 0.01,
+        },
+    }
+
+
+def write_profile(
+    env: robosuite.environments.base.MujocoEnv, table_height: float, workspace: dict, path: Path
+) -> None:
+    """The robots' own MJCF, with no arena or object, and a profile beside it."""
+    world = MujocoWorldBase()
+    for robot in env.robots:
+        world.merge(robot.robot_model)
+    path.with_suffix(".xml").write_text(world.get_xml())
+    arms = {f"arm{index}": _arm(index) for index in range(len(env.robots))}
+    cameras = ["agentview", *(f"robot{index}_eye_in_hand" for index in range(len(arms)))]
+    profile = {
+        "name": "robosuite-panda",
+        "model": path.with_suffix(".xml").name,
+        "base": {"pos": [0, 0, -table_height]},
+        "arms": arms,
+        "cameras": {name: _camera(env.sim.model._model, name, table_height) for name in cameras},
+        "workspace": workspace,
+        "compensates_gravity": True,
+        # Two fingers, each with the model's own servo.
+        "servos": {arm["gripper"]["joint"]: {"kp": 2000, "kv": 0, "force": 40} for arm in arms.values()},
+        "joint_speed": 1.5,
+        "joint_acceleration": 6,
+        "lead": 0.01,
+    }
+    path.write_text(json.dumps(profile, indent=1))
