@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
-from dworld_cli.bench.scores import Score
+from dworld_cli.bench.scores import Estimate, Score
 
 Z_95 = 1.959964
 MEANS = (
@@ -26,6 +26,35 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return max(0.0, (centre - half) / (trials + Z_95**2)), min(1.0, (centre + half) / (trials + Z_95**2))
 
 
+def _share(estimate: Estimate, length: float) -> float:
+    return abs(length) / (estimate.range[1] - estimate.range[0])
+
+
+def _median(shares: Sequence[float]) -> float | None:
+    return round(median(shares), 3) if shares else None
+
+
+def _parameters(scores: Sequence[Score]) -> dict[str, Any]:
+    """Errors and widths are medians, as shares of the range that Sense gave."""
+    estimates = [estimate for score in scores for estimate in score.parameters.values()]
+    revised = [e for e in estimates if e.value != e.written]
+    scanned = [(e, *e.scanned.interval) for e in estimates if e.scanned]
+    mattered = [(e, low, high) for e, low, high in scanned if e.scanned and e.scanned.mattered]
+    return {
+        "parameter_error": _median([_share(e, e.value - e.true) for e in estimates]),
+        "revised": len(revised),
+        "revised_error_before": _median([_share(e, e.written - e.true) for e in revised]),
+        "revised_error_after": _median([_share(e, e.value - e.true) for e in revised]),
+        "scans": sum(bool(score.scan) for score in scores),
+        "empty_sets": sum(score.scan == "reconstruct" for score in scores),
+        "intervals": len(scanned),
+        "intervals_covering": sum(low <= e.true <= high for e, low, high in scanned),
+        "mattered": len(mattered),
+        "mattered_covering": sum(low <= e.true <= high for e, low, high in mattered),
+        "mattered_width": _median([_share(e, high - low) for e, low, high in mattered]),
+    }
+
+
 def figures(scores: Sequence[Score]) -> dict[str, Any]:
     judged = [score for score in scores if score.solved is not None]
     successes = sum(bool(score.solved) for score in judged)
@@ -37,7 +66,10 @@ def figures(scores: Sequence[Score]) -> dict[str, Any]:
         "claimed": sum(score.claimed for score in scores),
         "false_successes": sum(score.claimed and not score.solved for score in judged),
         "chunks": sum(score.chunks for score in scores),
-    } | {name: round(fmean(getattr(score, name) for score in scores), 2) for name in MEANS}
+        "failed_chunks": sum(score.failed_chunks for score in scores),
+        **{name: round(fmean(getattr(score, name) for score in scores), 2) for name in MEANS},
+        **_parameters(scores),
+    }
 
 
 def results(scores: Sequence[Score]) -> dict[str, list[dict[str, Any]]]:

@@ -1,29 +1,28 @@
-"""Running the episodes of a benchmark, and taking it up again where it stopped."""
+"""Spreading a benchmark's episodes over cores or a cluster, and taking it up again where it stopped."""
 
 import json
 import multiprocessing
-import os
 import shutil
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from dworld_cli.bench.scores import Score
+from dworld_cli.bench.scores import Score, run_case, scanned
 from dworld_cli.bench.suite import Case
-from dworld_cli.episode import run_episode
-from dworld_cli.formats import files
+from dworld_cli.checks.fitting import cores
 from dworld_cli.formats.document import Document
-from dworld_cli.formats.errors import BadInput, OutsideFailure
+from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.record import require_unused
-from dworld_cli.stages.start import Options, start
-from dworld_cli.stages.summary import summarise
+from dworld_cli.stages.start import Options
 
 MANIFEST = "bench.json"
+Job = Callable[[], Score]
+Spread = Callable[[Sequence[Job]], Iterator[Score]]
+"""Runs jobs, and yields their scores as they come."""
 
 
 class Manifest(Document):
@@ -41,84 +40,92 @@ def _manifest(shared: Options) -> Manifest:
 
 @contextmanager
 def _claimed(folder: Path, wanted: Manifest) -> Iterator[None]:
-    """Resume a folder with the same options, or start one. A start that scores nothing leaves nothing."""
-    if (folder / MANIFEST).exists():
-        kept = Manifest.load(folder / MANIFEST).options
-        for name, value in wanted.options.items():
-            if kept.get(name, value) != value:
-                raise BadInput(
-                    f"{folder}: was run with {name} {kept[name]}, not {value}; choose another --out"
-                )
-        yield
-        return
-    require_unused(folder)
-    existed = folder.exists()
-    wanted.save(folder / MANIFEST)
+    """Resume a folder with the same options, or start one. Bad input that scores nothing leaves nothing."""
+    from filelock import FileLock, Timeout
+
+    existed, resumed = folder.exists(), (folder / MANIFEST).exists()
+    if not resumed:
+        require_unused(folder)
+        wanted.save(folder / MANIFEST)
+    kept = Manifest.load(folder / MANIFEST).options
+    for name, value in wanted.options.items():
+        if kept.get(name, value) != value:
+            raise BadInput(f"{folder}: was run with {name} {kept[name]}, not {value}; choose another --out")
     try:
-        yield
+        with FileLock(folder / ".lock", blocking=False):
+            yield
+    except Timeout as error:
+        raise BadInput(f"{folder}: another dworld command is working on it") from error
     except BadInput:
-        if not any(folder.glob("*/*.score.json")):
+        if not resumed and not any(folder.glob("*/*.score.json")):
             shutil.rmtree(folder)
             if existed:
                 folder.mkdir()
         raise
 
 
-def run_case(case: Case, shared: Options, folder: Path) -> tuple[Score, bytes]:
-    """One episode, recorded under `folder`; and the true final state, which stays out of its record."""
-    began, cpu = time.perf_counter(), sum(os.times()[:4])
-    record, fault = folder / case.name, {}
-    if record.exists():  # It has no score, so it was cut off.
-        shutil.rmtree(record)
-    with tempfile.TemporaryDirectory() as hidden:
-        truth = Path(hidden) / "truth.json"
-        options = replace(case.options(shared), truth_out=truth)
-        with start(record, options) as session:
-            try:
-                run_episode(session)
-            except OutsideFailure:
-                raise
-            except Exception as error:
-                # An agent that breaks has failed this episode; the others still count.
-                fault = {"status": "error", "reason": f"{type(error).__name__}: {error}"}
-        final = files.read_bytes(truth)
-    figures = summarise(session.record) | fault
-    settings, state = options.settings, session.situation.progress
-    figures |= {
-        "solved": json.loads(final)["solved"].get(case.task),
-        "wall_s": round(time.perf_counter() - began, 2),
-        "cpu_s": round(sum(os.times()[:4]) - cpu, 2),
-        "modelled_s": state.twins * settings.reconstruction_cost_s,
-    }
-    score = Score.model_validate(asdict(case) | {k: v for k, v in figures.items() if k in Score.model_fields})
-    thinking = score.planning_calls * settings.planning_cost_s
-    return score.replace(modelled_s=score.modelled_s + thinking + score.motion_s), final
-
-
-def _finished(
-    cases: Sequence[Case], shared: Options, folder: Path, jobs: int
-) -> Iterator[tuple[Score, bytes]]:
-    if min(jobs, len(cases)) <= 1:
-        yield from (run_case(case, shared, folder) for case in cases)
+def on_cores(jobs: Sequence[Job], most: int | None = None) -> Iterator[Score]:
+    if (count := min(most or cores(), len(jobs))) <= 1:
+        yield from (job() for job in jobs)
         return
-    pool = ProcessPoolExecutor(min(jobs, len(cases)), multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
     try:
-        for future in as_completed([pool.submit(run_case, case, shared, folder) for case in cases]):
+        for future in as_completed([pool.submit(job) for job in jobs]):
             yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
+def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterator[Score]:
+    """On a running cluster; `auto` finds one. Starting one would open ports, so that is left to the user."""
+    if address == "local":
+        raise BadInput(
+            "--ray takes `auto` or a running cluster's address; without it, all cores here are used"
+        )
+    try:
+        import ray
+    except ImportError as error:
+        raise BadInput("--ray needs the extra: pip install 'dworld-cli[ray]'") from error
+    try:
+        ray.init(address, logging_level="error", log_to_driver=False)
+        remote, waiting = ray.remote(lambda job: job()), list(jobs)
+        running: list[Any] = []
+        while waiting or running:
+            while waiting and len(running) < (most or len(jobs)):
+                running.append(remote.remote(waiting.pop(0)))
+            done, running = ray.wait(running)
+            yield ray.get(done[0])
+    except (ray.exceptions.RayError, ConnectionError, ValueError) as error:
+        cause = getattr(error, "cause", None)
+        raise (
+            cause if isinstance(cause, DworldError) else OutsideFailure(f"Ray at {address}: {error}")
+        ) from error
+    finally:
+        ray.shutdown()
+
+
+def _completed(case: Case, kept: Score | None, shared: Options, folder: Path, scan: bool) -> Score:
+    score = kept or run_case(case, shared, folder)
+    return scanned(score, folder) if scan else score
+
+
 def run(
-    cases: Sequence[Case], shared: Options, folder: Path, jobs: int, report: Callable[[Score], None]
+    cases: Sequence[Case],
+    shared: Options,
+    folder: Path,
+    spread: Spread = on_cores,
+    scan: bool = False,
+    report: Callable[[Score], None] = lambda score: None,
 ) -> list[Score]:
-    """The score of every case; those that `folder` holds already are not run again."""
+    """The score of every case. What `folder` holds already is not done again."""
     paths = {case: folder / f"{case.name}.score.json" for case in cases}
+    shared = replace(shared, robot_model=shared.robot_model and shared.robot_model.absolute())
     with _claimed(folder, _manifest(shared)):
-        due = [case for case in cases if not paths[case].exists()]
-        for score, truth in _finished(due, shared, folder, jobs):
-            case = Case(score.task, score.scene, score.seed, score.condition)
-            files.write_bytes(folder / f"{case.name}.truth.json", truth)
-            score.save(paths[case])
+        scores = {case: Score.load(path) for case, path in paths.items() if path.exists()}
+        due = [case for case in cases if case not in scores or (scan and not scores[case].scan)]
+        jobs = [partial(_completed, case, scores.get(case), shared, folder.absolute(), scan) for case in due]
+        for score in spread(jobs) if jobs else ():
+            score.save(paths[score.case])
+            scores[score.case] = score
             report(score)
-    return [Score.load(path) for path in paths.values()]
+    return [scores[case] for case in cases]

@@ -1,9 +1,38 @@
-"""What is kept of each episode."""
+"""Running one episode of the benchmark, and what is kept of it."""
 
+import json
+import os
+import shutil
+import tempfile
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
-from dworld_cli.formats.document import Document
+from dworld_cli.bench import truth
+from dworld_cli.bench.suite import Case
+from dworld_cli.checks import belief
+from dworld_cli.checks.situation import Situation
+from dworld_cli.episode import run_episode
+from dworld_cli.formats import files
+from dworld_cli.formats.document import Document, Model
+from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.progress import SUCCESS
+from dworld_cli.formats.record import Entry, Record
+from dworld_cli.formats.reports import Marginal
+from dworld_cli.stages.start import Options, start
+from dworld_cli.stages.summary import summarise
+
+
+class Estimate(Model):
+    """One parameter of the last twin, beside its true value."""
+
+    true: float
+    written: float
+    """As Sense wrote it, with `range`."""
+    range: tuple[float, float]
+    value: float
+    scanned: Marginal | None = None
 
 
 class Score(Document):
@@ -17,6 +46,8 @@ class Score(Document):
     status: str
     reason: str
     chunks: int
+    failed_chunks: int
+    """Those that passed the gate and failed for real."""
     planning_calls: int
     revisions_accepted: int
     reconstructions: int
@@ -26,7 +57,91 @@ class Score(Document):
     """With the simulator's."""
     modelled_s: float
     """Motion, plus every twin and planning call at the costs in the settings."""
+    parameters: dict[str, Estimate]
+    scan: str = ""
+    """The joint scan's outcome, once there is one."""
 
     @property
     def claimed(self) -> bool:
         return self.status == SUCCESS
+
+    @property
+    def case(self) -> Case:
+        return Case(self.task, self.scene, self.seed, self.condition)
+
+
+@dataclass
+class _Witness:
+    """Keeps the true state as it was at each entry of the journal, to be read once the episode is over."""
+
+    path: Path
+    seen: list[bytes] = field(default_factory=list)
+
+    def note(self, round_number: int, entry: Entry) -> None:
+        self.seen.append(files.read_bytes(self.path))
+
+    def failed_chunks(self, situation: Situation) -> int:
+        ends = [
+            i for i, entry in enumerate(situation.entries[: len(self.seen)]) if "execution" in entry.files
+        ]
+        # Two entries before a chunk's end is its gate; the intent between them is only noted afterwards.
+        states = [(json.loads(self.seen[i - 2]), json.loads(self.seen[i])) for i in ends]
+        return sum(
+            truth.failed_for_real(executed, situation.machine, situation.settings, *around)
+            for executed, around in zip(situation.history, states, strict=False)
+        )
+
+    def estimates(self, situation: Situation) -> dict[str, Estimate]:
+        index = len(situation.entries) - len(situation.since("sense")) - 1
+        if not 0 <= index < len(self.seen):
+            return {}
+        twin, last = Situation(situation.record, index + 1).current, situation.current.values
+        return {
+            name: Estimate(
+                true=true, written=twin.values[name], range=twin.parameters[name].range, value=last[name]
+            )
+            for name, true in truth.true_values(twin, json.loads(self.seen[index])).items()
+        }
+
+
+def run_case(case: Case, shared: Options, folder: Path) -> Score:
+    """One episode, recorded under `folder`. The true final state goes beside its record, once it is over."""
+    began, cpu = time.perf_counter(), sum(os.times()[:4])
+    record, fault = folder / case.name, {}
+    if record.exists():  # It has no score, so it was cut off.
+        shutil.rmtree(record)
+    with tempfile.TemporaryDirectory() as hidden:
+        witness = _Witness(Path(hidden) / "truth.json")
+        with start(record, replace(case.options(shared), truth_out=witness.path)) as session:
+            try:
+                run_episode(session, witness.note)
+            except OutsideFailure:
+                raise
+            except Exception as error:
+                # An agent that breaks has failed this episode; the others still count.
+                fault = {"status": "error", "reason": f"{type(error).__name__}: {error}"}
+        final = files.read_bytes(witness.path)
+    times = {"wall_s": round(time.perf_counter() - began, 2), "cpu_s": round(sum(os.times()[:4]) - cpu, 2)}
+    files.write_bytes(folder / f"{case.name}.truth.json", final)
+    situation, summary = session.situation, summarise(session.record) | fault
+    score = Score(
+        **asdict(case),
+        **{name: value for name, value in (summary | times).items() if name in Score.model_fields},
+        solved=json.loads(final)["solved"].get(case.task),
+        failed_chunks=witness.failed_chunks(situation),
+        modelled_s=situation.progress.twins * situation.settings.reconstruction_cost_s,
+        parameters=witness.estimates(situation),
+    )
+    planning_s = score.planning_calls * situation.settings.planning_cost_s
+    return score.replace(modelled_s=score.modelled_s + planning_s + score.motion_s)
+
+
+def scanned(score: Score, folder: Path) -> Score:
+    """With the intervals that `dworld scan --joint` gives for its record."""
+    situation = Situation(Record(folder / score.case.name))
+    try:
+        report = belief.scan(situation)
+    except BadInput as error:
+        return score.replace(scan=f"impossible: {error}")
+    found = {name: p.replace(scanned=report.parameters.get(name)) for name, p in score.parameters.items()}
+    return score.replace(scan=report.outcome, parameters=found)

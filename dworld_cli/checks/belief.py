@@ -6,19 +6,20 @@ import numpy as np
 
 from dworld_cli.checks import consistency, predicates
 from dworld_cli.checks.consistency import Sample
-from dworld_cli.checks.replay import replay, replay_latest
+from dworld_cli.checks.replay import Replay, replay, replay_latest
+from dworld_cli.checks.residuals import Track
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.reports import JointScan
+from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.twin import fields
+from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World
 
 TRIES = 40
-WIDER = 1.0
-"""By how many of its own widths an empty set's ranges grow on each side."""
 
 
 def dealt_with(world: World, chunk: Chunk) -> set[str]:
@@ -28,13 +29,12 @@ def dealt_with(world: World, chunk: Chunk) -> set[str]:
     return {world.top_level(name) for name in names if name in world.seen_as}
 
 
-def owners(world: World, parameter: Parameter) -> set[str]:
-    """The top-level bodies that a parameter is bound to."""
-    names = set()
-    for kind, name in (fields.element_of(binding.field) for binding in parameter.bindings):
-        part = kind in ("geom", "site", "joint")
-        names.add(world.model.body(getattr(world.model, kind)(name).bodyid[0]).name if part else name)
-    return {world.top_level(name) for name in names if name in world.seen_as}
+def owner(world: World, parameter: Parameter) -> str:
+    """The top-level body of a parameter's first binding. The others only make room for it."""
+    kind, name = fields.element_of(parameter.bindings[0].field)
+    if kind in ("geom", "site", "joint"):
+        name = world.model.body(getattr(world.model, kind)(name).bodyid[0]).name
+    return world.top_level(name) if name in world.seen_as else ""
 
 
 def parameters_of(world: World, bodies: Collection[str]) -> list[str]:
@@ -42,44 +42,79 @@ def parameters_of(world: World, bodies: Collection[str]) -> list[str]:
     return [
         name
         for name, parameter in world.twin.parameters.items()
-        if parameter.range[0] < parameter.range[1] and owners(world, parameter).intersection(bodies)
+        if parameter.range[0] < parameter.range[1] and owner(world, parameter) in bodies
     ]
+
+
+def signals(run: Rollout, ends: Array, chunk: Chunk, settings: Settings) -> Array:
+    """A predicted motion, (N, 3) in tolerances: tools and closures at `ends`, and where bodies end."""
+    world = run.world
+    assert world.robot
+    track, data = Track.of(world.robot, run.joints[ends]), world.posed(run.qpos[-1])
+    # Depth lies outside Lemma 1 (App. D). Its stand-in is the pose that tracking measures at the end.
+    corners = [predicates.points_of(world, data, name) for name in chunk.moves + chunk.may_touch]
+    positions = np.vstack([track.pos.reshape(-1, 3), *corners]) / settings.position_m
+    return np.vstack([positions, np.outer(track.closure / settings.closure, (1, 0, 0))])
+
+
+def told_apart(one: Array, other: Array) -> bool:
+    """Lemma 1 for two twins' `signals`: whatever is measured, it excludes at least one of them."""
+    return bool(np.linalg.norm(one - other, axis=1).max() > 2)
 
 
 class Evidence:
     """Records, as a function from parameter values to the discrepancies that Eq. 6 bounds by 1.
 
-    It has the arms' entries and those of the bodies that own the parameters: that some other body is
-    misplaced says nothing about them. With no `records`, it is the latest observation alone.
+    It has the arms' entries and those of `bodies`: that some other body is misplaced says nothing about
+    their parameters. With no `records`, it is the latest observation alone.
     """
 
     def __init__(
         self, situation: Situation, twin: Twin, bodies: set[str], records: Sequence[Executed]
     ) -> None:
         self._situation, self._twin, self._records = situation, twin, records
-        world = World(twin)
+        world, arms = World(twin), situation.robot.arms if situation.robot else ()
         parts = [name for name in world.seen_as if world.top_level(name) in bodies]
-        arms = situation.robot.arms if situation.robot else ()
+        chunks = [executed.chunk for executed in records] or [Chunk(label="the observation")]
         self._names = [
-            *(f"{signal}:{arm}" for arm in arms for signal in ("position", "closure", "resistance")),
-            *(f"depth:{name}" for name in parts),
-            # How much of a fixed body's outline is wrong depends on the view alone.
-            *(f"silhouette:{name}" for name in parts if not world.is_fixed(name)),
+            [
+                *(f"{signal}:{arm}" for arm in arms for signal in ("position", "closure", "resistance")),
+                *(f"depth:{name}" for name in parts),
+                # The outline of a body that stayed put shows only how roughly it is drawn.
+                *(f"silhouette:{name}" for name in parts if name in chunk.moves + chunk.may_touch),
+            ]
+            for chunk in chunks
         ]
-        labels = [executed.chunk.label or "a chunk" for executed in records] or ["the observation"]
-        self.entries = [f"{name} in {label}" for label in labels for name in self._names]
+        pairs = zip(chunks, self._names, strict=True)
+        self.entries = [f"{name} in {chunk.label or 'a chunk'}" for chunk, names in pairs for name in names]
 
-    def __call__(self, values: Mapping[str, float]) -> Array:
-        situation, failed = self._situation, np.full(len(self.entries), np.nan)
+    def _replays(self, values: Mapping[str, float]) -> list[Replay]:
+        """Empty if the twin cannot be simulated with these values."""
+        situation = self._situation
         try:
             latest = replay_latest(situation, self._twin.with_values(values))
         except BadInput:
-            return failed
+            return []
         replays = [replay(latest.world, record, situation.settings) for record in self._records] or [latest]
-        if any(again.diverged for again in replays):
-            return failed
-        found = (again.residuals.get(name) for again in replays for name in self._names)
+        return [] if any(again.diverged for again in replays) else replays
+
+    def __call__(self, values: Mapping[str, float]) -> Array:
+        if not (replays := self._replays(values)):
+            return np.full(len(self.entries), np.nan)
+        found = (
+            again.residuals.get(name) for again, own in zip(replays, self._names, strict=True) for name in own
+        )
         return np.array([entry.excess if entry else 0.0 for entry in found])
+
+    def moves_with(self, name: str) -> bool:
+        """Whether the predicted motions at the two ends of a parameter's range can be told apart."""
+        ends = [self._replays({name: end}) for end in self._twin.parameters[name].range if self._records]
+        return any(
+            told_apart(
+                *(signals(again.rollout, record.motion.ends, record.chunk, again.settings) for again in pair)
+            )
+            for record, *pair in zip(self._records, *ends, strict=False)
+        )
 
 
 _drawn: dict[object, Sample] = {}
@@ -91,20 +126,13 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
     key = (situation.file("observation"), twin.structure, repr(twin.parameters), tuple(names), count)
     if key not in _drawn:
         world, parameters = World(twin), {name: twin.parameters[name] for name in names}
-        bodies = {body for parameter in parameters.values() for body in owners(world, parameter)}
+        bodies = {owner(world, parameter) for parameter in parameters.values()}
         records = [executed for executed in situation.chunks if dealt_with(world, executed.chunk) & bodies]
         excess = Evidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
         if len(_drawn) > 8:
             _drawn.clear()
         _drawn[key] = consistency.sample(excess, parameters, count, np.random.default_rng(len(records)))
     return _drawn[key]
-
-
-def widened(parameter: Parameter) -> Parameter:
-    """Short of turning a size or a mass negative."""
-    low, high = parameter.range
-    lower = low - WIDER * (high - low)
-    return parameter.replace(range=(max(lower, low / 4) if low > 0 else lower, high + WIDER * (high - low)))
 
 
 def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) -> JointScan:
@@ -121,26 +149,18 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
     chosen = names or parameters_of(world, bodies) or parameters_of(world, world.seen_as)
     if not (parameters := {name: twin.parameters[name] for name in chosen}):
         raise BadInput(f"{situation.record.folder}: its twin has no parameter with a range")
-    owning = {body for parameter in parameters.values() for body in owners(world, parameter)}
+    owning = {owner(world, parameter) for parameter in parameters.values()}
     evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
-    sample, marginals = consistency.survey(evidence, parameters, tries, rng)
-    report = JointScan(
-        outcome="consistent",
-        parameters=marginals,
-        twins=sample.members,
-        evaluations=sample.evaluations,
+    found = consistency.survey(evidence, parameters, tries, rng)
+    return JointScan(
+        outcome=found.outcome,
+        parameters={
+            name: m.replace(mattered=evidence.moves_with(name)) for name, m in found.marginals.items()
+        },
+        twins=found.sample.members,
+        unexplained=[
+            f"{evidence.entries[i]} is {by:.1f} tolerances off" for i, by in found.sample.missed.items()
+        ],
+        evaluations=found.sample.evaluations,
         chunks=len(situation.chunks),
-    )
-    if sample.members:
-        return report
-    sample, marginals = consistency.survey(
-        evidence, {n: widened(p) for n, p in parameters.items()}, tries, rng
-    )
-    closest = zip(evidence.entries, evidence(sample.centre), strict=True)
-    return report.replace(
-        outcome="widened" if sample.members else "reconstruct",
-        parameters={name: found.replace(range=parameters[name].range) for name, found in marginals.items()},
-        twins=sample.members,
-        evaluations=report.evaluations + sample.evaluations,
-        unexplained=[f"{entry} is {excess:.1f} tolerances off" for entry, excess in closest if excess > 1],
     )

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dworld_cli.checks.fitting import Axis
-from dworld_cli.checks.fitting import cores, fit
+from dworld_cli.checks.fitting import Axis, cores, fit
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.reports import Identifiability, Marginal
+from dworld_cli.formats.reports import Ending, Identifiability, Marginal
 from dworld_cli.formats.twin import Parameter
 
 Values = dict[str, float]
@@ -25,14 +25,13 @@ INERT = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Twins from the set; none if no tested twin agrees with the measurements."""
-
     members: list[Values]
-    """Spread over the set about evenly."""
+    """Spread over the set about evenly. Empty only if no tested twin could be simulated."""
     centre: Values
-    """The member nearest to their mean; of an empty set, the twin that came closest."""
-    excess: float
-    """The centre's worst entry, in tolerances."""
+    """The member nearest to their mean."""
+    missed: dict[int, float]
+    """Empty if the set is Eq. 6's. If that is empty, these are the entries that the closest twin misses,
+    in tolerances, and the members may miss them by one tolerance more (as in Eq. 3)."""
     evaluations: int
 
     @property
@@ -42,14 +41,22 @@ class Sample:
         return {name: (min(m[name] for m in every), max(m[name] for m in every)) for name in self.centre}
 
 
+@dataclass(frozen=True, eq=False)
+class Survey:
+    outcome: Ending
+    sample: Sample
+    marginals: dict[str, Marginal]
+
+
 class Space:
     """The candidate domain as a unit cube, with every point that has been tested."""
 
     def __init__(self, excess: Excess, parameters: Mapping[str, Parameter]) -> None:
-        self._excess, self.parameters = excess, parameters
+        self.excess, self.parameters = excess, parameters
         self.axes = {name: Axis(*p.range, p.value, p.unit) for name, p in parameters.items()}
         self.origin = self.point({name: p.value for name, p in parameters.items()})
         self.tested: dict[tuple[float, ...], Array] = {}
+        self.missed: dict[int, float] = {}
 
     def point(self, values: Mapping[str, float]) -> Array:
         return np.array([axis.share(values[name]) for name, axis in self.axes.items()])
@@ -61,27 +68,39 @@ class Space:
 
     def entries(self, point: Array) -> Array:
         if (key := tuple(point)) not in self.tested:
-            self.tested[key] = np.asarray(self._excess(self.values(point)), float)
+            self.tested[key] = np.asarray(self.excess(self.values(point)), float)
         return self.tested[key]
 
-    def worst(self, point: Array) -> float:
-        return float(np.nan_to_num(self.entries(point), nan=np.inf, posinf=np.inf).max(initial=0))
-
     def holds(self, point: Array) -> bool:
-        return self.worst(point) <= 1
+        bounds = np.ones(len(entries := self.entries(point)))
+        bounds[list(self.missed)] += list(self.missed.values())
+        return bool(np.all(entries <= bounds))
 
     def closest(self) -> Array:
-        return min((np.array(key) for key in sorted(self.tested)), key=self.worst)
+        """Of the tested points. By squares, so that an entry which no value mends does not decide alone."""
 
-    def descend(self, start: Array, free: Sequence[int], rng: np.random.Generator, evaluations: int) -> None:
-        """Search along the axes `free` for a first member."""
-        names, values = list(self.axes), self.values(start)
-        searched = {names[i]: self.parameters[names[i]].replace(value=values[names[i]]) for i in free}
+        def overshoot(key: tuple[float, ...]) -> float:
+            return float(np.nan_to_num(np.sum(np.maximum(self.tested[key] - 1, 0) ** 2), nan=np.inf))
+
+        return np.array(min(sorted(self.tested), key=overshoot))
+
+    def loosen(self) -> None:
+        self.missed = {
+            i: float(excess) for i, excess in enumerate(self.entries(self.closest())) if excess > 1
+        }
+
+    def search(self, free: Sequence[int], rng: np.random.Generator, evaluations: int) -> bool:
+        """Whether a member is known, after a search along the axes `free` if none was."""
+        self.entries(self.origin)
+        names, values = list(self.axes), self.values(self.closest())
 
         def errors(changed: Mapping[str, float]) -> Array:
-            return np.maximum(self.entries(self.point(values | dict(changed))) - 0.5, 0)
+            return np.maximum(self.entries(self.point(values | dict(changed))) - 0.7, 0)
 
-        fit(errors, searched, rng, evaluations)
+        if free and not self.holds(self.closest()):
+            searched = {names[i]: self.parameters[names[i]].replace(value=values[names[i]]) for i in free}
+            fit(errors, searched, rng, evaluations)
+        return self.holds(self.closest())
 
 
 def _stratified(count: int, dimensions: int, rng: np.random.Generator) -> Array:
@@ -125,10 +144,10 @@ def _spread(
 
 
 def _sample(space: Space, members: list[Array]) -> Sample:
-    centre = space.closest()
+    centre = space.origin
     if members:
         centre = min(members, key=lambda point: float(np.linalg.norm(point - np.mean(members, 0))))
-    return Sample([*map(space.values, members)], space.values(centre), space.worst(centre), len(space.tested))
+    return Sample([*map(space.values, members)], space.values(centre), space.missed, len(space.tested))
 
 
 def sample(
@@ -138,7 +157,10 @@ def sample(
     space = Space(excess, parameters)
     points = _stratified(count, len(parameters), rng)
     with ThreadPoolExecutor(cores()) as pool:
-        members = [point for point, holds in zip(points, pool.map(space.holds, points), strict=True) if holds]
+        holding = list(pool.map(space.holds, points))
+    if not (any(holding) or space.holds(space.origin)):
+        space.loosen()
+    members = [point for point in points if space.holds(point)]
     if len(members) < count and (seeds := members or [space.origin] * space.holds(space.origin)):
         members = seeds + _spread(space, seeds, np.zeros(len(parameters), bool), count, rng)
     return _sample(space, members[:count])
@@ -154,11 +176,11 @@ def _edge(space: Space, member: Array, axis: int, end: float) -> float:
     return float(outside)
 
 
-def _reach(space: Space, point: Array, axis: int) -> float:
-    """How many tolerances the most affected entry changes by, from `point` to one end and to the other."""
-    ends = [np.where(np.arange(len(point)) == axis, end, point) for end in (0.0, 1.0)]
-    changes = sum(np.abs(space.entries(end) - space.entries(point)) for end in ends)
-    return float(np.nan_to_num(changes, nan=np.inf, posinf=np.inf).max(initial=0))
+def _reach(space: Space, axis: int) -> float:
+    """By how many tolerances an entry changes at most, from the current values to an end of one range."""
+    ends = [np.where(np.arange(len(space.origin)) == axis, end, space.origin) for end in (0.0, 1.0)]
+    changes = np.abs([space.entries(end) - space.entries(space.origin) for end in ends])
+    return float(np.nan_to_num(changes, nan=np.inf).max(initial=0))
 
 
 def _verdict(jointly: float, alone: float, wide: float) -> Identifiability:
@@ -167,25 +189,42 @@ def _verdict(jointly: float, alone: float, wide: float) -> Identifiability:
     return "only in combination" if alone <= min(wide, jointly / 2) else "not identified"
 
 
+def widened(parameter: Parameter) -> Parameter:
+    """By its own width on each side, short of turning a size or a mass negative."""
+    low, high = parameter.range
+    lower = 2 * low - high
+    return parameter.replace(range=(max(lower, low / 4) if low > 0 else lower, 2 * high - low))
+
+
+def _inhabited(space: Space, active: list[int], tries: int, rng: np.random.Generator) -> tuple[Space, Ending]:
+    """The first of these in which a member is found: the space, one with wider ranges, the space loosened."""
+    if space.search(active, rng, tries):
+        return space, "consistent"
+    closest = space.values(space.closest())
+    parameters = {name: p.replace(value=closest[name]) for name, p in space.parameters.items()}
+    wider = Space(
+        space.excess, {n: widened(p) if i in active else p for i, (n, p) in enumerate(parameters.items())}
+    )
+    if wider.search(active, rng, tries):
+        return wider, "widened"
+    space.loosen()
+    return space, "reconstruct"
+
+
 def survey(
     excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
-) -> tuple[Sample, dict[str, Marginal]]:
-    """The set, and what it says of each parameter; nothing, if it is empty.
+) -> Survey:
+    """It costs `tries` evaluations, two for each parameter, and up to eight more for each that has an effect.
 
-    It costs `tries` evaluations, as many again if the current values are not in the set, two for each
-    parameter, and up to ten more for each that matters.
+    If the current values are not in the set, the search for a member costs up to 2 `tries` more.
     """
     space, axes = Space(excess, parameters), range(len(parameters))
-    anchor = space.origin
+    space.entries(space.origin)
     with ThreadPoolExecutor(cores()) as pool:
-        space.entries(anchor)
-        reach = np.array(list(pool.map(lambda axis: _reach(space, space.origin, axis), axes)))
-        inert = reach < INERT
-        if not space.holds(space.closest()) and not inert.all():
-            space.descend(space.closest(), np.flatnonzero(~inert).tolist(), rng, tries)
-        anchor = anchor if space.holds(anchor) else space.closest()
-        if not space.holds(anchor):
-            return _sample(space, []), {}
+        inert = np.array(list(pool.map(partial(_reach, space), axes))) < INERT
+        space, outcome = _inhabited(space, np.flatnonzero(~inert).tolist(), tries, rng)
+        if not space.holds(anchor := space.origin if space.holds(space.origin) else space.closest()):
+            return Survey(outcome, _sample(space, []), {})
         jobs = [(axis, end) for axis in axes for end in (0.0, 1.0)]
         edges = pool.map(lambda job: job[1] if inert[job[0]] else _edge(space, anchor, *job), jobs)
         alone = np.reshape(list(edges), (-1, 2))
@@ -204,6 +243,5 @@ def survey(
             range=parameter.range,
             interval=(axis.value(low), axis.value(high)),
             verdict=_verdict(high - low, alone[i, 1] - alone[i, 0], axis.wide),
-            mattered=bool(reach[i] > 2),
         )
-    return _sample(space, members), marginals
+    return Survey(outcome, _sample(space, members), marginals)

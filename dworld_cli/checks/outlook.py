@@ -111,12 +111,11 @@ def outlook(
     situation: Situation, trial: Trial, count: int | None = None, corners: int = CORNERS
 ) -> Outlook | None:
     """What the gate reports of a chunk that has passed."""
-    if (sample := in_play(situation, [trial], count)) is None:
+    if not (sample := in_play(situation, [trial], count)) or not sample.members:
         return None
-    if not sample.members:
-        return Outlook(twins=0, confidence=None, corners=None)
     return Outlook(
         twins=len(sample.members),
+        consistent=not sample.missed,
         confidence=confidences([trial], sample.members)[0],
         corners=corner_margins(trial, sample.box, corners) if corners else None,
     )

@@ -105,8 +105,9 @@ class Outlook(Model):
     """A chunk in the other twins of the belief. It informs and does not veto."""
 
     twins: int
-    """How many were found that agree with the measurements."""
-    confidence: float | None
+    consistent: bool
+    """False if none that was tried agrees with every measurement, so that these are only the closest."""
+    confidence: float
     """The share of them in which the chunk meets its expectations."""
     corners: Corners | None
 
@@ -164,6 +165,7 @@ class Scan(Document):
 
 
 Identifiability = Literal["identified", "only in combination", "not identified"]
+Ending = Literal["consistent", "widened", "reconstruct"]
 
 
 class Marginal(Model):
@@ -173,20 +175,20 @@ class Marginal(Model):
     interval: tuple[float, float]
     """Spans the joint set along this parameter."""
     verdict: Identifiability
-    mattered: bool
-    """Whether its range, by itself, changes some entry by more than two tolerances."""
+    mattered: bool = False
+    """Whether the motion depended on it: by over two tolerances, from one end of its range to the other."""
 
 
 class JointScan(Document):
     """The joint consistency set of Eq. 6."""
 
     kind: Literal["joint_scan"] = "joint_scan"
-    outcome: Literal["consistent", "widened", "reconstruct"]
-    """`widened`: empty within the ranges, but not within wider ones. `reconstruct`: empty within those too."""
+    outcome: Ending
+    """`widened`: empty within the ranges, not within wider ones. `reconstruct`: empty within those too."""
     parameters: dict[str, Marginal]
     twins: list[dict[str, float]]
     """The values of the sampled twins that agree with every record."""
     unexplained: list[str] = []
-    """What the closest twin still gets wrong, if the set is empty."""
+    """What the closest twin still gets wrong, if the set is empty. The rest then allows for these misses."""
     evaluations: int
     chunks: int

@@ -20,6 +20,7 @@ from dworld_cli.robot import rays
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
 from dworld_cli.simulator import building, disturbances, sensors, unit
+from dworld_cli.simulator.properties import properties
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
@@ -136,6 +137,8 @@ class World:
     def capture(self, camera: str, colour: bool) -> Frame:
         if camera not in self.hidden.mounts:
             raise DriverError(f"no camera {camera!r}")
+        if not self._images:  # The first look since anything moved: the benchmark scores each chunk.
+            self.write_truth()
         if camera not in self._images:
             self._images[camera] = self._render(camera)
         rgb, depth = self._images[camera]
@@ -189,6 +192,7 @@ class World:
                 mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): cloths[i].tolist()
                 for i in range(model.nflex)
             },
+            "properties": properties(model, data, self.rig.bodies),
             "disturbed": self._disturbed,
             "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
             if scene

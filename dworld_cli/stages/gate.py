@@ -39,9 +39,8 @@ def summary(verdict: Verdict) -> str:
 def _prospects(found: Outlook | None) -> str:
     if found is None:
         return ""
-    if found.confidence is None:
-        return "; no sampled twin agrees with the measurements"
     text = f"; as expected in {round(found.confidence * found.twins)} of {found.twins} sampled twins"
+    text += "" if found.consistent else " (none agrees with every measurement)"
     if corners := found.corners:
         margins = "hold" if corners.hold else "do not all hold"
         text += f"; margins {margins} at {corners.tested} of {corners.count} corners"

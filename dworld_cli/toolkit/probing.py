@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks import outlook, predicates
+from dworld_cli.checks import belief, outlook
 from dworld_cli.checks.consistency import Values
 from dworld_cli.checks.gate import Trial
-from dworld_cli.checks.residuals import Track
-from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
 from dworld_cli.twin.rollout import Rollout
 
@@ -22,17 +20,6 @@ class Probe:
     """The share of pairs of twins of which it must exclude one, whatever it measures."""
 
 
-def _signals(trial: Trial, run: Rollout) -> Array:
-    """(N, 3) in tolerances: tools and closures after each action, and where the bodies' corners end."""
-    assert trial.stream
-    world, settings = run.world, trial.start.settings
-    path, data = Track.of(trial.start.robot, run.joints[trial.stream.ends]), world.posed(run.qpos[-1])
-    # Depth lies outside the lemma (App. D). Its stand-in is the pose that tracking measures at the end.
-    corners = [predicates.points_of(world, data, name) for name in trial.chunk.moves + trial.chunk.may_touch]
-    positions = np.vstack([path.pos.reshape(-1, 3), *corners]) / settings.position_m
-    return np.vstack([positions, np.outer(path.closure / settings.closure, (1, 0, 0))])
-
-
 def separation(trial: Trial, twins: Sequence[Values]) -> float:
     """Lemma 1: the share of pairs of twins whose predictions of some entry differ by over two tolerances.
 
@@ -41,8 +28,11 @@ def separation(trial: Trial, twins: Sequence[Values]) -> float:
     runs = [own[0] for own in outlook.forecasts([trial], twins) if own and own[0].met]
     if len(runs) < max(2, len(twins)) or any(_disturbs(trial, run.rollout) for run in runs):
         return 0.0
-    pairs = itertools.combinations([_signals(trial, run.rollout) for run in runs], 2)
-    return float(np.mean([np.linalg.norm(one - other, axis=1).max() > 2 for one, other in pairs]))
+    assert trial.stream
+    signals = [
+        belief.signals(run.rollout, trial.stream.ends, trial.chunk, trial.start.settings) for run in runs
+    ]
+    return float(np.mean([belief.told_apart(*pair) for pair in itertools.combinations(signals, 2)]))
 
 
 def _disturbs(trial: Trial, run: Rollout) -> bool:

@@ -37,7 +37,7 @@ def centred(situation: Situation, world: World, steps: Sequence[Step]) -> list[C
     last = [name for executed in situation.chunks[-1:] for name in executed.chunk.may_touch]
     changes = []
     for step in (step for step in steps if step.object in last):
-        if (sample := _belief(situation, world, step)) and sample.members:
+        if (sample := _belief(situation, world, step)) and sample.members and not sample.missed:
             evidence = f"{len(sample.members)} twins agree with every record, of {sample.evaluations} tried"
             changes += [
                 Change(field=name, value=value, reason="the middle of the joint set", evidence=evidence)

@@ -1,4 +1,6 @@
 import itertools
+import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,6 +41,11 @@ def bench(
     jobs: Annotated[
         int | None, _option("Episodes at a time. Default: one for each core.", "N", min=1)
     ] = None,
+    ray: Annotated[str | None, _option("Run on a Ray cluster: its address, or auto.", "ADDRESS")] = None,
+    scan: Annotated[
+        bool,
+        typer.Option("--scan", help="Also hold each episode's joint intervals against the truth (slow)."),
+    ] = False,
     robot: Annotated[str | None, _option("A shipped profile or a profile's file.", "NAME|PROFILE")] = None,
     robot_model: Annotated[Path | None, _option(_SAME, "FILE.xml")] = None,
     model: Annotated[str | None, _option(_SAME, "NAME")] = None,
@@ -47,8 +54,8 @@ def bench(
     settings: Annotated[list[str] | None, _option(_SAME, "NAME=VALUE", "--set")] = None,
 ) -> Result:
     """Run tasks x seeds x conditions on the simulated robot, and score them from its true state."""
-    from dworld_cli.bench import figures, running, suite
-    from dworld_cli.checks.fitting import cores
+    from dworld_cli.bench import figures, plots, running, suite
+    from dworld_cli.formats import files
 
     given = {"robot": robot, "robot_model": robot_model, "model": model, "sense": sense, "plan": plan}
     shared = options_from({"task": "", "settings": settings or []} | {k: v for k, v in given.items() if v})
@@ -58,11 +65,17 @@ def bench(
     out = out or next(
         folder for n in itertools.count(1) if not (folder := Path(f"records/bench{n}")).exists()
     )
-    say(f"{len(cases)} episodes; recording to {out}")
-    scores = running.run(cases, shared, out, jobs or cores(), lambda score: say(_line(score)))
-    results = figures.results(scores)
+    say(f"episodes: {len(cases)}; recording to {out}")
+    spread = partial(running.on_ray, address=ray, most=jobs) if ray else partial(running.on_cores, most=jobs)
+    results = figures.results(running.run(cases, shared, out, spread, scan, lambda score: say(_line(score))))
     rows = results["tasks"] + (results["suite"] if len(results["tasks"]) > len(results["suite"]) else [])
-    return Result(results | {"out": str(out)}, f"{table(_HEADINGS, *map(_cells, rows))}\nrecords: {out}")
+    files.write_bytes(out / "results.json", json.dumps(results, indent=1).encode())
+    files.write_bytes(out / "results.png", plots.plot(rows))
+    tables = [
+        table(tuple(cells(rows[0])), *(tuple(cells(row).values()) for row in rows))
+        for cells in (_outcomes, _twins)
+    ]
+    return Result(results | {"out": str(out)}, "\n\n".join([*tables, f"records, results and plot: {out}"]))
 
 
 def _line(score: "Score") -> str:
@@ -73,23 +86,36 @@ def _line(score: "Score") -> str:
     )
 
 
-_HEADINGS = (
-    "task", "condition", "solved", "95 %", "claimed", "false", "reconstr.", "plans",
-    "motion", "wall", "CPU", "modelled",
-)  # fmt: skip
+def _names(row: dict[str, Any]) -> dict[str, str]:
+    return {
+        "task": f"{row['task']} [{row['scene']}]" if "task" in row else "all",
+        "condition": row["condition"],
+    }
 
 
-def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+def _outcomes(row: dict[str, Any]) -> dict[str, str]:
     judged = row["judged"]
-    return (
-        f"{row['task']} [{row['scene']}]" if "task" in row else "all",
-        row["condition"],
-        f"{row['successes']}/{judged}" if judged else "no judge",
-        "{:.0%}-{:.0%}".format(*row["success_interval"]) if judged else "",
-        f"{row['claimed']}/{row['episodes']}",
-        str(row["false_successes"]) if judged else "",
-        f"{row['reconstructions']:.1f}",
-        f"{row['planning_calls']:.1f}",
-        *(f"{row[name]:.1f} s" for name in ("motion_s", "wall_s", "cpu_s")),
-        f"{row['modelled_s'] / 60:.0f} min",
-    )
+    return _names(row) | {
+        "solved": f"{row['successes']}/{judged}" if judged else "no judge",
+        "95 %": "{:.0%}-{:.0%}".format(*row["success_interval"]) if judged else "-",
+        "claimed": f"{row['claimed']}/{row['episodes']}",
+        "false": str(row["false_successes"]) if judged else "-",
+        **{name: f"{row[f'{name.lower()}_s']:.1f} s" for name in ("motion", "wall", "CPU")},
+        "modelled": f"{row['modelled_s'] / 60:.0f} min",
+    }
+
+
+def _twins(row: dict[str, Any]) -> dict[str, str]:
+    def share(name: str) -> str:
+        return "-" if row[name] is None else f"{row[name]:.0%}"
+
+    revised = f"{row['revised']}: {share('revised_error_before')} to {share('revised_error_after')}"
+    return _names(row) | {
+        "failed chunks": f"{row['failed_chunks']}/{row['chunks']}",
+        "reconstr.": f"{row['reconstructions']:.1f}",
+        "plans": f"{row['planning_calls']:.1f}",
+        "error": share("parameter_error"),
+        "revised": revised if row["revised"] else "0",
+        "covered": f"{row['intervals_covering']}/{row['intervals']}" if row["scans"] else "no --scan",
+        "width": share("mattered_width"),
+    }

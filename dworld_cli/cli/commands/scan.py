@@ -36,7 +36,7 @@ def scan(
                     for name, p in found.parameters.items()
                 ),
             )
-            return staged(folder, session, found, lines if found.twins else "", ok=bool(found.twins))
+            return staged(folder, session, found, lines, ok=found.outcome != "reconstruct")
         report = scan(session, names or ())
         rows = [
             (
