@@ -101,11 +101,12 @@ def _impact_speeds(run: Rollout, cap: float) -> Array:
     """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact."""
     assert run.contacts and run.world.rig
     speeds, own = run.contacts.speed.copy(), np.flatnonzero(run.world.rig.geoms)
-    # Fingers measured tighter than the twin's body is thick spring apart at first. The arm is still at rest.
-    speeds[: SPRINGING_TICKS * STEPS_PER_TICK, run.contacts.touching[:1].any(0)] = 0
     for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
         ticks = np.arange(max(0, tick - 1), tick + 2)
         corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])
+        if tick < SPRINGING_TICKS and run.world.robot:
+            # Measured fingers spring to the twin's body if that is thicker or thinner than the one they hold.
+            corners = run.world.robot.tools(run.joints[ticks])[0]
         steps = slice(tick * STEPS_PER_TICK, (tick + 1) * STEPS_PER_TICK)
         speeds[steps] = np.minimum(
             speeds[steps], np.linalg.norm(np.diff(corners, axis=0), axis=-1).max() / PERIOD
