@@ -34,7 +34,7 @@ class External:
     def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
         self.turns.put(self.news(conversation))
         if (call := self.calls.get()) is None:
-            raise Stopped("stopped", "the external agent stopped the episode")
+            raise Stopped("stopped", "the external agent stopped the episode or went away")
         function = {"name": call[0], "arguments": json.dumps(call[1])}
         tool_call = {"id": uuid.uuid4().hex[:12], "type": "function", "function": function}
         return Message(role="assistant", reply={"role": "assistant", "tool_calls": [tool_call]})
