@@ -1,0 +1,93 @@
+"""The poses that a calibration shows to the cameras."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.robot import Camera
+from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.calibrating.fitting import Fitter
+from dworld_cli.toolkit.motion.looking import wrist_cameras
+
+NUDGE_M, NUDGE_RAD = 0.04, 0.4
+"""While its sign is unknown, a joint moves no part of the robot farther than the first, nor turns past the second."""
+HEADROOM_M = 0.06
+SPREAD_RAD = 1.1
+MARGIN_RAD = 0.15
+DRAWS = 1500
+
+
+def _limits(robot: Robot, served: Robot, margin_rad: float) -> tuple[Array, Array]:
+    """Inside both the model's ranges and those that the driver enforces by `served`'s calibration."""
+    raw = (served.rig.range.T - served.offsets) * served.signs
+    enforced = np.sort(raw * robot.signs + robot.offsets, axis=0)
+    low, high = np.maximum(enforced[0], robot.rig.range[:, 0]), np.minimum(enforced[1], robot.rig.range[:, 1])
+    margin = np.minimum(margin_rad, (high - low) / 8)
+    return low + margin, high - margin
+
+
+def resting(robot: Robot, served: Robot) -> Array:
+    """Home, as nearly as the driver will let it go."""
+    return np.clip(robot.home, *_limits(robot, served, 0.0))
+
+
+def nudges(fitter: Fitter, joints: Array) -> Array:
+    """(joints,) how far each may move from `joints` while its sign is unknown, towards the middle of its range."""
+    still, robot = fitter.placed(joints)[0], fitter.robot
+    moved = [fitter.placed(joints + step)[0] - still for step in 0.01 * np.eye(len(joints))]
+    levers = np.linalg.norm(moved, axis=-1).max(1) / 0.01
+    inward = np.where(joints < robot.rig.range.mean(1), 1, -1)
+    return inward * NUDGE_M / np.maximum(levers, NUDGE_M / NUDGE_RAD)
+
+
+def spread(
+    robot: Robot,
+    served: Robot,
+    shown: list[Array],
+    tied: Mapping[int, tuple[float, float]],
+    rng: np.random.Generator,
+) -> Iterator[Array]:
+    """Poses of the next arm that give every depth camera something to go by, the least like those `shown` first.
+
+    A joint in `tied` takes one of its two values there.
+    """
+    low, high = _limits(robot, served, MARGIN_RAD)
+    turn, index = divmod(len(shown), len(robot.arms))
+    arm, columns = robot.arms[index], robot.columns(robot.arms[index])
+    draws = np.tile(resting(robot, served), (DRAWS, 1))
+    around = robot.home + rng.uniform(-SPREAD_RAD, SPREAD_RAD, draws.shape)
+    draws[:, columns] = np.clip(around, low, high)[:, columns]
+    for column, values in tied.items():
+        draws[:, column] = values[turn % 2]
+    # Only a base can show how a wrist camera's arm is turned about the vertical.
+    for base_in_view in (True, False) if turn % 3 else (False,):
+        pool = itertools.islice((row for row in draws if _telling(robot, arm, row, base_in_view)), 25)
+        yield from sorted(pool, key=lambda joints: -np.linalg.norm(np.array(shown) - joints, axis=1).min())
+
+
+def _telling(robot: Robot, arm: str, joints: Array, base_in_view: bool) -> bool:
+    """Whether the tool is over the workspace and in the fixed cameras' view, and wrist cameras see the table."""
+    profile, data = robot.profile, robot.posed(joints)
+    tool, box = robot.rig.frame(data, profile.arms[arm].tool), profile.workspace
+    low, high = np.add(box.low, (0.03, 0.03, HEADROOM_M + 0.02)), np.subtract(box.high, 0.05)
+    if np.any(tool[:3, 3] < low) or np.any(tool[:3, 3] > high) or tool[2, 2] > -0.2:
+        return False
+    bases = data.xpos[list(robot.rig.shoulders.values())] * (1, 1, 0.2)
+    for name, camera in profile.cameras.items():
+        pose = robot.rig.frame(data, robot.mount(name))
+        if camera.depth and not camera.mount.body and not _in_view(camera, pose, tool[None, :3, 3]):
+            return False
+        if camera.depth and wrist_cameras(robot).get(name) == arm:
+            spot = pose[:2, 3] + pose[:2, 2] * pose[2, 3] / max(-pose[2, 2], 1e-3)
+            over_table = np.all((spot > low[:2] - 0.15) & (spot < high[:2] + 0.15))
+            if not over_table or (base_in_view and not _in_view(camera, pose, bases)):
+                return False
+    return True
+
+
+def _in_view(camera: Camera, pose: Array, points: Array) -> bool:
+    lens, (x, y, z) = camera.intrinsics, ((points - pose[:3, 3]) @ pose[:3, :3]).T
+    inside = (abs(x) * lens.fx < 0.42 * lens.width * z) & (abs(y) * lens.fy < 0.42 * lens.height * z)
+    return bool(np.any(inside & (z > 0.2)))

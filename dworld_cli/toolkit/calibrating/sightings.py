@@ -1,0 +1,105 @@
+"""What a calibration compares: depth of the table and the arm, and points on the model's outside."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View, pixel_rays
+from dworld_cli.robot import rays
+from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.perception.planes import tightened
+
+ON_TABLE, ABOVE_TABLE = 150, 700
+"""Points kept of each image."""
+SKIN_POINTS = 9000
+LOWEST_M = 0.015
+"""Lower than this, a point could as well be the table."""
+_AROUND = np.array([side for side in itertools.product((-1, 0, 1), repeat=3) if np.abs(side).sum() in (1, 3)])
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """One depth image. Points are (N, 3) in the camera's frame."""
+
+    camera: str
+    raw: Array
+    """The joints as the driver read them."""
+    table: Array
+    above: Array
+    """In random order, so that any first few are a fair sample."""
+    plane: Array | None
+    """(4,) the table, if it is in view, with its normal towards the camera."""
+
+
+def sighting(view: View, raw: Array, rng: np.random.Generator) -> Sighting:
+    """`view.camera_to_world` is only a guess, which helps to tell the table from a floor or a wall."""
+    assert view.counts is not None
+    depth = view.counts[::2, ::2] * view.depth_unit
+    points = rng.permutation((pixel_rays(view.camera, 2) * depth[..., None])[depth > 0])
+    plane = _table(points[:3000], view.camera_to_world[2], rng)
+    if plane is None:
+        return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], None)
+    heights, noise = points @ plane[:3] + plane[3], 4 * view.noise * points[:, 2] ** 2
+    table, above = np.abs(heights) < 0.003 + noise, heights > LOWEST_M + noise
+    return Sighting(view.name, raw, points[table][:ON_TABLE], points[above][: 4 * ABOVE_TABLE], plane)
+
+
+def _table(points: Array, expected: Array, rng: np.random.Generator) -> Array | None:
+    """The plane with the most points near the camera, and a little in favour of where it should be."""
+    if len(points) < 100:
+        return None
+    first, second, third = points[rng.integers(len(points), size=(3, 400))]
+    normals = np.cross(second - first, third - first)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    planes = np.c_[normals, -np.sum(normals * first, 1)]
+    planes *= np.sign(planes[:, 3:])
+    planes = planes[planes[:, 3] > 0.05]
+    if not len(planes):
+        return None
+    shares = np.mean(np.abs(points @ planes[:, :3].T + planes[:, 3]) < 0.004 + 0.015 * points[:, 2:] ** 2, 0)
+    astray = 2 * (1 - planes[:, :3] @ expected[:3]) + np.square((planes[:, 3] - expected[3]) / 0.25)
+    best = int(np.argmax(shares / (1 + astray)))
+    if shares[best] < 0.1 or planes[best, 3] > expected[3] + 0.45:
+        return None
+    return tightened(planes[best], points, 0.015)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Skin:
+    """Points on what can be seen of the robot, each in the frame of its body."""
+
+    bodies: Array
+    points: Array
+    normals: Array
+    spacing: float
+
+
+def skin_of(robot: Robot, rng: np.random.Generator) -> Skin:
+    """By rays from all around, which leave out the faces inside a part."""
+    model, data = robot.skinned, robot.posed(robot.home, skinned=True)
+    shown = np.flatnonzero(np.isin(model.geom_group, rays.VISIBLE))
+    areas = model.geom_rbound[shown] ** 2
+    geoms = rng.choice(shown, (len(_AROUND), SKIN_POINTS // 3), p=areas / areas.sum())
+    local = model.geom_aabb[geoms, :3] + rng.uniform(-1, 1, (*geoms.shape, 3)) * model.geom_aabb[geoms, 3:]
+    aims = data.geom_xpos[geoms] + np.einsum("...ij,...j", data.geom_xmat.reshape(-1, 3, 3)[geoms], local)
+    middle, found = aims.mean((0, 1)), []
+    for side, targets in zip(_AROUND, aims, strict=True):
+        eye = middle + 2 * side
+        hits = rays.cast(model, data, eye, targets - eye, normals=True)
+        assert hits.normal is not None
+        met = hits.geom >= 0
+        along, normals = (targets - eye)[met], hits.normal[met]
+        outward = normals * -np.sign(np.sum(normals * along, 1, keepdims=True))
+        found.append((model.geom_bodyid[hits.geom[met]], eye + along * hits.depth[met, None], outward))
+    bodies, points, normals = (np.concatenate(column) for column in zip(*found, strict=True))
+    # Evenly, whatever the number of rays that each part drew.
+    for spacing in 0.003 * 1.2 ** np.arange(20):
+        cells = (np.floor(points / spacing).astype(np.int64) + 2**15) @ (1, 2**16, 2**32)
+        if len(kept := np.unique(cells, return_index=True)[1]) <= SKIN_POINTS:
+            break
+    kept = rng.permutation(kept)
+    bodies, axes = bodies[kept], data.xmat[bodies[kept]].reshape(-1, 3, 3)
+    inward = np.einsum("nij,ni->nj", axes, points[kept] - data.xpos[bodies])
+    return Skin(bodies, inward, np.einsum("nij,ni->nj", axes, normals[kept]), spacing)
