@@ -34,6 +34,8 @@ class Clause:
     target: Phrase | None = None
     arm: str = ""
     """The name of an arm, or "other"."""
+    where: tuple[str, ...] = ()
+    """Which compartment: far or near, left or right."""
 
 
 @cache
@@ -97,7 +99,8 @@ def _clauses(text: str, previous: Phrase | None) -> list[Clause] | None:
                 _phrase(words, previous) for words in said.values()
             ):
                 clauses = [Clause(skill, *filter(None, phrases)) for skill, phrases in steps]
-                return [replace(clause, arm=said.get("arm", "")) for clause in clauses]
+                where = tuple(said[role] for role in ("depth", "side") if role in said)
+                return [replace(clause, arm=said.get("arm", ""), where=where) for clause in clauses]
     return None
 
 

@@ -33,6 +33,8 @@ class Step:
     """Where the object's centre was before the robot first moved it."""
     arms: tuple[str, ...] = ()
     """If the task names an arm: that one, and then the others."""
+    cavity: str = ""
+    """If the task names one of the target's cavities: its site."""
 
     @property
     def module(self) -> ModuleType:
@@ -63,7 +65,31 @@ def _step(world: World, clause: Clause, situation: Situation | None) -> Step:
     name, target = find(world, clause.object), find(world, clause.target) if clause.target else ""
     origin = _origin(world, name, clause.object, situation)
     arms = _arms(clause.arm, origin, situation) if clause.arm else ()
-    return Step(clause.skill, name, target, origin, arms)
+    target, cavity = _compartment(world, clause.where, situation) if clause.where else (target, "")
+    return Step(clause.skill, name, target, origin, arms, cavity)
+
+
+def _compartment(world: World, where: tuple[str, ...], situation: Situation | None) -> tuple[str, str]:
+    """A thing with several cavities, and the one that lies farthest that way as the first arm faces it."""
+    owners = {site: name for name, thing in world.twin.things.items() for site in thing.cavities}
+    places = {
+        site: world.posed().site(site).xpos[:2]
+        for site in owners
+        if len(world.twin.things[owners[site]].cavities) > 1
+    }
+    if not places:
+        raise Ungrounded("nothing in the twin has compartments")
+    ahead = np.array([1.0, 0.0])
+    if situation and (robot := situation.robot):
+        base = robot.posed(robot.home).xpos[robot.rig.shoulders[robot.arms[0]]]
+        ahead = (np.add(robot.profile.workspace.low, robot.profile.workspace.high) / 2 - base)[:2]
+    left = ahead[::-1] * (-1, 1)
+    way = sum({"far": ahead, "near": -ahead, "left": left, "right": -left}[word] for word in where)
+    scores = {site: float(place @ way / np.linalg.norm(way)) for site, place in places.items()}
+    best, second = sorted(scores, key=lambda site: -scores[site])[:2]
+    if scores[best] - scores[second] < 0.35 * np.linalg.norm(places[best] - places[second]):
+        raise Ungrounded(f"the {' '.join(where)} compartment could be {best} or {second}")
+    return owners[best], best
 
 
 def _origin(world: World, name: str, phrase: Phrase, situation: Situation | None) -> Vec3:

@@ -31,7 +31,7 @@ TASKS = {
         table_height=0.82,
         workspace={"low": [-0.3, -0.52, -0.01], "high": [0.32, 0.55, 0.7]},
     ),
-    "TwoArmLift": Task("lift the pot by its handles with both arms", arms=2),
+    "TwoArmLift": Task("lift the pot with both arms", arms=2),
     "NutAssemblySquare": Task("fit the nut over the square peg", table_height=0.82),
 }
 

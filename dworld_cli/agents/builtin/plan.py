@@ -21,7 +21,7 @@ from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit import explain, mishaps, tasks
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by, holds
+from dworld_cli.toolkit.motion.search import Search, held_by, holders, holds
 
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
@@ -167,7 +167,7 @@ def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
 def _look(
     search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Literal["reconstruct", "done"]
 ) -> Trial:
-    busy = [arm for body in (*start.world.free, *start.world.cloths) if (arm := held_by(start, body))]
+    busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
     return looking.look(search, start, viewpoints, then, busy)
 
 

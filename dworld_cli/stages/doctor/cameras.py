@@ -54,7 +54,9 @@ def _arm(name: str, robot: Robot, joints: Array, view: View) -> Finding:
     own, measured = own[both], measured[both]
     off = np.abs(measured - own)
     share = float(np.mean(off < OFF_M + 3 * view.noise * own**2))
-    detail = f"{share:.0%} of its pixels agree with the model; median difference {np.median(off) * 1e3:.1f} mm"
+    detail = (
+        f"{share:.0%} of its pixels agree with the model; median difference {np.median(off) * 1e3:.1f} mm"
+    )
     ok = share >= AGREEING
     return Finding(name, ok, detail, "" if ok else _fix(float(np.median(measured / own))))
 

@@ -14,6 +14,7 @@ from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview import covers, marks, simple
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
 from dworld_cli.toolkit.perception.multiview.matching import agreement
+from dworld_cli.toolkit.perception.multiview.pierced import fit_pierced
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
@@ -45,6 +46,10 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
             if slabs := [i for i, other in enumerate(found) if _holds(piece, other)]:
                 members |= _rest_of_rack(cloud, piece, [found[i].solid for i in slabs])
                 found = _racked(found, cloud[members], seen_by, table)
+            elif pierced := fit_pierced(_top(piece), cloud, sights, table):
+                taken = marks.distance(pierced.solid, cloud.points) < cloud.slack + 0.002
+                members = taken if taken[members].mean() > 0.05 else members
+                found.append(pierced)
             else:
                 fitted = _fitted(piece, cloud, seen_by, table)
                 own = np.where(alike(cloud.rgb, fitted.solid.rgb), cloud.slack, _foreign_slack(fitted, cloud))

@@ -19,7 +19,7 @@ STRAY = 0.008
 """Points farther than this [m] from every solid get boxes of their own."""
 OVERLAP = 0.003
 """Less than this [m] is eased apart when the twin settles."""
-HOLLOW = ("rack", "container", "tray", "slotted")
+HOLLOW = ("rack", "container", "tray", "slotted", "ring", "walls", "handled")
 
 
 def tidied(

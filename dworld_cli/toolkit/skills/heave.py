@@ -1,0 +1,71 @@
+"""Lift a body with two arms, one on each side, and keep holding it."""
+
+import itertools
+
+import numpy as np
+
+from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.predicates import Held, Position, Predicate, Upright
+from dworld_cli.toolkit.motion import grasping, poses
+from dworld_cli.toolkit.motion.grasping import Grasp
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
+from dworld_cli.toolkit.motion.poses import UP
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import pick
+from dworld_cli.toolkit.tasks import Step
+from dworld_cli.twin.world import World
+
+KEEPS_HOLD = True
+LIFT_M = 0.15
+HOVER_M = 0.045
+BALANCE_M = 0.02
+"""Pairs whose middles are about this near to the body's count as equally well balanced."""
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    """Clear of everything else, and level, so that nothing spills."""
+    return [*pick.goal(world, step), Upright(body=step.object, within=0.3)]
+
+
+def _pairs(start: Start, body: str, centre: np.ndarray) -> list[tuple[Grasp, Grasp]]:
+    """Those with the body midway between them first, and of those the ones that keep the hands farthest apart."""
+
+    def cost(pair: tuple[Grasp, Grasp]) -> tuple[int, int]:
+        first, second = (grasp.pose[:2, 3] for grasp in pair)
+        off_centre, apart = np.linalg.norm((first + second) / 2 - centre[:2]), np.linalg.norm(first - second)
+        return int(off_centre / BALANCE_M), -round(apart / BALANCE_M)
+
+    def uncrossed(one: Grasp, other: Grasp) -> bool:
+        bases = poses.base_of(start.robot, one.arm) - poses.base_of(start.robot, other.arm)
+        return bool(bases @ (one.pose[:3, 3] - other.pose[:3, 3]) > 0)
+
+    pairs = itertools.combinations(grasping.part_grasps(start, body), 2)
+    return sorted((pair for pair in pairs if uncrossed(*pair)), key=cost)
+
+
+def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+    body, label = step.object, f"lift {step.object} with two arms"
+    centre = poses.body_box(start.world, start.world.posed(start.qpos), body).centre
+
+    def write(pair: tuple[Grasp, Grasp]) -> Chunk:
+        def raised(height: float) -> dict[str, np.ndarray]:
+            return {grasp.arm: poses.shifted(grasp.pose, UP * height) for grasp in pair}
+
+        path = Path(start).park_others(*raised(0))
+        for grasp in pair:
+            path.grip(grasp.arm, min(grasp.closure, path.closure(grasp.arm)))
+        for grasp in pair:
+            path.travel(grasp.arm, raised(HOVER_M)[grasp.arm], grasp.closure)
+        path.lines(raised(0), 2 * CAREFUL_SPEED)
+        for grasp in pair:
+            path.grip(grasp.arm, 1.0)
+        path.wait().lines(raised(LIFT_M), 1.5 * CAREFUL_SPEED)
+        expect: list[Predicate] = [Held(body=body, arm=grasp.arm) for grasp in pair]
+        expect.append(Position(subject=body, axis="z", min=round(centre[2] + 0.8 * LIFT_M, 4)))
+        return Chunk(label=label, actions=path.actions, expect=expect, moves=[body])
+
+    if not (pairs := _pairs(start, body, centre)):
+        search.failures[f"two arms cannot each reach a part of {body} that fits their grippers"] += 1
+    skip = search.attempts(label) % max(1, len(pairs))
+    return [search.first(start, pairs[skip:] + pairs[:skip], write, label)]
