@@ -17,6 +17,8 @@ from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, clearance, h
 
 LET_GO_M = 0.007
 """How far each finger opens to let go."""
+MOST_LEAN = 0.3
+"""Only for an arm that cannot reach a spot upright; the gate finds whether the body then lands well."""
 RETREAT_M = 0.09
 """Far enough up for a wrist camera to see what was set down."""
 
@@ -55,11 +57,12 @@ def _set_down(
     gripped = robot.closures(start.qpos[world.rig.qpos])[index]
     opened = max(0.0, gripped - 2 * LET_GO_M / robot.profile.arms[arm].gripper.opening_m)
 
-    def reachable(group: Sequence[Spot]) -> list[tuple[Array, Spot]]:
+    def reachable(group: Sequence[Spot], most_lean: float) -> list[tuple[Array, Spot]]:
         options = []
         for spot in group:
             pose = _tool_at(start, arm, box, spot)
-            if (joints := poses.reach(robot, arm, pose, start.targets)) is not None:
+            if found := poses.leaning(robot, arm, pose, start.targets, most_lean, spot.bottom):
+                pose, joints = found
                 joints[robot.grippers[index]] = robot.gripper_position(arm, opened)
                 options.append(
                     ((pose, spot), clearance(start, arm, joints, [body]) - COMFORTABLE_M / 3, joints)
@@ -68,16 +71,22 @@ def _set_down(
 
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
-        path = Path(start).park_others(arm).travel(arm, poses.shifted(pose, UP * spot.run_in), load=[body])
-        path.wait().line(arm, pose, CAREFUL_SPEED)
+        hover = poses.shifted(pose, UP * spot.run_in)
+        hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
+        path = Path(start).park_others(arm).travel(arm, hover, load=[body])
+        path.settle(1).line(arm, pose, CAREFUL_SPEED).settle()
         # Barely open at first, the pads guide a tall body as it drops the last bit, and it stays upright.
         path.grip(arm, gripped + (opened - gripped) / 4).wait().grip(arm, opened)
-        path.shift(arm, UP * 0.04).grip(arm, max(0.0, opened - 0.16)).shift(arm, UP * (RETREAT_M - 0.04))
+        if robot.profile.arms[arm].gripper.fixed_jaw:
+            aside = poses.shifted(pose, -pose[:3, 1] * LET_GO_M / 2)
+            path.line(arm, (poses.leaning(robot, arm, aside, path.joints) or [aside])[0])
+        path.rise(arm, 0.04).grip(arm, max(0.0, opened - 0.16)).rise(arm, RETREAT_M - 0.04)
         return Chunk(
             label=label, actions=path.actions, expect=[*expect, Apart(body=body, other=arm)], moves=[body]
         )
 
-    options = (option for group in spots(start, box) for option in reachable(group))
+    groups = spots(start, box)
+    options = (option for lean in (0.0, MOST_LEAN) for group in groups for option in reachable(group, lean))
     for trial in search.passing(start, options, write):
         return [trial]
     search.failures[f"arm {arm} has no way to {label}"] += 1

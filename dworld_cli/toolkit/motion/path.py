@@ -19,6 +19,7 @@ ACTION_S = controller.ACTION_TICKS * PERIOD
 CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
 HEADROOM_M = 0.03
+MOST_LEAN = 1.1
 
 
 class NoPlan(Refused):
@@ -75,6 +76,18 @@ class Path:
     def shift(self, arm: str, offset: Array, speed: float = math.inf) -> Self:
         return self.line(arm, poses.shifted(self.pose(arm), offset), speed)
 
+    def rise(self, arm: str, metres: float, speed: float = math.inf) -> Self:
+        """Straight up, with the hand leaning as far as it must for the arm to get there."""
+        if metres <= 0:
+            return self
+        above = poses.shifted(self.pose(arm), poses.UP * metres)
+        found = poses.leaning(self.robot, arm, above, self.joints)
+        return self.line(arm, found[0] if found else above, speed)
+
+    def settle(self, at_least: int = 0) -> Self:
+        """Wait for servos that trail their targets by more than an action makes up for."""
+        return self.wait(at_least + int(self.robot.profile.lag_s / (ACTION_S / 2)))
+
     def grip(self, arm: str, closure: float) -> Self:
         start, pose = self.closure(arm), self.pose(arm)
         count = math.ceil(
@@ -127,10 +140,13 @@ class Path:
         """Up, over whatever stands on the way, and down to `pose`. `load` names what the arm carries."""
         here = self.pose(arm)
         height = self.safe_height(arm, here[:3, 3], pose[:3, 3], load) + higher
-        self.shift(arm, poses.UP * max(0.0, height - here[2, 3]))
+        self.rise(arm, height - here[2, 3])
         above = poses.shifted(pose, poses.UP * max(0.0, height - pose[2, 3]))
-        if (goal := poses.reach(self.robot, arm, above, self.joints)) is None:
+        if (
+            found := poses.leaning(self.robot, arm, above, self.joints, MOST_LEAN * (height > pose[2, 3]))
+        ) is None:
             raise NoPlan(f"arm {arm} cannot reach {np.round(above[:3, 3], 3).tolist()}")
+        goal = found[1]
         if closure is not None:
             goal[self.robot.grippers[self.robot.arms.index(arm)]] = self.robot.gripper_position(arm, closure)
         return self.swing(goal).line(arm, pose)
@@ -143,7 +159,7 @@ class Path:
             goal[columns] = self.robot.home[columns]
             if np.abs(goal - self.joints).max() > 0.01:
                 here, home = self.pose(arm)[:3, 3], poses.tool_of(self.robot, arm, goal)[:3, 3]
-                self.shift(arm, poses.UP * max(0.0, self.safe_height(arm, here, home) - here[2]))
+                self.rise(arm, self.safe_height(arm, here, home) - here[2])
                 self.swing(goal)
         return self
 

@@ -13,6 +13,8 @@ from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
 
 UP = np.array([0.0, 0.0, 1.0])
+LEANS = (0.15, 0.3, 0.5, 0.8, 1.1)
+NEARLY_M = 0.005
 
 
 def unit(vector: ArrayLike) -> Array:
@@ -50,7 +52,7 @@ def base_of(robot: Robot, arm: str) -> Array:
     return robot.posed(robot.home).xpos[robot.rig.shoulders[arm]].copy()
 
 
-def reach(robot: Robot, arm: str, pose: Array, joints: Array) -> Array | None:
+def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0.0) -> Array | None:
     """`joints` with one arm at a pose, turned as little as may be; None if it cannot get there."""
     columns = robot.columns(arm)
     for seed in (joints, robot.home):
@@ -60,10 +62,37 @@ def reach(robot: Robot, arm: str, pose: Array, joints: Array) -> Array | None:
             goal = geometry.as_pose(between(start, pose, share))
             solution = inverse.solve(robot, arm, tuple(values), goal.pos, goal.quat)
             values = solution.joints
-        if solution.reached:
+        if solution.reached or (solution.miss_m < slack_m and solution.miss_rad < 3 * inverse.REACHED_RAD):
             reached = joints.copy()
             reached[columns] = values
             return reached
+    return None
+
+
+def leaning(
+    robot: Robot, arm: str, pose: Array, joints: Array, most: float = LEANS[-1], pivot: Array | None = None
+) -> tuple[Array, Array] | None:
+    """The pose and its joints, or else one that leans back towards the arm's base by up to `most` [rad].
+
+    An arm reaches higher and farther with a slanted hand. It leans about `pivot`, by default the tool.
+    """
+    if (reached := reach(robot, arm, pose, joints)) is not None:
+        return pose, reached
+    pivot = pose[:3, 3] if pivot is None else pivot
+    axis, columns = np.cross(level(pivot - base_of(robot, arm)), UP), robot.columns(arm)
+    for angle in (angle for angle in LEANS if angle <= most):
+        turn = geometry.turn_about(angle * axis)
+        leaned = geometry.matrix(pivot + turn @ (pose[:3, 3] - pivot), turn @ pose[:3, :3])
+        if (reached := reach(robot, arm, leaned, joints, NEARLY_M)) is None:
+            continue
+        # Five joints lean only in the arm's own plane, so the pose takes the turn that they came to.
+        leaned[:3, :3] = tool_of(robot, arm, reached)[:3, :3]
+        goal = geometry.as_pose(leaned)
+        if (
+            solution := inverse.solve(robot, arm, tuple(reached[columns]), goal.pos, goal.quat)
+        ).miss_m < 5e-4:
+            reached[columns] = solution.joints
+            return tool_of(robot, arm, reached), reached
     return None
 
 
