@@ -126,7 +126,7 @@ def _copy_body(model: mujoco.MjModel, i: int, parent: mujoco.MjsBody, profile: P
         joint = body.add_joint(name=source.name, type=mujoco.mjtJoint(source.type[0]), **fields)
         joint.ref, joint.limited = source.qpos0[0], int(source.limited[0])
         joint.armature, joint.frictionloss = source.armature[0], source.frictionloss[0]
-        joint.damping[0] = source.damping[0]
+        joint.damping[0], joint.solimp_friction = source.damping[0], model.dof_solimp[source.dofadr[0]]
         if source.name not in (name for arm in profile.arms.values() for name in arm.joints):
             # Fingers of a few grams would give way to their own coupling; a gripper's gears are heavier.
             joint.armature = max(joint.armature, 0.2 if joint.type == _MOVING[1] else 0.002)
