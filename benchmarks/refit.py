@@ -139,9 +139,7 @@ def main() -> None:
             )
     ours, best = rows[0], min(rows[1:])
     error, wall, cpu = (ours[i] / best[i] for i in range(3))
-    print(
-        f"on {cores()} cores, against {best[3]}: error x {error:.2f}, wall time x {wall:.3f}, CPU time x {cpu:.3f}"
-    )
+    print(f"{cores()} cores, against {best[3]}: error x {error:.2f}, wall x {wall:.3f}, CPU x {cpu:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An exported twin as a Gymnasium environment: `gymnasium.make("dworld_cli.gym:dworld/Twin-v0", folder=...)`."""
+"""An exported twin for Gymnasium: `gymnasium.make("dworld_cli.gym:dworld/Twin-v0", folder=...)`."""
 
 from pathlib import Path
 from typing import Any, ClassVar

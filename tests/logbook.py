@@ -11,7 +11,8 @@ ARM = """<mujoco><compiler angle="radian"/><option timestep="0.004" integrator="
     <geom type="capsule" fromto="0 0 0 0.2 0 0" size="0.01" mass="0.3" contype="0" conaffinity="0"/>
     <body pos="0.2 0 0"><joint name="gripper" axis="0 0 1" range="-0.2 1.8" damping="0.1" armature="0.01"/>
       <geom size="0.01" mass="0.01" contype="0" conaffinity="0"/></body></body></worldbody>
-  <actuator><position name="elbow" joint="elbow" kp="{kp}" {delay}/><position name="gripper" joint="gripper" kp="5" {delay}/>
+  <actuator><position name="elbow" joint="elbow" kp="{kp}" {delay}/>
+    <position name="gripper" joint="gripper" kp="5" {delay}/>
   </actuator></mujoco>"""
 PUCK_GUESS = PUCK.format(floor=1, half=0.02, friction=0.8)
 ARM_GUESS = ARM.format(damping=0.2, kp=20, delay="")
@@ -32,7 +33,7 @@ def slides(count=5, friction=0.3, half=0.021):
 
 
 def swings(seconds=15, kp=8, damping=0.5, offset=0.0, holds=()):
-    """Header and rows of an arm whose targets arrive 40 ms late. Between the times `holds` it grips a load."""
+    """An arm whose targets arrive 40 ms late. Between the times `holds` it grips a load."""
     model = mujoco.MjModel.from_xml_string(
         ARM.format(damping=damping, kp=kp, delay='delay="0.04" nsample="12"')
     )

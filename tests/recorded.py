@@ -28,10 +28,11 @@ def chute(friction):
     return stagecraft.table(
         """<body name="chute" pos="-0.1 -0.16 0">
           <geom name="ledge" type="box" size="0.05 0.05 0.025" pos="0 0 0.025" rgba="0.3 0.3 0.7 1"/>
-          <geom name="ramp" type="box" size="0.05 0.05 0.005" pos="0 0.0908 0.0207" euler="-30 0 0" rgba="0.3 0.3 0.7 1"/></body>""",
+          <geom name="ramp" type="box" size="0.05 0.05 0.005" pos="0 0.0908 0.0207" euler="-30 0 0"
+                rgba="0.3 0.3 0.7 1"/></body>""",
         f"""<body name="coaster" pos="-0.1 -0.145 0.05"><freejoint name="coaster"/>
-          <geom name="coaster" type="box" size="0.03 0.025 0.011" pos="0 0 0.011" mass="0.05" friction="{friction}"
-                rgba="0.8 0.1 0.1 1"/></body>""",
+          <geom name="coaster" type="box" size="0.03 0.025 0.011" pos="0 0 0.011" mass="0.05"
+                friction="{friction}" rgba="0.8 0.1 0.1 1"/></body>""",
     )
 
 

@@ -39,7 +39,8 @@ def test_the_scene_replays_the_chunks_in_plain_mujoco_from_another_folder(tmp_pa
     done = dworld_json("export", recorded.toast(), "--format", "mjcf", "--out", tmp_path / "scene")
     folder = shutil.move(tmp_path / "scene", tmp_path / "moved")
     model = mujoco.MjModel.from_xml_path(str(folder / "scene.xml"))
-    assert done["chunks"] == len(expected := replays()) >= 3
+    expected = replays()
+    assert done["chunks"] == len(expected) >= 3
     for number, ours in enumerate(expected, 1):
         data = mujoco.MjData(model)
         mujoco.mj_resetDataKeyframe(model, data, model.key(f"chunk{number}").id)
@@ -64,9 +65,8 @@ def test_every_shape_keeps_its_volume_and_its_place_in_gltf(tmp_path):
     shapes = ["box", "sphere", "cylinder", "capsule", "ellipsoid"]
     geoms = [f'type="{shape}" size="0.03 0.05 0.02"' for shape in shapes] + ['type="mesh" mesh="wedge"']
     bodies = "".join(
-        f'<body name="b{i}" pos="{i} 0.3 0.2" euler="10 20 30"><geom name="g" {geom} pos="0 0.1 0" euler="0 40 0"/></body>'.replace(
-            '"g"', f'"g{i}"'
-        )
+        f"""<body name="b{i}" pos="{i} 0.3 0.2" euler="10 20 30">
+          <geom name="g{i}" {geom} pos="0 0.1 0" euler="0 40 0"/></body>"""
         for i, geom in enumerate(geoms)
     )
     wedge = '<asset><mesh name="wedge" vertex="0.1 0 0  0.2 0 0  0.1 0.1 0  0.1 0 0.3"/></asset>'
@@ -160,24 +160,17 @@ def desk(tmp_path_factory):
 
 
 def test_an_imported_scenes_camera_projects_as_the_frames_does(desk, tmp_path):
-    export(desk, tmp_path)
-    view, spec = (
-        desk.current("observation", Observation).views[0],
-        mujoco.MjSpec.from_file(str(tmp_path / "scene.xml")),
-    )
-    spec.worldbody.add_site(name="mark", pos=(point := view.points()[300, 200]))
-    kinds = mujoco.mjtObj
-    spec.add_sensor(
-        type=mujoco.mjtSensor.mjSENS_CAMPROJECTION,
-        objtype=kinds.mjOBJ_SITE,
-        objname="mark",
-        reftype=kinds.mjOBJ_CAMERA,
-        refname="camera",
-    )
-    data = mujoco.MjData(model := spec.compile())
+    model = mujoco.MjModel.from_xml_path(str(export(desk, tmp_path).path))
+    data, scene, camera = mujoco.MjData(model), mujoco.MjvScene(model, 1000), mujoco.MjvCamera()
+    camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera("camera").id
     mujoco.mj_forward(model, data)
-    # MuJoCo counts from a pixel's corner, and OpenCV from its centre.
-    assert data.sensordata - 0.5 == pytest.approx(view.project(point)[:2], abs=0.05)
+    mujoco.mjv_updateCamera(model, data, camera, scene)
+    frustum, view = mujoco.mjv_averageCamera(*scene.camera), desk.current("observation", Observation).views[0]
+    right = (frustum.frustum_center + frustum.frustum_width) * np.cross(frustum.forward, frustum.up)
+    corner = frustum.pos + 20 * (
+        frustum.frustum_near * frustum.forward + frustum.frustum_top * frustum.up + right
+    )
+    assert view.project(corner)[:2] == pytest.approx([view.camera.width - 0.5, -0.5], abs=0.05)
 
 
 def test_an_imported_scene_becomes_an_environment_with_a_robot_and_a_goal(desk, tmp_path):

@@ -87,6 +87,7 @@ def edited(row, column, value):
         (edited(7, 3, ""), "row 7: column elbow.pos: is empty"),
         (edited(9, 1, "nan"), "row 9: column elbow.target: 'nan' is not a finite number"),
         (edited(9, 1, '"1,234"'), "row 9: .*mixes decimal commas and points"),
+        (edited(4, 0, "#N/A"), "row 4: column time: '#N/A' is not"),
         (edited(12, 0, 0.0), "row 12: time goes from 0.18 to 0"),
         (CLEAN[: CLEAN.rindex(",")], "row 101: has 4 cells"),
         (CLEAN.partition("\n")[2], "no header"),

@@ -95,8 +95,10 @@ def test_a_mesh_model_moves_alike_when_lean_and_after_its_files_are_gone(tmp_pat
         '<mujoco><worldbody><geom type="plane" size="2 2 1"/></worldbody></mujoco>'
     )
     text = """<mujoco><compiler meshdir="parts"/><include file="floor.xml"/>
-      <asset><mesh file="Stone.obj" scale="0.001 0.001 0.0005"/></asset><worldbody><body name="Puck"><freejoint/>
-      <geom type="mesh" mesh="Stone"/><geom size="0.01" pos="0.02 0 0" contype="0" conaffinity="0"/></body></worldbody></mujoco>"""
+      <asset><mesh file="Stone.obj" scale="0.001 0.001 0.0005"/></asset>
+      <worldbody><body name="Puck"><freejoint/>
+      <geom type="mesh" mesh="Stone"/><geom size="0.01" pos="0.02 0 0" contype="0" conaffinity="0"/>
+      </body></worldbody></mujoco>"""
     header, rows = logbook.slides(count=1)
     record = record_of(tmp_path / "user", text, header, rows[:15])
     original = mujoco.MjModel.from_xml_path(str(tmp_path / "user/model.xml"))

@@ -37,7 +37,7 @@ def offered(twin: Twin, model: mujoco.MjModel, trials: Sequence[Trial]) -> Twin:
 
 
 def alike(parameters: Mapping[str, Parameter]) -> dict[str, tuple[str, float]]:
-    """For each joint's gain, friction and inertia but the first of its kind: that first one, and their ratio as first guessed."""
+    """For each servo value but the first of its kind: that first one, and their ratio in the model."""
     first: dict[str, str] = {}
     ratios = {}
     for name, own in parameters.items():
@@ -98,7 +98,7 @@ def _delay(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str]) -> _Na
 
 
 def _creep(spec: mujoco.MjSpec, joints: list[str]) -> _Named:
-    """One minus the impedance of dry friction. MuJoCo's default lets a loaded joint creep; a gearbox holds."""
+    """One minus the impedance of dry friction. By default a loaded joint creeps; a gearbox holds."""
     softness = {joint: 1 - spec.joint(joint).solimp_friction[:2] for joint in joints}
     if joints and (value := round(float(np.max(list(softness.values()))), 9)) > 0:
         bindings = {
@@ -207,7 +207,7 @@ def _take_charge(geom: Any, model: mujoco.MjModel, others: np.ndarray) -> None:
 
 
 def _sizes(spec: mujoco.MjSpec, body: Any, paths: list[str]) -> dict[str, float]:
-    """Bindings that scale all of the body's geoms about its origin; none if that would change another body."""
+    """Bindings that scale all of the body's geoms about its origin; none if others share a mesh."""
     foreign = {geom.meshname for geom in spec.geoms if geom.meshname and geom.parent != body}
     bindings: dict[str, float] = {}
     for geom, path in zip(body.geoms, paths, strict=True):

@@ -16,7 +16,7 @@ GAP_STEPS, GAP_S = 10, 0.1
 FASTEST_JOINT, FASTEST_BODY = 100.0, 50.0
 """[rad/s] and [m/s] between two rows."""
 BLOCKED_RAD, BLOCKED_GRIP, BLOCKED_S = 0.17, 0.03, 0.3
-"""A joint is blocked when it stands this long and this far from its target; a gripper, by this share of its range."""
+"""A joint is blocked when it stands this far from its target (a gripper: this share of its range) so long."""
 
 
 def loggable(model: mujoco.MjModel) -> Names:
@@ -153,7 +153,7 @@ def _runs(mask: Array) -> Array:
 
 
 def windows(trial: Trial) -> list[Trial]:
-    """Pieces to replay one by one. A servo forgets its start, while free motion drifts ever farther from it."""
+    """Pieces to replay one by one. A servo forgets its start, while a free body drifts from it."""
     seconds = 5.0 if len(trial.having("target")) == len(trial.joints) and not trial.bodies else 2.0
     count = max(1, round(trial.seconds / seconds))
     cuts = np.searchsorted(trial.time, trial.time[0] + trial.seconds * np.arange(count) / count - 1e-6)

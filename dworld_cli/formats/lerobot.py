@@ -1,4 +1,4 @@
-"""The joint logs in a LeRobot dataset (versions 2 and 3): `action` is the target, `observation.state` the joint."""
+"""A LeRobot dataset's joint logs: `action` is the target, and `observation.state` the measured joint."""
 
 import math
 from pathlib import Path
@@ -34,7 +34,7 @@ def read_lerobot(folder: Path, names: Names, units: Units | None) -> list[Trial]
         raise BadInput(f"{folder}: a folder must be a LeRobot dataset, and this one has no meta/info.json")
     info = validated(_Info, files.read_text(source), source)
     table = _frames(folder)
-    columns = {}
+    columns: dict[str, Array] = {}
     for feature, quantity in _FEATURES.items():
         joints = _joints(info, feature, names, source)
         if table[feature].shape[1:] != (len(joints),):

@@ -76,7 +76,9 @@ def _table(text: str, path: Path) -> tuple[int, list[str], Array, list[list[str]
         while not header[-1].strip():
             header.pop()
         for line in reader:
-            if not "".join(line).strip() or line[0].startswith("#"):
+            # A spreadsheet's #N/A is a faulty row, not a comment.
+            comment = line and line[0].startswith("# " if len(line) >= len(header) else "#")
+            if comment or not "".join(line).strip():
                 continue
             if len(line) < len(header) or "".join(line[len(header) :]).strip():
                 problem = f"has {len(line)} cells, but the header has {len(header)}"

@@ -53,9 +53,13 @@ def latest_refit(record: Record) -> tuple[Refit, Twin] | None:
 
 
 def best_twin(record: Record) -> tuple[Twin, Literal["refit", "current"]]:
-    """The refitted twin if there is one, in the current twin's state; else the current twin."""
+    """The refitted twin if there is one, with any later state and revisions; else the current one."""
     current = record.current("twin", Twin)
     if (found := latest_refit(record)) is None:
         return current, "current"
-    refitted = found[1]
-    return refitted.replace(state=current.state, parameters=current.parameters | refitted.parameters), "refit"
+    last = max(i for i, entry in enumerate(record.entries) if "refit" in entry.files)
+    then = record.read(
+        next(e.files["twin"] for e in record.entries[last::-1] if "twin" in e.files), Twin
+    ).values
+    since = {name: p for name, p in current.parameters.items() if p.value != then.get(name)}
+    return found[1].replace(state=current.state, parameters=found[1].parameters | since), "refit"

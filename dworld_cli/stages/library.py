@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dworld_cli.agents.llm.sandbox import workspace
 from dworld_cli.agents.llm.transcript import AGENTS
@@ -31,7 +32,7 @@ _WORTH = ["assumed", "seen", "measured"]
 
 
 def add(records: Sequence[Record]) -> Library:
-    """A new version with what the episodes taught. One that has no refit is refitted first, and left as it is."""
+    """A new version with what the episodes taught. One without a refit gets one that is not saved."""
     situations = [Situation(record) for record in records]
     for situation in situations:
         if (status := situation.progress.status) != SUCCESS:
@@ -53,7 +54,11 @@ def add(records: Sequence[Record]) -> Library:
 def remove(names: Sequence[str]) -> Library:
     """A new version without these entries. Earlier versions keep them."""
     with changing() as library:
-        shelves = {"bodies": library.bodies, "recipes": library.recipes, "skills": library.skills}
+        shelves: dict[str, dict[str, Any]] = {
+            "bodies": library.bodies,
+            "recipes": library.recipes,
+            "skills": library.skills,
+        }
         for name in set(names) - _names(library):
             raise unknown("entry", name, _names(library))
         kept = {

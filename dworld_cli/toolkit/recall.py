@@ -69,7 +69,7 @@ def _narrowed(parameter: Parameter, known: Value, evidence: str) -> Parameter:
 
 
 def understood(task: str, library: Library) -> str:
-    """The task in words that the built-in planner knows: its own, or else those of the library's recipe for it."""
+    """The task in words that the built-in planner knows: its own, or else its recipe's."""
     try:
         sentences.parse(task)
     except BadInput:

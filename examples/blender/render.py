@@ -1,7 +1,7 @@
 """Open an exported episode in Blender and render one moment of it.
 
     dworld export records/ep12 --format gltf --out scene
-    blender --background --factory-startup --python examples/blender/render.py -- scene/scene.glb picture.png 7.5
+    blender --background --python examples/blender/render.py -- scene/scene.glb picture.png 7.5
 
 The last argument is the time in seconds. Beside the picture it writes picture.json, with the bounds of every
 mesh at that time as Blender has them, in the twin's coordinates.

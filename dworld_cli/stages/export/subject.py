@@ -64,7 +64,7 @@ class Subject:
 
     @cached_property
     def motion(self) -> Array:
-        """(T, nq), one row each `PERIOD`: the recorded controls replayed in this twin. One row if there are none."""
+        """(T, nq), one row each `PERIOD`: the recorded controls replayed in this twin, or else one row."""
         if self.from_logs:
             return self._logged()
         replays = [rollout(self.world, self.start_of(chunk), chunk.motion.sent) for chunk in self.chunks]

@@ -120,12 +120,7 @@ def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, b
         evaluations=solution.evaluations,
         notes=notes,
     )
-    shown = max(new)
-    return (
-        report,
-        twin,
-        plot(old[shown].curves, new[shown].curves, "Held-out data" if shown else "Fitted data"),
-    )
+    return report, twin, plot(old, new)
 
 
 def _better(new: dict[bool, Assessment], old: dict[bool, Assessment]) -> bool:

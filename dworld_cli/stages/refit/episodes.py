@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from statistics import fmean
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from dworld_cli.toolkit.explain import parameters_of
 from dworld_cli.twin.scene import declare
 
 TELLING = SIGMAS**2
-"""A parameter whose whole range changes the errors by less than this, in squared tolerances, is not fitted."""
+"""A parameter is fitted only if its range changes the errors by more than this, in squared tolerances."""
 SCANNED = 4
 """So many of the most telling parameters are tried across their ranges."""
 SPARE = 0.4
@@ -149,7 +150,7 @@ def _sharing(twin: Twin, names: Sequence[str]) -> Twin:
 
 
 def _spared(effects: Array, chunks: list[int]) -> list[int]:
-    """Up to a quarter of the chunks: the most telling that the fit can spare. `effects` is (parameters, replays)."""
+    """The most telling quarter of the chunks that the fit can spare. `effects` is (parameters, pieces)."""
     shares = effects / effects.sum(1, keepdims=True)
     held: list[int] = []
     for chunk in sorted(chunks, key=lambda chunk: -shares[:, chunk].sum()):
@@ -167,7 +168,7 @@ def _measures(replays: list[Replay]) -> dict[str, float]:
             for each in replays
         ]
         diverged = any(each.diverged for each in replays)
-        return np.nan if diverged else float(np.mean([max(v) if worst else np.mean(v) for v in found]))
+        return np.nan if diverged else fmean(map(max if worst else fmean, found))
 
     return {
         "position_mm": 1e3 * mean("position:", True),

@@ -1,4 +1,4 @@
-"""The part of an episode that a refit replays: the chunks of one structure, and the bodies they dealt with."""
+"""What a refit replays of an episode: the chunks of one structure, and the bodies they dealt with."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ class Piece:
     """The centres of moved bodies that the cameras show elsewhere than the baseline has them."""
 
     def errors(self, replayed: Replay) -> Array:
-        """App. C's signals, and the way to each body that was found. Depth alone is flat once a body misses its place."""
+        """App. C's signals, and the way to each found body: depth cannot tell a near miss from a far one."""
         data = _at_end(replayed) if self.found else None
         ways = [
             predicates.centre(replayed.world, data, name) - centre
@@ -125,7 +125,7 @@ def _touching(world: World, qpos: Array, bodies: set[str]) -> set[str]:
 
 
 def _around(view: View, world: World, places: list[mujoco.MjData], bodies: set[str]) -> View:
-    """The view with all but the bodies' surroundings masked, so that a candidate needs a fraction of the rays."""
+    """The view with all but the bodies' surroundings masked, so that a candidate needs few rays."""
     ids = [i for name, i in world.seen_as.items() if world.top_level(name) in bodies and name != "table"]
     seen = np.any([np.isin(render.render(world, data, view, STRIDE).body, ids) for data in places], axis=0)
     near = np.lib.stride_tricks.sliding_window_view(np.pad(seen, BORDER), (2 * BORDER + 1,) * 2).any(

@@ -4,24 +4,35 @@ import io
 import math
 import warnings
 
-from dworld_cli.stages.refit.problem import Curve
+import numpy as np
 
-PANELS = 6
+from dworld_cli.stages.refit.problem import Assessment
+
+HELD_OUT, FITTED = 6, 3
+"""Panels of each share."""
 
 
-def plot(before: list[Curve], after: list[Curve], title: str) -> bytes:
-    """A PNG of the first few curves."""
+def plot(before: dict[bool, Assessment], after: dict[bool, Assessment]) -> bytes:
+    """A PNG of the first held-out curves, and of the fitted ones that changed most."""
     from matplotlib.figure import Figure
 
-    pairs = list(zip(before, after, strict=True))[:PANELS]
+    shares = {held: list(zip(before[held].curves, after[held].curves, strict=True)) for held in after}
+    changed = sorted(
+        shares[False],
+        key=lambda pair: (
+            -np.nan_to_num(np.abs(pair[0].predicted - pair[1].predicted).mean())
+            / (np.ptp(pair[1].measured) + 1)
+        ),
+    )
+    pairs = [(*pair, "held out") for pair in shares.get(True, [])[:HELD_OUT]]
+    pairs += [(*pair, "fitted") for pair in changed[: FITTED + -len(pairs) % 3]]
     columns = min(3, max(1, len(pairs)))
     rows = max(1, math.ceil(len(pairs) / columns))
-    figure = Figure(figsize=(4.4 * columns, 2.9 * rows + 0.7))
-    figure.subplots_adjust(0.19 / columns, 0.2 / rows, 0.985, 1 - 0.24 / rows, wspace=0.25, hspace=0.45)
-    figure.suptitle(title, parse_math=False)
-    for i, (old, new) in enumerate(pairs):
+    figure = Figure(figsize=(4.4 * columns, 2.9 * rows))
+    figure.subplots_adjust(0.19 / columns, 0.2 / rows, 0.985, 1 - 0.12 / rows, wspace=0.25, hspace=0.45)
+    for i, (old, new, share) in enumerate(pairs):
         axes = figure.add_subplot(rows, columns, i + 1, xlabel="time [s]", ylabel=new.unit)
-        axes.set_title(new.title[:52], fontsize=10, parse_math=False)
+        axes.set_title(f"{new.title[:42]} ({share})", fontsize=10, parse_math=False)
         axes.plot(new.time, new.measured, color="black", linewidth=2, label="measured")
         axes.plot(old.time, old.predicted, color="tab:orange", linestyle="--", label="before")
         axes.plot(new.time, new.predicted, color="tab:cyan", label="after")
