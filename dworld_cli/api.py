@@ -8,6 +8,7 @@ from dworld_cli.formats.decision import Action, Change, Chunk, Completion, Decis
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Refused
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Twin
+from dworld_cli.robot.consent import Consent
 from dworld_cli.stages.execute import execute
 from dworld_cli.stages.gate import gate
 from dworld_cli.stages.observe import observe
@@ -20,7 +21,7 @@ from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
 
 __all__ = [
-    "Action", "BadInput", "Change", "Chunk", "Completion", "Decision", "DworldError", "Options", "OutsideFailure",
-    "Refused", "Session", "Settings", "Situation", "Target", "Twin", "check", "execute", "gate", "observe", "plan",
+    "Action", "BadInput", "Change", "Chunk", "Completion", "Consent", "Decision", "DworldError", "Options",
+    "OutsideFailure", "Refused", "Session", "Settings", "Situation", "Target", "Twin", "check", "execute", "gate", "observe", "plan",
     "predicates", "review", "revise", "run_episode", "scan", "sense", "start", "summarise",
 ]  # fmt: skip

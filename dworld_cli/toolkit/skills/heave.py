@@ -29,7 +29,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 
 def _pairs(start: Start, body: str, centre: np.ndarray) -> list[tuple[Grasp, Grasp]]:
-    """Those with the body midway between them first, and of those the ones that keep the hands farthest apart."""
+    """Best balanced first, and of those the ones that keep the hands farthest apart."""
 
     def cost(pair: tuple[Grasp, Grasp]) -> tuple[int, int]:
         first, second = (grasp.pose[:2, 3] for grasp in pair)

@@ -22,7 +22,7 @@ BARE = 0.0015
 MOST_MISFIT, MOST_CELLS = 0.2, 400
 FLAT = 0.04
 """The tallest ring [m]."""
-_ASIDE = 0.003 * np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])
+_ASIDE = 0.003 * np.array([(1, 1, 0), (1, -1, 0), (-1, 1, 0), (-1, -1, 0)])
 
 
 def fit_pierced(top: Cloud, around: Cloud, sights: Sequence[Sight], table: float) -> Fitted | None:
@@ -78,7 +78,7 @@ def _hanging(frame: Solid, lattice: Lattice, height: float, sights: Sequence[Sig
     points = columns @ rotation_of(frame.quat).T + frame.pos
     # A thin wall's middle is only millimetres from the air beside it, so the surfaces' own margins count.
     air = np.any([sight.surface.clearance(points - sight.shift) > 0.015 for sight in sights], axis=0)
-    air |= np.all([lattices.probed(points + (*shift, 0), sights) == EMPTY for shift in _ASIDE], axis=0)
+    air |= np.all([lattices.probed(points + shift, sights) == EMPTY for shift in _ASIDE], axis=0)
     hanging = np.zeros_like(lattice.full)
     hanging[tuple(cells.T)] = (air.reshape(len(cells), -1).mean(1) > 0.15) & (height > FLAT)
     # A cell whose underside no view shows hangs too, unless it is joined to the main walls.
