@@ -8,7 +8,7 @@ import numpy as np
 from . import judging, parts
 from .parts import numbers
 
-WORDS = {"bar", "rod", "hand", "pass", "arm"}
+WORDS = {"bar", "rod", "box", "hand", "pass", "arm"}
 
 
 def _in_left_hand(model: mujoco.MjModel, data: mujoco.MjData) -> bool:

@@ -25,7 +25,9 @@ def scheduled(model: mujoco.MjModel) -> dict[str, Array]:
             if (body := numeric.name.removeprefix(PREFIX)) not in free:
                 raise BadInput(f"<numeric name={numeric.name!r}>: {unknown('free body', body, free)}")
             if len(numeric.data) != 5 or not np.isfinite(numeric.data).all():
-                raise BadInput(f"<numeric name={numeric.name!r}> takes five numbers: seconds dx dy dz degrees")
+                raise BadInput(
+                    f"<numeric name={numeric.name!r}> takes five numbers: seconds dx dy dz degrees"
+                )
             moves[body] = numeric.data
     return moves
 

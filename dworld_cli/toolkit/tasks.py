@@ -54,6 +54,11 @@ def ground(task: str, twin: Twin, situation: Situation | None = None) -> Grounde
     steps = [_step(world, clause, situation) for clause in parse(task)]
     objects = [step.object for step in steps]
     for step in steps:
+        if step.object in world.cloths and not getattr(step.module, "TAKES_CLOTH", False):
+            raise BadInput(
+                f"{step.object} is cloth, which the built-in planner can only pick up or put aside. "
+                "For anything else, give --model NAME to plan with a language model."
+            )
         if objects.count(step.object) > 1 or step.object == step.target:
             raise Ungrounded(
                 f"the task asks for two things of {step.object}, and both cannot hold at the end"

@@ -10,7 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.predicates import Apart, Closure, Held, On, Predicate
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import carrying, grasping, pinching, poses, spots
+from dworld_cli.toolkit.motion import carrying, grasping, poses, spots
 from dworld_cli.toolkit.motion.carrying import Spot, Spots
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
@@ -178,11 +178,7 @@ def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
 def deliver(
     search: Search, start: Start, body: str, wanted: Spots, expect: list[Predicate], label: str
 ) -> list[Trial]:
-    """Carry a body or a cloth to a spot. A body goes through both hands if no arm reaches both it and the spot."""
-    if body in start.world.cloths:
-        point = Box(np.zeros(3), np.eye(3), np.full(3, 0.02), True)
-        places = [group[0].bottom for group in wanted(start, point)]
-        return pinching.carry(search, start, body, lambda _: places, expect, label)
+    """Carry a body to a spot, through both hands if no arm reaches both the body and the spot."""
     if trials := finished(search, start, body):
         start = trials[-1].end
     try:

@@ -13,6 +13,7 @@ from dworld_cli.toolkit.motion.search import Search, held_by
 from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
+TAKES_CLOTH = True
 ASIDE_M = 0.18
 CARRIED_M = 0.24
 """Farther than the goal asks, as a cloth falls to one side or the other."""
@@ -21,7 +22,9 @@ CARRIED_M = 0.24
 def goal(world: World, step: Step) -> list[Predicate]:
     if step.object not in {*world.free, *world.cloths}:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
-    beside = [Apart(body=step.object, other=name, by=0.01) for name in world.free if step.object in world.cloths]
+    beside = [
+        Apart(body=step.object, other=name, by=0.01) for name in world.free if step.object in world.cloths
+    ]
     return [
         Away(subject=step.object, point=step.origin, by=ASIDE_M),
         On(body=step.object, support=spots.table_of(world)),

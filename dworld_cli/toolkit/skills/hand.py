@@ -13,7 +13,7 @@ KEEPS_HOLD = True
 
 def goal(world: World, step: Step) -> list[Predicate]:
     if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed or soft, and only a loose rigid body can be handed over")
+        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be handed over")
     taker, *others = step.arms
     apart = (Apart(body=step.object, other=arm) for arm in others)
     return [

@@ -7,7 +7,7 @@ from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
-KEEPS_HOLD = True
+KEEPS_HOLD = TAKES_CLOTH = True
 CLEAR_M = 0.04
 LIFT_M = 0.12
 

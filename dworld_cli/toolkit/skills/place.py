@@ -17,7 +17,7 @@ SPACING_M = 0.07
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in {*world.free, *world.cloths}:
+    if step.object not in world.free:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
     return [On(body=step.object, support=step.target)]
 

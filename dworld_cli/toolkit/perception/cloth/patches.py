@@ -20,8 +20,10 @@ COLOUR_STEP = 0.1
 """From the table's colour, with channels from 0 to 1."""
 THINNEST, THICKEST = 0.0015, 0.012
 """Of a spread cloth [m]. Anything thinner is a shadow or a print, and anything thicker may be a book."""
-TALLEST_HEAP = 0.06
-NARROWEST, LEAST_AREA = 0.05, 0.004
+TALLEST_HEAP, NARROWEST = 0.08, 0.04
+SPREAD_AREA, HEAP_AREA = 0.01, 0.004
+"""The least [m^2]."""
+HANGING_M, SWING_M = 0.02, 0.09
 FEWEST = 150
 
 
@@ -108,17 +110,16 @@ def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[P
 
 def _sheet_like(patch: Patch) -> bool:
     cloud, heights = patch.cloud, patch.cloud.z - patch.top
-    if min(cv2.minAreaRect(patch.outline)[1]) < NARROWEST or patch.area < LEAST_AREA:
+    (width, length), tallest = sorted(cv2.minAreaRect(patch.outline)[1]), np.percentile(heights, 90)
+    if width < NARROWEST or patch.area < HEAP_AREA or patch.height < THINNEST:
         return False
-    if patch.height < THINNEST or np.percentile(heights, 90) > TALLEST_HEAP:
-        return False
-    if patch.height < THICKEST and np.percentile(heights, 90) < 2 * THICKEST:
+    if patch.height < THICKEST and tallest < 2 * THICKEST and patch.area > SPREAD_AREA:
         return True
-    # A heap has no level top, as a box has, and is not lowest in its middle, as a bowl is.
+    # A heap is mostly slopes, unlike a box; lower than long, unlike a ball; and not hollow, unlike a bowl.
     radii = np.linalg.norm((cloud.points - patch.middle)[:, :2], axis=1)
-    inner = heights[radii < np.percentile(radii, 30)]
-    level = np.abs(heights - np.percentile(heights, 80)) < 0.0015 + cloud.noise
-    return bool(level.mean() < 0.4 and np.median(inner) > 0.8 * patch.height)
+    sloping = np.mean((np.abs(cloud.up) > 0.35) & (np.abs(cloud.up) < 0.9)) > 0.5
+    domed = np.median(heights[radii < np.percentile(radii, 30)]) > 0.8 * patch.height
+    return bool(sloping and domed and tallest < min(TALLEST_HEAP, 0.75 * length))
 
 
 def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
@@ -141,7 +142,14 @@ def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) ->
     """A known cloth, whatever its shape: where its (N, 3) vertices are believed to be, or lying elsewhere."""
     if not (sights := sights_of(views, top)):
         return None
-    patches = _patches_of(*_gathered(sights, top), rgb, top)
+    cloud, origins = _gathered(sights, top)
+    # Fingers and its own folds cut a hanging cloth into pieces, and it swings.
+    if vertices[:, 2].min() > top + HANGING_M:
+        aloft = cloud[alike(cloud.rgb, rgb) & (cloud.z > top + HANGING_M)]
+        aloft = aloft[np.linalg.norm(aloft.points[:, None] - vertices, axis=-1).min(1) < SWING_M]
+        if len(aloft) > FEWEST and np.percentile(aloft.z, 75) > top + TALLEST_HEAP:
+            return Patch(aloft, rgb, top, float(np.median(aloft.z)) - top)
+    patches = _patches_of(cloud, origins, rgb, top)
 
     def there(patch: Patch) -> bool:
         apart = np.linalg.norm(patch.cloud.points[::10, None] - vertices, axis=-1).min(1)

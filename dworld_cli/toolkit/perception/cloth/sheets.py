@@ -44,7 +44,7 @@ class Sheet:
         return np.vstack([self.vertices, self.vertices[self.edges].mean(1)])
 
 
-def _faces(rows: int, columns: int) -> Array:
+def grid_faces(rows: int, columns: int) -> Array:
     index = np.arange(rows * columns).reshape(rows, columns)
     a, b, c, d = (part.ravel() for part in (index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]))
     return np.vstack([np.c_[a, b, c], np.c_[a, c, d]])
@@ -73,7 +73,7 @@ def lying(patch: Patch, thickness: float) -> Sheet:
         # Cameras see the top of a heap, and the sheet has to stand on something: its rim goes down.
         if np.percentile(patch.cloud.z, 3) < patch.top + GROUNDED_M:
             heights[rim] = patch.top + thickness
-    return Sheet(np.c_[places, heights - thickness / 2], _faces(*counts), thickness, not patch.flat)
+    return Sheet(np.c_[places, heights - thickness / 2], grid_faces(*counts), thickness, not patch.flat)
 
 
 def hanging(patch: Patch, believed: Sheet, tool: Array) -> Sheet:
@@ -95,4 +95,7 @@ def hanging(patch: Patch, believed: Sheet, tool: Array) -> Sheet:
             np.add.at(slack, np.r_[first, second], np.r_[along, -along])
             vertices += loose * slack / degrees
         vertices[:, 2] = np.maximum(vertices[:, 2], patch.top + believed.thickness / 2)
+    # Whether it is clear of the table is not left to the fit: it reaches down as far as it is seen to.
+    short = max(0.0, vertices[:, 2].min() - np.percentile(patch.cloud.z, 1))
+    vertices[:, 2] -= short * loose[:, 0] * np.maximum(tool[2] - vertices[:, 2], 0) / np.ptp(vertices[:, 2])
     return Sheet(vertices, believed.faces, believed.thickness)

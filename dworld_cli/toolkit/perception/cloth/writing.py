@@ -4,7 +4,6 @@ from collections.abc import Collection
 from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
-
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.twin import Binding, Parameter, Thing, Twin
 from dworld_cli.robot import geometry, rays

@@ -1,0 +1,90 @@
+"""Hand-overs, putting aside, and their wordings."""
+
+import json
+
+import numpy as np
+import pytest
+import stagecraft
+from running import dworld, dworld_json
+
+from dworld_cli.formats.record import Record
+from dworld_cli.simulator import building
+from dworld_cli.toolkit.sentences import parse
+
+
+@pytest.mark.parametrize(
+    ("task", "skill", "noun", "arm"),
+    [
+        ("Pick up the towel and put it aside.", "aside", "towel", ""),
+        ("move the cloth out of the way", "aside", "cloth", ""),
+        ("set aside the red block", "aside", "block", ""),
+        ("grab the napkin, then lay it to one side", "aside", "napkin", ""),
+        ("hand the red bar to the left arm", "hand", "bar", "left"),
+        ("pick up the bar and give it to your right hand", "hand", "bar", "right"),
+        ("pass the bar from the right arm to the left one", "hand", "bar", "left"),
+        ("hand over the red bar", "hand", "bar", "other"),
+    ],
+)
+def test_wordings(task, skill, noun, arm):
+    (clause,) = parse(task)
+    assert (clause.skill, clause.object.nouns, clause.arm) == (skill, (noun,), arm)
+
+
+def test_a_task_picks_its_own_scene_and_never_a_disturbed_one():
+    for name, scene in building.bundled().items():
+        for task in scene.TASKS:
+            assert building.scene_for(task) == (name if scene.WORDS else "blocks")
+
+
+def episode(tmp_path, task, scene, seed=0):
+    options = ["--scene", scene, "--seed", seed, "--out", tmp_path / "r", "--truth-out", tmp_path / "t.json"]
+    assert dworld_json("episode", "--task", task, *options)["status"] == "success"
+    journal = " ".join(entry.detail for entry in Record(tmp_path / "r").entries)
+    return json.loads((tmp_path / "t.json").read_text()), journal
+
+
+def test_a_bar_goes_from_hand_to_hand_to_a_box_that_only_the_other_arm_reaches(tmp_path):
+    truth, journal = episode(tmp_path, task := "put the red bar on the blue box", "handover")
+    assert truth["solved"][task] and "ran 'hand red_box to left'" in journal
+
+
+def test_a_block_too_short_for_two_hands_goes_by_the_table(tmp_path):
+    red = stagecraft.BLOCK.replace("-0.08 -0.1 0", "0.33 -0.23 0")
+    blue = """<body name="blue" pos="-0.33 0.23 0"><freejoint/>
+      <geom type="box" size="0.022 0.022 0.02" pos="0 0 0.02" rgba="0.1 0.2 0.8 1"/></body>"""
+    (tmp_path / "far.xml").write_text(stagecraft.table(red, blue))
+    truth, journal = episode(tmp_path, "put the red block on the blue block", tmp_path / "far.xml")
+    assert truth["bodies"]["block"]["pos"] == pytest.approx([-0.33, 0.23, 0.04], abs=0.012)
+    assert "down for left" in journal
+
+
+def test_a_block_is_put_aside(tmp_path):
+    (tmp_path / "one.xml").write_text(stagecraft.table(stagecraft.BLOCK, stagecraft.POST))
+    truth, _ = episode(tmp_path, "move the red block out of the way", tmp_path / "one.xml")
+    x, y, z = truth["bodies"]["block"]["pos"]
+    assert np.hypot(x + 0.08, y + 0.1) > 0.18 and abs(z) < 0.002
+
+
+def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
+    done = dworld("episode", "--task", "hand the red bar to the third arm", "--out", tmp_path / "r", code=2)
+    assert "third" in done.stderr and "left" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("scene", "seed", "body"), [("moved", 0, "red_block"), ("moved", 6, "green_block"), ("added", 6, "can")]
+)
+def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seed, body):
+    truth, _ = episode(tmp_path, task := "stack the red block on the green block", scene, seed)
+    assert truth["disturbed"] == [body] and truth["solved"][task]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"), [("post", "1 0 0 0 0", "free body"), ("block", "1 2", "five numbers")]
+)
+def test_a_wrong_disturbance_in_a_scene_file_is_named(tmp_path, name, data, said):
+    custom = f'<custom><numeric name="move:{name}" data="{data}"/></custom></mujoco>'
+    (tmp_path / "s.xml").write_text(
+        stagecraft.table(stagecraft.BLOCK, stagecraft.POST).replace("</mujoco>", custom)
+    )
+    options = ["--scene", tmp_path / "s.xml", "--out", tmp_path / "r"]
+    assert said in dworld("episode", "--task", "pick up the block", *options, code=2).stderr
