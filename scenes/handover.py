@@ -36,7 +36,8 @@ def _far_box(name: str, side: int, half: np.ndarray, layout: parts.Layout) -> st
     centre = np.array([side * rng.uniform(0.32, 0.34), rng.choice([-1, 1]) * rng.uniform(0.21, 0.25)])
     layout.discs.append((centre, 0.11))
     colour = parts.rgba(parts.COLOURS[name.partition("_")[0]], rng)
-    return f"""<body name="{name}" pos="{numbers(*centre, 0)}" euler="0 0 {rng.uniform(-180, 180):.1f}"><freejoint/>
+    place = f'pos="{numbers(*centre, 0)}" euler="0 0 {rng.uniform(-180, 180):.1f}"'
+    return f"""<body name="{name}" {place}><freejoint/>
       <geom name="{name}" type="box" size="{numbers(*half)}" pos="0 0 {half[2]:.5g}" rgba="{colour}"
             density="{rng.uniform(400, 800):.0f}" friction="{rng.uniform(0.4, 0.9):.2f}"/></body>"""
 

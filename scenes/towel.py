@@ -30,7 +30,8 @@ def _towel(layout: parts.Layout) -> str:
       <flexcomp name="towel" type="grid" dim="2" count="{count[0]} {count[1]} 1" {place} rgba="{colour}"
                 spacing="{numbers(*size / (count - 1), SPACING)}" radius="{thickness / 2:.5g}"
                 mass="{size.prod() * rng.uniform(0.4, 0.8):.4f}">
-        <elasticity young="{rng.uniform(1e4, 4e4):.0f}" poisson="0.1" thickness="0.001" elastic2d="both" damping="0.01"/>
+        <elasticity young="{rng.uniform(1e4, 4e4):.0f}" poisson="0.1" thickness="0.001"
+                    elastic2d="both" damping="0.01"/>
         <contact friction="{rng.uniform(0.25, 0.5):.2f}" solref="0.01 1"/>
       </flexcomp></frame>"""
 

@@ -19,7 +19,7 @@ LEAST_AREA_M2 = 3e-4
 
 @lru_cache(maxsize=64)
 def _raised(view: View) -> tuple[Array, Array, Array]:
-    """Points clear above the table; how far each may be off along its ray; and the area that each stands for."""
+    """Points clear above the table; how far each may be off along its ray; and the area of each."""
     z = view.depth[::STRIDE, ::STRIDE].ravel()
     rays, doubt = view.rays(STRIDE).reshape(-1, 3), NOISE_WIDTHS * view.noise * z * z
     points = view.origin + z[:, None] * rays

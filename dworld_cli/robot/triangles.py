@@ -1,4 +1,4 @@
-"""Rays against a mesh that changes from frame to frame. MuJoCo's own call for a flex takes one ray at a time."""
+"""Rays against a mesh that keeps changing. MuJoCo's own call for a flex takes one ray at a time."""
 
 import numpy as np
 
@@ -27,8 +27,9 @@ def first_hits(corners: Array, rays: Array) -> tuple[Array, Array, Array]:
     local = corners @ axes.T
     # A corner behind the camera has no place in the image, so its triangle is tested against every ray.
     flat, behind = local[..., :2] / np.maximum(local[..., 2:], _AHEAD), local[..., 2] < _AHEAD
-    low = np.where(behind.any(1)[:, None], (x.min(), y.min()), np.maximum(flat.min(1), (x.min(), y.min())))
-    high = np.where(behind.any(1)[:, None], (x.max(), y.max()), np.minimum(flat.max(1), (x.max(), y.max())))
+    crossing = np.any(behind, axis=1, keepdims=True)
+    low = np.where(crossing, (x.min(), y.min()), np.maximum(flat.min(1), (x.min(), y.min())))
+    high = np.where(crossing, (x.max(), y.max()), np.minimum(flat.max(1), (x.max(), y.max())))
     shown = np.flatnonzero((low <= high).all(1) & ~behind.all(1))
     if not len(shown):
         return shown, np.zeros(0), shown

@@ -1,4 +1,4 @@
-"""Getting a body from one arm to the other: in the air if it is long enough for two hands, else by the table."""
+"""Getting a body from one arm to the other: in the air if two hands fit on it, else by the table."""
 
 import itertools
 from collections.abc import Iterator
@@ -81,7 +81,7 @@ def _meetings(start: Start, body: str, giver: str, taker: str) -> list[tuple[Arr
 
 
 def _let_go(search: Search, start: Start, body: str, giver: str, taker: str) -> Trial:
-    """A chunk of its own, so that it runs only once the taker's fingers have been felt to close on the body."""
+    """A chunk of its own, which runs only once the taker's fingers have been felt to close on the body."""
 
     def write(rise: float) -> Chunk:
         path = Path(start).grip(

@@ -1,4 +1,4 @@
-"""Cloth in the gripper, by contact alone: the tips press on it and close, and it buckles up between the pads."""
+"""Cloth in the gripper, by contact alone: the tips press on it and close, and it buckles between them."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -126,7 +126,7 @@ def carry(
     expect: list[Predicate],
     label: str,
 ) -> list[Trial]:
-    """Pinch the cloth unless an arm holds it, and lower it onto one of the places, the best of which is first."""
+    """Pinch the cloth unless an arm holds it, and lower it onto the first of the places that works."""
     if arm := held_by(start, cloth):
         if laid := _lay(search, start, arm, cloth, places(start), expect, label):
             return laid

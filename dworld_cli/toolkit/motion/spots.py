@@ -52,12 +52,12 @@ def free_places(start: Start, body: str, radius: float, near: Array, away: float
         rim = grid + poses.turned(np.array([radius + 0.01, 0, 0]), angle)
         usable &= distance.point_distances(model, data, table, rim).min(0) < 0.005
 
-    own = world.geoms_of(body) if body in world.bodies else []
+    own = world.geoms_of(body) if body in world.bodies else np.zeros(0, int)
     standing = [g for g in world.geoms if g not in table and g not in own and data.geom_xpos[g, 2] > top]
     assert world.rig
     standing += [*np.flatnonzero(world.rig.geoms & (model.body_weldid[model.geom_bodyid] == 0))]
-    loose = [points_of(world, data, name) for name in world.cloths if name != body]
-    loose = np.vstack([*loose, start.unexplained[start.unexplained[:, 2] > top]])[:, :2]
+    cloths = [points_of(world, data, name) for name in world.cloths if name != body]
+    loose = np.vstack([*cloths, start.unexplained[start.unexplained[:, 2] > top]])[:, :2]
     room = distance.point_distances(model, data, np.array(standing, int), grid).min(0, initial=1.0)
     for some in np.array_split(loose, len(loose) // 500 + 1):
         room = np.minimum(room, np.linalg.norm(grid[:, None, :2] - some, axis=-1).min(1, initial=1.0))
