@@ -79,7 +79,9 @@ def _toaster(layout, bread):
         dial = np.array([-x if axis == 0 and side > 0 else x, 0, 0.04])
         ends = numbers(*dial, *dial + np.sign(dial) * [0.012, 0, 0])
         geoms.append(f'<geom type="cylinder" size="0.012" fromto="{ends}" {_paint(rng, "black")}/>')
-    low, high = (-length + 0.001, slots[0] - width + 0.001), (length - 0.001, slots[0] + width - 0.001)
+    half = np.array([length - 0.001, width - 0.001, 0.0025])
+    middles = [np.array([0, middle, support - 0.0025]) for middle in slots]
+    plates = [box(middle - half, middle + half, 'mass="0.02"') for middle in middles]
     place = layout.place(np.hypot(x, y) + 0.025, 0.14)
     return f"""<body name="toaster" {place}>{"<freejoint/>" * rng.integers(2)}
       <site name="slot" group="4" type="box" size="{numbers(length, width, top / 2)}"
@@ -89,7 +91,7 @@ def _toaster(layout, bread):
         <joint name="lever" type="slide" axis="0 0 -1"
                range="0 {min(rng.uniform(0.02, 0.05), support - 0.02)}"
                damping="8" armature="0.1" frictionloss="3" solimpfriction="0.999 0.9999 0.001"/>
-        {box((*low, support - 0.005), (*high, support), 'mass="0.02"')}{handle}
+        {plates[0]}{handle}{"".join(plates[1:])}
       </body></body>"""
 
 

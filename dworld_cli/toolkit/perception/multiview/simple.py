@@ -169,7 +169,11 @@ def fit_container(piece: Cloud, rim: Cloud, base: float, sights: Sequence[Sight]
         return shapes.container(radius, height, foot, wall, floor, *waist)
 
     sizes = [radius, top - base, foot, *([waist] if bulges else [])]
-    return _fit("container", bowl, sizes, start, sights, motions=STANDING[:2])
+    # Below the rim, the creases between staves are the twin's own and not the bowl's.
+    parts = bowl(*sizes).parts
+    every = marks.marks_of(parts)
+    real = every[(every.kind != marks.CREASE) | (every.on(parts)[:, 2] > 0.85 * (top - base))]
+    return _fit("container", bowl, sizes, start, sights, motions=STANDING[:2], marks=real)
 
 
 def explained(solid: Solid, cloud: Cloud) -> Array:
