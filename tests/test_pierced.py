@@ -1,0 +1,99 @@
+"""Nuts, bins with dividers and pots with handles, done by the default robot in scenes of their own."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import arrays
+from running import dworld_json
+
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.toolkit.perception.multiview.lattice import Lattice, holes, rectangles
+from dworld_cli.toolkit.sentences import parse
+
+
+def body(name, x, y, yaw, rgb, boxes, free=True):
+    """Each box is (x0, x1, y0, y1, z0, z1) in millimetres."""
+    spans = np.reshape(boxes, (-1, 3, 2)) / 1000
+    texts = [
+        (" ".join(map(str, span.mean(1))), " ".join(map(str, np.ptp(span, axis=1) / 2))) for span in spans
+    ]
+    geoms = "".join(
+        f'<geom type="box" pos="{pos}" size="{size}" rgba="{rgb} 1" density="400"/>' for pos, size in texts
+    )
+    return f'<body name="{name}" pos="{x} {y} 0" euler="0 0 {yaw}">{"<freejoint/>" * free}{geoms}</body>'
+
+
+def frame(x0, x1, y0, y1, z0, z1, wall):
+    sides = [(x0, x0 + wall, y0, y1), (x1 - wall, x1, y0, y1)]
+    ends = [(x0 + wall, x1 - wall, y0, y0 + wall), (x0 + wall, x1 - wall, y1 - wall, y1)]
+    return [(*each, z0, z1) for each in sides + ends]
+
+
+def done(tmp_path, task, *bodies):
+    """Where the bodies truly end up."""
+    table = '<geom type="box" size=".6 .45 .02" pos="0 0 -.02" rgba=".75 .72 .68 1"/>'
+    (tmp_path / "scene.xml").write_text(f"<mujoco><worldbody>{table}{''.join(bodies)}</worldbody></mujoco>")
+    files = [
+        "--scene",
+        tmp_path / "scene.xml",
+        "--truth-out",
+        tmp_path / "truth.json",
+        "--out",
+        tmp_path / "ep",
+    ]
+    assert dworld_json("episode", "--task", task, "--set", "max_rounds=8", *files)["status"] == "success"
+    truth = json.loads((tmp_path / "truth.json").read_text())["bodies"]
+    return {name: np.array(pose["pos"]) for name, pose in truth.items()}
+
+
+def test_a_nut_goes_over_its_peg(tmp_path):
+    nut = body(
+        "a", -0.08, -0.06, 25, ".2 .4 .9", [*frame(-42, 42, -42, 42, 0, 24, 18), (42, 90, -14, 14, 0, 24)]
+    )
+    peg = body("b", 0.05, 0.1, -10, ".9 .2 .2", [(-13, 13, -13, 13, 0, 85)], free=False)
+    ends = done(tmp_path, "fit the nut over the red peg", nut, peg)
+    assert np.linalg.norm(ends["a"] - ends["b"]) < 0.016
+
+
+def test_a_block_goes_into_the_named_compartment(tmp_path):
+    walls = [*frame(-110, 110, -100, 100, 0, 50, 16), (-8, 8, -84, 84, 0, 50)]
+    bin_ = body("a", 0.0, 0.08, 8, ".2 .6 .3", walls, free=False)
+    block = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
+    x, y, z = done(tmp_path, "put the red block in the near compartment", bin_, block)["b"]
+    assert -0.1 < x < 0 and 0 < y < 0.16 and z < 0.02
+
+
+def test_two_arms_lift_a_pot(tmp_path):
+    handles = [*frame(-135, -56, -45, 45, 62, 80, 18)[:1], *frame(56, 135, -45, 45, 62, 80, 18)[1:2]]
+    handles += [(x0, x0 + 57, y0, y0 + 18, 62, 80) for x0 in (-117, 60) for y0 in (-45, 27)]
+    boxes = [*frame(-60, 60, -60, 60, 0, 80, 14), (-46, 46, -46, 46, 0, 8), *handles]
+    assert (
+        done(tmp_path, "lift the pot with both arms", body("a", 0, 0.02, 15, ".2 .4 .9", boxes))["a"][2] > 0.1
+    )
+
+
+@given(arrays(bool, (5, 6)))
+def test_rectangles_tile_the_full_cells_and_holes_are_enclosed(full):
+    lattice, covered = (
+        Lattice(0.0, (np.arange(6.0) ** 1.3, np.arange(7.0)), full, 0.0),
+        np.zeros(full.shape, int),
+    )
+    for cells in rectangles(full, lattice):
+        covered[cells] += 1
+    assert np.array_equal(covered, full)
+    for rows, columns in holes(lattice):
+        assert not full[rows, columns].any()
+        assert 0 < rows.start < rows.stop < 5 and 0 < columns.start < columns.stop < 6
+
+
+def test_the_words_for_them():
+    assert [parse(f"{verb} the nut on the square peg")[0].skill for verb in ("put", "stack")] == [
+        "thread",
+        "place",
+    ]
+    assert parse("Pick up the pot by its handles.")[0].skill == "heave"
+    assert parse("put the can in the far-left compartment")[0].where == ("far", "left")
+    with pytest.raises(BadInput):
+        parse("put the can in the third left compartment")
