@@ -26,6 +26,8 @@ PATCH_PIXELS = 24
 EDGE_PIXELS = 1.5
 """Standard deviation of one edge mark, large because the marks along an edge err together."""
 CONTRAST = 0.035
+DEEP_SHADOW = 0.22
+"""A face this much darker does not speak for a colour, nor against it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +216,7 @@ def agreement(
         verdicts[there & same] = 1
         verdicts[(sight.surface.nearest[pixel] > depths + slack) & (facing > 0.1)] = 2
         expected = np.any([same, *(sight.alike(pixel, tone) for tone in beside)], axis=0)
+        expected |= sight.alike(pixel, DEEP_SHADOW * rgb)
         verdicts[there & ~expected & (verdicts == 0)] = 3
     _, shown, empty, miscoloured = np.bincount(verdicts, minlength=4) * marks.spacing**2
     return Agreement(shown, empty, miscoloured, len(points) * marks.spacing**2)
