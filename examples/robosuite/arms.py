@@ -47,6 +47,9 @@ def make_env(task: str, arms: int, seed: int) -> robosuite.environments.base.Muj
     env.sim.model.vis.quality.offsamples = 0
     context = MjRenderContextOffscreen(env.sim, device_id=-1, max_width=WIDTH, max_height=HEIGHT)
     context.vopt.geomgroup[0] = context.vopt.sitegroup[:] = 0
+    # Translucent markers show where objects should go, and no real camera would see them.
+    colours = env.sim.model.geom_rgba
+    colours[colours[:, 3] < 1, 3] = 0
     return env
 
 

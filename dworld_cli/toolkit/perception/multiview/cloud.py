@@ -105,3 +105,9 @@ def clumps(cloud: Cloud, fewest: int, link: float = LINK) -> list[Array]:
     labels = components(cloud.points, link)
     counts = np.bincount(labels)
     return [np.flatnonzero(labels == i) for i in np.argsort(-counts, kind="stable") if counts[i] >= fewest]
+
+
+def joined_to(seeds: Cloud, cloud: Cloud, link: float) -> Array:
+    """Which points of the cloud hang together with most of the seeds."""
+    labels = components(np.r_[seeds.points, cloud.points], link)
+    return labels[len(seeds) :] == np.bincount(labels[: len(seeds)]).argmax()

@@ -15,6 +15,7 @@ from dworld_cli.toolkit.perception.multiview import covers, marks, simple
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
 from dworld_cli.toolkit.perception.multiview.matching import agreement
 from dworld_cli.toolkit.perception.multiview.pierced import fit_pierced
+from dworld_cli.toolkit.perception.multiview.printed import fit_printed
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
@@ -48,8 +49,12 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
                 found = _racked(found, cloud[members], seen_by, table)
             elif pierced := fit_pierced(_top(piece), cloud, sights, table):
                 taken = marks.distance(pierced.solid, cloud.points) < cloud.slack + 0.002
-                members = taken if taken[members].mean() > 0.05 else members
+                # It may be a neighbour of the same height, and then the piece has its turn next.
+                members = taken if taken.sum() > FEWEST else members
                 found.append(pierced)
+            elif printed := fit_printed(_top(piece), cloud, table):
+                members |= printed[1]
+                found.append(printed[0])
             else:
                 fitted = _fitted(piece, cloud, seen_by, table)
                 own = np.where(alike(cloud.rgb, fitted.solid.rgb), cloud.slack, _foreign_slack(fitted, cloud))

@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.multiview import lattice as lattices
-from dworld_cli.toolkit.perception.multiview.cloud import Cloud, components
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
 from dworld_cli.toolkit.perception.multiview.lattice import EMPTY, Lattice
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights
 from dworld_cli.toolkit.perception.multiview.simple import Fitted
@@ -28,8 +28,7 @@ _ASIDE = 0.003 * np.array([(1, 1, 0), (1, -1, 0), (-1, 1, 0), (-1, -1, 0)])
 def fit_pierced(top: Cloud, around: Cloud, sights: Sequence[Sight], table: float) -> Fitted | None:
     """`top` holds some of the highest points of `around`."""
     level = around[np.abs(around.z - np.median(top.z)) < 0.003 + 2 * around.noise]
-    labels = components(np.r_[top.points[:1], level.points], 0.015)
-    face = level[labels[1:] == labels[0]]
+    face = level[joined_to(top, level, 0.015)]
     if len(face) < 60 or np.ptp(face.points[:, :2], axis=0).min() < 2 * NARROWEST_HOLE:
         return None
     flat = face[face.up > 0.9]

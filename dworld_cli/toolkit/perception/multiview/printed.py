@@ -1,0 +1,37 @@
+"""A can with a label, which its colours would cut into pieces. It is known by its shape alone."""
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception.multiview import marks
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
+from dworld_cli.toolkit.perception.multiview.matching import DEEP_SHADOW
+from dworld_cli.toolkit.perception.multiview.sights import alike
+from dworld_cli.toolkit.perception.multiview.simple import Fitted
+from dworld_cli.toolkit.perception.solids import Solid
+
+WIDEST = 0.11
+FEWEST = 40
+
+
+def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array] | None:
+    """A can that stands by itself on the table under `top`, and which points of `around` are its own."""
+    own = np.linalg.norm(around.points[:, :2] - top.points[:, :2].mean(0), axis=1) < WIDEST
+    own[own] = joined_to(top, around[own], 0.008)
+    whole, rgb = around[own], top.colour()
+    if len(whole) < FEWEST or np.ptp(whole.points[:, :2], axis=0).max() > WIDEST:
+        return None
+    same, low = alike(whole.rgb, rgb), whole.z < (whole.z.max() + table) / 2
+    shaded = same | alike(whole.rgb, DEEP_SHADOW * np.array(rgb))
+    # Two things in a stack have their colours one above the other.
+    if same.mean() > 0.97 or low.sum() < FEWEST / 4 or shaded[low].mean() < 0.1:
+        return None
+
+    def misfit(solid: Solid) -> float:
+        return float(np.mean(np.abs(marks.distance(solid, whole.points)) / whole.slack))
+
+    can, box = upright.fit_cylinder(whole.points, table), upright.fit_box(whole.points, table)
+    if misfit(can) > min(0.5, 0.7 * misfit(box)):
+        return None
+    return Fitted("cylinder", can.replace(rgb=rgb), 1.0), own
