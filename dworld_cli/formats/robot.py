@@ -8,6 +8,9 @@ from dworld_cli.formats.document import Document, Model, Positive, Vec3
 from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.twin import Pose
 
+SERVED = "served"
+"""Stands for the handle of a simulated robot that was reached by its URL."""
+
 
 class Frame(Pose):
     """A pose on a body of the robot, or in the world when `body` is empty."""
@@ -128,8 +131,9 @@ class Profile(Document):
 
     @model_validator(mode="after")
     def _joints_once(self) -> Self:
-        for joint in self.joints:
-            if self.joints.count(joint) > 1:
+        named = self.joints + [joint for arm in self.arms.values() for joint in arm.gripper.followers]
+        for joint in named:
+            if named.count(joint) > 1:
                 raise ValueError(f"the joint {joint!r} is named twice")
         for joint in self.servos.keys() - set(self.joints):
             raise ValueError(f"servos: {joint!r} is not a joint of an arm or a gripper")
@@ -163,7 +167,7 @@ class Calibration(Document):
     position_m: Positive | None = None
     """The free-motion tolerance that was measured on this robot."""
     simulated: str = ""
-    """The handle of the simulated robot that was measured, if it was not a real one."""
+    """If it was a simulated robot that was measured: its handle, or `SERVED`."""
 
 
 class Flaws(Model):
@@ -187,3 +191,11 @@ class RobotFile(Document):
     calibration: Calibration = Calibration()
     mjcf: str
     """The robot's colliders, skin and servos, with no reference to other files."""
+
+    @model_validator(mode="after")
+    def _calibration_fits(self) -> Self:
+        for name in self.calibration.cameras.keys() - self.profile.cameras.keys():
+            raise ValueError(f"the calibration has a camera {name!r}, which the profile lacks")
+        for name in self.calibration.joints.keys() - set(self.profile.joints):
+            raise ValueError(f"the calibration has a joint {name!r}, which the profile lacks")
+        return self

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Profile
 from dworld_cli.robot import cameras, geometry, inverse, rays
-from dworld_cli.robot.model import Robot
+from dworld_cli.robot.model import PREFIX, Robot
 
 PAD_SLACK_M = 0.008
 GRASP_HEIGHTS_M = (0.02, 0.07)
@@ -41,6 +42,8 @@ def check(robot: Robot) -> None:
     if not any(camera.depth for camera in profile.cameras.values()):
         raise BadInput("field cameras: at least one camera must have depth")
     for name, camera in profile.cameras.items():
+        pixels = camera.intrinsics.width * camera.intrinsics.height
+        limits.require(pixels, limits.IMAGE_PIXELS, f"field cameras.{name}.intrinsics: pixels")
         pose, stride = robot.rig.frame(data, camera.mount), 1 + camera.intrinsics.width // 40
         clear = np.isinf(cameras.own_depth(robot, robot.home, camera.intrinsics, pose, stride))
         if clear.mean() < 0.2:
@@ -65,15 +68,16 @@ def _check_jaws(robot: Robot, name: str, tool: Array) -> None:
         met = rays.cast(robot.model, robot.posed(joints), origin, directions, groups=tuple(range(6))).depth
         gaps.append(met[(0, 1), np.isfinite(met).argmax(1)])
     opened, narrowed = gaps
+    finger = robot.model.joint(PREFIX + gripper.joint).bodyid[0]
+    if (tool[:3, 3] - robot.posed(robot.home).xpos[robot.model.body_parentid[finger]]) @ tool[:3, 2] < 0:
+        raise BadInput(f"field arms.{name}.tool: its z points into the gripper, and has to point out")
+    if np.isfinite(gaps).all() and narrowed.sum() > 0.8 * opened.sum():
+        raise BadInput(f"field arms.{name}.gripper: the jaws do not close; are `open` and `closed` swapped?")
     lopsided = opened[0] - 0.004 if gripper.fixed_jaw else (opened[0] - opened[1]) / 2
     if not np.isfinite(gaps).all() or abs(lopsided) > PAD_SLACK_M:
         raise BadInput(
             f"field arms.{name}.tool: is not {'on the fixed jaw' if gripper.fixed_jaw else 'midway between the pads'}, "
             "with z out of the gripper and the fingers closing along y"
-        )
-    if narrowed.sum() > 0.8 * opened.sum():
-        raise BadInput(
-            f"field arms.{name}.gripper: the jaws do not close from `open` to `closed`; are they swapped?"
         )
     if abs(opened.sum() - gripper.opening_m) > PAD_SLACK_M + 0.1 * gripper.opening_m:
         raise BadInput(

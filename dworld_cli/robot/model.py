@@ -130,7 +130,11 @@ class Robot:
     @property
     def calibrated(self) -> bool:
         """Whether a real robot was measured for it."""
-        return bool(self.file.calibration.cameras) and not self.file.calibration.simulated
+        calibration = self.file.calibration
+        needed = {name for name, camera in self.profile.cameras.items() if camera.depth}
+        return (
+            bool(calibration.cameras) and needed <= calibration.cameras.keys() and not calibration.simulated
+        )
 
     def columns(self, arm: str) -> list[int]:
         """The columns of an arm's joints, without its gripper."""

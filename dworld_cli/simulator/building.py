@@ -51,12 +51,9 @@ def _laid_out(scene: ModuleType, robot: Robot, rng: np.random.Generator) -> mujo
         free = np.all(apart > CLEAR_OF_BASE_M + radius) and np.all(np.abs(centre) < half - 0.03)
         return bool(free and (not handled or np.any((near < apart) & (apart < far))))
 
-    spec = mujoco.MjSpec.from_string(scene.build(Layout(rng, suits)))
-    if not middle.any():
-        return spec
-    shifted = mujoco.MjSpec()
-    shifted.attach(spec, prefix="", frame=shifted.worldbody.add_frame(pos=(*middle, 0)))
-    return shifted
+    text = scene.build(Layout(rng, suits)).replace("</worldbody>", "</frame></worldbody>")
+    shift = f'<worldbody><frame pos="{middle[0]} {middle[1]} 0">'
+    return mujoco.MjSpec.from_string(text.replace("<worldbody>", shift))
 
 
 def true_model(

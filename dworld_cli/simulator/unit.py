@@ -11,7 +11,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.home import home
-from dworld_cli.formats.robot import Calibration, Encoder, Flaws, Frame, RobotFile
+from dworld_cli.formats.robot import SERVED, Calibration, Encoder, Flaws, Frame, RobotFile
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 
@@ -43,7 +43,7 @@ def _path(handle: str) -> Path:
 
 def stored(robot: Robot) -> Unit | None:
     """The simulated robot that a calibration was made for."""
-    if not (handle := robot.file.calibration.simulated):
+    if (handle := robot.file.calibration.simulated) in ("", SERVED):
         return None
     if not handle.isalnum() or not _path(handle).exists():
         raise OutsideFailure("this calibration's simulated robot is not on this machine; calibrate again")

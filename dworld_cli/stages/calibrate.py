@@ -13,7 +13,7 @@ from dworld_cli.checks.occupancy import Cloud
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import BadInput, Refused
-from dworld_cli.formats.robot import Flaws, RobotFile
+from dworld_cli.formats.robot import SERVED, Flaws, RobotFile
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Twin
 from dworld_cli.robot import cameras, corrections, monitor, served, simulated
@@ -85,7 +85,8 @@ class _Rig:
 
     def believe(self, estimate: Estimate, sightings: list[Sighting]) -> float:
         """Returns the share of the points above the table that the estimate explains."""
-        self.robot = estimate.applied(self.fitter.robot)
+        handle = self.robot.file.calibration.simulated or SERVED
+        self.robot = estimate.applied(self.fitter.robot, handle if self.link.simulated else "")
         matches = [self.fitter.match(estimate, seen) for seen in sightings]
         self.obstacles = np.vstack([match.points[match.distances > OBSTACLE_M] for match in matches])
         distances = np.concatenate([match.distances for match in matches])

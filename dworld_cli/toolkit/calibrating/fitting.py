@@ -43,12 +43,14 @@ class Estimate:
     def joints(self, raw: Array) -> Array:
         return raw * self.signs + self.offsets
 
-    def applied(self, robot: Robot) -> Robot:
+    def applied(self, robot: Robot, simulated: str) -> Robot:
         encoders = zip(robot.joints, self.signs, self.offsets, strict=True)
         calibration = Calibration(
             cameras={name: geometry.as_pose(mount) for name, mount in self.mounts.items()},
-            joints={name: Encoder(sign=1 if s > 0 else -1, offset=round(o, 5)) for name, s, o in encoders},
-            simulated=robot.file.calibration.simulated,
+            joints={
+                name: Encoder(sign=1 if s > 0 else -1, offset=round(o, 5) + 0.0) for name, s, o in encoders
+            },
+            simulated=simulated,
         )
         return Robot(robot.file.replace(calibration=calibration))
 
