@@ -153,11 +153,15 @@ def _sample(space: Space, members: list[Array]) -> Sample:
 def sample(
     excess: Excess, parameters: Mapping[str, Parameter], count: int, rng: np.random.Generator
 ) -> Sample:
-    """About `count` members from at most 2 `count` + 1 evaluations: enough to plan with, and no more."""
+    """About `count` members from two or three times as many evaluations: enough to plan with, and no more."""
     space = Space(excess, parameters)
     points = _stratified(count, len(parameters), rng)
     with ThreadPoolExecutor(cores()) as pool:
         holding = list(pool.map(space.holds, points))
+        if len(parameters) == 1 and not any(holding):
+            # A sharp measurement leaves a set that can hide between the points.
+            points = np.vstack([points, points + 0.5 / count])
+            holding = list(pool.map(space.holds, points))
     if not (any(holding) or space.holds(space.origin)):
         space.loosen()
     members = [point for point in points if space.holds(point)]

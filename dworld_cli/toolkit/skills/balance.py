@@ -9,8 +9,9 @@ from dworld_cli.checks.consistency import Values
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.predicates import Beside, Position, Predicate, Upright
+from dworld_cli.formats.twin import Viewpoint
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import poses, pushing
+from dworld_cli.toolkit.motion import looking, poses, pushing
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
@@ -19,6 +20,8 @@ from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 NUDGE_M = 0.022
+FINGERS_M = 0.022
+"""By about this much, the band in which the weight leaves the body straight is wider than the grip."""
 SAG_M = 0.005
 """How far below its place the body's middle may be. One that has tipped off leans much lower."""
 
@@ -38,6 +41,17 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 def hidden(world: World, step: Step) -> list[str]:
     return pushing.balance_parameters(world, step.object)
+
+
+def viewpoint(start: Start, step: Step) -> Viewpoint:
+    """From the side, since from above the body hides its support."""
+    data = start.world.posed(start.qpos)
+    across = poses.body_box(start.world, data, step.object).narrow
+    point = poses.body_box(start.world, data, step.target).centre
+    side = min(
+        (poses.base_of(start.robot, arm) - point for arm in start.robot.arms), key=lambda way: way @ way
+    )
+    return looking.viewpoint_on(point, across * np.copysign(1, across @ side), slant=0.8)
 
 
 def plan(search: Search, start: Start, step: Step) -> list[Trial]:
@@ -72,6 +86,6 @@ def probes(search: Search, start: Start, step: Step, twins: Sequence[Values]) ->
         return Chunk(label=f"nudge {step.object}", actions=actions, may_touch=[step.object])
 
     for direction in (box.narrow, -box.narrow):
-        for spread in (high - low, 0.0):
-            stroke = Stroke(step.object, direction, NUDGE_M, along * (low + high) / 2, spread * 0.7)
+        for spread in (max(0.0, high - low - FINGERS_M), 0.0):
+            stroke = Stroke(step.object, direction, NUDGE_M, along * (low + high) / 2, spread)
             yield from islice(search.passing(start, pushing.reachable(start, stroke)[:2], write), 1)
