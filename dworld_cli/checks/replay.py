@@ -72,14 +72,22 @@ class Replay:
     def errors(self, baseline: "Replay | None" = None, bodies: Collection[str] | None = None) -> Array:
         """The same signals with their signs, in tolerances, for least squares. All NaN if it diverged.
 
-        The length is the same for every twin of one structure. A body out of sight has the baseline's
-        entries, or else zeros, so that a fit gains nothing by hiding it. `bodies` limits the depth entries.
+        The length is the same for every twin of one structure. A body out of sight has zeros. With a
+        `baseline`, a fit gains nothing by hiding or showing a body: only what that one sees counts, and
+        keeps its entries when it goes out of sight. `bodies` limits the depth entries.
         """
         settings, unseen = self.settings, Sight(0.0, 1.0, 0.0)
         names = [name for name in self.world.seen_as if bodies is None or name in bodies]
         cameras = zip(self.sights, (baseline or self).sights, strict=True)
-        every = [(other | own).get(name, unseen) for own, other in cameras for name in names]
-        parts = [np.ravel([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m) for s in every])]
+        every = [
+            own.get(name, other[name]) if name in other else unseen
+            for own, other in cameras
+            for name in names
+        ]
+        # Half the weight, as a body that is too near the camera raises its silhouette entry as well.
+        parts = [
+            np.ravel([(s.offset / s.tolerance, s.silhouette / settings.silhouette_m / 2) for s in every])
+        ]
         if self.motion:
             measured, predicted, _ = self.paths
             parts.append((measured.pos - predicted.pos).ravel() / settings.position_m)

@@ -19,14 +19,16 @@ from dworld_cli.twin import fields
 from dworld_cli.twin.world import World
 
 MOST_PARAMETERS = 2
-FINALISTS = 2
+FINALISTS = 3
 EVALUATIONS = 14
 FARTHEST_RANGES = 8.0
 """How far past its range an estimated value may go, when nothing within the ranges explains the evidence."""
 LEAST_GAIN = 0.6
 """In squared tolerances."""
+PROBE = 0.13
+"""Share of its range by which a parameter is moved to see what it affects."""
 NEARLY = 0.12
-LEFT_OVER = 0.35
+LEFT_OVER = 0.5
 """An explanation leaves at most this share of the error in the entries that it affects."""
 
 
@@ -97,11 +99,12 @@ def _lead(name: str, parameter: Parameter, end: float, before: Array, there: Arr
     change = there - before
     if not np.isfinite(change).all() or change @ change < 1e-3:
         return _Lead(name, end, 0.0)
-    farthest = 1.0 if parameter.provenance == "prior" else 2 * FARTHEST_RANGES
-    share = float(np.clip(-(before @ change) / (change @ change), 0, farthest))
-    value = parameter.value + share * (end - parameter.value)
+    beyond = 0.0 if parameter.provenance == "prior" else FARTHEST_RANGES * np.ptp(parameter.range)
+    value = parameter.value - max(0.0, -(before @ change)) / (change @ change) * (parameter.value - end)
+    value = float(np.clip(value, parameter.range[0] - beyond, parameter.range[1] + beyond))
+    share = (value - parameter.value) / (end - parameter.value)
     gain = before @ before - np.sum((before + share * change) ** 2)
-    return _Lead(name, value, float(gain / (1 + 0.2 * _strain(parameter, value))))
+    return _Lead(name, value, float(gain / (1 + 0.5 * _strain(parameter, value))))
 
 
 def _searched(parameter: Parameter, lead: _Lead) -> Parameter:
@@ -137,12 +140,13 @@ def fit_parameters(
 
 
 def _leads(twin: Twin, names: list[str], errors: Errors, before: Array) -> list[_Lead]:
-    """The few parameters worth a search, from a replay at each end of every range."""
+    """The few parameters worth a search, from a replay a little to either side of each."""
     ends = [
         (name, end)
-        for name in names
-        for end in twin.parameters[name].range
-        if end != twin.parameters[name].value
+        for name, parameter in ((name, twin.parameters[name]) for name in names)
+        for side in (-1, 1)
+        if (end := float(np.clip(parameter.value + side * PROBE * np.ptp(parameter.range), *parameter.range)))
+        != parameter.value
     ]
     with ThreadPoolExecutor(cores()) as pool:
         probes = list(pool.map(lambda probe: errors(dict([probe])), ends))
@@ -189,14 +193,15 @@ def _best_single(
         after = _softened(revised.errors(baseline, parts))
         affected = np.abs(after - before) > 0.15
         was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)
-        if was - left < LEAST_GAIN or left > LEFT_OVER * was:
+        # A mass or a friction can change nearly any outcome a little, so it has to explain more.
+        if was - left < LEAST_GAIN or left > LEFT_OVER * was / (4 if parameter.provenance == "prior" else 1):
             continue
         # A falling body lands differently for any change at all. A true explanation also works nearly as well.
         nearly = errors({lead.name: value + NEARLY * (parameter.value - value)})
         gain = was - left - _earlier_loss(situation, baseline, revised.world, parts)
         if np.sum(nearly[affected] ** 2) < (was + left) / 2 and gain > max(LEAST_GAIN, (was - left) / 2):
             results.append(
-                (gain / (1 + 0.2 * _strain(parameter, value)), lead.name, value, revised.residuals)
+                (gain / (1 + 0.5 * _strain(parameter, value)), lead.name, value, revised.residuals)
             )
     if not results:
         return None

@@ -44,7 +44,7 @@ class Path:
     def add(self, targets: Mapping[str, tuple[Array, float]]) -> Self:
         """One action: a pose and a closure for each arm that moves."""
         arms = {
-            arm: Target(**dict(geometry.as_pose(pose)), closure=round(closure, 4))
+            arm: Target(**dict(geometry.as_pose(pose)), closure=round(closure, 4) + 0.0)
             for arm, (pose, closure) in targets.items()
         }
         self.actions.append(Action(arms=arms))

@@ -30,8 +30,13 @@ def _spots_in(cavity: poses.Box, box: poses.Box) -> list[list[Spot]]:
     depth, mouth = 2 * cavity.half[2], cavity.along_height(1)
     slot = not cavity.round and cavity.half[0] < box.half[1] + 0.01
     if slot:
-        entry = np.clip(depth - UNSEEN_FLOOR_M, LEAST_ENTRY_M, 2 * LEAST_ENTRY_M)
-        entries, directions = [entry, LEAST_ENTRY_M, LEAST_ENTRY_M / 2], [cavity.narrow, -cavity.narrow]
+        # As deep as the fingers allow, since a shorter fall leaves the body more upright.
+        entries = [
+            *np.arange(min(depth - UNSEEN_FLOOR_M, 1.2 * box.half[2]), LEAST_ENTRY_M, -0.007),
+            LEAST_ENTRY_M,
+            LEAST_ENTRY_M / 2,
+        ]
+        directions = [cavity.narrow, -cavity.narrow]
     else:
         entries = [depth - DROP_M, *np.arange(depth - 0.02, -0.015, -0.015)]
         directions = [
