@@ -58,13 +58,13 @@ class Operator:
 
         # What was typed before the question is no answer to it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        self._answers = answers = queue.SimpleQueue()
+        self._answers = queue.SimpleQueue()
         self.listen()
         say(f"{preview}\nMove the robot? [y/N]")
         try:
             while not self.stop and self._reader and self._reader.is_alive():
                 with contextlib.suppress(queue.Empty):
-                    return answers.get(timeout=0.1).lower() in ("y", "yes")
+                    return self._answers.get(timeout=0.1).lower() in ("y", "yes")
             return False
         finally:
             self._answers = None

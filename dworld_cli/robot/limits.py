@@ -12,7 +12,8 @@ def describe(robot: Robot) -> Description:
     speed, lead = robot.speed_limits, np.full(len(robot.joints), robot.profile.lead)
     if robot.sags:
         # Its targets lead to hold up its weight, and that lead changes as it moves.
-        poses = np.random.default_rng(0).uniform(*np.clip(robot.rig.range.T, -4, 4), (200, len(lead)))
+        least, most = np.clip(robot.rig.range.T, -4, 4)
+        poses = np.random.default_rng(0).uniform(least, most, (200, len(lead)))
         led = corrections.model_joints(robot, corrections.raw_targets(robot, poses))
         speed, lead = 1.15 * speed, lead + np.abs(led - poses).max(0)
     # A gripper squeezes by leading its fingers; its actuator's force range is what limits it.

@@ -83,7 +83,7 @@ class Link:
         if op == "begin" and not isinstance(reply.get("chunk"), str):
             return "the robot's reply to 'begin' names no chunk"
         if op == "move":
-            ran = np.shape(reply.get("sent"))[:1] if reply.get("ended") else ()
+            ran = np.shape(reply.get("sent", ()))[:1] if reply.get("ended") else ()
             rows = min(ran or request["targets"].shape[:1], request["targets"].shape[:1])
         fields = {"read": ("joints", "targets"), "capture": ("joints",), "move": ("sent", "joints")}
         for name in fields.get(op, ()):

@@ -95,6 +95,11 @@ def run_stream(
                 if stopped := _watch(robot, both, stream.action_at(tick), settings, alerts):
                     break
                 views += [(tick, cameras.capture(link, robot, name)) for name in captures.get(tick, ())]
+        except KeyboardInterrupt:
+            # A reply may be half read. Hanging up stops the robot just as soon.
+            link.close()
+            run.unanswered = 0
+            raise
         finally:
             run.stop()
     except OutsideFailure as error:

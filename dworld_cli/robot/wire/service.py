@@ -120,7 +120,8 @@ class Service:
             if targets.shape[1:] != (count,) or not 0 < len(targets) <= LONGEST_PIECE:
                 raise DriverError(f"a piece is 1 to {LONGEST_PIECE} rows of {count} targets")
             servo.require_allowed(targets)
-        sent, measured = [], []
+        sent: list[Array] = []
+        measured = []
         try:
             while servo and len(sent) < len(targets) and self._still_wanted():
                 sent.append(servo.step(targets[len(sent)]))

@@ -1,0 +1,57 @@
+"""How long a real-time robot waits between pieces, with a client that takes 30 ms to react to each reply."""
+
+import threading
+import time
+
+import numpy as np
+
+from dworld_cli.formats.settings import Settings
+from dworld_cli.robot import monitor
+from dworld_cli.robot.consent import Consent
+from dworld_cli.robot.controller import Stream
+from dworld_cli.robot.limits import describe
+from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.model import PERIOD
+from dworld_cli.robot.served import connect
+from dworld_cli.robot.wire.listener import Listener
+from dworld_cli.robot.wire.service import Service
+
+TICKS, REACTION_S = 200, 0.03
+
+
+class Clock:
+    """A driver that only notes when it is stepped."""
+
+    def __init__(self, joints: np.ndarray) -> None:
+        self.read = self.targets = joints.copy
+        self.times: list[float] = []
+
+    def step(self, targets: np.ndarray) -> np.ndarray:
+        self.times.append(time.monotonic())
+        return targets
+
+
+def intervals(ahead: int) -> np.ndarray:
+    robot = load_robot()
+    driver, targets, monitor.PIECES_AHEAD = Clock(robot.home), np.tile(robot.home, (TICKS + 1, 1)), ahead
+
+    def attend() -> None:
+        with listener.client() as channel:
+            Service(channel, driver, describe(robot)).run()
+
+    with Listener(port=0) as listener:
+        threading.Thread(target=attend, daemon=True).start()
+        Consent(given=True).obtain(link := connect(listener.url)[0], str)
+        stream = Stream(targets, np.array([TICKS]))
+        monitor.run_stream(link, robot, stream, targets, {}, Settings(), lambda: time.sleep(REACTION_S) or "")
+        link.close()
+    return np.diff(driver.times) / PERIOD
+
+
+if __name__ == "__main__":
+    for ahead in (1, monitor.PIECES_AHEAD):
+        periods = intervals(ahead)
+        between = np.median(periods[monitor.PIECE_TICKS - 1 :: monitor.PIECE_TICKS])
+        print(
+            f"{ahead} ahead: {periods.mean():.2f} times the planned duration; {between:.2f} periods between pieces"
+        )
