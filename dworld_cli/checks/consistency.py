@@ -19,6 +19,7 @@ Excess = Callable[[Mapping[str, float]], Array]
 WALKERS = 4
 """Fixed, so that the result does not depend on the number of cores."""
 BISECTIONS = 4
+FEW = 4
 INERT = 0.25
 """A parameter whose range changes no entry by this many tolerances is drawn freely."""
 
@@ -158,14 +159,12 @@ def sample(
     points = _stratified(count, len(parameters), rng)
     with ThreadPoolExecutor(cores()) as pool:
         holding = list(pool.map(space.holds, points))
-        if len(parameters) == 1 and not any(holding):
-            # A sharp measurement leaves a set that can hide between the points.
-            points = np.vstack([points, points + 0.5 / count])
-            holding = list(pool.map(space.holds, points))
-    if not (any(holding) or space.holds(space.origin)):
+    # A sharp measurement leaves a set that hides between the points; in few dimensions, search for it.
+    searched = range(len(parameters) if len(parameters) <= FEW else 0)
+    if not (any(holding) or space.search(searched, rng, count)):
         space.loosen()
     members = [point for point in points if space.holds(point)]
-    if len(members) < count and (seeds := members or [space.origin] * space.holds(space.origin)):
+    if len(members) < count and (seeds := members or [space.closest()] * space.holds(space.closest())):
         members = seeds + _spread(space, seeds, np.zeros(len(parameters), bool), count, rng)
     return _sample(space, members[:count])
 

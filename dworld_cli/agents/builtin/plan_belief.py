@@ -6,6 +6,7 @@ camera shows, and perhaps `probes(search, start, step, twins)`, which yields chu
 
 from collections.abc import Sequence
 from itertools import islice
+from statistics import fmean
 
 from dworld_cli.checks import belief, outlook
 from dworld_cli.checks.consistency import Sample
@@ -17,32 +18,47 @@ from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
-TWINS_PER_SAMPLED = 3
+TWINS_PER_SAMPLED = 4
 """A decision to probe rests on this many times the twins of the gate's report."""
-CANDIDATES = 2
+CANDIDATES, RANKING_TWINS = 2, 6
 MOST_PROBES = 4
+NEAR_MISS = 2.0
+"""In tolerances."""
+
+
+def _hidden(world: World, step: Step) -> list[str]:
+    return step.module.hidden(world, step) if hasattr(step.module, "hidden") else []
 
 
 def _belief(situation: Situation, world: World, step: Step) -> Sample | None:
-    names = step.module.hidden(world, step) if hasattr(step.module, "hidden") else []
-    count = TWINS_PER_SAMPLED * situation.settings.sampled_twins
-    return belief.sampled(situation, situation.current, names, count) if names and count else None
+    """Mass and friction vary too: a heavy body bends the arm, which would be blamed on what is hidden."""
+    twin, count = situation.current, TWINS_PER_SAMPLED * situation.settings.sampled_twins
+    if not (hidden := _hidden(world, step)) or not count:
+        return None
+    own = belief.parameters_of(world, [step.object])
+    names = [name for name in own if name in hidden or twin.parameters[name].provenance != "estimated"]
+    return belief.sampled(situation, twin, names, count)
 
 
 def centred(situation: Situation, world: World, steps: Sequence[Step]) -> list[Change]:
     """Revisions that put the hidden parameters of what the last chunk moved in the middle of the joint set.
 
     Least squares would stop at the first value that explains the record, which is often the set's very edge.
+    If no twin comes near, there are none: Plan then fits beyond the ranges, or looks again.
     """
     last = [name for executed in situation.chunks[-1:] for name in executed.chunk.may_touch]
     changes = []
     for step in (step for step in steps if step.object in last):
-        if (sample := _belief(situation, world, step)) and sample.members and not sample.missed:
-            evidence = f"{len(sample.members)} twins agree with every record, of {sample.evaluations} tried"
-            changes += [
+        sample = _belief(situation, world, step)
+        if not sample or not sample.members or max(sample.missed.values(), default=0) > NEAR_MISS:
+            continue
+        agree = "nearly agree" if sample.missed else "agree"
+        evidence = f"{len(sample.members)} twins {agree} with every record, of {sample.evaluations} tried"
+        for name in _hidden(world, step):
+            value = round(fmean(member[name] for member in sample.members), 5)
+            changes.append(
                 Change(field=name, value=value, reason="the middle of the joint set", evidence=evidence)
-                for name, value in sample.centre.items()
-            ]
+            )
     return changes
 
 
@@ -53,13 +69,13 @@ def probe(
     settings = situation.settings
     if not (settings.probing and hasattr(step.module, "probes")):
         return None
-    if not (sample := _belief(situation, start.world, step)) or len(sample.members) < 2:
+    if not (sample := _belief(situation, start.world, step)) or not sample.members:
         return None
-    confidence = outlook.confidences(trials, sample.members)[-1]
+    confidence = outlook.confidences(trials, sample.members[: 2 * RANKING_TWINS])[-1]
     if confidence >= probing.threshold(settings):
         return None
     candidates = list(islice(step.module.probes(search, start, step, sample.members), CANDIDATES))
-    for best in probing.rank(candidates, sample.members[::2])[:1]:
+    for best in probing.rank(candidates, sample.members[:RANKING_TWINS])[:1]:
         if probing.pays(best, confidence, settings) and search.attempts(best.trial.chunk.label) < MOST_PROBES:
             return best.trial
     return None
