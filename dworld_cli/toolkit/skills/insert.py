@@ -5,7 +5,8 @@ import numpy as np
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.predicates import Inside, Predicate
 from dworld_cli.toolkit.motion import poses
-from dworld_cli.toolkit.motion.carrying import Spot, carry
+from dworld_cli.toolkit.motion.carrying import Spot
+from dworld_cli.toolkit.motion.handing import deliver
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step, Ungrounded
@@ -62,6 +63,6 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         roomiest = sorted(cavities, key=lambda cavity: -cavity.half[0])
         return [group for cavity in roomiest for group in _spots_in(cavity, box)]
 
-    return carry(
+    return deliver(
         search, start, step.object, spots, goal(start.world, step), f"insert {step.object} in {step.target}"
     )
