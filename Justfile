@@ -1,5 +1,45 @@
+export PATH := justfile_directory() / ".venv/bin:" + env("PATH")
+
 _default:
     @just --list
+
+# Make .venv, with dworld and the developer's tools in it
+setup:
+    test -d .venv || python3 -m venv .venv
+    .venv/bin/pip install --quiet uv
+    VIRTUAL_ENV=.venv .venv/bin/uv pip install -e ".[dev]"
+
+# Run the toast episode on the simulated robot
+demo:
+    dworld episode --task "toast bread"
+
+# Run the tests, or those named; set DWORLD_OUTSIDE for the ones on outside data
+[positional-arguments]
+test *options:
+    pytest -n auto "$@"
+
+# ruff, mypy and the import layers
+lint:
+    ruff check .
+    ruff format --check .
+    mypy
+    lint-imports
+
+# Everything that CI runs
+ci:
+    .ci/run
+
+# Write docs/commands.md from the commands' help
+docs:
+    python docs/reference.py > docs/commands.md
+
+# Write the golden files from records/ep12, after a change that is meant to alter them
+golden:
+    python tests/golden/update.py
+
+# Time the harness against bare MuJoCo and bare imports
+bench-speed:
+    python benchmarks/speed.py
 
 # Let robosuite play the robot and judge; try `just robosuite --task Lift --seeds 1`
 [positional-arguments]

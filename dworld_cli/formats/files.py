@@ -8,6 +8,8 @@ from pathlib import Path
 from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 
+PARTIAL = ".*.partial"
+
 
 def read_bytes(path: Path, limit: int = limits.JSON_BYTES) -> bytes:
     try:
@@ -28,7 +30,7 @@ def read_text(path: Path, limit: int = limits.JSON_BYTES) -> str:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write by atomic rename, so that a kill or a full disk leaves the old file or none."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -43,6 +45,12 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise BadInput(f"cannot write {path}: {error.strerror}") from error
     except OSError as error:
         raise OutsideFailure(f"cannot write {path}: {error.strerror}") from error
+
+
+def remove_partial(folder: Path) -> None:
+    """What killed writers left. Only for a folder in which nobody else can be writing."""
+    for path in folder.glob(PARTIAL):
+        path.unlink(missing_ok=True)
 
 
 def digest(content: bytes) -> str:

@@ -1,8 +1,9 @@
 """An episode's folder: what it was started with, an append-only journal, and the files that it lists."""
 
+import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
 
@@ -13,7 +14,12 @@ from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.settings import Settings
 
-JOURNAL, SETUP = "journal.json", "episode.json"
+JOURNAL, SETUP, LOCK = "journal.json", "episode.json", ".lock"
+_STARTING = ".starting"
+"""Marks a folder from before its first file until it has a journal."""
+_FIRST_FILES = re.compile(
+    r"episode\.json|000-\w+\.(json|h5)|assets(/[0-9a-f]{16})?|.*\.partial|\.starting|\.lock"
+)
 
 Stage = Literal[
     "observe", "sense", "check", "plan", "revise", "gate", "intent", "execute", "operator", "stop",
@@ -71,6 +77,8 @@ class Record:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise BadInput(f"{folder}: no such record folder")
+        if unbegun(folder):
+            raise BadInput(f"{folder}: nothing has been recorded in it yet; start again in the same folder")
         self.folder = folder
         self.setup = Setup.load(folder / SETUP)
         self.entries = Journal.load(folder / JOURNAL).entries
@@ -79,10 +87,27 @@ class Record:
         self._locked = False
 
     @classmethod
-    def create(cls, folder: Path, setup: Setup) -> Self:
+    def create(cls, folder: Path, setup: Setup, stage: Stage, detail: str = "", **stored: Stored) -> Self:
+        """Start a folder with its first entry. The journal comes last: until then it counts as unused."""
         require_unused(folder)
-        setup.save(folder / SETUP)
-        Journal().save(folder / JOURNAL)
+        existed = folder.exists()
+        with _holding(folder):
+            require_unused(folder)
+            _clear(folder)
+            try:
+                files.write_bytes(folder / _STARTING, b"")
+                setup.save(folder / SETUP)
+                entry = Entry(stage=stage, detail=detail, files=_store(folder, 0, stored))
+                Journal(entries=[entry]).save(folder / JOURNAL)
+            except BaseException:
+                if unbegun(folder):
+                    _clear(folder)
+                    (folder / LOCK).unlink(missing_ok=True)
+                    if not existed:
+                        with suppress(OSError):
+                            folder.rmdir()
+                raise
+            (folder / _STARTING).unlink()
         return cls(folder)
 
     def latest(self, role: str) -> Entry | None:
@@ -107,19 +132,11 @@ class Record:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the folder for one stage, and start that stage's clock."""
-        from filelock import FileLock, Timeout
-
         if self._locked:
             self._started = time.perf_counter()
             yield
             return
-        try:
-            lock = FileLock(self.folder / ".lock", blocking=False).acquire()
-        except Timeout as error:
-            raise BadInput(f"{self.folder}: another dworld command is working on it") from error
-        except OSError as error:
-            raise BadInput(f"cannot write in {self.folder}: {error.strerror}") from error
-        with lock:
+        with _holding(self.folder):
             self.entries = Journal.load(self.folder / JOURNAL).entries
             self._locked, self._started = True, time.perf_counter()
             try:
@@ -131,16 +148,8 @@ class Record:
         self, stage: Stage, outcome: str = "", detail: str = "", motion_s: float = 0.0, **stored: Stored
     ) -> Entry:
         """Write each file under its role, then list them. Call it inside `writing`."""
-        listed = {}
-        for role, item in stored.items():
-            suffix = "json" if isinstance(item, Document) else "h5"
-            path, content = self.folder / f"{len(self.entries):03d}-{role}.{suffix}", item.encode()
-            if isinstance(item, Document):
-                item.save(path)
-            else:
-                files.write_bytes(path, content)
-            listed[role] = File(name=path.name, hash=files.digest(content))
-            self._read[path.name] = item
+        listed = _store(self.folder, len(self.entries), stored)
+        self._read |= {file.name: stored[role] for role, file in listed.items()}
         started, self._started = self._started, time.perf_counter()
         seconds = round(self._started - started, 4)
         entry = Entry(
@@ -151,6 +160,49 @@ class Record:
         return entry
 
 
+def _store(folder: Path, index: int, stored: dict[str, Stored]) -> dict[str, File]:
+    listed = {}
+    for role, item in stored.items():
+        suffix = "json" if isinstance(item, Document) else "h5"
+        path, content = folder / f"{index:03d}-{role}.{suffix}", item.encode()
+        if isinstance(item, Document):
+            item.save(path)
+        else:
+            files.write_bytes(path, content)
+        listed[role] = File(name=path.name, hash=files.digest(content))
+    return listed
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    """The system lets go of the lock when its holder dies, and the next one clears what it half wrote."""
+    from filelock import FileLock, Timeout
+
+    try:
+        lock = FileLock(folder / LOCK, blocking=False).acquire()
+    except Timeout as error:
+        raise BadInput(f"{folder}: another dworld command is working on it") from error
+    except OSError as error:
+        raise BadInput(f"cannot write in {folder}: {error.strerror}") from error
+    with lock:
+        files.remove_partial(folder)
+        yield
+
+
+def unbegun(folder: Path) -> bool:
+    """Whether the folder holds only what a start leaves if it is killed before its first entry."""
+    if (folder / _STARTING).exists():
+        return all(_FIRST_FILES.fullmatch(path.relative_to(folder).as_posix()) for path in folder.rglob("*"))
+    return all(path.name == LOCK or path.match(files.PARTIAL) for path in folder.iterdir())
+
+
+def _clear(folder: Path) -> None:
+    """Of an unbegun folder. In reverse order, files go before their folder and the mark after them."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.name != LOCK:
+            path.rmdir() if path.is_dir() else path.unlink()
+
+
 def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not (folder.is_dir() and unbegun(folder)):
         raise BadInput(f"{folder}: already exists and is not an empty folder")

@@ -44,5 +44,5 @@ def sense(
             )
             for body, report in physics.bodies.items()
         ]
-        lines = f"{table(('body', 'size [mm]', 'depth residual [mm]'), *rows)}\npicture: {picture}"
+        lines = f"{table(('body', 'size [mm]', 'median depth offset [mm]'), *rows)}\npicture: {picture}"
         return staged(folder, session, physics, lines, picture=str(picture))
