@@ -64,6 +64,8 @@ def _discrepancies(again: Replay, earlier: Residuals, outcomes: list[Outcome]) -
         # How much of a table's outline is wrong depends on the view alone.
         if signal == "resistance" or (signal == "silhouette" and world.is_fixed(subject)):
             continue
-        allowed = entry.tolerance + (earlier[name].value if name in earlier else 0)
-        if entry.value > allowed:
-            yield f"{name} is {amount(name, entry.value)}, past {amount(name, allowed)}"
+        was = earlier[name].value if name in earlier else 0.0
+        if entry.value > was + entry.tolerance:
+            change = f"grew from {amount(name, was)} by" if name in earlier else "is"
+            size, tolerance = amount(name, entry.value - was), amount(name, entry.tolerance)
+            yield f"{name} {change} {size}, past its tolerance of {tolerance}"

@@ -44,5 +44,7 @@ def sense(
             )
             for body, report in physics.bodies.items()
         ]
-        lines = f"{table(('body', 'size [mm]', 'median depth offset [mm]'), *rows)}\npicture: {picture}"
+        notes = [f"{name}: {thing.note}" for name, thing in twin.things.items() if thing.note]
+        header = "body", "size [mm]", "depth residual [mm]"
+        lines = "\n".join([table(header, *rows), *notes, f"picture: {picture}"])
         return staged(folder, session, physics, lines, picture=str(picture))
