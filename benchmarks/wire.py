@@ -53,5 +53,5 @@ if __name__ == "__main__":
         periods = intervals(ahead)
         between = np.median(periods[monitor.PIECE_TICKS - 1 :: monitor.PIECE_TICKS])
         print(
-            f"{ahead} ahead: {periods.mean():.2f} times the planned duration; {between:.2f} periods between pieces"
+            f"{ahead} ahead: {periods.mean():.2f} of the planned time; {between:.2f} periods between pieces"
         )

@@ -13,16 +13,19 @@ from dworld_cli.robot.wire.channels import Pipe
 from dworld_cli.robot.wire.messages import Message
 from dworld_cli.robot.wire.service import Service
 from dworld_cli.simulator import building, unit
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import World, held
 
 
-def _open(request: Message) -> tuple[World, Message]:
+def _open(request: Message, pipe: Connection, holding: contextlib.ExitStack) -> tuple[World, Message]:
+    # The harness is waiting for the reply, so the pipe is readable only if it has closed.
     if request["op"] == "resume":
+        holding.enter_context(held(request["handle"], pipe.poll))
         return World.resume(request["handle"]), {}
     scene = request["scene"] or building.scene_for(request["task"])
     world = World.create(
         scene, request["seed"], RobotFile.parse(request["robot"], "robot"), request["truth_out"]
     )
+    holding.enter_context(held(world.handle, pipe.poll))
     return world, {"handle": world.handle, "scene": scene}
 
 
@@ -32,7 +35,7 @@ def _catalogue(asked: list[str]) -> Message:
     return {"tasks": tasks, "scenes": [building.scene_for(task) for task in asked]}
 
 
-def serve(pipe: Connection) -> None:
+def serve(pipe: Connection, holding: contextlib.ExitStack) -> None:
     request = messages.unpack(pipe.recv_bytes())
     try:
         if request["op"] == "tasks":
@@ -43,7 +46,7 @@ def serve(pipe: Connection) -> None:
             file = unit.flawed(robot, Flaws(**request["flaws"]), request["seed"])
             pipe.send_bytes(messages.pack({"robot": file.encode(), "id": request["id"]}))
             return
-        world, reply = _open(request)
+        world, reply = _open(request, pipe, holding)
     except DworldError as error:
         key = "bad_input" if isinstance(error, BadInput) else "error"
         pipe.send_bytes(messages.pack({"id": request["id"], key: str(error)}))
@@ -55,5 +58,5 @@ def serve(pipe: Connection) -> None:
         world.close()
 
 
-with contextlib.suppress(EOFError, ConnectionError, DworldError):
-    serve(Connection(int(sys.argv[1])))
+with contextlib.suppress(EOFError, ConnectionError, DworldError), contextlib.ExitStack() as stack:
+    serve(Connection(int(sys.argv[1])), stack)

@@ -80,20 +80,18 @@ def start(
         setup = Setup(
             task=task, link=address, sense=options.sense, plan=options.plan, settings=options.settings
         )
+        # The record keeps its own copy, so that a later change to the library cannot reach it.
+        kept: dict[str, Any] = {} if library.empty else {"library": library}
+        detail = summary(observation) + f"; library version {library.version}" * bool(kept)
+        detail += f", whose recipe reads {said!r} as {task!r}" * (task != said)
         existed = folder.exists()
-        Record.create(folder, setup)
+        Record.create(folder, setup, "observe", detail, robot=robot.file, observation=observation, **kept)
         undo.callback(_remove, folder, existed)
         session = Session(folder, sense, plan)
         session.open_link, session.scene = link, opened.scene
         session.consent = consent or session.consent
         # An agent that cannot start says so now, while there is nothing to lose.
         _ = session.sense, session.plan
-        with session.record.writing():
-            # The record keeps its own copy, so that a later change to the library cannot reach it.
-            kept: dict[str, Any] = {} if library.empty else {"library": library}
-            detail = summary(observation) + f"; library version {library.version}" * bool(kept)
-            detail += f", whose recipe reads {said!r} as {task!r}" * (task != said)
-            session.record.append("observe", detail=detail, robot=robot.file, observation=observation, **kept)
         if twin:
             run_sense(session, twin)
         undo.pop_all()

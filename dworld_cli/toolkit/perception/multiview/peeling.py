@@ -13,7 +13,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview import covers, marks, simple
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
-from dworld_cli.toolkit.perception.multiview.matching import agreement
+from dworld_cli.toolkit.perception.multiview.matching import DEEP_SHADOW, agreement
 from dworld_cli.toolkit.perception.multiview.pierced import fit_pierced
 from dworld_cli.toolkit.perception.multiview.printed import fit_printed
 from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
@@ -57,7 +57,9 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
                 found.append(printed[0])
             else:
                 fitted = _fitted(piece, cloud, seen_by, table)
-                own = np.where(alike(cloud.rgb, fitted.solid.rgb), cloud.slack, _foreign_slack(fitted, cloud))
+                rgb = np.array(fitted.solid.rgb)
+                same = alike(cloud.rgb, rgb) | alike(cloud.rgb, DEEP_SHADOW * rgb)
+                own = np.where(same, cloud.slack, _foreign_slack(fitted, cloud))
                 taken = marks.distance(fitted.solid, cloud.points) < own
                 members = taken if taken[members].mean() > 0.05 else members
                 found.append(fitted)

@@ -32,6 +32,8 @@ def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array]
         return float(np.mean(np.abs(marks.distance(solid, whole.points)) / whole.slack))
 
     can, box = upright.fit_cylinder(whole.points, table), upright.fit_box(whole.points, table)
-    if misfit(can) > min(0.5, 0.7 * misfit(box)):
+    # A flat face lies on a huge circle.
+    seen_width = float(np.ptp(box.local(whole.points)[:, :2], axis=0).max())
+    if 2 * can.parts[0].size[0] > 1.2 * seen_width or misfit(can) > min(0.5, 0.7 * misfit(box)):
         return None
     return Fitted("cylinder", can.replace(rgb=rgb), 1.0), own
