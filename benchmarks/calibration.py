@@ -52,9 +52,16 @@ def main() -> None:
         "--seeds", type=int, nargs=2, default=(1000, 1010), help="the first, and one past the last"
     )
     parser.add_argument("--reversed", type=int, default=0, help="how many joints count the other way")
+    parser.add_argument("--backlash-deg", type=float, default=1.0)
     parser.add_argument("--out", type=Path, help="a folder for the robot files")
     options = parser.parse_args()
-    flaws = Flaws(camera_m=0.1, camera_deg=20, offset_deg=5, backlash_deg=1, reversed=options.reversed)
+    flaws = Flaws(
+        camera_m=0.1,
+        camera_deg=20,
+        offset_deg=5,
+        backlash_deg=options.backlash_deg,
+        reversed=options.reversed,
+    )
     for seed in range(*options.seeds):
         began = time.process_time()
         try:

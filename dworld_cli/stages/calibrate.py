@@ -30,7 +30,7 @@ from dworld_cli.toolkit.motion.path import Path as Actions
 POSES, UNSEEN_POSES = 10, 3
 """For each arm."""
 TOLERANCE_M = 0.005
-LEAST_EXPLAINED = 0.8
+LEAST_EXPLAINED, WELL_EXPLAINED = 0.8, 0.9
 OBSTACLE_M = 0.04
 """A point this far from a roughly fitted robot is something else, and is kept clear of."""
 _TABLE = Twin(mjcf='<mujoco><worldbody><geom type="plane" size="2 2 0.1"/></worldbody></mujoco>')
@@ -52,7 +52,7 @@ class Calibrated:
 
     @property
     def good(self) -> bool:
-        return self.error_m <= TOLERANCE_M and self.explained >= LEAST_EXPLAINED
+        return self.error_m <= TOLERANCE_M and self.explained >= WELL_EXPLAINED
 
 
 def connect(name: str, model: Path | None, seed: int, flaws: Flaws) -> Opened:
@@ -143,30 +143,33 @@ def calibrate(
         consent.needed(link)
         robot, rng = opened.robot, np.random.default_rng(0)
         rig = _Rig(link, Fitter(robot, skin_of(robot, rng)), consent, stop_reason, rng, robot)
-        seen, estimate, tied = _signs(rig)
+        seen, estimate, doubtful, nudged = _signs(rig)
         report("found the cameras roughly")
-        shown, poses, count = [rig.targets], [], (POSES + UNSEEN_POSES) * len(robot.arms)
+        arms, columns = len(robot.arms), _arm_columns(robot)
+        shown, poses, count = [rig.targets], [], (POSES + UNSEEN_POSES) * arms
         while len(poses) < count:
+            tied = {column: estimate.joints(nudged[column])[:, column] for column in doubtful}
             if not (trial := rig.plan(posing.spread(rig.robot, robot, shown, tied, rng), posing.HEADROOM_M)):
                 raise Refused("too few poses are clear and in view; clear the table, or move the camera")
             rig.run(trial)
             shown.append(rig.targets)
             poses.append(rig.look())
             report(f"pose {len(poses)} of {count}")
-            if len(poses) > POSES * len(robot.arms):
-                continue
-            seen += poses[-1]
-            if len(poses) % (2 * len(robot.arms)) == 0:
-                estimate, doubtful = rig.fitter.signed(estimate, seen, list(tied))
-                tied = {column: tied[column] for column in doubtful}
-                _require_explained(rig.believe(estimate, seen), LEAST_EXPLAINED)
-        if tied:
-            names = ", ".join(robot.joints[column] for column in tied)
-            raise Refused(
-                f"the depth does not show which way these joints count: {names}; have their links in view"
-            )
+            if len(poses) <= POSES * arms:
+                seen += poses[-1]
+            if len(poses) in range(2 * arms, POSES * arms, 2 * arms):
+                estimate, doubtful = rig.fitter.signed(estimate, seen, doubtful)
+                if rig.believe(estimate, seen) < WELL_EXPLAINED:
+                    # The first sight of a base can overturn what the table alone suggested.
+                    estimate, doubtful = rig.fitter.signed(estimate, seen, columns, lost=True)
+                    _require_explained(rig.believe(estimate, seen), LEAST_EXPLAINED)
 
-        unseen = poses[POSES * len(robot.arms) :]
+        unseen = poses[POSES * arms :]
+        estimate, doubtful = rig.fitter.signed(
+            estimate, seen[-POSES * arms * len(poses[0]) :], columns, wariness=0
+        )
+        if names := ", ".join(robot.joints[column] for column in doubtful):
+            raise Refused(f"the depth does not show which way {names} counts; have the whole arm in view")
         estimate = rig.fitter.refined(estimate, seen, FINE)
         explained = rig.believe(estimate, [each for pose in unseen for each in pose])
         errors = [rig.fitter.tool_error(estimate, pose) for pose in unseen]
@@ -176,16 +179,18 @@ def calibrate(
         return result
 
 
-def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, dict[int, tuple[float, float]]]:
+def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, list[int], dict[int, Array]]:
     """A rough fit to the robot as it stands, and then to small motions that show which way each joint counts.
 
-    The joints whose sign is still in doubt come back with two values that they have taken without harm.
+    Also returns the joints whose sign is still in doubt, and the two raw poses of each joint's motion.
     """
     fitter, seen = rig.fitter, rig.look()
-    columns = [column for arm in rig.robot.arms for column in rig.robot.columns(arm)]
+    columns = _arm_columns(rig.robot)
     for blind in (each for each in seen if each.plane is None):
         raise Refused(f"camera {blind.camera!r} sees no table: aim it there, and check the unit of its depth")
-    estimate, _ = fitter.signed(fitter.start, seen, columns, lost=True)
+    # A joint near its zero looks the same with either sign.
+    bent = [column for column in columns if abs(seen[0].raw[column]) > 0.1]
+    estimate, _ = fitter.signed(fitter.start, seen, bent, lost=True)
     _require_explained(rig.believe(estimate, seen), 0.5)
     preview = (
         f"Each joint will move the robot by up to {posing.NUDGE_M * 100:.0f} cm, possibly the other way than "
@@ -204,7 +209,11 @@ def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, dict[int, tuple[float, 
         seen += rig.look()
     estimate, doubtful = fitter.signed(estimate, seen, columns)
     _require_explained(rig.believe(estimate, seen), LEAST_EXPLAINED)
-    return seen, estimate, {column: tuple(estimate.joints(raw[column])[:, column]) for column in doubtful}
+    return seen, estimate, doubtful, raw
+
+
+def _arm_columns(robot: Robot) -> list[int]:
+    return [column for arm in robot.arms for column in robot.columns(arm)]
 
 
 def _require_explained(share: float, least: float) -> None:

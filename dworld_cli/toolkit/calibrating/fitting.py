@@ -1,6 +1,7 @@
 """Camera mounts and joint zeros that lay the model's skin on the measured depth, and the table at z = 0."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import mujoco
@@ -22,8 +23,8 @@ FINE = (0.01, 0.007, 0.005, 0.004, 0.003, 0.003)
 INDEPENDENT_POINTS = 25
 """In an image. Neighbouring pixels share their errors, so hundreds of them weigh no more than this."""
 EXPLAINED_M = 0.012
-CLEARLY_BETTER = 4.0
-"""In cost, of which an image that fits well has about 7."""
+CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
+"""In cost; the second is for one image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ class Fitter:
         above, table = (points @ pose[:3, :3].T + pose[:3, 3] for points in (seen.above, seen.table))
         # Walls and people farther off are not taken for the robot.
         above = above[np.all((above > skin.min(0) - 0.35) & (above < skin.max(0) + 0.35), 1)]
-        above, table = above[: ABOVE_TABLE // thinning], table[::thinning]
+        above, table = above[:ABOVE_TABLE:thinning], table[::thinning]
         spacing = self.skin.spacing * np.sqrt(sparse)
         facing = _visible(skin, normals, pose, spacing)
         tree = KDTree(skin[facing], balanced_tree=False, compact_nodes=False)
@@ -177,7 +178,11 @@ class Fitter:
                 weights = share / (scale / 2) ** 2 / (1 + np.square(match.spreads / scale / 2)) ** 2
                 normal += match.rows.T @ (match.rows * weights[:, None])
                 pull += match.rows.T @ (match.errors * weights)
-            estimate = self._stepped(estimate, -np.linalg.solve(normal, pull))
+            step = -np.linalg.solve(normal, pull)
+            # Where a joint's zero and a mount nearly make up for each other, a full step would overshoot.
+            estimate = self._stepped(
+                estimate, step / max(1, np.abs(step[: len(estimate.offsets)]).max() / 0.02)
+            )
         return estimate
 
     def _levelled(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Estimate:
@@ -210,23 +215,47 @@ class Fitter:
         return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
 
     def signed(
-        self, estimate: Estimate, sightings: Sequence[Sighting], columns: Sequence[int], lost: bool = False
+        self,
+        estimate: Estimate,
+        sightings: Sequence[Sighting],
+        columns: Sequence[int],
+        lost: bool = False,
+        wariness: float = 1.5,
     ) -> tuple[Estimate, list[int]]:
         """Reverse one of these joints after another, for as long as that clearly fits better.
 
         Also returns those that fit about as well either way.
         """
         cost, best = self._scored(estimate, sightings, lost)
+        tried = {tuple(best.signs): (cost, best)}
         while True:
-            trials = {}
-            for column in columns:
+            # With few joints and images, every combination is cheap, and two wrong signs can hide each other.
+            most = len(columns) if 2 ** len(columns) * len(sightings) <= 64 else 1
+            groups = (list(g) for size in range(most) for g in itertools.combinations(columns, size + 1))
+            for group in [*groups, *self._mirrors(best, sightings[0], columns)]:
                 signs, offsets = best.signs.copy(), best.offsets.copy()
-                signs[column], offsets[column] = -signs[column], 0
-                trials[column] = self._scored(Estimate(best.mounts, signs, offsets), sightings, lost)
-            lowest, other = min(trials.values(), key=lambda trial: trial[0], default=(cost, best))
-            if lowest > cost - CLEARLY_BETTER:
-                return best, [column for column in columns if trials[column][0] < cost + CLEARLY_BETTER]
+                signs[group], offsets[group] = -signs[group], 0
+                if tuple(signs) not in tried:
+                    tried[tuple(signs)] = self._scored(Estimate(best.mounts, signs, offsets), sightings, lost)
+            lowest, other = min(tried.values(), key=lambda trial: trial[0])
+            # What even the best fit leaves unexplained could as well favour the wrong signs.
+            margin = CLEARLY_BETTER + wariness * max(0.0, lowest - GOOD_FIT * len(sightings))
+            if lowest > cost - margin:
+                break
             cost, best = lowest, other
+        rivals = np.array([signs for signs, trial in tried.items() if trial[0] < cost + margin])
+        return best, np.flatnonzero((rivals != best.signs).any(0)).tolist()
+
+    def _mirrors(self, estimate: Estimate, seen: Sighting, columns: Sequence[int]) -> Iterator[list[int]]:
+        """The joints that, reversed together, mirror an arm's motions in its own plane. A table cannot tell."""
+        self.placed(joints := estimate.joints(seen.raw), 0)
+        data, rig = self._data, self.robot.rig
+        for arm in self.robot.arms:
+            across = np.cross((0, 0, 1), data.site_xpos[rig.tools[arm]] - data.xpos[rig.shoulders[arm]])
+            sideways = np.abs(data.xaxis[self._joints] @ across) < 0.5 * np.linalg.norm(across)
+            yield [
+                c for c in self.robot.columns(arm) if c in columns and sideways[c] and abs(joints[c]) < 0.5
+            ]
 
     def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting]) -> float:
         """[m] between where `estimate` puts the tools and where images of one pose, on their own, show them."""

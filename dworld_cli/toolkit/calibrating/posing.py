@@ -46,7 +46,7 @@ def spread(
     robot: Robot,
     served: Robot,
     shown: list[Array],
-    tied: Mapping[int, tuple[float, float]],
+    tied: Mapping[int, Array],
     rng: np.random.Generator,
 ) -> Iterator[Array]:
     """Poses of the next arm that give every depth camera something to go by, the least like those `shown` first.
