@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks import predicates, revision
+from dworld_cli.checks import revision
+from dworld_cli.checks.belief import parameters_of
 from dworld_cli.checks.fitting import Errors, cores, fit
 from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Change, Chunk
+from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.reports import Residuals, amount
 from dworld_cli.formats.twin import Parameter, Twin
-from dworld_cli.twin import fields
 from dworld_cli.twin.world import World
 
 MOST_PARAMETERS = 2
@@ -50,29 +50,6 @@ def without_outlines(residuals: Residuals) -> Residuals:
 def top_levels(world: World, names: Collection[str]) -> set[str]:
     """The top-level bodies among names that may also be parts, arms or joints."""
     return {world.top_level(name) for name in names if name in world.seen_as}
-
-
-def in_play(chunk: Chunk, world: World) -> set[str]:
-    """The top-level bodies that a chunk deals with."""
-    named = [name for predicate in chunk.expect for name in predicates.names(predicate)]
-    return top_levels(world, [*chunk.moves, *chunk.touches, *chunk.may_touch, *named])
-
-
-def parameters_of(world: World, bodies: Collection[str]) -> list[str]:
-    """The parameters with a range that are bound to these top-level bodies or their parts."""
-
-    def owner(path: str) -> str:
-        kind, name = fields.element_of(path)
-        if kind in ("geom", "site", "joint"):
-            name = world.model.body(getattr(world.model, kind)(name).bodyid[0]).name
-        return world.top_level(name) if name in world.seen_as else ""
-
-    return [
-        name
-        for name, parameter in world.twin.parameters.items()
-        if parameter.range[0] < parameter.range[1]
-        and any(owner(b.field) in bodies for b in parameter.bindings)
-    ]
 
 
 @dataclass(frozen=True)

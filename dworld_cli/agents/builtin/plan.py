@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.agents.builtin import plan_belief, plan_cloth
 from dworld_cli.agents.roles import Role
-from dworld_cli.checks import acceptance, predicates
+from dworld_cli.checks import acceptance, belief, predicates
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.checks.replay import replay_latest
 from dworld_cli.checks.review import start_of
@@ -46,10 +46,8 @@ class BuiltinPlan:
             except Refused as obstacle:
                 if _looks_in_a_row(situation) >= MOST_LOOKS:
                     raise
-                trials, notes = (
-                    [_look(Search(), start, _survey(situation, start), "reconstruct")],
-                    f"looking again: {obstacle}",
-                )
+                look, changes = _look_again(situation, start, changes)
+                trials, notes = [look], f"looking again: {obstacle}"
         except Refused as obstacle:
             return Decision(chunk=None, revisions=changes, notes=str(obstacle))
         first, *later = plan_belief.with_confidence(situation, trials)
@@ -76,7 +74,7 @@ def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
             situation, acceptance.select(situation, centred)[0], concerned
         )
         return centred + corrections, lost
-    playing = explain.in_play(last.chunk, world) if last else set()
+    playing = belief.dealt_with(world, last.chunk) if last else set()
 
     def suspects(residuals: Residuals) -> set[str]:
         """A bystander is only roughly drawn, so it takes more to suspect one."""
@@ -169,6 +167,16 @@ def _look(
 ) -> Trial:
     busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
     return looking.look(search, start, viewpoints, then, busy)
+
+
+def _look_again(situation: Situation, start: Start, changes: list[Change]) -> tuple[Trial, list[Change]]:
+    """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
+    try:
+        return _look(Search(), start, _survey(situation, start), "reconstruct"), changes
+    except Refused:
+        if not changes:
+            raise
+        return _look_again(situation, start_of(situation, situation.current), [])
 
 
 def _near_side(start: Start, point: np.ndarray) -> np.ndarray:

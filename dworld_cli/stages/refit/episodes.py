@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from dworld_cli.checks.belief import parameters_of
 from dworld_cli.checks.fitting import SIGMAS, Estimate, fit
 from dworld_cli.checks.replay import Replay
 from dworld_cli.formats.arrays import Array
@@ -17,7 +18,6 @@ from dworld_cli.formats.twin import Twin
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages.refit.evidence import evidence_of
 from dworld_cli.stages.refit.problem import Assessment, Curve, Solution, choose
-from dworld_cli.toolkit.explain import parameters_of
 from dworld_cli.twin.scene import declare
 
 TELLING = SIGMAS**2

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from dworld_cli.checks import predicates
+from dworld_cli.checks.belief import parameters_of
 from dworld_cli.checks.fitting import softened
 from dworld_cli.checks.replay import Replay, replay
 from dworld_cli.checks.situation import Executed, Situation
@@ -15,7 +16,6 @@ from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.explain import parameters_of
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin import distance, render
 from dworld_cli.twin.world import World

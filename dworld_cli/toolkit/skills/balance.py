@@ -1,7 +1,7 @@
 """Lay a long body on a narrow one, with its centre of mass over the support."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from dworld_cli.toolkit.skills.place import DROP_M
 from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
-NUDGE_M = 0.022
-FINGERS_M = 0.022
-"""By about this much, the band in which the weight leaves the body straight is wider than the grip."""
+NUDGE_M = 0.03
 SAG_M = 0.005
 """How far below its place the body's middle may be. One that has tipped off leans much lower."""
 
@@ -71,21 +69,18 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
 
 
 def probes(search: Search, start: Start, step: Step, twins: Sequence[Values]) -> Iterator[Trial]:
-    """Nudges from the side. The body turns about its heavy end, unless its weight is between the fingers."""
+    """Nudges from the side with closed fingers. The heavy end lags, the more so the heavier it is."""
     world, body = start.world, start.world.body(step.object)
     data = world.posed(start.qpos)
     box = poses.body_box(world, data, step.object)
     along, axes = poses.turned(box.narrow, np.pi / 2), data.xmat[body].reshape(3, 3)
     weights = [World(world.twin.with_values(values)).model.body(step.object).ipos for values in twins]
-    low, high = np.quantile(
-        [(data.xpos[body] + axes @ ipos - box.centre) @ along for ipos in weights], (0.33, 0.67)
-    )
+    places = [(data.xpos[body] + axes @ ipos - box.centre) @ along for ipos in weights]
 
     def write(stroke: Stroke) -> Chunk:
         actions = list(pushing.actions(start, stroke))
         return Chunk(label=f"nudge {step.object}", actions=actions, may_touch=[step.object])
 
-    for direction in (box.narrow, -box.narrow):
-        for spread in (max(0.0, high - low - FINGERS_M), 0.0):
-            stroke = Stroke(step.object, direction, NUDGE_M, along * (low + high) / 2, spread)
-            yield from islice(search.passing(start, pushing.reachable(start, stroke)[:2], write), 1)
+    for place, direction in product(np.quantile(places, (0.5, 0.25, 0.75)), (box.narrow, -box.narrow)):
+        stroke = Stroke(step.object, direction, NUDGE_M, along * place, spread=0.0)
+        yield from islice(search.passing(start, pushing.reachable(start, stroke)[:2], write), 1)
