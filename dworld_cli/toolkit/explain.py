@@ -1,4 +1,4 @@
-"""Explaining what the robot measured: by revising a parameter, or by correcting where bodies are (Sec. 4.3)."""
+"""Explaining what the robot measured: by revising a parameter or correcting a pose (Sec. 4.3)."""
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +33,7 @@ LEFT_OVER = 0.5
 
 
 def troubled(residuals: Residuals, world: World, excess: float = 1.0) -> set[str]:
-    """The arms and bodies with an entry past `excess` tolerances. A fixed body's outline depends on the view."""
+    """The arms and bodies with an entry past `excess` tolerances, apart from fixed bodies' outlines."""
     subjects = set()
     for name, entry in residuals.items():
         signal, _, subject = name.partition(":")
@@ -62,7 +62,7 @@ class _Lead:
 
 
 def _softened(errors: Array) -> Array:
-    """Quadratic up to a few tolerances and linear beyond, so that one gross entry does not drown the others."""
+    """Quadratic up to a few tolerances and linear beyond, so that no gross entry drowns the others."""
     return errors / (1 + (errors / 3) ** 2) ** 0.25
 
 
@@ -137,7 +137,7 @@ def _leads(twin: Twin, names: list[str], errors: Errors, before: Array) -> list[
 
 
 def _earlier_loss(situation: Situation, baseline: Replay, revised: World, parts: list[str]) -> float:
-    """How much worse a revised twin explains what came before the latest record. Eq. 2 does not ask; Plan does."""
+    """How much worse a revised twin explains the earlier records. Eq. 2 does not ask; Plan does."""
     loss = 0.0
     for executed in situation.chunks[-4:-1]:
         old, new = (replay(world, executed, situation.settings) for world in (baseline.world, revised))
@@ -173,7 +173,7 @@ def _best_single(
         # A mass or a friction can change nearly any outcome a little, so it has to explain more.
         if was - left < LEAST_GAIN or left > LEFT_OVER * was / (4 if parameter.provenance == "prior" else 1):
             continue
-        # A falling body lands differently for any change at all. A true explanation also works nearly as well.
+        # A falling body lands differently for any change at all. Near a true explanation, all do well.
         nearly = errors({lead.name: value + NEARLY * (parameter.value - value)})
         gain = was - left - _earlier_loss(situation, baseline, revised.world, parts)
         if np.sum(nearly[affected] ** 2) < (was + left) / 2 and gain > max(LEAST_GAIN, (was - left) / 2):
@@ -188,7 +188,8 @@ def _best_single(
         (key for key in old if key in new),
         key=lambda key: old[key].excess - new[key].value / old[key].tolerance,
     )
-    evidence = f"in replay, {entry} falls from {amount(entry, old[entry].value)} to {amount(entry, new[entry].value)}"
+    first, then = (amount(entry, residuals[entry].value) for residuals in (old, new))
+    evidence = f"in replay, {entry} falls from {first} to {then}"
     reason = f"of {len(names)} parameters, this one explains the latest record best"
     return Change(field=name, value=value, reason=reason, evidence=evidence)
 
@@ -196,7 +197,7 @@ def _best_single(
 def correct_state(
     situation: Situation, twin: Twin, bodies: Collection[str], least_m: float = 0.003
 ) -> tuple[list[Change], list[str]]:
-    """Corrections for those of the bodies and their joints that the cameras show elsewhere; and those not found."""
+    """Corrections for the bodies and joints that the cameras show elsewhere; and those not found."""
     from dworld_cli.toolkit.perception.tracking import locate
 
     world = World(twin)
