@@ -71,9 +71,7 @@ def test_every_shape_keeps_its_volume_and_its_place_in_gltf(tmp_path):
     )
     wedge = '<asset><mesh name="wedge" vertex="0.1 0 0  0.2 0 0  0.1 0.1 0  0.1 0 0.3"/></asset>'
     twin = Twin(mjcf=f"<mujoco>{wedge}<worldbody>{bodies}</worldbody></mujoco>")
-    record = Record.create(tmp_path / "record", Setup(source="rgbd"))
-    with record.writing():
-        record.append("sense", twin=twin)
+    record = Record.create(tmp_path / "record", Setup(source="rgbd"), "sense", twin=twin)
     scene = trimesh.load(export(record, tmp_path / "out", "gltf").path)
     model, data = World(twin).model, World(twin).posed()
     for i in range(len(geoms)):

@@ -45,7 +45,6 @@ def import_logs(folder: Path, model: Path, sources: Sequence[Path], units: Units
         trials += [logs.checked(trial, compiled) for trial in read]
         ignored.update(unused)
         limits.require(sum(len(trial.time) for trial in trials), limits.LOG_ROWS, "rows in all logs")
-    record = Record.create(folder, Setup(source="logs"))
-    with record.writing():
-        record.append("log", twin=Twin(mjcf=mjcf).with_assets(assets), logs=Logs(trials))
+    twin = Twin(mjcf=mjcf).with_assets(assets)
+    record = Record.create(folder, Setup(source="logs"), "log", twin=twin, logs=Logs(trials))
     return Imported(record, trials, sorted(ignored))

@@ -55,10 +55,7 @@ def import_rgbd(
     ]
     _require_agreement(views, depth)
     observation = Observation(_over_the_table(views, posed, depth))
-    record = Record.create(folder, Setup(source="rgbd"))
-    with record.writing():
-        record.append("observe", observation=observation)
-    return record
+    return Record.create(folder, Setup(source="rgbd"), "observe", observation=observation)
 
 
 def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> Calibration:

@@ -32,9 +32,10 @@ def summary(report: Acceptance) -> str:
     return "; ".join([*map(_ruling, report.changes), *effects]) or "no revisions"
 
 
+def quantity(value: float | Pose) -> str:
+    return f"({', '.join(f'{x:.3f}' for x in value.pos)})" if isinstance(value, Pose) else f"{value:.4g}"
+
+
 def _ruling(ruling: Ruling) -> str:
-    old, new = (
-        f"({', '.join(f'{x:.3f}' for x in value.pos)})" if isinstance(value, Pose) else f"{value:.4g}"
-        for value in (ruling.old, ruling.new)
-    )
+    old, new = quantity(ruling.old), quantity(ruling.new)
     return f"{ruling.field} {old} -> {new} {'accepted' if ruling.accepted else f'refused ({ruling.objections[0]})'}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import cv2
+import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
@@ -21,19 +22,24 @@ _NO_READING, _NO_BODY, _PAPER = 70, 170, 255
 def comparison(twin: Twin, views: Sequence[View]) -> bytes:
     """A PNG with one row for each view."""
     world = World(twin)
-    data, rows = world.posed(), []
-    for view in views:
-        stride = max(1, round(view.camera.width / PANEL_WIDTH + 0.25))
-        rendered = render.render(world, data, view, stride)
-        model = _outlined(render.colour(world, data, view, stride), rendered.body)
-        difference = _difference(rendered.depth, view.depth[::stride, ::stride])
-        size = PANEL_WIDTH, max(1, round(PANEL_WIDTH * view.camera.height / view.camera.width))
-        photo = view.rgb if view.image else np.full_like(model, _NO_READING)
-        rows.append(
-            np.hstack([cv2.resize(p, size, interpolation=cv2.INTER_AREA) for p in (photo, model, difference)])
-        )
-    picture = np.vstack([_heading(), *rows])
+    data = world.posed()
+    picture = np.vstack([_heading(), *(np.hstack(panels(world, data, view)) for view in views)])
     return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def panels(world: World, data: mujoco.MjData, view: View, fine: bool = False) -> list[Array]:
+    """The photo, the twin and the difference, as RGB of `PANEL_WIDTH`. `fine` casts at least a ray a pixel."""
+    stride = max(
+        1, view.camera.width // PANEL_WIDTH if fine else round(view.camera.width / PANEL_WIDTH + 0.25)
+    )
+    rendered = render.render(world, data, view, stride)
+    model = render.colour(world, data, view, stride)
+    # Scene bodies' outlines would show through the robot.
+    model = model if world.robot else _outlined(model, rendered.body)
+    difference = _difference(rendered.depth, view.depth[::stride, ::stride])
+    size = PANEL_WIDTH, max(1, round(PANEL_WIDTH * view.camera.height / view.camera.width))
+    photo = view.rgb if view.image else np.full_like(model, _NO_READING)
+    return [cv2.resize(panel, size, interpolation=cv2.INTER_AREA) for panel in (photo, model, difference)]
 
 
 def _outlined(image: Array, bodies: Array) -> Array:

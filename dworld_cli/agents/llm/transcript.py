@@ -48,6 +48,8 @@ class Message(Model):
     request: Request | None = None
     span: tuple[float, float] | None = None
     """When the request or the tool started and ended [s since 1970]."""
+    entry: int = 0
+    """With a span, how many entries the journal had by then."""
 
     @property
     def calls(self) -> list[dict[str, Any]]:
@@ -126,10 +128,16 @@ class Usage(Model):
         return self.input_tokens + self.output_tokens
 
 
-def usage(record: Path) -> Usage:
-    """The sum over every agent of a record. All zero where no model ran."""
-    paths = (record / AGENTS / "transcripts").glob("*.json")
-    messages = [message for path in paths for message in Transcript.load(path).messages]
+def transcripts(record: Path) -> dict[str, list[Message]]:
+    """Every conversation of a record, by its file's stem."""
+    paths = sorted((record / AGENTS / "transcripts").glob("*.json"))
+    return {path.stem: Transcript.load(path).messages for path in paths}
+
+
+def usage(record: Path, since: int = 0) -> Usage:
+    """The sum over every agent, from when the journal had `since` entries. All zero where no model ran."""
+    messages = [message for conversation in transcripts(record).values() for message in conversation]
+    messages = [message for message in messages if message.entry >= since]
     requests = [message.request for message in messages if message.request]
     seconds = covered = 0.0
     for start, end in sorted(message.span for message in messages if message.span):

@@ -1,6 +1,7 @@
 """A twin's motion as a video, ray-cast so that it needs no OpenGL. A twin without motion is circled."""
 
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,8 +25,6 @@ AZIMUTH, ELEVATION = np.radians(-70), np.radians(33)
 
 
 def video_files(subject: Subject) -> dict[str, bytes]:
-    import cv2
-
     framed = stage(subject.model, subject.motion)
     if len(subject.motion) > 1:
         shots = [(qpos, AZIMUTH) for qpos in subject.motion[::TICKS]]
@@ -33,18 +32,24 @@ def video_files(subject: Subject) -> dict[str, bytes]:
         shots = [
             (subject.motion[0], AZIMUTH + turn) for turn in np.linspace(0, 2 * np.pi, CIRCLING_FRAMES, False)
         ]
+    with ThreadPoolExecutor(cores()) as pool:
+        images = pool.map(lambda shot: frame(subject.model, shot[0], framed, shot[1]), shots)
+        return {"video.mp4": encoded(images, "mp4v", 1 / (TICKS * PERIOD))}
 
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(cores()) as pool:
+
+def encoded(images: Iterable[Array], codec: str, rate: float) -> bytes:
+    """An MP4 file of `frame`'s images at `rate` [Hz]. Browsers play the codec `vp09`, and not `mp4v`."""
+    import cv2
+
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "video.mp4")
-        writer = cv2.VideoWriter(
-            str(path), cv2.VideoWriter.fourcc(*"mp4v"), 1 / (TICKS * PERIOD), (LENS.width, LENS.height)
-        )
+        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, (LENS.width, LENS.height))
         if not writer.isOpened():
-            raise OutsideFailure("this build of OpenCV cannot write MPEG-4 video")
-        for image in pool.map(lambda shot: frame(subject.model, shot[0], framed, shot[1]), shots):
+            raise OutsideFailure(f"this build of OpenCV cannot write {codec} video")
+        for image in images:
             writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
         writer.release()
-        return {"video.mp4": path.read_bytes()}
+        return path.read_bytes()
 
 
 def frame(model: mujoco.MjModel, qpos: Array, framed: tuple[Array, float], azimuth: float = AZIMUTH) -> Array:

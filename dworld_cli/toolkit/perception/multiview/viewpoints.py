@@ -85,7 +85,7 @@ def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str
 def _of_things(twin: Twin, world: World, names: list[str], sights: Sequence[Sight]) -> Iterator[Viewpoint]:
     data = world.posed()
     solids = solids_in(world, data)
-    for name in (name for name in names if name in solids):
+    for name in (name for name in names if name in solids and name in twin.things):
         solid, thing = solids[name], twin.things[name]
         if not (doubt := _doubts(twin, name, solid, sights)):
             continue

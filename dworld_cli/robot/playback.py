@@ -1,0 +1,46 @@
+"""The driver's own clamp, run again over a recorded motion: were these the targets that it had to send?"""
+
+from typing import cast
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.motion import Motion
+from dworld_cli.robot import corrections
+from dworld_cli.robot.limits import describe
+from dworld_cli.robot.model import Robot
+from dworld_cli.robot.wire.driver import Driver
+from dworld_cli.robot.wire.servo import Servo
+
+RESOLUTION = 1e-3
+"""Of a joint's range, or of a turn if that is less. A driver may round a target to its servo's steps."""
+
+
+class _Recorded:
+    """A driver that answers as the real one did, and keeps what it is asked to send."""
+
+    def __init__(self, joints: Array, sent: Array) -> None:
+        self._joints, self._sent, self.asked = joints, sent, [sent[0]]
+
+    def read(self) -> Array:
+        return self._joints[len(self.asked) - 1]
+
+    def targets(self) -> Array:
+        return self._sent[len(self.asked) - 1]
+
+    def step(self, targets: Array) -> Array:
+        self.asked.append(targets)
+        return self.targets()
+
+
+def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, str, float] | None:
+    """The row, joint and distance [rad or m] at which `motion.sent` leaves the clamped (T + 1, joints)."""
+    limits, sent = describe(robot).limits, corrections.raw_targets(robot, motion.sent)
+    driver = _Recorded((motion.joints - robot.offsets) * robot.signs, sent)
+    servo = Servo(cast(Driver, driver), limits, lockstep=True)
+    for target in corrections.raw_targets(robot, targets)[1:]:
+        servo.step(target)
+    gaps = np.abs(sent - driver.asked)
+    for row, column in np.argwhere(gaps > RESOLUTION * np.minimum(limits.upper - limits.lower, 2 * np.pi)):
+        return int(row), robot.joints[column], float(gaps[row, column])
+    return None

@@ -1,0 +1,1 @@
+"""Reading a record back: round by round, as a page, and checked against the rules."""
