@@ -1,6 +1,6 @@
 """How near `calibrate` comes to the truth of simulated robots, in poses that it never took.
 
-python benchmarks/calibration.py --robot so101 --robot-model so101_new_calib.xml --seeds 1000 1010 --out /tmp/arms
+python benchmarks/calibration.py --robot so101 --robot-model so101_new_calib.xml --seeds 1000 1005
 """
 
 import argparse
@@ -72,8 +72,8 @@ def main() -> None:
         spent, errors = time.process_time() - began, 1e3 * true_errors(result.robot)
         print(
             f"seed {seed}: {'accepted' if result.good else 'rejected'} at {result.error_m * 1e3:.1f} mm and "
-            f"{result.explained:.0%}; truly {errors.mean():.1f} mm on average and {errors.max():.1f} mm at worst; "
-            f"{spent:.1f} CPU-s",
+            f"{result.explained:.0%}; truly {errors.mean():.1f} mm on average and "
+            f"{errors.max():.1f} mm at worst; {spent:.1f} CPU-s",
             flush=True,
         )
         if options.out and result.good:

@@ -77,7 +77,8 @@ def test_a_result_that_the_fixed_camera_cannot_see_is_unconfirmed(tmp_path):
     )
     (tmp_path / "deep.xml").write_text(f"""<mujoco><default><geom rgba="0.9 0.9 0.88 1"/></default><worldbody>
       <geom type="box" size="0.7 0.5 0.02" pos="0.25 0 -0.02" rgba="0.6 0.5 0.4 1" friction="0.5"/>
-      <body name="cup" pos="0.17 0.1 0"><freejoint/><geom type="cylinder" size="0.057 0.003" pos="0 0 0.003"/>{walls}</body>
+      <body name="cup" pos="0.17 0.1 0"><freejoint/>
+        <geom type="cylinder" size="0.057 0.003" pos="0 0 0.003"/>{walls}</body>
       <body name="block" pos="0.28 -0.1 0.013"><freejoint/>
         <geom type="box" size="0.013 0.013 0.013" rgba="0.1 0.25 0.8 1"/></body></worldbody></mujoco>""")
     low = edited(tmp_path, {"cameras.front.mount.pos": [0.58, 0, 0.4]})
@@ -215,7 +216,7 @@ def test_targets_come_back_as_they_were_sent(sagging, joints):
         name: Encoder(sign=s, offset=o) for name, (s, o, _) in zip(sagging.joints, joints, strict=False)
     }
     robot = Robot(sagging.file.replace(calibration=Calibration(joints=encoders)))
-    targets = robot.home + [*(step for _, _, step in joints), 0]
+    targets = robot.home + np.array([*(step for _, _, step in joints), 0])
     raw = corrections.raw_targets(robot, targets)
     assert np.abs(corrections.model_joints(robot, raw) - targets).max() > 1e-3
     assert corrections.model_targets(robot, raw) == pytest.approx(targets, abs=1e-6)

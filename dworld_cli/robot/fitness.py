@@ -51,7 +51,7 @@ def check(robot: Robot) -> None:
         downward = (pixel_rays(camera.intrinsics, stride) @ pose[2, :3] < 0).mean()
         if not camera.mount.body and downward < 0.2:
             raise BadInput(
-                f"field cameras.{name}.mount: the camera looks away from the table; z is forward and y is down"
+                f"field cameras.{name}.mount: looks away from the table; z is forward and y is down"
             )
 
 
@@ -74,9 +74,10 @@ def _check_jaws(robot: Robot, name: str, tool: Array) -> None:
     if np.isfinite(gaps).all() and narrowed.sum() > 0.8 * opened.sum():
         raise BadInput(f"field arms.{name}.gripper: the jaws do not close; are `open` and `closed` swapped?")
     lopsided = opened[0] - 0.004 if gripper.fixed_jaw else (opened[0] - opened[1]) / 2
+    place = "on the fixed jaw" if gripper.fixed_jaw else "midway between the pads"
     if not np.isfinite(gaps).all() or abs(lopsided) > PAD_SLACK_M:
         raise BadInput(
-            f"field arms.{name}.tool: is not {'on the fixed jaw' if gripper.fixed_jaw else 'midway between the pads'}, "
+            f"field arms.{name}.tool: is not {place}, "
             "with z out of the gripper and the fingers closing along y"
         )
     if abs(opened.sum() - gripper.opening_m) > PAD_SLACK_M + 0.1 * gripper.opening_m:

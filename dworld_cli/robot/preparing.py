@@ -84,9 +84,7 @@ def _check_joints(model: mujoco.MjModel, profile: Profile, kept: np.ndarray, fol
                 chain = [model.joint(j).name for j in np.flatnonzero(model.jnt_bodyid == body)] + chain
                 body = model.body_parentid[body]
             if (chain := [joint for joint in chain if joint not in followers]) != arm.joints:
-                raise BadInput(
-                    f"the joints from the base to the tool's body {arm.tool.body!r} are {chain}, not {arm.joints}"
-                )
+                raise BadInput(f"the joints from the base to the tool's body are {chain}, not {arm.joints}")
             gripper = arm.gripper
             values = [
                 *zip(arm.joints, arm.home, strict=True),

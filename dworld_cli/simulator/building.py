@@ -40,7 +40,7 @@ def scene_for(task: str) -> str:
 
 
 def _laid_out(scene: ModuleType, robot: Robot, rng: np.random.Generator) -> mujoco.MjSpec:
-    """A bundled scene in the middle of the robot's workspace, with its things where an arm can get at them."""
+    """A bundled scene in the middle of the workspace, with its things where an arm can get at them."""
     box, data = robot.profile.workspace, robot.posed(robot.home)
     middle, half = np.add(box.low, box.high)[:2] / 2, np.subtract(box.high, box.low)[:2] / 2
     bases = data.xpos[list(robot.rig.shoulders.values()), :2] - middle

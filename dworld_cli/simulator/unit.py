@@ -63,7 +63,7 @@ def drawn(robot: Robot, rng: np.random.Generator) -> Unit:
 def flawed(robot: Robot, flaws: Flaws, seed: int) -> RobotFile:
     """Make a unit, and return what its owner would know of it.
 
-    Its cameras are where the profile puts them, aimed at the work. It is the owner's idea of them that is off.
+    Its cameras are where the profile aims them. It is the owner's idea of them that is off.
     """
     rng, profile = np.random.default_rng([seed, 1]), robot.profile
     model, arm_joints = robot.model, [joint for arm in profile.arms.values() for joint in arm.joints]

@@ -180,7 +180,7 @@ def calibrate(
 
 
 def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, list[int], dict[int, Array]]:
-    """A rough fit to the robot as it stands, and then to small motions that show which way each joint counts.
+    """A rough fit to the robot as it stands, then to small motions that show which way joints count.
 
     Also returns the joints whose sign is still in doubt, and the two raw poses of each joint's motion.
     """

@@ -25,13 +25,13 @@ def calibrate(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="What a simulated robot has wrong: camera_m, camera_deg, offset_deg, reversed, backlash_deg.",
+            help="A simulated robot's error: camera_m, camera_deg, offset_deg, reversed, backlash_deg.",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Draws a simulated robot's flaws.")] = 0,
     yes: Yes = False,
 ) -> Result:
-    """Find the cameras' poses and the joints' signs and zeros from depth images of the arm over a clear table."""
+    """Find camera poses and joint signs and zeros from depth images of the arm over a clear table."""
     from dworld_cli.formats.robot import Flaws
     from dworld_cli.formats.settings import parse_assignments
     from dworld_cli.stages import calibrate as stage
@@ -77,7 +77,8 @@ def _fields(result: "Calibrated") -> dict[str, Any]:
 
 def _text(fields: dict[str, Any], tolerance_m: float) -> str:
     lines = [
-        f"camera {name}: {camera['moved_m'] * 1e3:.0f} mm and {camera['turned_deg']:.1f} degrees from where it was given"
+        f"camera {name}: {camera['moved_m'] * 1e3:.0f} mm and {camera['turned_deg']:.1f} degrees "
+        "from where it was given"
         for name, camera in fields["cameras"].items()
     ]
     lines += [f"camera {name}: has no depth, and stays as given" for name in fields["uncalibrated_cameras"]]
@@ -86,8 +87,9 @@ def _text(fields: dict[str, Any], tolerance_m: float) -> str:
         for name, joint in fields["joints"].items()
     ]
     lines.append(
-        f"in {fields['unseen_poses']} poses that the fit did not use, the tool is {fields['error_m'] * 1e3:.1f} mm "
-        f"from where the depth shows it, and {fields['explained']:.0%} of the depth above the table fits the model"
+        f"in {fields['unseen_poses']} poses that the fit did not use, the tool is "
+        f"{fields['error_m'] * 1e3:.1f} mm from where the depth shows it, and "
+        f"{fields['explained']:.0%} of the depth above the table fits the model"
     )
-    failed = f"that is not good to {tolerance_m * 1e3:.0f} mm, so nothing was written; check the model and the camera"
+    failed = f"not good to {tolerance_m * 1e3:.0f} mm, so nothing was written; check the model and camera"
     return "\n".join([*lines, f"wrote {fields['robot']}: give it as --robot" if fields["robot"] else failed])

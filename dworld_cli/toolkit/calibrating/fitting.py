@@ -67,11 +67,11 @@ class Match:
     rows: Array
     errors: Array
     spreads: Array
-    """With the table's points too: errors along the normals [m], their derivatives, and what weighs them down."""
+    """With the table's points: derivatives, errors along the normals [m], and the distances to weigh by."""
 
 
 def _visible(points: Array, normals: Array, camera: Array, spacing: float) -> Array:
-    """Indices of the points that face a camera and that no nearer ones cover. They would draw a fit inside."""
+    """Indices of the points that a camera sees. Hidden ones would draw a fit inside the robot."""
     towards = camera[:3, 3] - points
     facing = np.flatnonzero(np.einsum("ij,ij->i", normals, towards) > 0)
     ranges = np.linalg.norm(towards[facing], axis=1)
@@ -169,7 +169,7 @@ class Fitter:
         thinning: int = 1,
         doubt: Array | None = None,
     ) -> Estimate:
-        """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate` itself."""
+        """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`."""
         origin, prior = (self.start, self._doubt**-2) if doubt is None else (estimate, doubt**-2)
         for scale in scales:
             normal, pull = np.diag(prior), prior * self._departure(estimate, origin)
@@ -203,7 +203,7 @@ class Fitter:
     def _scored(
         self, estimate: Estimate, sightings: Sequence[Sighting], lost: bool
     ) -> tuple[float, Estimate]:
-        """A rough fit from `estimate`, and its cost. If the cameras are `lost`, they start from the given ones."""
+        """A rough fit from `estimate`, and its cost. Cameras that are `lost` start as given."""
         if lost:
             estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
             # From afar the joints would bend to any side, so the cameras come first.
@@ -247,7 +247,7 @@ class Fitter:
         return best, np.flatnonzero((rivals != best.signs).any(0)).tolist()
 
     def _mirrors(self, estimate: Estimate, seen: Sighting, columns: Sequence[int]) -> Iterator[list[int]]:
-        """The joints that, reversed together, mirror an arm's motions in its own plane. A table cannot tell."""
+        """The joints that, reversed together, mirror an arm in its own plane. A table cannot tell."""
         self.placed(joints := estimate.joints(seen.raw), 0)
         data, rig = self._data, self.robot.rig
         for arm in self.robot.arms:
@@ -258,7 +258,7 @@ class Fitter:
             ]
 
     def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting]) -> float:
-        """[m] between where `estimate` puts the tools and where images of one pose, on their own, show them."""
+        """[m] between where `estimate` puts the tools and where the images of one pose show them."""
         doubt = np.r_[
             np.minimum(self._doubt[: len(estimate.offsets)], 0.02), np.full(6 * len(self.cameras), 1e-7)
         ]

@@ -12,7 +12,7 @@ from dworld_cli.toolkit.calibrating.fitting import Fitter
 from dworld_cli.toolkit.motion.looking import wrist_cameras
 
 NUDGE_M, NUDGE_RAD = 0.04, 0.4
-"""While its sign is unknown, a joint moves no part of the robot farther than the first, nor turns past the second."""
+"""While its sign is unknown, a joint moves no part farther than this, nor turns more."""
 HEADROOM_M = 0.06
 SPREAD_RAD = 1.1
 MARGIN_RAD = 0.15
@@ -34,7 +34,7 @@ def resting(robot: Robot, served: Robot) -> Array:
 
 
 def nudges(fitter: Fitter, joints: Array) -> Array:
-    """(joints,) how far each may move from `joints` while its sign is unknown, towards the middle of its range."""
+    """(joints,) how far each may move while its sign is unknown, towards the middle of its range."""
     still, robot = fitter.placed(joints)[0], fitter.robot
     moved = [fitter.placed(joints + step)[0] - still for step in 0.01 * np.eye(len(joints))]
     levers = np.linalg.norm(moved, axis=-1).max(1) / 0.01
@@ -49,7 +49,7 @@ def spread(
     tied: Mapping[int, Array],
     rng: np.random.Generator,
 ) -> Iterator[Array]:
-    """Poses of the next arm that give every depth camera something to go by, the least like those `shown` first.
+    """Poses of the next arm that give every depth camera something to go by, the newest to them first.
 
     A joint in `tied` takes one of its two values there.
     """
@@ -68,7 +68,7 @@ def spread(
 
 
 def _telling(robot: Robot, arm: str, joints: Array, base_in_view: bool) -> bool:
-    """Whether the tool is over the workspace and in the fixed cameras' view, and wrist cameras see the table."""
+    """Whether the tool is in the workspace and the fixed cameras' view, and wrist cameras see the table."""
     profile, data = robot.profile, robot.posed(joints)
     tool, box = robot.rig.frame(data, profile.arms[arm].tool), profile.workspace
     low, high = np.add(box.low, (0.03, 0.03, HEADROOM_M + 0.02)), np.subtract(box.high, 0.05)

@@ -50,7 +50,7 @@ def grasps(start: Start, body: str) -> list[Grasp]:
 
 
 def part_grasps(start: Start, body: str) -> list[Grasp]:
-    """Of a body's single boxes, such as a handle. Those farthest from its middle come first, and leave it free."""
+    """Of a body's single boxes, such as a handle. Those farthest out come first, and leave its middle free."""
     world, data = start.world, start.world.posed(start.qpos)
     whole, model = poses.body_box(world, data, body), world.model
     parts = [

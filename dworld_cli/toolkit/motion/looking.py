@@ -29,9 +29,9 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
         body = robot.model.body(PREFIX + camera.mount.body).id if camera.mount.body else 0
         while body and body not in robot.rig.shoulders.values():
             body = robot.model.body_parentid[body]
-        carriers |= {
-            name: arm for arm, shoulder in robot.rig.shoulders.items() if shoulder == body and camera.depth
-        }
+        for arm, shoulder in robot.rig.shoulders.items():
+            if shoulder == body and camera.depth:
+                carriers[name] = arm
     return carriers
 
 

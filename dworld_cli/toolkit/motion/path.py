@@ -27,7 +27,7 @@ class NoPlan(Refused):
 
 
 class Path:
-    """Actions from a start. Each method adds some and returns the path; it raises `Refused` for what is out of reach."""
+    """Actions from a start. Each method adds some and returns the path, or raises `Refused`."""
 
     def __init__(self, start: Start) -> None:
         self.start, self.robot = start, start.robot

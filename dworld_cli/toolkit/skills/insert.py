@@ -1,8 +1,9 @@
-"""Put a body into a cavity: a slot, a bowl, a bin."""
+"""Put a body into a cavity: a slot, a bowl, a bin. The target is the container or its cavity's site."""
 
 import numpy as np
 
 from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.predicates import cavities
 from dworld_cli.formats.predicates import Inside, Predicate
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
@@ -14,7 +15,7 @@ from dworld_cli.twin.world import World
 
 DROP_M = 0.005
 UNSEEN_FLOOR_M = 0.025
-"""Cameras cannot see the floor of a narrow slot, so the body is let go this far above where the twin has it."""
+"""Cameras cannot see the floor of a narrow slot, so the body is let go this far above the twin's."""
 LEAST_ENTRY_M = 0.022
 """Deep enough for a slot's walls to guide the fall."""
 
@@ -22,8 +23,12 @@ LEAST_ENTRY_M = 0.022
 def goal(world: World, step: Step) -> list[Predicate]:
     if step.object not in world.free:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
-    if step.target not in world.twin.things or not world.twin.things[step.target].cavities:
-        raise Ungrounded(f"{step.target} has no cavity in the twin to put {step.object} in")
+    valid = [
+        name for key, thing in world.twin.things.items() if thing.cavities for name in (key, *thing.cavities)
+    ]
+    if step.target not in valid:
+        others = f"; valid: {', '.join(valid)}" if valid else ""
+        raise Ungrounded(f"{step.target} has no cavity in the twin to put {step.object} in{others}")
     return [Inside(body=step.object, container=step.target)]
 
 
@@ -57,10 +62,8 @@ def _spots_in(cavity: poses.Box, box: poses.Box) -> list[list[Spot]]:
 def plan(search: Search, start: Start, step: Step) -> list[Trial]:
     def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
         data = held.world.posed(held.qpos)
-        cavities = [
-            poses.site_box(held.world, data, name) for name in held.world.twin.things[step.target].cavities
-        ]
-        roomiest = sorted(cavities, key=lambda cavity: -cavity.half[0])
+        boxes = [poses.site_box(held.world, data, name) for name in cavities(held.world, step.target)]
+        roomiest = sorted(boxes, key=lambda cavity: -cavity.half[0])
         return [group for cavity in roomiest for group in _spots_in(cavity, box)]
 
     return deliver(
