@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from running import dworld_json
+from staging import Stage
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.toolkit.perception.multiview.lattice import Lattice, holes, rectangles
@@ -31,13 +32,17 @@ def frame(x0, x1, y0, y1, z0, z1, wall):
     return [(*each, z0, z1) for each in sides + ends]
 
 
-def done(tmp_path, task, *bodies):
-    """Where the bodies truly end up."""
+def scene_of(tmp_path, *bodies):
     table = '<geom type="box" size=".6 .45 .02" pos="0 0 -.02" rgba=".75 .72 .68 1"/>'
     (tmp_path / "scene.xml").write_text(f"<mujoco><worldbody>{table}{''.join(bodies)}</worldbody></mujoco>")
+    return tmp_path / "scene.xml"
+
+
+def done(tmp_path, task, *bodies):
+    """Where the bodies truly end up."""
     files = [
         "--scene",
-        tmp_path / "scene.xml",
+        scene_of(tmp_path, *bodies),
         "--truth-out",
         tmp_path / "truth.json",
         "--out",
@@ -97,3 +102,13 @@ def test_the_words_for_them():
     assert parse("put the can in the far-left compartment")[0].where == ("far", "left")
     with pytest.raises(BadInput):
         parse("put the can in the third left compartment")
+
+
+def test_a_labelled_can_is_one_can_and_a_shaded_face_is_no_thing_of_its_own(tmp_path):
+    can = """<body pos="-.06 .08 .045"><geom type="cylinder" size=".028 .045" rgba=".9 .1 .1 1"/>
+        <geom type="cylinder" size=".0283 .014" pos="0 0 .004" rgba=".1 .3 .9 1"/></body>"""
+    block = body("a", -0.02, -0.1, 10, ".2 .8 .3", [(-25, 25, -25, 25, 0, 50)])
+    shade = body("b", -0.02, -0.1, 10, ".04 .16 .06", [(-25.3, -25, -25, 25, 0, 49)], free=False)
+    twin, _ = Stage(scene_of(tmp_path, can, block, shade), 0).sensed("pick up the can")
+    assert sorted(thing.category for thing in twin.things.values()) == ["block", "can", "table"]
+    assert twin.values["red_can.height"] == pytest.approx(0.09, abs=0.004)

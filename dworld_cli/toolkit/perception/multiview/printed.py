@@ -3,7 +3,7 @@
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
 from dworld_cli.toolkit.perception.multiview.matching import DEEP_SHADOW
@@ -31,9 +31,12 @@ def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array]
     def misfit(solid: Solid) -> float:
         return float(np.mean(np.abs(marks.distance(solid, whole.points)) / whole.slack))
 
-    can, box = upright.fit_cylinder(whole.points, table), upright.fit_box(whole.points, table)
+    box = upright.fit_box(whole.points, table)
+    height = 2 * box.parts[0].size[2]
+    centre, radius = upright.circle(whole.points[whole.z < table + 0.85 * height, :2])
+    can = shapes.cylinder(radius, height).replace(pos=(*centre, table))
     # A flat face lies on a huge circle.
     seen_width = float(np.ptp(box.local(whole.points)[:, :2], axis=0).max())
-    if 2 * can.parts[0].size[0] > 1.2 * seen_width or misfit(can) > min(0.5, 0.7 * misfit(box)):
+    if not 0 < 2 * radius < 1.2 * seen_width or misfit(can) > min(0.5, 0.7 * misfit(box)):
         return None
     return Fitted("cylinder", can.replace(rgb=rgb), 1.0), own
