@@ -2,6 +2,8 @@
 
 import json
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -24,6 +26,7 @@ from dworld_cli.simulator.properties import properties
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
+HANDOVER_S = 30.0
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -92,11 +95,7 @@ class World:
 
     @classmethod
     def resume(cls, handle: str) -> Self:
-        folder = _folder(handle)
-        if not handle.isalnum() or not (folder / "checkpoint.json").exists():
-            raise OutsideFailure(
-                "this record's simulated robot is not on this machine; offline stages still work"
-            )
+        folder = _existing(handle)
         hidden, saved = Secrets.load(folder / "world.json"), Checkpoint.load(folder / "checkpoint.json")
         if hidden.mujoco != mujoco_version():
             raise OutsideFailure(f"this record's simulated robot needs MuJoCo {hidden.mujoco}")
@@ -137,7 +136,9 @@ class World:
     def capture(self, camera: str, colour: bool) -> Frame:
         if camera not in self.hidden.mounts:
             raise DriverError(f"no camera {camera!r}")
-        if not self._images:  # The first look since anything moved: the benchmark scores each chunk.
+        if not self._images:  # The first look since anything moved.
+            # What is about to be recorded outlasts a kill, and the benchmark scores each chunk.
+            self.checkpoint()
             self.write_truth()
         if camera not in self._images:
             self._images[camera] = self._render(camera)
@@ -202,6 +203,31 @@ class World:
     def write_truth(self) -> None:
         if self.hidden.truth_out:
             files.write_bytes(Path(self.hidden.truth_out), json.dumps(self.truth()).encode())
+
+
+@contextmanager
+def held(handle: str, abandoned: Callable[[], bool]) -> Iterator[None]:
+    """One process runs a world. That of a killed command may still be writing its checkpoint, so wait."""
+    from filelock import FileLock, Timeout
+
+    folder = _existing(handle)
+    try:
+        lock = FileLock(folder / ".lock").acquire(HANDOVER_S, cancel_check=abandoned)
+    except Timeout as error:
+        raise BadInput("this record's simulated robot is in use by another dworld command") from error
+    except OSError as error:
+        raise OutsideFailure(f"cannot write in {folder}: {error.strerror}") from error
+    with lock:
+        files.remove_partial(folder)
+        yield
+
+
+def _existing(handle: str) -> Path:
+    if not handle.isalnum() or not (_folder(handle) / "checkpoint.json").exists():
+        raise OutsideFailure(
+            "this record's simulated robot is not on this machine; offline stages still work"
+        )
+    return _folder(handle)
 
 
 def _folder(handle: str) -> Path:

@@ -28,7 +28,7 @@ def comparison(twin: Twin, views: Sequence[View]) -> bytes:
 
 
 def panels(world: World, data: mujoco.MjData, view: View, fine: bool = False) -> list[Array]:
-    """The photo, the twin and the difference, as RGB of `PANEL_WIDTH`. `fine` casts at least a ray a pixel."""
+    """The photo, the twin and the difference, as RGB of `PANEL_WIDTH`. `fine` casts a ray for each pixel."""
     stride = max(
         1, view.camera.width // PANEL_WIDTH if fine else round(view.camera.width / PANEL_WIDTH + 0.25)
     )
