@@ -106,8 +106,12 @@ def _samples(view: View) -> tuple[Array, Array, Array]:
 
 def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, Sight]:
     """By body, for those that the twin puts in sight of this camera."""
-    valid, directions, measured = _samples(view)
-    rendering = render.cast(world, data, view.origin, directions)
+    return compared(world, render.cast(world, data, view.origin, _samples(view)[1]), view, settings)
+
+
+def compared(world: World, rendering: render.Rendering, view: View, settings: Settings) -> dict[str, Sight]:
+    """`rendering` has one entry for each sampled pixel that has a reading."""
+    valid, _, measured = _samples(view)
     image = np.full(np.add(valid.shape, 2), -2, np.int32)
     middle = image[1:-1, 1:-1]
     middle[valid] = rendering.body

@@ -31,7 +31,7 @@ class Action(Model):
 
 class Chunk(Model):
     label: str = ""
-    actions: list[Action] = Field([], max_length=limits.ACTIONS)
+    actions: list[Action] = Field(default=[], max_length=limits.ACTIONS)
     expect: list[Predicate] = []
     moves: list[str] = []
     """Bodies that the chunk moves; the robot may touch them."""
@@ -59,9 +59,9 @@ class Decision(Document):
     kind: Literal["decision"] = "decision"
     chunk: Chunk | None
     """The part of the trajectory to commit. Null when Plan has found none; `notes` then says why."""
-    later: list[Chunk] = Field([], max_length=100)
+    later: list[Chunk] = Field(default=[], max_length=100)
     """The rest of the trajectory. Each chunk runs with no planning call while the continuation checks pass."""
-    revisions: list[Change] = Field([], max_length=100)
+    revisions: list[Change] = Field(default=[], max_length=100)
     goal: list[Predicate] = []
     """The task's predicates. Those with `when: always` are checked on every chunk, the others on `done`."""
     notes: str = ""

@@ -1,5 +1,7 @@
 """An episode in figures, from its journal."""
 
+from typing import Any
+
 from dworld_cli.agents.llm.transcript import usage
 from dworld_cli.formats.progress import progress
 from dworld_cli.formats.record import Record
@@ -8,7 +10,7 @@ from dworld_cli.formats.reports import Acceptance
 _SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
 
 
-def summarise(record: Record) -> dict[str, object]:
+def summarise(record: Record) -> dict[str, Any]:
     state = progress(record.setup, record.entries)
     applied, selected = 0, 0
     time = dict.fromkeys(("plan_s", "act_s", "sense_s", "harness_s"), 0.0)

@@ -57,7 +57,7 @@ def _phrase(text: str, previous: Phrase | None) -> Phrase | None:
     if text == "it":
         return previous
     known = vocabulary()
-    words = [word for word in text.split() if word not in known["articles"]]
+    words = [word for word in re.sub(r" one$", " thing", text).split() if word not in known["articles"]]
     colours = [word for word in words[:-1] if word in known["colours"]]
     sizes = [known["sizes"][word] for word in words[:-1] if word in known["sizes"]]
     nouns = [
