@@ -173,15 +173,15 @@ class Calibration(Document):
 class Flaws(Model):
     """What a simulated robot has wrong before it is calibrated."""
 
-    camera_m: float = Field(0.0, ge=0, le=1)
+    camera_m: float = Field(default=0.0, ge=0, le=1)
     """How far each depth camera is from where its owner believes."""
-    camera_deg: float = Field(0.0, ge=0, le=180)
+    camera_deg: float = Field(default=0.0, ge=0, le=180)
     """And how far it is turned."""
-    offset_deg: float = Field(0.0, ge=0, le=45)
+    offset_deg: float = Field(default=0.0, ge=0, le=45)
     """The largest error in a hinge's zero."""
-    reversed: int = Field(0, ge=0)
+    reversed: int = Field(default=0, ge=0)
     """How many joints count the other way."""
-    backlash_deg: float = Field(0.0, ge=0, le=10)
+    backlash_deg: float = Field(default=0.0, ge=0, le=10)
     """The play in each hinge of an arm, which its encoder does not see."""
 
 

@@ -55,7 +55,7 @@ def incoming(robot: Robot, reply: Message) -> Message:
     """What has the wrong shape is left for the caller to refuse."""
     reply = dict(reply)
     for key, convert in (("joints", model_joints), ("targets", model_targets), ("sent", model_targets)):
-        if np.shape(reply.get(key))[-1:] == (len(robot.joints),):
+        if np.shape(reply.get(key, []))[-1:] == (len(robot.joints),):
             reply[key] = convert(robot, np.asarray(reply[key], float))
     return reply
 

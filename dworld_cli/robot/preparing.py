@@ -32,7 +32,7 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
     spec = mujoco.MjSpec()
     spec.modelname, spec.compiler.degree = profile.name, False
     shapes, bodies = Shapes(spec, model, data, profile), {0: spec.worldbody}
-    for i in kept:
+    for i in kept.tolist():
         bodies[i] = _copy_body(model, i, bodies[model.body_parentid[i]], profile)
         shapes.dress(bodies[i], i)
     for name, (leader, offset, ratio) in followers.items():
@@ -79,7 +79,8 @@ def _check_joints(model: mujoco.MjModel, profile: Profile, kept: np.ndarray, fol
             )
     for name, arm in profile.arms.items():
         with naming(f"field arms.{name}"):
-            chain, body = [], model.body(arm.tool.body).id
+            chain: list[str] = []
+            body = model.body(arm.tool.body).id
             while body:
                 chain = [model.joint(j).name for j in np.flatnonzero(model.jnt_bodyid == body)] + chain
                 body = model.body_parentid[body]

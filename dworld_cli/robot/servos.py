@@ -42,7 +42,7 @@ def servos(model: mujoco.MjModel, data: mujoco.MjData, profile: Profile) -> dict
             motion[model.joint(follower).dofadr] = ratio * (leader == name)
         momentum = np.zeros(model.nv)
         mujoco.mj_mulM(model, data, momentum, motion)
-        servo = _equivalent(model, moments @ motion, motion @ momentum)
+        servo = _equivalent(model, moments @ motion, float(motion @ momentum))
         if gripper := grippers.get(name):
             # One unit of the joint moves the pads this far apart.
             lever = gripper.opening_m / abs(gripper.open - gripper.closed)

@@ -146,7 +146,8 @@ def calibrate(
         seen, estimate, doubtful, nudged = _signs(rig)
         report("found the cameras roughly")
         arms, columns = len(robot.arms), _arm_columns(robot)
-        shown, poses, count = [rig.targets], [], (POSES + UNSEEN_POSES) * arms
+        poses: list[list[Sighting]] = []
+        shown, count = [rig.targets], (POSES + UNSEEN_POSES) * arms
         while len(poses) < count:
             tied = {column: estimate.joints(nudged[column])[:, column] for column in doubtful}
             if not (trial := rig.plan(posing.spread(rig.robot, robot, shown, tied, rng), posing.HEADROOM_M)):
@@ -182,7 +183,7 @@ def calibrate(
 def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, list[int], dict[int, Array]]:
     """A rough fit to the robot as it stands, then to small motions that show which way joints count.
 
-    Also returns the joints whose sign is still in doubt, and the two raw poses of each joint's motion.
+    Also returns the joints whose sign is in doubt, and the two raw poses of each joint's motion.
     """
     fitter, seen = rig.fitter, rig.look()
     columns = _arm_columns(rig.robot)
@@ -219,6 +220,7 @@ def _arm_columns(robot: Robot) -> list[int]:
 def _require_explained(share: float, least: float) -> None:
     if share < least:
         raise Refused(
-            f"only {share:.0%} of what the cameras see above the table fits the robot's model: clear the table, "
-            "have the arm in view, and check the model, the depth's unit and the cameras' rough poses"
+            f"only {share:.0%} of what the cameras see above the table fits the robot's model: "
+            "clear the table, have the arm in view, and check the model, the depth's unit and the cameras' "
+            "rough poses"
         )

@@ -9,7 +9,7 @@ import numpy as np
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Closure, Held, Position
+from dworld_cli.formats.predicates import Closure, Held, Position, Predicate
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked
@@ -50,7 +50,7 @@ def grasps(start: Start, body: str) -> list[Grasp]:
 
 
 def part_grasps(start: Start, body: str) -> list[Grasp]:
-    """Of a body's single boxes, such as a handle. Those farthest out come first, and leave its middle free."""
+    """Of a body's single boxes, such as a handle. The outermost come first, and leave its middle free."""
     world, data = start.world, start.world.posed(start.qpos)
     whole, model = poses.body_box(world, data, body), world.model
     parts = [
@@ -112,7 +112,7 @@ def grasp_chunk(start: Start, body: str, grasp: Grasp, lift: float = LIFT_M) -> 
     path.line(arm, pose, 2 * CAREFUL_SPEED).settle()
     # Commanded past the body's width, so that the fingers squeeze.
     path.grip(arm, 1.0).rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2)
-    expect = [
+    expect: list[Predicate] = [
         Held(body=body, arm=arm),
         Closure(arm=arm, max=round(closure_for(start, arm, grasp.width / 3), 3)),
         Position(subject=body, axis="z", min=round(box.centre[2] + 0.7 * lift, 4)),

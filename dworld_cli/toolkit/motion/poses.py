@@ -29,7 +29,7 @@ def level(vector: ArrayLike) -> Array:
 def tool_pose(pos: ArrayLike, closing: ArrayLike, approach: ArrayLike = -UP) -> Array:
     """The gripper points along `approach`, and its fingers close along `closing`, as nearly as they can."""
     z = unit(approach)
-    x = unit(np.cross(closing, z))
+    x = unit(np.cross(unit(closing), z))
     return geometry.matrix(pos, np.stack([x, np.cross(z, x), z], 1))
 
 
