@@ -1,0 +1,72 @@
+"""The manual says what the commands do."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer.main
+from running import ROOT
+
+from dworld_cli.cli.app import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ELSEWHERE = ("python3 -m venv", "dworld episode --task", "dworld calibrate", "dworld bench", "just ")
+"""Installs and whole episodes take minutes together, and have tests of their own. Their options are checked."""
+
+
+def blocks(page):
+    return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def runnable(page):
+    """A page's examples up to the first slow one, since the later ones may need what that one makes."""
+    found = [block for block in blocks(page) if "python3 -m venv" not in block]
+    return found[: next((i for i, block in enumerate(found) if any(w in block for w in ELSEWHERE)), None)]
+
+
+def test_the_command_reference_is_current():
+    written = subprocess.check_output([sys.executable, ROOT / "docs/reference.py"], text=True)
+    assert written == (ROOT / "docs/commands.md").read_text(), "run `just docs`"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (line,) = (line for block in blocks(PAGES[0]) for line in block.splitlines() if "pytest" in line)
+    assert line in (ROOT / ".ci/run").read_text()
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_have_their_options(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for line in re.findall(
+        r"(?:^|&& )dworld ([^&|#\n]*)", "".join(blocks(page)).replace("\\\n", ""), re.MULTILINE
+    ):
+        command, words = typer.main.get_command(app), shlex.split(line)
+        while words and hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {
+            name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)
+        }
+        assert {word for word in words if word.startswith("--")} <= known, line
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
+def test_the_shell_examples_run(tmp_path, page):
+    for folder in ("examples", "records/ep12"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(runnable(page))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
