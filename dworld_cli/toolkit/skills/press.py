@@ -23,6 +23,7 @@ DOWN = 0.8
 FORCE_N = 14.0
 """Pushed against the stop: plainly more than a lever's friction, and too little to tip its appliance."""
 STOP_SLACK_M = 0.004
+LEAST_OVERSHOOT_M = 0.006
 EDGE_M = 0.009
 """From the handle's outer edge to the middle of the finger tips."""
 
@@ -117,7 +118,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
             )
         ) is not None:
             joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, 1.0)
-            overshoot = max(2 * STOP_SLACK_M, FORCE_N * _compliance(start, arm, joints, push))
+            overshoot = max(LEAST_OVERSHOOT_M, FORCE_N * _compliance(start, arm, joints, push))
             options.append(((arm, pose, overshoot), clearance(start, arm, joints, [control.body]), joints))
 
     def write(option: tuple[str, Array, float]) -> Chunk:
@@ -127,7 +128,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         path.line(arm, poses.shifted(pose, push * (control.travel + overshoot)), CAREFUL_SPEED / 1.5).wait()
         path.line(arm, hover, 2 * CAREFUL_SPEED)
         axis = int(np.abs(push).argmax())
-        stop = round(pose[axis, 3] + push[axis] * (control.travel + STOP_SLACK_M), 4)
+        stop = round(pose[axis, 3] + push[axis] * (control.travel + min(STOP_SLACK_M, overshoot / 2)), 4)
         bound = {"min" if push[axis] < 0 else "max": stop}
         felt = Position.model_validate({"subject": arm, "axis": "xyz"[axis], "when": "always", **bound})
         expect = [*goal(start.world, step), felt]
@@ -145,4 +146,6 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         )
     ]
     riders = [control.body, *(name for name in inside if name != step.object)]
-    return [search.first(start, ranked(start, options), write, f"press the control of {step.object}", riders)]
+    # Finger tips that stick to the handle make the arm stiffer than it is when free, and so the force higher.
+    tries = [(arm, pose, share * far) for arm, pose, far in ranked(start, options) for share in (1, 0.6)]
+    return [search.first(start, tries, write, f"press the control of {step.object}", riders)]
