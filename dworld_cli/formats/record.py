@@ -77,7 +77,8 @@ class Record:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise BadInput(f"{folder}: no such record folder")
-        if unbegun(folder):
+        # In the sandbox a record can be read, but its folder cannot be listed.
+        if not (folder / JOURNAL).exists() and unbegun(folder):
             raise BadInput(f"{folder}: nothing has been recorded in it yet; start again in the same folder")
         self.folder = folder
         self.setup = Setup.load(folder / SETUP)
