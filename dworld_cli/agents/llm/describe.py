@@ -10,6 +10,7 @@ from dworld_cli.checks import occupancy, predicates
 from dworld_cli.checks.gate import Trial
 from dworld_cli.checks.replay import replay
 from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.decision import Change
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.reports import Acceptance, Outcome, Residuals, amount
 from dworld_cli.formats.twin import Twin, Viewpoint
@@ -20,6 +21,8 @@ from dworld_cli.twin.world import World
 
 PATH_ROWS = 8
 CLUSTER_M = 0.05
+SAME_POSE = 0.005
+"""In metres and radians."""
 
 
 def vector(values: ArrayLike, digits: int = 3) -> str:
@@ -81,11 +84,23 @@ def viewpoints(requests: Iterable[Viewpoint]) -> str:
     return "\n".join(f"- from {vector(v.pos)} at {vector(v.look_at)}: {v.reason}" for v in requests)
 
 
+def distinct(every: Sequence[View], first: int = 0) -> list[int]:
+    """The latest view from each pose: a camera that has not moved sees the same again."""
+    latest: list[int] = []
+    for i in reversed(range(first, len(every))):
+        poses = (every[j].camera_to_world for j in latest if every[j].name == every[i].name)
+        if not any(np.allclose(pose, every[i].camera_to_world, atol=SAME_POSE) for pose in poses):
+            latest.insert(0, i)
+    return latest
+
+
 def views(every: Sequence[View]) -> str:
+    listed = distinct(every)
     return "; ".join(
         f"{i} {view.name} at {vector(view.origin, 2)}{'' if view.counts is not None else ' (no depth)'}"
         for i, view in enumerate(every)
-    )
+        if i in listed
+    ) + (" (the rest repeat these)" if len(listed) < len(every) else "")
 
 
 def arms(situation: Situation) -> str:
@@ -161,8 +176,8 @@ def _outcomes(outcomes: Sequence[Outcome]) -> str:
     return "; ".join(f"{predicates.describe(o.predicate)} margin {o.margin:+.4f}" for o in outcomes)
 
 
-def executed(situation: Situation, done: Executed, in_full: bool) -> str:
-    """What a chunk measured. `in_full` adds the measured path beside the predicted one."""
+def executed(situation: Situation, done: Executed, latest: bool) -> str:
+    """What a chunk measured. If the latest moved otherwise than predicted, with both paths."""
     report = done.report
     assert report
     lines = [
@@ -176,7 +191,10 @@ def executed(situation: Situation, done: Executed, in_full: bool) -> str:
         if (event.measured, event.predicted) != (None, None)
     ]
     lines += [f"- measured expectations: {_outcomes(report.expectations)}"] if report.expectations else []
-    return "\n".join([*lines, *(_paths(situation, done) if in_full else ())])
+    motion = [r for name, r in report.residuals.items() if not name.startswith(("depth:", "silhouette:"))]
+    strayed = report.stopped or report.alerts or any(entry.excess > 1 for entry in motion)
+    missed = any(outcome.margin < 0 for outcome in report.expectations)
+    return "\n".join([*lines, *(_paths(situation, done) if latest and (strayed or missed) else ())])
 
 
 def _paths(situation: Situation, done: Executed) -> Iterator[str]:
@@ -190,6 +208,19 @@ def _paths(situation: Situation, done: Executed) -> Iterator[str]:
             for i in sorted({*spread, np.linalg.norm(gap, axis=1).argmax()}):
                 closures = f"{measured.closure[i, a]:z.3f}/{predicted.closure[i, a]:z.3f}"
                 yield f"  {i}: {vector(measured.pos[i, a])} {vector(gap[i])} {closures}"
+
+
+def out_of_range(twin: Twin, changes: Iterable[Change]) -> list[str]:
+    """A warning for each revision that leaves the range which its parameter was given."""
+    return [
+        f"- {change.field} = {change.value:.4g} is OUTSIDE its range {vector(p.range, 4)} ({p.reason}). "
+        "Accepting it widens the range; first rule out another parameter, or a wrong structure."
+        for change in changes
+        if (p := twin.parameters.get(change.field))
+        and isinstance(change.value, float)
+        and p.range[0] < p.range[1]
+        and not p.range[0] <= change.value <= p.range[1]
+    ]
 
 
 def acceptance(report: Acceptance) -> str:

@@ -59,7 +59,7 @@ class Desk:
     def seconds_left(self) -> float:
         if self.dismissed.is_set():
             raise Stopped("stopped", f"{self.name}'s work is no longer needed")
-        return seconds_left(self.speaker, self.folder, self.settings)
+        return seconds_left(self.speaker, self.situation.record, self.settings)
 
     def run(self, command: str) -> Outcome:
         """It may read what the journal lists, and nothing else that someone has put in the record."""

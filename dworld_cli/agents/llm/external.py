@@ -6,6 +6,7 @@ import queue
 import uuid
 from typing import Any
 
+from dworld_cli.agents.llm.repeats import without_repeats
 from dworld_cli.agents.llm.tool import Output
 from dworld_cli.agents.llm.transcript import Conversation, Message
 from dworld_cli.formats.errors import Stopped
@@ -27,6 +28,7 @@ class External:
         self._instructed: set[str] = set()
         self._last: Conversation | None = None
         self._told = 0
+        self._said: list[str] = []
 
     def full(self, conversation: Conversation) -> bool:
         return False
@@ -48,8 +50,10 @@ class External:
             self._instructed |= {message.text for message in fresh}
             parts += [(conversation, message) for message in (*fresh, conversation.messages[-1])]
         self._last, self._told = conversation, len(conversation.messages) if conversation else 0
+        text = "\n\n".join(message.text for _, message in parts if message.text)
+        self._said.append(without_repeats(text, self._said))
         return Output(
-            "\n\n".join(message.text for _, message in parts if message.text),
+            self._said[-1],
             [base64.b64decode(owner.image(name)) for owner, message in parts for name in message.images],
             failed=any(message.text.startswith("Error: ") for _, message in parts),
         )

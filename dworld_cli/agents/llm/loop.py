@@ -7,6 +7,7 @@ from typing import Any
 
 from dworld_cli.agents.llm import prompts
 from dworld_cli.agents.llm.desk import Desk
+from dworld_cli.agents.llm.repeats import without_repeats
 from dworld_cli.agents.llm.speaker import ContextFull
 from dworld_cli.agents.llm.tool import Output, Tool
 from dworld_cli.agents.llm.transcript import Conversation, Message
@@ -35,7 +36,10 @@ def work(desk: Desk, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
     images = [conversation.store(image) for image in job.brief.images]
     brief = Message(role="user", text=job.brief.text, images=images, job=job.name)
     schemas = [{"type": "function", "function": tool.schema()} for tool in tools]
-    conversation.add(*(_unanswered(conversation) if conversation.messages else opening), brief)
+    conversation.add(
+        *(_unanswered(conversation) if conversation.messages else opening),
+        brief.replace(text=_news(desk, conversation, brief.text)),
+    )
     requests, problems = 0, list[str]()
     while requests < desk.settings.max_requests or not desk.speaker.capped:
         requests += 1
@@ -61,10 +65,17 @@ def work(desk: Desk, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
     )
 
 
+def _news(desk: Desk, conversation: Conversation, text: str) -> str:
+    # An external agent reads both conversations, and none from before a resume: its speaker shortens.
+    if not desk.speaker.capped:
+        return text
+    return without_repeats(text, (old.text for old in conversation.messages if old.role != "assistant"))
+
+
 def _ask(desk: Desk, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
     started = time.time()
     reply = desk.speaker.reply(conversation, schemas, desk.seconds_left())
-    conversation.add(reply.replace(span=(started, time.time())))
+    conversation.add(reply.replace(span=(started, time.time()), entry=len(desk.situation.record.entries)))
     return conversation.messages[-1]
 
 
@@ -93,8 +104,10 @@ def _act(
                 output = _run(desk, tool, arguments, job)
                 result, failed = output.result, failed or output.failed
         images = [conversation.store(image) for image in output.images]
-        span = started, time.time()
-        conversation.add(Message(role="tool", text=output.text, images=images, answers=call["id"], span=span))
+        text, span = _news(desk, conversation, output.text), (started, time.time())
+        conversation.add(
+            Message(role="tool", text=text, images=images, answers=call["id"], span=span, entry=reply.entry)
+        )
     useless = len(malformed) == len(reply.calls)
     return result, f"held only malformed tool calls; the last: {malformed[-1][:300]}" if useless else ""
 

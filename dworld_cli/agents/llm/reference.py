@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 
 from dworld_cli.agents.llm import editing
-from dworld_cli.agents.llm.kit import context, explaining, measuring, moving
+from dworld_cli.agents.llm.kit import context, explaining, measuring, moving, shaping
 from dworld_cli.formats.decision import Change, Chunk, Decision
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.predicates import Predicate
@@ -19,7 +19,7 @@ from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.tasks import Step
 
 _PATH_METHODS = "travel line lines shift grip wait capture park park_others pose"
-_EXPLAINING = "corrections fit_parameters replayed sampled stress"
+_EXPLAINING = "corrections fit_parameters replayed sampled stress rank threshold pays"
 
 
 @cache
@@ -34,6 +34,8 @@ def sections() -> dict[str, str]:
             editing.body_xml,
             editing.hollow_box,
             editing.uncertain,
+            shaping.fit_box,
+            shaping.fit_cylinder,
         ],
         "poses": [poses.tool_pose, poses.shifted, moving.rotated, moving.pose_of],
         "path": [getattr(Path, name) for name in _PATH_METHODS.split()],

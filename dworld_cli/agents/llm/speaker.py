@@ -1,11 +1,11 @@
 """What the loop needs from whoever answers it: a model, a stored transcript or an external agent."""
 
 import math
-from pathlib import Path
 from typing import Any, Protocol
 
 from dworld_cli.agents.llm.transcript import Conversation, Message, usage
 from dworld_cli.formats.errors import Stopped
+from dworld_cli.formats.record import Record
 from dworld_cli.formats.settings import Settings
 
 
@@ -25,11 +25,15 @@ class Speaker(Protocol):
         """The next assistant's message, within `seconds`."""
 
 
-def seconds_left(speaker: Speaker, record: Path, settings: Settings) -> float:
-    """Time that the agents may still take. Ends the episode once any cap is reached."""
+def seconds_left(speaker: Speaker, record: Record, settings: Settings) -> float:
+    """Time that the agents may still take. Ends the episode once any cap is reached.
+
+    Caps count from the latest stop, which only the user's `--resume` gets past.
+    """
     if not speaker.capped:
         return math.inf
-    used = usage(record)
+    stops = [i + 1 for i, entry in enumerate(record.entries) if entry.stage == "stop"]
+    used = usage(record.folder, max(stops, default=0))
     caps = (
         ("token_cap", "max_tokens", used.tokens, "tokens"),
         ("cost_cap", "max_cost_usd", used.priced_usd, "USD"),

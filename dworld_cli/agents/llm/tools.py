@@ -188,7 +188,8 @@ class SubmitDecision(Model):
 def submit_decision(desk: Desk, arguments: SubmitDecision) -> Output:
     decision = Decision.parse(desk.read(arguments.file), arguments.file)
     validate_decision(desk.situation, decision)
-    return Output("The decision is submitted.", result=decision)
+    warnings = describe.out_of_range(desk.situation.current, decision.revisions)
+    return Output("\n".join(["The decision is submitted.", *warnings]), result=decision)
 
 
 SENSE = shell, view, check_twin, delegate, submit_twin, submit_completion, submit_answer

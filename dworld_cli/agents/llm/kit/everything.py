@@ -6,9 +6,19 @@ import numpy as np
 
 from dworld_cli.agents.llm.editing import body_xml, copy_body, hollow_box, uncertain, with_body, without
 from dworld_cli.agents.llm.kit.context import given, now, save
-from dworld_cli.agents.llm.kit.explaining import corrections, fit_parameters, replayed, sampled, stress
+from dworld_cli.agents.llm.kit.explaining import (
+    corrections,
+    fit_parameters,
+    pays,
+    rank,
+    replayed,
+    sampled,
+    stress,
+    threshold,
+)
 from dworld_cli.agents.llm.kit.measuring import from_above, point, points, show
 from dworld_cli.agents.llm.kit.moving import attempt, begin, look, pose_of, rotated, search, skill
+from dworld_cli.agents.llm.kit.shaping import fit_box, fit_cylinder
 from dworld_cli.formats.decision import Change, Chunk, Decision
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Pose, State, Thing, Twin, Viewpoint
@@ -25,8 +35,8 @@ globals().update(_PREDICATES)
 
 __all__ = [
     "Change", "Chunk", "Decision", "Path", "Pose", "State", "Thing", "Twin", "Viewpoint", "attempt", "begin",
-    "body_xml", "copy_body", "corrections", "draft", "fit_parameters", "from_above", "hollow_box", "look",
-    "np", "point", "points", "pose_of", "proposal", "remaining", "replayed", "rotated", "sampled", "save",
-    "search", "shifted", "show", "situation", "skill", "stress", "tool_pose", "twin", "uncertain", "views",
-    "with_body", "without", *_PREDICATES,
+    "body_xml", "copy_body", "corrections", "draft", "fit_box", "fit_cylinder", "fit_parameters",
+    "from_above", "hollow_box", "look", "np", "pays", "point", "points", "pose_of", "proposal", "rank",
+    "remaining", "replayed", "rotated", "sampled", "save", "search", "shifted", "show", "situation", "skill",
+    "stress", "threshold", "tool_pose", "twin", "uncertain", "views", "with_body", "without", *_PREDICATES,
 ]  # fmt: skip

@@ -7,13 +7,14 @@ import numpy as np
 from dworld_cli.agents.llm import describe
 from dworld_cli.agents.llm.kit.context import now
 from dworld_cli.checks import belief, fitting, revision
-from dworld_cli.checks.gate import gate
+from dworld_cli.checks.gate import Trial, gate
 from dworld_cli.checks.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.twin import Twin
+from dworld_cli.toolkit import probing
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.scene import declare
 
@@ -85,9 +86,15 @@ def fit_parameters(ranges: Mapping[str, tuple[float, float] | None], reason: str
 def sampled(names: Sequence[str], count: int = 6) -> list[Twin]:
     """Twins that vary these parameters within their ranges and agree with what was measured."""
     twin = _declared(names)
-    if not (members := belief.sampled(now(), twin, names, count).members):
-        raise Refused("no values in these ranges agree with the measurements: revise, or reconstruct")
-    return [twin.with_values(values) for values in members]
+    sample = belief.sampled(now(), twin, names, count)
+    if sample.missed or not sample.members:
+        closest = (
+            f" (the closest is {max(sample.missed.values()):.1f} tolerances off)" if sample.missed else ""
+        )
+        raise Refused(
+            f"no values in these ranges agree with the measurements{closest}: revise, or reconstruct"
+        )
+    return [twin.with_values(values) for values in sample.members]
 
 
 def stress(chunk: Chunk, names: Sequence[str], count: int = 6) -> float:
@@ -99,3 +106,23 @@ def stress(chunk: Chunk, names: Sequence[str], count: int = 6) -> float:
         values = ", ".join(f"{name} {twin.values[name]:.4g}" for name in names)
         print(f"{values}: {verdict.refusals[0] if verdict.refusals else 'passes'}")
     return passed / len(twins)
+
+
+def rank(trials: Sequence[Trial], names: Sequence[str], count: int = 6) -> list[probing.Probe]:
+    """Probes that passed the gate, best first. Each has `.trial` and `.separated`, the share of pairs of
+    `sampled` twins that it tells apart."""
+    twins = [{name: twin.values[name] for name in names} for twin in sampled(names, count)]
+    probes = probing.rank([trial for trial in trials if trial.verdict.passed], twins)
+    for probe in probes:
+        print(f"{probe.trial.chunk.label!r} separates {probe.separated:.0%} of the pairs")
+    return probes
+
+
+def threshold(motion_s: float = 0.0) -> float:
+    """The confidence below which a probe of this duration pays."""
+    return probing.threshold(now().settings, motion_s)
+
+
+def pays(probe: probing.Probe, confidence: float) -> bool:
+    """Whether to probe before a step of this confidence, such as `stress` returns."""
+    return probing.pays(probe, confidence, now().settings)

@@ -31,7 +31,7 @@ def begin(revisions: Sequence[Change] = ()) -> Start:
     twin = now().current
     if revisions:
         twin, report = acceptance.select(now(), revisions)
-        print(describe.acceptance(report))
+        print(describe.acceptance(report), *describe.out_of_range(now().current, revisions), sep="\n")
     return start_of(now(), twin)
 
 
