@@ -108,7 +108,21 @@ def _across_holes(piece: Cloud, around: Cloud) -> Cloud:
     return max(same[labels[1:] == labels[0]], piece, key=len)
 
 
+def _with_sides(piece: Cloud, around: Cloud, table: float) -> Cloud:
+    """A close view from straight above shows a lid, apart from the sides that only a distant one shows."""
+    if piece.z.min() < table + 0.015 or np.ptp(piece.z) > 0.015 or len(piece) < 10 * FEWEST:
+        return piece
+    lid = upright.fit_box(piece.points, table)
+    beyond = (np.abs(lid.local(around.points)[:, :2]) - lid.parts[0].size[:2]).max(1)
+    under = (beyond < around.slack) & (around.z <= piece.z.max())
+    same = under & alike(around.rgb, piece.colour())
+    sides = same & (around.z < piece.z.min()) & (around.noise > 2 * piece.sigma)
+    grounded = sides.sum() >= FEWEST and around.z[sides].min() < table + 0.012
+    return around[same] if grounded and same.sum() > 0.95 * under.sum() else piece
+
+
 def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) -> Fitted:
+    piece = _with_sides(piece, around, table)
     top, rgb = _top(piece), piece.colour()
     lowest = float(np.percentile(piece.z, 1))
     base = table if lowest < table + 0.008 + 4 * piece.sigma else min(lowest, float(top.z.min()) - 0.005)
