@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from dworld_cli.agents.llm import describe, findings, prompts
 from dworld_cli.agents.llm.editing import with_body, without
+from dworld_cli.agents.llm.external import External
 from dworld_cli.agents.llm.kit import explaining, shaping
 from dworld_cli.agents.llm.repeats import without_repeats
 from dworld_cli.agents.llm.speaker import seconds_left
@@ -138,3 +139,12 @@ def test_caps_count_from_the_latest_stop(tmp_path):
         with record.writing():
             record.append("stop", "token_cap")
     assert usage(record.folder).tokens == 200
+
+
+def test_an_external_agent_is_told_once_across_both_roles_and_again_after_a_resume(first, tmp_path):
+    listing, external = describe.parameters(first.current), External()
+    sense, plan = Conversation(tmp_path, "sense"), Conversation(tmp_path, "plan")
+    for conversation in sense, plan:
+        conversation.add(Message(role="user", text=listing))
+    assert [external.news(each).text for each in (sense, plan)] == [listing, "- as last listed: all"]
+    assert External().news(plan).text == listing

@@ -58,7 +58,7 @@ def patches(world: World, data: mujoco.MjData, view: View) -> list[Patch]:
             depth = np.minimum(rendering.depth[own], measured[own])
             found.append(
                 Patch(
-                    names.get(np.bincount(rendering.body[own]).argmax(), "world"),
+                    names.get(int(np.bincount(rendering.body[own]).argmax()), "world"),
                     float(np.median(errors[own])),
                     float(np.sum((STRIDE * depth) ** 2) / (view.camera.fx * view.camera.fy)),
                     STRIDE * np.argwhere(own)[:, ::-1],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
@@ -78,7 +79,7 @@ def _heading(width: int) -> Array:
         cv2.putText(strip, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (30, 30, 30), 1, cv2.LINE_AA)
         return x + cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)[0][0]
 
-    legend = {
+    legend: dict[str, ArrayLike] = {
         f"twin nearer by {DEEPEST:g} x noise": _NEARER,
         "twin farther": _FARTHER,
         "no depth, or the robot": _NO_READING,
