@@ -40,6 +40,10 @@ def recognise(twin: Twin, thing: str, bodies: Mapping[str, Body]) -> str | None:
 
 def _agree(parameter: Parameter, known: Value) -> bool:
     low, high = parameter.range
+    if known.provenance == "measured":
+        # This value will overrule the cameras, so they must come close to it by themselves.
+        slack = (high - low) / 5
+        return known.interval[0] - slack <= parameter.value <= known.interval[1] + slack
     return low <= known.value <= high or known.interval[0] <= parameter.value <= known.interval[1]
 
 

@@ -57,6 +57,11 @@ class LogsProblem:
             few = self._errors(GLOBAL_S, min(coarse, self._response_s({})))
             guess = _fitted_alike(few, self._parameters, alike, rng)
         coarse = min(coarse, self._response_s(guess) / 2)
+        roughly = self._errors(ROUGH_S[self._contact], coarse)
+        if creep := self._parameters.get("creep"):
+            # The last of the creep hardly shows in short windows, and adds up over a long hold.
+            starts = [guess, guess | {"creep": creep.range[0]}]
+            guess = min(starts, key=lambda values: np.sum(roughly(values) ** 2))
         # Short logs can afford a longer polish, in the model's own steps.
         affordable = int(FINE_STEPS * self._model.opt.timestep / _seconds(self._fitted))
         evaluations = max(5 * n + 12, min(20 * n, affordable))
@@ -68,7 +73,7 @@ class LogsProblem:
             evaluations,
             independent=sum(map(log_residuals.independent, self._fitted)),
             explore=0 if alike else 0.27,
-            rough=(self._errors(ROUGH_S[self._contact], coarse), rough),
+            rough=(roughly, rough),
             guess=guess,
         )
         twin = tuned(self._start, found.values)
