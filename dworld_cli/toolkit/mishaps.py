@@ -1,10 +1,13 @@
-"""What no parameter explains: the fingers closed on nothing, because the body was no longer there."""
+"""Outcomes that a fit gets wrong: fingers that closed on nothing, and a press that met no stop."""
 
 from dworld_cli.checks import revision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
-from dworld_cli.formats.predicates import Held
+from dworld_cli.formats.predicates import Held, Position
 from dworld_cli.toolkit import explain
+from dworld_cli.twin.world import World
+
+FARTHER_M = 0.01
 
 
 def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
@@ -27,3 +30,36 @@ def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
         )
         for name in lost
     ], lost
+
+
+def unstopped(situation: Situation) -> list[Change]:
+    """After a press that went past the twin's stop: a travel well beyond where it got to.
+
+    Every such travel explains the record. A fit takes the least, and the next press would gain millimetres.
+    """
+    if not situation.chunks or not (last := situation.chunks[-1]).report:
+        return []
+    beyond = [
+        -o.margin for o in last.report.expectations if isinstance(o.predicate, Position) and o.margin <= 0
+    ]
+    if not (beyond and last.chunk.label.startswith("press ")):
+        return []
+    twin = situation.current
+    model = World(twin).model
+    stops = {
+        f"joint.{model.joint(j).name}.range[1]"
+        for b in last.chunk.touches
+        for j in model.body(b).jntadr
+        if j >= 0
+    }
+    return [
+        Change(
+            field=name,
+            value=round(parameter.value + (max(beyond) + FARTHER_M) / binding.scale, 4),
+            reason="the travel is longer, by how much only another press can tell",
+            evidence=f"the tool went {max(beyond) * 1e3:.1f} mm farther than the stop would have let it",
+        )
+        for name, parameter in twin.parameters.items()
+        for binding in parameter.bindings
+        if binding.field in stops
+    ]

@@ -63,6 +63,8 @@ def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     twin, arms = situation.current, set(situation.machine.arms)
     if missed_it := mishaps.empty_handed(situation):
         return missed_it
+    if (longer := mishaps.unstopped(situation)) and acceptance.select(situation, longer)[0] != twin:
+        return longer, []
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
     if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
