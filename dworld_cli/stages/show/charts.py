@@ -76,7 +76,7 @@ def motion_charts(situation: Situation, executed: Executed) -> Iterator[tuple[st
     ticks = np.unique(np.r_[np.arange(0, len(motion.joints), CHART_TICKS), len(motion.joints) - 1])
     both = motion.joints[ticks], again.rollout.joints[ticks]
     tools = np.array([robot.tools(joints)[0] for joints in both])
-    closures = np.array([robot.closures(joints) for joints in both])
+    closures = np.clip([robot.closures(joints) for joints in both], 0, 1)
     for a, arm in enumerate(robot.arms):
         pos, closure = tools[:, :, a], closures[:, :, a]
         if max(np.ptp(pos, axis=1).max(), np.ptp(closure, axis=1).max()) < STILL:

@@ -75,6 +75,8 @@ def _spans(record: Record, index: int, number: int, names: list[str]) -> Iterato
             yield name, found.unit, Span(label, *found.interval, found.value)
     if "refit" in entry.files:
         for name, fitted in record.read(entry.files["refit"], Refit).parameters.items():
+            if name not in situation.current.parameters:
+                yield name, fitted.unit, Span("as written", fitted.before, fitted.before, fitted.before, True)
             yield name, fitted.unit, Span("refit", *fitted.interval, fitted.after)
 
 

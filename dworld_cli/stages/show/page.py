@@ -17,7 +17,7 @@ from dworld_cli.stages.revise import quantity
 from dworld_cli.stages.show import charts, intervals, pictures
 from dworld_cli.stages.show.rounds import Step, rounds
 from dworld_cli.stages.summary import summarise
-from dworld_cli.toolkit.picture import FULL_SCALE
+from dworld_cli.toolkit.picture import DEEPEST
 
 OPENING = "<!doctype html>\n<!-- dworld show -->"
 MOST_RESIDUALS = 6
@@ -47,7 +47,7 @@ def write_page(record: Record, path: Path, quick: bool = False) -> None:
         evidence={step.index: _evidence(record, step) for group in told for step in group.steps},
         narrowing=intervals.narrowing(record, scanning=not quick),
         film=None if quick else pictures.film(record),
-        full_scale_mm=round(1e3 * FULL_SCALE),
+        deepest=f"{DEEPEST:g}",
         amount=amount,
         quantity=quantity,
         describe=predicates.describe,

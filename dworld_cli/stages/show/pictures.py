@@ -30,7 +30,7 @@ JPEG_QUALITY = 80
 class Row:
     camera: str
     images: list[Array]
-    """Photo, twin and, for a depth camera, their difference."""
+    """As `panels` gives them."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,7 @@ def rows(situation: Situation, fine: bool = False) -> list[Row]:
     """The latest observation beside the current twin, with the robot as it was measured."""
     world = World(situation.current, situation.robot)
     data = world.posed(world.qpos(joints=situation.joints if situation.robot else None))
-    return [
-        Row(view.name, panels(world, data, view, fine)[: 2 if view.counts is None else 3])
-        for view in situation.observation.views
-    ]
+    return [Row(view.name, panels(world, data, view, fine)) for view in situation.observation.views]
 
 
 def film(record: Record) -> Film | None:
