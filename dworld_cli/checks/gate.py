@@ -1,5 +1,6 @@
 """The gate G of Sec. 3. It refuses or passes a chunk as it is, and never clamps."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -86,6 +87,7 @@ def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
     if run.diverged:
         return Trial(start, chunk, refused(Refusal(check="diverged", message="the simulation diverges")))
 
+    assert run.contacts
     shifts = run.displacements(stream.ends)
     moved = [name for name, shift in shifts.items() if shift.max() > settings.moved_m]
     due = [predicate for predicate in goal if chunk.next == "done" or predicate.when == "always"]
@@ -122,6 +124,7 @@ def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
         refusals=refusals,
         expectations=outcomes,
         moved=moved,
+        touched=list(itertools.compress(run.contacts.bodies, run.contacts.touching.any(0))),
         motion_s=round(stream.seconds, 2),
     )
     return Trial(start, chunk, verdict, stream, run)

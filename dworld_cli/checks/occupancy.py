@@ -125,7 +125,7 @@ def standing(situation: Situation) -> Cloud:
 
 def _moving(situation: Situation) -> list[str]:
     chunk = situation.required("decision", Decision, "plan").chunk
-    return [*chunk.moves, *chunk.may_touch] if chunk else []
+    return [*chunk.moves, *chunk.touches, *chunk.may_touch] if chunk else []
 
 
 def _without_moved(cloud: Cloud, situation: Situation) -> Cloud:
@@ -133,8 +133,9 @@ def _without_moved(cloud: Cloud, situation: Situation) -> Cloud:
     if not _moving(situation):
         return cloud
     world = World(situation.required("gated", Twin, "execute"))
-    # A declaration alone moves nothing, so only what the gate's rollout displaced is forgotten.
-    moved = situation.required("verdict", Verdict, "gate").moved
+    # A declaration alone moves nothing. A touch may move a real body farther than its twin.
+    verdict = situation.required("verdict", Verdict, "gate")
+    moved = [*verdict.moved, *(name for name in verdict.touched if not world.is_fixed(name))]
     geoms = [world.geoms_of(name) for name in moved if name in world.bodies]
     cloths = [name for name in moved if name in world.cloths]
     return cloud[_far_from(world, world.posed(), cloud, np.concatenate([np.zeros(0, int), *geoms]), cloths)]

@@ -119,6 +119,8 @@ class Verdict(Document):
     expectations: list[Outcome] = []
     moved: list[str] = []
     """The bodies that the rollout displaces."""
+    touched: list[str] = []
+    """Those that the robot touches in it."""
     motion_s: float = 0.0
     outlook: Outlook | None = None
     inputs: dict[str, str] = {}
