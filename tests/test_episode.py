@@ -104,6 +104,11 @@ def test_an_episode_that_cannot_start_says_why_and_leaves_nothing(tmp_path, opti
     assert not list(tmp_path.iterdir())
 
 
+def test_a_scene_whose_table_is_not_at_zero_is_refused(tmp_path):
+    (tmp_path / "high.xml").write_text(stagecraft.table().replace("0 0 -0.02", "0 0 0.73"))
+    assert "z = 0" in dworld("episode", "--task", STACK, "--scene", "high.xml", code=2, cwd=tmp_path).stderr
+
+
 def test_a_folder_in_use_is_never_overwritten(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert "not an empty folder" in dworld("episode", "--task", STACK, "--out", tmp_path, code=2).stderr

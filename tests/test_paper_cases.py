@@ -101,3 +101,10 @@ def test_effects_on_earlier_chunks_are_reported_and_veto_nothing(grasped):
     grasp = report.earlier[0]
     assert report.changes[0].accepted
     assert grasp.after["closure:left"].value > grasp.before["closure:left"].value + 0.02
+
+
+def test_a_lever_with_twice_the_modelled_travel_is_pressed_to_its_real_stop(tmp_path):
+    scene = kitchen().mjcf.replace('range="0 0.03"', 'range="0 0.058"')
+    with stagecraft.begin(tmp_path, scene, kitchen(), "toast bread") as session:
+        assert api.run_episode(session).status == "success"
+    assert stagecraft.true_world(session).truth()["joints"]["lever"] > 0.055

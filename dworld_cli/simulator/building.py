@@ -56,6 +56,22 @@ def _laid_out(scene: ModuleType, robot: Robot, rng: np.random.Generator) -> mujo
     return mujoco.MjSpec.from_string(text.replace("<worldbody>", shift))
 
 
+def _require_table(spec: mujoco.MjSpec, robot: Robot, scene: str) -> None:
+    """A scene that was written for a table at another height would leave the robot under it or in the air."""
+    with mjcf_errors(scene):
+        model = spec.copy().compile()
+    data, box, down = mujoco.MjData(model), robot.profile.workspace, np.array([0, 0, -1.0])
+    mujoco.mj_kinematics(model, data)
+    xs, ys = np.linspace(box.low, box.high, 9).T[:2]
+    drops = [
+        mujoco.mj_ray(model, data, np.array([x, y, 1.5]), down, None, True, -1, None) for x in xs for y in ys
+    ]
+    if np.count_nonzero(np.abs(np.subtract(drops, 1.5)) < 0.03) < 5:
+        raise BadInput(
+            f"{scene}: has no table where the robot works; its top must be at z = 0, around x = y = 0"
+        )
+
+
 def true_model(
     scene: str, robot: Robot, rng: np.random.Generator, backlash_rad: float = 0.0
 ) -> mujoco.MjModel:
@@ -63,6 +79,7 @@ def true_model(
         spec = _laid_out(known[scene], robot, rng)
     elif scene.lower().endswith(".xml"):
         spec = load_spec(Path(scene))
+        _require_table(spec, robot, scene)
     else:
         raise unknown("scene", scene, [*known, "an MJCF file ending in .xml"])
     with mjcf_errors(scene):
