@@ -178,3 +178,18 @@ def test_only_an_earlier_page_is_overwritten(tmp_path):
     assert snapshot(folder) == before
     for _ in range(2):
         run("show", folder, "--html", tmp_path / "new/page.html", "--quick")
+
+
+def test_a_scanned_and_refitted_episode(tmp_path):
+    folder = cut(tmp_path / "record", "execute")
+    run("scan", folder, "--param", "bread.thickness")
+    run("refit", folder, "--param", "bread.thickness")
+    assert [step["round"] for step in run("show", folder)["steps"]][-3:] == [1, None, None]
+    assert run("show", folder, "--verify", "--html", tmp_path / "page.html", "--quick")["verified"]
+    page = Page(tmp_path / "page.html")
+    assert page.values("id") == ["timeline", "intervals", "round-1", "afterwards"]
+    assert [name.strip() for name in page.values("class") if name.startswith("span")] == [
+        "span prior",
+        "span",
+        "span",
+    ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks import predicates
+from dworld_cli.checks.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Completion
@@ -98,7 +99,7 @@ def _new_patches(situation: Situation, views: Sequence[View], known: int) -> lis
 
 def reconstruct(situation: Situation, rigid: Callable[[Sequence[View], Twin | None], Twin]) -> Twin:
     """`rigid` makes a twin of views and the twin before, and is shown no cloth in either."""
-    before = situation.twin
+    before = likely_twin(situation)
     seen = _sightings(situation, before) if before else {}
     kept = {name: each for name, each in seen.items() if each.patch or each.matches or each.tool is not None}
     views = patches.without(situation.still_views, [each.patch for each in kept.values() if each.patch])
