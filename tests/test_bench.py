@@ -36,8 +36,8 @@ def test_only_the_true_state_scores(ballast):
 
 def test_conditions_differ_only_in_what_follows_a_mismatch(ballast):
     out, rows = ballast
-    assert rows["open-loop"]["planning_calls"] == 1
-    assert rows["reconstruction"]["reconstructions"] >= 1
+    assert rows["open-loop"]["planning_calls"] == 1 + rows["open-loop"]["reconstructions"]
+    assert rows["reconstruction"]["reconstructions"] > rows["open-loop"]["reconstructions"]
     assert rows["reconstruction"]["revisions_accepted"] == rows["open-loop"]["revisions_accepted"] == 0
     assert rows["revision"]["failed_chunks"] >= 1, "without a probe, the first try topples the bar"
     for condition, row in rows.items():
@@ -74,14 +74,17 @@ def test_a_push_arrives_and_its_intervals_cover_the_truth(tmp_path):
 def test_a_success_that_sense_only_claims_is_false(tmp_path):
     (tmp_path / "boaster.py").write_text(
         "from dworld_cli.agents.builtin.sense import Sense\n"
-        "from dworld_cli.formats.decision import Completion\n"
+        "from dworld_cli.formats.decision import Chunk, Completion, Decision\n"
+        "from dworld_cli.formats.predicates import Closure\n"
         "class Boaster(Sense):\n"
         "    def confirm(self, situation):\n"
         "        return Completion(verdict='confirmed', reasons=['surely'])\n"
+        "    def decide(self, situation):\n"
+        "        return Decision(chunk=Chunk(next='done'), goal=[Closure(arm='left')])\n"
         "def make(role, record):\n"
         "    return Boaster()\n"
     )
-    options = ("--condition", "open-loop", "--sense", "boaster:make")
+    options = ("--condition", "default", "--sense", "boaster:make", "--plan", "boaster:make")
     (row,) = dworld_json("bench", *SLICE, *options, cwd=tmp_path)["tasks"]
     assert (row["claimed"], row["successes"], row["false_successes"]) == (1, 0, 1)
 

@@ -39,7 +39,7 @@ def plot(rows: Sequence[Mapping[str, Any]]) -> bytes:
         range(len(titles)), [textwrap.fill(text[:90], 34) for text in titles], parse_math=False
     )
     time.set(xlabel="modelled time of an episode [min]")
-    chunks.set(xlabel="chunks that passed the gate and failed, an episode", xlim=(0, None))
+    chunks.set(xlabel="failed chunks in an episode", xlim=(0, None))
     figure.legend(loc="outside upper center", ncols=len(conditions), frameon=False)
     image = io.BytesIO()
     # A task in a script that the font lacks is drawn as boxes, which needs no warning.
