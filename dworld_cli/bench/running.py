@@ -1,6 +1,7 @@
 """Spreading a benchmark's episodes over cores or a cluster, and taking it up again where it stopped."""
 
 import json
+import logging
 import multiprocessing
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -87,8 +88,9 @@ def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterat
     except ImportError as error:
         raise BadInput("--ray needs the extra: pip install 'dworld-cli[ray]'") from error
     try:
-        ray.init(address, logging_level="error", log_to_driver=False)
-        remote, waiting = ray.remote(lambda job: job()), list(jobs)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        remote: Any = ray.remote(lambda job: job())
+        waiting = list(jobs)
         running: list[Any] = []
         while waiting or running:
             while waiting and len(running) < (most or len(jobs)):

@@ -7,7 +7,7 @@ import tempfile
 import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from dworld_cli.bench import truth
 from dworld_cli.bench.suite import Case
@@ -124,9 +124,9 @@ def run_case(case: Case, shared: Options, folder: Path) -> Score:
     times = {"wall_s": round(time.perf_counter() - began, 2), "cpu_s": round(sum(os.times()[:4]) - cpu, 2)}
     files.write_bytes(folder / f"{case.name}.truth.json", final)
     situation, summary = session.situation, summarise(session.record) | fault
+    figures: dict[str, Any] = asdict(case) | summary | times
     score = Score(
-        **asdict(case),
-        **{name: value for name, value in (summary | times).items() if name in Score.model_fields},
+        **{name: value for name, value in figures.items() if name in Score.model_fields},
         solved=json.loads(final)["solved"].get(case.task),
         failed_chunks=witness.failed_chunks(situation),
         modelled_s=situation.progress.twins * situation.settings.reconstruction_cost_s,

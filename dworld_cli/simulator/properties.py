@@ -33,4 +33,4 @@ def properties(model: mujoco.MjModel, data: mujoco.MjData, robot: Array) -> dict
     `robot` flags the robot's bodies.
     """
     roots = np.flatnonzero((model.body_parentid == 0) & (model.body_geomnum > 0) & ~robot)
-    return {model.body(i).name: _one(model, data, i) for i in roots if i and model.body(i).name}
+    return {model.body(i).name: _one(model, data, int(i)) for i in roots if i and model.body(i).name}

@@ -139,7 +139,8 @@ def _trajectory(
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
     grounded = tasks.ground(situation.task, twin, situation)
-    search.goal, trials = grounded.goal, []
+    search.goal = grounded.goal
+    trials: list[Trial] = []
     for step in grounded.steps:
         if trials or not _finished(search, start, step):
             planned = step.module.plan(search, start, step)

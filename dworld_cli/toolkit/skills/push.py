@@ -67,7 +67,8 @@ def _strokes(start: Start, step: Step) -> Iterator[tuple[Stroke, bool]]:
 def _passing(search: Search, start: Start, step: Step, stroke: Stroke, last: bool) -> Trial | None:
     centre = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
     there = geometry.vec3(centre + stroke.direction * stroke.length)
-    expect = goal(start.world, step) if last else [Near(subject=step.object, point=there, within=0.02)]
+    on_the_way: list[Predicate] = [Near(subject=step.object, point=there, within=0.02)]
+    expect = goal(start.world, step) if last else on_the_way
 
     def write(option: Stroke) -> Chunk:
         label = f"push {step.object} {'to' if last else 'in line with'} {step.target}"
