@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import sys
 
 from dworld_cli.cli import commands
 from dworld_cli.cli.shell import app
@@ -14,4 +15,5 @@ for module in pkgutil.iter_modules(commands.__path__):
 def main() -> None:
     # dworld's matrices are small; BLAS threads only spin and take the cores from MuJoCo.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="dworld")
