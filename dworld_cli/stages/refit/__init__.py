@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -133,7 +133,10 @@ def _better(new: dict[bool, Assessment], old: dict[bool, Assessment]) -> bool:
 
 
 def _unmoved(estimate: Estimate) -> Estimate:
+    """The old value, which the data confirms if it lies in the interval."""
     low, high = estimate.interval
+    if low <= estimate.before <= high:
+        return replace(estimate, value=estimate.before)
     return Estimate(
         estimate.before,
         estimate.before,

@@ -25,7 +25,7 @@ TELLING = SIGMAS**2
 SCANNED = 4
 """So many of the most telling parameters are tried across their ranges."""
 SPARE = 0.4
-"""The held-out chunks carry at most this share of the evidence on any parameter."""
+"""Of any parameter's evidence, held-out chunks take at most this share, or one alone leaves as much."""
 
 
 class EpisodesProblem:
@@ -156,6 +156,9 @@ def _spared(effects: Array, chunks: list[int]) -> list[int]:
     for chunk in sorted(chunks, key=lambda chunk: -shares[:, chunk].sum()):
         if len(held) < (len(chunks) + 2) // 4 and np.all(shares[:, [*held, chunk]].sum(1) <= SPARE):
             held.append(chunk)
+    least = min(chunks, key=lambda chunk: shares[:, chunk].max(initial=0))
+    if not held and len(chunks) > 2 and shares[:, least].max(initial=0) <= 1 - SPARE:
+        return [least]
     return sorted(held)
 
 
