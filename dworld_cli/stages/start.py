@@ -55,7 +55,7 @@ def start(
 
     With `consent`, the robot is meant to move, and one that will not be allowed to is refused now.
     """
-    folder, task = Path(folder), " ".join(options.task.split())
+    folder, task = Path(folder), " ".join(options.task.encode(errors="replace").decode().split())
     require_unused(folder)
     if not task:
         raise BadInput("--task is empty")
