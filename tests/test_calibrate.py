@@ -54,7 +54,7 @@ def test_it_recovers_a_flawed_so101(outside, tmp_path):
     for name, found in result["joints"].items():
         assert found["sign"] == truth.encoders[name].sign
         assert found["offset"] == pytest.approx(truth.encoders[name].offset, abs=np.radians(1.5))
-    assert runpy.run_path(ROOT / "benchmarks/calibration.py")["true_errors"](robot, 6).max() < 0.005
+    assert runpy.run_path(str(ROOT / "benchmarks/calibration.py"))["true_errors"](robot, 6).max() < 0.005
     assert not robot.calibrated, "a simulated arm's calibration must not let a real one move"
 
 

@@ -238,11 +238,11 @@ class Fitter:
                 if tuple(signs) not in tried:
                     tried[tuple(signs)] = self._scored(Estimate(best.mounts, signs, offsets), sightings, lost)
             lowest, other = min(tried.values(), key=lambda trial: trial[0])
-            # What even the best fit leaves unexplained could as well favour the wrong signs.
-            margin = CLEARLY_BETTER + wariness * max(0.0, lowest - GOOD_FIT * len(sightings))
-            if lowest > cost - margin:
+            if lowest > cost - CLEARLY_BETTER:
                 break
             cost, best = lowest, other
+        # What even the best fit leaves unexplained could as well favour the wrong signs.
+        margin = CLEARLY_BETTER + wariness * max(0.0, lowest - GOOD_FIT * len(sightings))
         rivals = np.array([signs for signs, trial in tried.items() if trial[0] < cost + margin])
         return best, np.flatnonzero((rivals != best.signs).any(0)).tolist()
 
