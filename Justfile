@@ -33,6 +33,10 @@ ci:
 docs:
     python docs/reference.py > docs/commands.md
 
+# Draw the README's picture from records/ep12
+picture:
+    python docs/picture.py
+
 # Write the golden files from records/ep12, after a change that is meant to alter them
 golden:
     python tests/golden/update.py

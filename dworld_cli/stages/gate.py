@@ -43,5 +43,5 @@ def _prospects(found: Outlook | None) -> str:
     text += "" if found.consistent else " (none agrees with every measurement)"
     if corners := found.corners:
         margins = "hold" if corners.hold else "do not all hold"
-        text += f"; margins {margins} at {corners.tested} of {corners.count} corners"
+        text += f"; margins {margins} at the {corners.tested} corners tried"
     return text

@@ -8,7 +8,7 @@ import numpy as np
 
 from dworld_cli.checks import revision
 from dworld_cli.checks.belief import parameters_of
-from dworld_cli.checks.fitting import Errors, cores, fit
+from dworld_cli.checks.fitting import Errors, cores, fit, softened
 from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
@@ -59,11 +59,6 @@ class _Lead:
     name: str
     value: float
     merit: float
-
-
-def _softened(errors: Array) -> Array:
-    """Quadratic up to a few tolerances and linear beyond, so that no gross entry drowns the others."""
-    return errors / (1 + (errors / 3) ** 2) ** 0.25
 
 
 def _strain(parameter: Parameter, value: float) -> float:
@@ -141,20 +136,18 @@ def _earlier_loss(situation: Situation, baseline: Replay, revised: World, parts:
     loss = 0.0
     for executed in situation.chunks[-4:-1]:
         old, new = (replay(world, executed, situation.settings) for world in (baseline.world, revised))
-        loss += np.sum(_softened(new.errors(old, parts)) ** 2) - np.sum(
-            _softened(old.errors(None, parts)) ** 2
-        )
+        loss += np.sum(softened(new.errors(old, parts)) ** 2) - np.sum(softened(old.errors(None, parts)) ** 2)
     return loss
 
 
 def _best_single(
     situation: Situation, baseline: Replay, names: list[str], parts: list[str], rng: np.random.Generator
 ) -> Change | None:
-    twin, before = baseline.world.twin, _softened(baseline.errors(None, parts))
+    twin, before = baseline.world.twin, softened(baseline.errors(None, parts))
 
     def errors(values: Mapping[str, float]) -> Array:
         try:
-            return _softened(replay_latest(situation, twin.with_values(values)).errors(baseline, parts))
+            return softened(replay_latest(situation, twin.with_values(values)).errors(baseline, parts))
         except BadInput:
             return before * np.nan
 
@@ -167,7 +160,7 @@ def _best_single(
             f"{fit(errors, {lead.name: searched}, rng, EVALUATIONS, guess=guess).values[lead.name]:.4g}"
         )
         revised = replay_latest(situation, twin.with_values({lead.name: value}))
-        after = _softened(revised.errors(baseline, parts))
+        after = softened(revised.errors(baseline, parts))
         affected = np.abs(after - before) > 0.15
         was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)
         # A mass or a friction can change nearly any outcome a little, so it has to explain more.

@@ -88,7 +88,9 @@ def _priors(solid: Solid) -> list[Dimension]:
             if side > LONG_SIDE_M:
                 name, span = f"balance_{'xy'[axis]}", (-OFF_CENTRE * side, OFF_CENTRE * side)
                 reason = "a camera cannot see where in a box its weight is"
-                priors.append(Dimension(name, 0.0, span, reason, {f"body.{{}}.ipos[{axis}]": 1}, "m", "prior"))
+                priors.append(
+                    Dimension(name, 0.0, span, reason, {f"body.{{}}.ipos[{axis}]": 1}, "m", "prior")
+                )
     return priors
 
 
