@@ -35,7 +35,7 @@ docs:
 
 # Draw the README's picture from records/ep12
 picture:
-    python docs/picture.py
+    python docs/picture.py records/ep12 docs/images/episode.png
 
 # Write the golden files from records/ep12, after a change that is meant to alter them
 golden:
