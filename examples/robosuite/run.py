@@ -72,7 +72,7 @@ def episode(env: object, description: Description, command: list[str], record: P
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `dworld episode`.")
     parser.add_argument("--task", action="append", choices=TASKS, help="default: all")
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=25, help="how many")
     parser.add_argument("--out", type=Path, default=Path("records/robosuite"), help="finished seeds are kept")
     parser.add_argument("--dworld", default="dworld", help="the command, in its own environment")
