@@ -41,6 +41,10 @@ picture:
 golden:
     python tests/golden/update.py
 
+# Every bundled task, seed and condition; it resumes
+bench:
+    dworld bench --out records/bench
+
 # Time the harness against bare MuJoCo and bare imports
 bench-speed:
     python benchmarks/speed.py

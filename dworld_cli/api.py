@@ -14,7 +14,7 @@ from dworld_cli.stages.gate import gate
 from dworld_cli.stages.observe import observe
 from dworld_cli.stages.plan import plan
 from dworld_cli.stages.revise import revise
-from dworld_cli.stages.scan import scan
+from dworld_cli.stages.scan import scan, scan_jointly
 from dworld_cli.stages.sense import check, sense
 from dworld_cli.stages.session import Session
 from dworld_cli.stages.start import Options, start
@@ -22,6 +22,7 @@ from dworld_cli.stages.summary import summarise
 
 __all__ = [
     "Action", "BadInput", "Change", "Chunk", "Completion", "Consent", "Decision", "DworldError", "Options",
-    "OutsideFailure", "Refused", "Session", "Settings", "Situation", "Target", "Twin", "check", "execute", "gate", "observe", "plan",
-    "predicates", "review", "revise", "run_episode", "scan", "sense", "start", "summarise",
+    "OutsideFailure", "Refused", "Session", "Settings", "Situation", "Target", "Twin", "check", "execute",
+    "gate", "observe", "plan", "predicates", "review", "revise", "run_episode", "scan", "scan_jointly", "sense",
+    "start", "summarise",
 ]  # fmt: skip

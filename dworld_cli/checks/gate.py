@@ -1,6 +1,5 @@
 """The gate G of Sec. 3. It refuses or passes a chunk as it is, and never clamps."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -124,7 +123,7 @@ def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
         refusals=refusals,
         expectations=outcomes,
         moved=moved,
-        touched=list(itertools.compress(run.contacts.bodies, run.contacts.touching.any(0))),
+        touched=[run.contacts.bodies[i] for i in np.flatnonzero(run.contacts.touching.any(0))],
         motion_s=round(stream.seconds, 2),
     )
     return Trial(start, chunk, verdict, stream, run)

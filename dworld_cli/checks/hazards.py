@@ -120,8 +120,9 @@ def _colliding_links(run: Rollout, tick: int) -> tuple[list[str], float]:
     assert world.rig
     data, weld = world.posed(run.qpos[tick]), model.body_weldid
     links = np.unique(model.geom_bodyid[world.rig.geoms])
+    geoms = {link: np.flatnonzero(model.geom_bodyid == link) for link in links}
     gaps = {
-        (a, b): distance.gap(model, data, *(np.flatnonzero(model.geom_bodyid == link) for link in (a, b)))
+        (a, b): distance.gap(model, data, geoms[a], geoms[b])
         for a, b in itertools.combinations(links, 2)
         if weld[a] not in (weld[b], weld[model.body_parentid[weld[b]]])
         and (a << 16) + b not in model.exclude_signature

@@ -65,7 +65,7 @@ def motion_residuals(
 ) -> Residuals:
     """Eqs. 8 and 9."""
     felt, expected = resisted(measured, free, settings), resisted(predicted, free, settings)
-    entries = {}
+    entries: Residuals = {}
     for a, arm in enumerate(arms):
         paths = measured.pos[:, a], predicted.pos[:, a], free.pos[:, a]
         steps = np.abs(measured.closure[:, a] - predicted.closure[:, a]).max() / settings.closure_resolution

@@ -127,7 +127,7 @@ class _Header(Model):
 
 
 def flatten_views(views: list[View]) -> tuple[list[ViewHeader], dict[str, Array]]:
-    content = {}
+    content: dict[str, Array] = {}
     for i, view in enumerate(views):
         parts = {"camera_to_world": view.camera_to_world, "depth": view.counts, "robot": view.robot}
         parts["image"] = np.frombuffer(view.image, np.uint8)

@@ -28,7 +28,7 @@ def readable_depth(depth: Array, facing: Array, camera: Intrinsics) -> Array:
     valid &= column <= np.minimum.accumulate(column[:, ::-1], axis=1)[:, ::-1] + 0.5
 
     coarse = z[::2, ::2]
-    deepest = np.full_like(coarse, np.inf)
+    deepest: Array = np.full_like(coarse, np.inf)
     for pixels in (5, 9, 13, 21, 33):
         rim = cv2.morphologyEx(coarse, cv2.MORPH_OPEN, np.ones((pixels, pixels), np.uint8))
         deepest = np.minimum(deepest, rim * np.float32(1 + SLOT_ASPECT * 2 * pixels / camera.fx))

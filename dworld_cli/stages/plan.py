@@ -42,7 +42,8 @@ def _require_current_twin(situation: Situation) -> None:
 def _summary(decision: Decision, listed: bool) -> str:
     if (chunk := decision.chunk) is None:
         return f"no chunk: {decision.notes}"
-    text = f"{'listed chunk' if listed else 'chunk'} {chunk.label!r}: {len(chunk.actions)} actions, confidence {chunk.confidence:.2f}"
+    kind = "listed chunk" if listed else "chunk"
+    text = f"{kind} {chunk.label!r}: {len(chunk.actions)} actions, confidence {chunk.confidence:.2f}"
     return text + (f", {len(decision.later)} more listed" if decision.later and not listed else "")
 
 

@@ -98,9 +98,11 @@ def _clauses(text: str, previous: Phrase | None) -> list[Clause] | None:
             if all(all(phrases) for _, phrases in steps) and all(
                 _phrase(words, previous) for words in said.values()
             ):
-                clauses = [Clause(skill, *filter(None, phrases)) for skill, phrases in steps]
+                named: list[Any] = [(skill, *filter(None, phrases), None) for skill, phrases in steps]
                 where = tuple(said[role] for role in ("depth", "side") if role in said)
-                return [replace(clause, arm=said.get("arm", ""), where=where) for clause in clauses]
+                return [
+                    Clause(step[0], step[1], step[2], arm=said.get("arm", ""), where=where) for step in named
+                ]
     return None
 
 

@@ -1,6 +1,6 @@
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -49,13 +49,13 @@ def episode(
         session.consent = consent
         operator.listen()
         state = run_episode(session, report, operator.sentences, resume=resume is not None)
-    fields = summarise(session.record) | {
+    fields: dict[str, Any] = summarise(session.record) | {
         "scene": session.scene or None,
         "wall_s": round(time.perf_counter() - began, 2),
     }
     text = (
         "{status} after {rounds} rounds: {chunks} chunks, {revisions_accepted} revisions accepted, "
         "{reconstructions} reconstructions; {motion_s:.1f} s of motion in {wall_s:.1f} s\nrecord: {record}"
-    ).format(**fields)
+    ).format_map(fields)
     succeeded = state.status == SUCCESS
     return Result(fields, text if succeeded else f"{state.reason}\n{text}", succeeded)

@@ -73,7 +73,7 @@ def film(record: Record) -> Film | None:
     framed = max((video.stage(*clip) for clip in clips), key=lambda sphere: sphere[1])
     shots = [(model, np.array(qpos)) for model, motion in clips for qpos in motion[:: FRAME_TICKS * speed]]
     with ThreadPoolExecutor(cores()) as pool:
-        images = pool.map(lambda shot: video.frame(*shot, framed), shots)
+        images = pool.map(lambda shot: video.frame(shot[0], shot[1], framed), shots)
         content = video.encoded(images, "vp09", 1 / (FRAME_TICKS * PERIOD))
     caption += f", at {speed} times the speed" * (speed > 1)
     return Film(
