@@ -13,6 +13,8 @@ from dworld_cli.toolkit.perception.solids import Solid
 
 WIDEST = 0.11
 FEWEST = 40
+PLAIN = 0.88
+"""A thing with this share of one colour has no label: the rest is the table's, bled in at its edges."""
 
 
 def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array] | None:
@@ -25,7 +27,7 @@ def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array]
     same, low = alike(whole.rgb, rgb), whole.z < (whole.z.max() + table) / 2
     shaded = same | alike(whole.rgb, DEEP_SHADOW * np.array(rgb))
     # Two things in a stack have their colours one above the other.
-    if same.mean() > 0.97 or low.sum() < FEWEST / 4 or shaded[low].mean() < 0.1:
+    if shaded.mean() > PLAIN or low.sum() < FEWEST / 4 or shaded[low].mean() < 0.1:
         return None
 
     def misfit(solid: Solid) -> float:
