@@ -49,12 +49,12 @@ def test_a_bar_goes_from_hand_to_hand_to_a_box_that_only_the_other_arm_reaches(t
 
 
 def test_a_block_too_short_for_two_hands_goes_by_the_table(tmp_path):
-    red = stagecraft.BLOCK.replace("-0.08 -0.1 0", "0.33 -0.23 0")
-    blue = """<body name="blue" pos="-0.33 0.23 0"><freejoint/>
+    red = stagecraft.BLOCK.replace("-0.08 -0.1 0", "0.37 -0.29 0")
+    blue = """<body name="blue" pos="-0.37 0.29 0"><freejoint/>
       <geom type="box" size="0.022 0.022 0.02" pos="0 0 0.02" rgba="0.1 0.2 0.8 1"/></body>"""
     (tmp_path / "far.xml").write_text(stagecraft.table(red, blue))
     truth, journal = episode(tmp_path, "put the red block on the blue block", tmp_path / "far.xml")
-    assert truth["bodies"]["block"]["pos"] == pytest.approx([-0.33, 0.23, 0.04], abs=0.012)
+    assert truth["bodies"]["block"]["pos"] == pytest.approx([-0.37, 0.29, 0.04], abs=0.012)
     assert "down for left" in journal
 
 
