@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from running import ROOT
+from running import ROOT, dworld
 
 from dworld_cli.cli.app import app
 
@@ -70,3 +70,9 @@ def test_the_shell_examples_run(tmp_path, page):
         ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_overview_lists_every_command():
+    listed = re.findall(r"^  ([a-z]+)  ", dworld("--help").stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands) and listed[0] == "episode"
+    assert dworld(code=2).stderr.startswith("Usage")

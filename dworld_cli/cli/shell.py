@@ -11,13 +11,38 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from dworld_cli import __version__
 from dworld_cli.formats.errors import DworldError
 
 LOOP, OFFLINE, DATA, ROBOT = "The loop", "Offline stages", "Data and worlds", "Robots and agents"
+_FIRST = ["episode", "observe", "sense", "plan", "revise", "gate", "execute"]
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Overview(typer.core.TyperGroup):
+    """The top-level help, in the order of use. Drawing it with rich would double its time."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.format_usage(ctx, formatter)
+        self.format_help_text(ctx, formatter)
+        for panel in (LOOP, OFFLINE, DATA, ROBOT):
+            names = [
+                name
+                for name in dict.fromkeys([*_FIRST, *self.commands])
+                if vars(self.commands[name])["rich_help_panel"] == panel
+            ]
+            with formatter.section(panel):
+                formatter.write_dl([(name, str(self.commands[name].help).splitlines()[0]) for name in names])
+        with formatter.section("Options"):
+            formatter.write_dl(
+                [row for option in self.get_params(ctx) if (row := option.get_help_record(ctx))]
+            )
+
+
+app = typer.Typer(
+    cls=_Overview, invoke_without_command=True, add_completion=False, pretty_exceptions_enable=False
+)
 importer = typer.Typer(no_args_is_help=True, help="Make a record from your own data.")
 app.add_typer(importer, name="import", rich_help_panel=DATA)
 
@@ -85,6 +110,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -93,3 +119,6 @@ def _options(
 
     Try: dworld episode --task "toast bread"
     """
+    if context.invoked_subcommand is None:
+        say(context.get_help())
+        raise typer.Exit(2)
