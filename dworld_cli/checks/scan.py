@@ -1,9 +1,9 @@
 """The coordinate-wise consistency sets of Eq. 3, on the grid of App. C."""
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.replay import replay_all
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, unknown
@@ -79,7 +79,7 @@ def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
         for value in grid(parameter)
         if value != parameter.value
     ]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         found = dict(zip(jobs, pool.map(lambda job: entries(dict([job])), jobs), strict=True))
     intervals = {
         name: interval(parameter, {value: found.get((name, value), baseline) for value in grid(parameter)})
