@@ -82,6 +82,12 @@ def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
             check="reach", message=str(error), action=error.action, bodies=[error.arm], margin=margin
         )
         return Trial(start, chunk, refused(refusal))
+    return gate_stream(start, chunk, stream, goal)
+
+
+def gate_stream(start: Start, chunk: Chunk, stream: Stream, goal: Sequence[Predicate] = ()) -> Trial:
+    """For joint targets that are made already. `chunk` gives the declarations."""
+    robot, settings = start.robot, start.settings
     run = rollout(start.world, start.qpos, stream.targets)
     if run.diverged:
         return Trial(start, chunk, refused(Refusal(check="diverged", message="the simulation diverges")))
