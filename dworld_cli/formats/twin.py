@@ -65,6 +65,8 @@ class Thing(Model):
 
     category: str = "object"
     colour: str = ""
+    palette: list[Vec3] = []
+    """The RGB colours, from 0 to 1, that a label or a pattern has besides those of its geoms."""
     cavities: list[str] = []
     """Box or cylinder sites that fill the empty space of a slot or bowl, from floor to mouth along +z."""
     controls: list[str] = []
