@@ -1,12 +1,13 @@
 """What an executed chunk showed, and whether a listed chunk may follow it unplanned (App. A)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dworld_cli.checks import predicates, residuals
+from dworld_cli.checks import belief, predicates, residuals
 from dworld_cli.checks.replay import Replay, replay
 from dworld_cli.checks.situation import Executed
+from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.reports import Execution, Outcome, Residuals, Resistance, amount
 from dworld_cli.formats.settings import Settings
@@ -15,9 +16,13 @@ from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
 
+BYSTANDER_EXCESS = 4
+"""In tolerances: how far off the outline of a body may be that no chunk of the trajectory deals with.
+Such a body is only roughly drawn, so each new view shows another error."""
+
 
 def assess(
-    executed: Executed, before: Observation, robot: Robot, settings: Settings
+    executed: Executed, later: Sequence[Chunk], before: Observation, robot: Robot, settings: Settings
 ) -> tuple[Twin, Execution]:
     """The twin advanced over the chunk, and the report. `before` is the observation that it started from."""
     world, motion = World(executed.twin, robot), executed.motion
@@ -28,6 +33,7 @@ def assess(
     rows = (world.qpos(joints=joints) for joints in motion.joints[motion.ends])
     outcomes = predicates.outcomes(world, rows, decidable, settings)
     earlier = residuals.static_residuals(world, before.views, settings)
+    playing = {name for chunk in (executed.chunk, *later) for name in belief.dealt_with(world, chunk)}
     report = Execution(
         stopped=motion.stopped,
         alerts=motion.alerts,
@@ -41,13 +47,15 @@ def assess(
         discrepancies=[
             *filter(None, [motion.stopped]),
             *motion.alerts,
-            *_discrepancies(again, earlier, outcomes),
+            *_discrepancies(again, earlier, outcomes, playing),
         ],
     )
     return executed.twin.replace(state=again.advanced()), report
 
 
-def _discrepancies(again: Replay, earlier: Residuals, outcomes: list[Outcome]) -> Iterator[str]:
+def _discrepancies(
+    again: Replay, earlier: Residuals, outcomes: list[Outcome], playing: set[str]
+) -> Iterator[str]:
     world, settings = again.world, again.settings
     assert world.robot
     for outcome in outcomes:
@@ -65,7 +73,9 @@ def _discrepancies(again: Replay, earlier: Residuals, outcomes: list[Outcome]) -
         if signal == "resistance" or (signal == "silhouette" and world.is_fixed(subject)):
             continue
         was = earlier[name].value if name in earlier else 0.0
-        if entry.value > was + entry.tolerance:
+        standing_by = signal == "silhouette" and world.top_level(subject) not in playing
+        allowed = entry.tolerance * (BYSTANDER_EXCESS if standing_by else 1)
+        if entry.value > was + allowed:
             change = f"grew from {amount(name, was)} by" if name in earlier else "is"
-            size, tolerance = amount(name, entry.value - was), amount(name, entry.tolerance)
+            size, tolerance = amount(name, entry.value - was), amount(name, allowed)
             yield f"{name} {change} {size}, past its tolerance of {tolerance}"

@@ -60,7 +60,9 @@ def execute(session: Session) -> Execution:
             record.append("execute", "unobserved", str(error), seconds, motion=motion)
             raise
 
-        advanced, report = assess(Executed(chunk, twin, motion, observation), fresh, robot, settings)
+        advanced, report = assess(
+            Executed(chunk, twin, motion, observation), decision.later, fresh, robot, settings
+        )
         report = report.replace(inputs=session.situation.hashes("gated", "decision"))
         detail = (
             f"ran {chunk.label!r} in {seconds:.1f} s; {'; '.join(report.discrepancies) or 'as predicted'}"
