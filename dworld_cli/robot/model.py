@@ -1,5 +1,6 @@
 """The robot's MuJoCo model: attaching it to a scene, and finding its parts in the result."""
 
+import threading
 from functools import cached_property
 
 import mujoco
@@ -97,6 +98,7 @@ class Robot:
                 body.gravcomp = 1
             self.model = self.attach(mujoco.MjSpec(), timestep=0.005).compile()
         self.rig = Rig(self.model, self.profile)
+        self._scratch = threading.local()
         encoders = [file.calibration.joints.get(joint, Encoder()) for joint in self.joints]
         self.signs, self.offsets = np.array([(encoder.sign, encoder.offset) for encoder in encoders]).T
         self.grippers = np.array([self.joints.index(arm.gripper.joint) for arm in self.profile.arms.values()])
@@ -178,16 +180,26 @@ class Robot:
         mujoco.mj_kinematics(model, data)
         return data
 
+    def glimpsed(self, joints: Array) -> mujoco.MjData:
+        """As `posed`, in data that this thread's next call overwrites. New data costs 100 times as much."""
+        if not hasattr(self._scratch, "data"):
+            self._scratch.data = mujoco.MjData(self.model)
+        data: mujoco.MjData = self._scratch.data
+        self.rig.place(data.qpos, joints)
+        mujoco.mj_kinematics(self.model, data)
+        return data
+
     def tools(self, joints: Array) -> tuple[Array, Array]:
         """(N, joints) -> positions (N, arms, 3) and quaternions (N, arms, 4) of the tool frames."""
-        data, sites = mujoco.MjData(self.model), list(self.rig.tools.values())
+        data, sites = self.glimpsed(self.home), np.array(list(self.rig.tools.values()))
         pos, quat = np.zeros((len(joints), len(sites), 3)), np.zeros((len(joints), len(sites), 4))
+        qpos, places, turns = data.qpos, data.site_xpos, [data.site_xmat[site] for site in sites]
         for i, row in enumerate(joints):
-            data.qpos[self.rig.qpos] = row
+            qpos[self.rig.qpos] = row
             mujoco.mj_kinematics(self.model, data)
-            pos[i] = data.site_xpos[sites]
-            for a, site in enumerate(sites):
-                mujoco.mju_mat2Quat(quat[i, a], data.site_xmat[site])
+            places.take(sites, 0, pos[i])
+            for a, turn in enumerate(turns):
+                mujoco.mju_mat2Quat(quat[i, a], turn)
         return pos, quat
 
     def mount(self, camera: str) -> Frame:
