@@ -38,12 +38,16 @@ def current_value(world: World, change: Change) -> float | Pose:
 
 
 def with_parameters(twin: Twin, changes: Sequence[Change]) -> Twin:
-    """The parameter revisions among `changes`, marked as fitted with their evidence."""
+    """The parameter revisions among `changes`, marked as fitted unless they bring their own range."""
     for change in changes:
         if not is_state(change) and not isinstance(change.value, Pose):
             twin = declare(twin, change.field)
             revised = twin.parameters[change.field].at(change.value)
-            revised = revised.replace(provenance="fitted", evidence=f"{change.reason} ({change.evidence})")
+            if change.range:
+                revised = revised.replace(range=change.range, reason=change.reason, evidence=change.evidence)
+            else:
+                evidence = f"{change.reason} ({change.evidence})"
+                revised = revised.replace(provenance="fitted", evidence=evidence)
             twin = twin.replace(parameters=twin.parameters | {change.field: revised})
     return twin
 

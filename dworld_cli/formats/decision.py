@@ -10,6 +10,7 @@ from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Pose, Viewpoint
 
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Next = Literal["continue", "reconstruct", "done"]
 
 
 class Target(Model):
@@ -41,7 +42,12 @@ class Chunk(Model):
     """For a probe: bodies that the robot may or may not touch or move."""
     confidence: Share = 0.5
     """How likely the expectations are to hold on the real robot. It gates nothing."""
-    next: Literal["continue", "reconstruct", "done"] = "continue"
+    next: Next = "continue"
+
+    @property
+    def only_looks(self) -> bool:
+        """It expects nothing, and is no probe."""
+        return not (self.expect or self.may_touch)
 
 
 class Change(Model):
@@ -53,6 +59,14 @@ class Change(Model):
     """A pose for `state.bodies.NAME`, and for `state.cloths.NAME`, whose middle goes there; otherwise a number."""
     reason: Sentence
     evidence: Sentence
+    range: tuple[float, float] | None = None
+    """For a parameter that the cameras have measured again: its new range, for which `reason` is the reason."""
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if self.range and (isinstance(self.value, Pose) or not self.range[0] <= self.value <= self.range[1]):
+            raise ValueError(f"range {list(self.range)} needs a value that is a number within it")
+        return self
 
 
 class Decision(Document):

@@ -3,7 +3,7 @@
 from dworld_cli.checks import revision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
-from dworld_cli.formats.predicates import Held, Position
+from dworld_cli.formats.predicates import Held, Joint, Position
 from dworld_cli.toolkit import explain
 from dworld_cli.twin.world import World
 
@@ -42,7 +42,7 @@ def unstopped(situation: Situation) -> list[Change]:
     beyond = [
         -o.margin for o in last.report.expectations if isinstance(o.predicate, Position) and o.margin <= 0
     ]
-    if not (beyond and last.chunk.label.startswith("press ")):
+    if not (beyond and any(isinstance(each, Joint) for each in last.chunk.expect)):
         return []
     twin = situation.current
     model = World(twin).model

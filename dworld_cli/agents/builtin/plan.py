@@ -1,24 +1,21 @@
 """Built-in Plan: explain the last measurement, then write the rest of the task as a trajectory of chunks."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_belief, plan_cloth
+from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising
 from dworld_cli.agents.roles import Role
-from dworld_cli.checks import acceptance, belief, predicates
+from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.checks.replay import replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change, Chunk, Decision
+from dworld_cli.formats.decision import Change, Chunk, Decision, Next
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.record import Record
-from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.toolkit import explain, mishaps, tasks
+from dworld_cli.toolkit import remeasuring, tasks
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holders, holds
@@ -26,17 +23,18 @@ from dworld_cli.toolkit.motion.search import Search, held_by, holders, holds
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
 MOST_ATTEMPTS = 5
-BYSTANDER_EXCESS = 4
 
 
 class BuiltinPlan:
     def decide(self, situation: Situation) -> Decision:
         revising = situation.settings.feedback == "revision" and not _views_pending(situation)
-        changes, lost = _revisions(situation) if revising else ([], [])
+        try:
+            changes, lost = plan_revising.revisions(situation) if revising else ([], [])
+        except remeasuring.Structural as mismatch:
+            return _reconstruction(situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
-            still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
-            return Decision(chunk=still, revisions=changes, notes="; ".join(reasons))
+            return _reconstruction(twin, changes, reasons)
         start, search = start_of(situation, twin), Search(situation.history)
         goal: list[Predicate] = []
         try:
@@ -58,63 +56,9 @@ def make(role: Role, record: Record) -> BuiltinPlan:
     return BuiltinPlan()
 
 
-def _revisions(situation: Situation) -> tuple[list[Change], list[str]]:
-    """What explains the latest record, and the bodies that the cameras find nowhere."""
-    twin, arms = situation.current, set(situation.machine.arms)
-    if missed_it := mishaps.empty_handed(situation):
-        return missed_it
-    if (longer := mishaps.unstopped(situation)) and acceptance.select(situation, longer)[0] != twin:
-        return longer, []
-    latest = replay_latest(situation, twin)
-    world, last = latest.world, situation.chunks[-1] if situation.chunks else None
-    if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
-        return levelled, []
-    steps = _steps(situation, twin)
-    concerned = explain.top_levels(world, [name for step in steps for name in (step.object, step.target)])
-    if centred := plan_belief.centred(situation, world, steps):
-        corrections, lost = explain.correct_state(
-            situation, acceptance.select(situation, centred)[0], concerned
-        )
-        return centred + corrections, lost
-    playing = belief.dealt_with(world, last.chunk) if last else set()
-
-    def suspects(residuals: Residuals) -> set[str]:
-        """A bystander is only roughly drawn, so it takes more to suspect one."""
-        slightly, plainly = (explain.troubled(residuals, world, excess) for excess in (1, BYSTANDER_EXCESS))
-        felt = playing if slightly & arms else set()
-        return (
-            explain.top_levels(world, plainly)
-            | explain.top_levels(world, slightly) & (concerned | playing)
-            | felt
-        )
-
-    doubted = concerned if situation.objection else set()
-    # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
-    resting = (suspects(latest.residuals) | doubted) - explain.top_levels(world, latest.moved())
-    changes, lost = explain.correct_state(situation, twin, resting)
-    revised, residuals = _selected(situation, changes, latest.residuals)
-    missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
-    if (unexplained := suspects(explain.without_outlines(residuals))) or missed:
-        rng = np.random.default_rng(len(situation.entries))
-        if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
-            changes = fitted + changes
-            revised, residuals = _selected(situation, changes, latest.residuals)
-    corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
-    return changes + corrections, lost + gone
-
-
-def _selected(situation: Situation, changes: list[Change], residuals: Residuals) -> tuple[Twin, Residuals]:
-    if not changes:
-        return situation.current, residuals
-    twin, report = acceptance.select(situation, changes)
-    return twin, report.after
-
-
-def _steps(situation: Situation, twin: Twin) -> list[tasks.Step]:
-    try:
-        return tasks.ground(situation.task, twin, situation).steps
-    except tasks.Ungrounded:
-        return []
+def _reconstruction(twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
+    still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
+    return Decision(chunk=still, revisions=changes, notes="; ".join(reasons))
 
 
 def _views_pending(situation: Situation) -> bool:
@@ -126,8 +70,8 @@ def _views_pending(situation: Situation) -> bool:
 
 
 def _looks_in_a_row(situation: Situation) -> int:
-    labels = [executed.chunk.label for executed in reversed(situation.history)]
-    return next((i for i, label in enumerate(labels) if label != "look"), len(labels))
+    chunks = [executed.chunk for executed in reversed(situation.history)]
+    return next((i for i, chunk in enumerate(chunks) if not chunk.only_looks), len(chunks))
 
 
 def _trajectory(
@@ -135,7 +79,8 @@ def _trajectory(
 ) -> tuple[list[Trial], list[Predicate]]:
     twin = start.world.twin
     if _views_pending(situation):
-        return [_look(search, start, twin.viewpoints, "reconstruct")], []
+        revisable = situation.settings.feedback == "revision" and remeasuring.only_sizes_wanted(twin)
+        return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
     grounded = tasks.ground(situation.task, twin, situation)
@@ -165,9 +110,7 @@ def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
     return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
 
 
-def _look(
-    search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Literal["reconstruct", "done"]
-) -> Trial:
+def _look(search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Next) -> Trial:
     busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
     return looking.look(search, start, viewpoints, then, busy)
 

@@ -19,7 +19,7 @@ from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.tasks import Step
 
 _PATH_METHODS = "travel line lines shift grip wait capture park park_others pose"
-_EXPLAINING = "corrections fit_parameters replayed sampled stress rank threshold pays"
+_EXPLAINING = "corrections remeasured fit_parameters replayed sampled stress rank threshold pays"
 
 
 @cache

@@ -36,6 +36,10 @@ def _between_bases(start: Start, first: str, second: str) -> Array:
     return (poses.base_of(start.robot, first) + poses.base_of(start.robot, second)) * (0.5, 0.5, 0)
 
 
+def _nearest(start: Start, point: Array) -> str:
+    return min(start.robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(start.robot, arm) - point))
+
+
 def _off_centre(box: Box) -> float:
     return min(OFF_CENTRE_M, float(box.half[1]) - END_M)
 
@@ -143,8 +147,8 @@ def finished(search: Search, start: Start, body: str) -> list[Trial]:
     """The rest of a hand-over that stopped with both hands on the body."""
     if len(both := holders(start, body)) < 2:
         return []
-    labels = [executed.chunk.label for executed in search.history]
-    giver, taker = both[::-1] if f"hand {body} to {both[0]}" in labels[-1:] else both
+    expected = [each for executed in search.history[-1:] for each in executed.chunk.expect]
+    giver, taker = both[::-1] if Held(body=body, arm=both[0]) in expected else both
     return [_let_go(search, start, body, giver, taker)]
 
 
@@ -161,15 +165,16 @@ def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
         for lifted in _lifts(search, start, body, _end_grasps(start, body, giver)):
             if handed := _in_the_air(search, lifted.end, body, giver, taker):
                 return [lifted, *handed]
-    if holder or not _own_grasps(start, body, taker):
-        middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
+    for lifted in [] if holder else _lifts(search, start, body, _own_grasps(start, body, taker)):
+        return [*trials, lifted]
+    middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
 
-        def halfway(held: Start, box: Box) -> list[list[Spot]]:
-            return spots_at(spots.free_places(held, body, room_for(box), middle)[:4], box)
+    def halfway(held: Start, box: Box) -> list[list[Spot]]:
+        return spots_at(spots.free_places(held, body, room_for(box), middle)[:4], box)
 
-        on_table = On(body=body, support=spots.table_of(start.world))
-        trials += carrying.carry(search, start, body, halfway, [on_table], f"set {body} down for {taker}")
-        start = trials[-1].end
+    on_table = On(body=body, support=spots.table_of(start.world))
+    trials += carrying.carry(search, start, body, halfway, [on_table], f"set {body} down for {taker}")
+    start = trials[-1].end
     for lifted in _lifts(search, start, body, _own_grasps(start, body, taker)):
         return [*trials, lifted]
     raise search.no_plan(f"get {body} to arm {taker}")
@@ -184,13 +189,12 @@ def deliver(
     try:
         return trials + carrying.carry(search, start, body, wanted, expect, label)
     except NoPlan:
-        robot, holder, box = start.robot, held_by(start, body), _box(start, body)
+        holder, box = held_by(start, body), _box(start, body)
         spot = next((spot for group in wanted(start, box) for spot in group), None)
         if spot is None:
             raise
-        above = poses.tool_pose(spot.bottom + UP * 2 * box.half[2], spot.narrow)
-        taker = min(robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(robot, arm) - above[:3, 3]))
-        if holder == taker or (not holder and _own_grasps(start, body, taker)):
+        taker = _nearest(start, spot.bottom)
+        if taker == (holder or _nearest(start, box.centre)):
             raise
     trials += hand(search, start, body, taker)
     return trials + carrying.carry(search, trials[-1].end, body, wanted, expect, label)

@@ -1,13 +1,12 @@
 """Bringing a wrist camera to viewpoints."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.decision import Chunk, Next
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.twin import Viewpoint
 from dworld_cli.robot import geometry
@@ -66,7 +65,7 @@ def look(
     search: Search,
     start: Start,
     viewpoints: Sequence[Viewpoint],
-    then: Literal["reconstruct", "done"],
+    then: Next,
     busy: Sequence[str] = (),
 ) -> Trial:
     """One chunk that visits as many viewpoints as it can. `busy` arms hold something and stay as they are."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.checks.predicates import centre
+from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.predicates import Joint, Position, Predicate
@@ -75,9 +76,17 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [Joint(joint=joint.name, min=round(joint.range[0] + DOWN * np.ptp(joint.range), 4))]
 
 
+def _pressed(executed: Executed, thing: str) -> bool:
+    joints = [each.joint for each in executed.chunk.expect if isinstance(each, Joint)]
+    if not (joints and thing in executed.twin.things and executed.twin.things[thing].controls):
+        return False
+    world = World(executed.twin)
+    return world.model.joint(_joint(world, thing)).name in joints
+
+
 def unfinished(search: Search, step: Step) -> bool:
     """A lever's travel is a guess until a press has been stopped where the twin said it would be."""
-    presses = [executed for executed in search.history if executed.chunk.label == f"press {step.object}"]
+    presses = [executed for executed in search.history if _pressed(executed, step.object)]
     report = presses[-1].report if presses else None
     return (
         report is None or bool(report.stopped) or any(outcome.margin <= 0 for outcome in report.expectations)

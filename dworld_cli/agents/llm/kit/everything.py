@@ -11,6 +11,7 @@ from dworld_cli.agents.llm.kit.explaining import (
     fit_parameters,
     pays,
     rank,
+    remeasured,
     replayed,
     sampled,
     stress,
@@ -37,6 +38,7 @@ __all__ = [
     "Change", "Chunk", "Decision", "Path", "Pose", "State", "Thing", "Twin", "Viewpoint", "attempt", "begin",
     "body_xml", "copy_body", "corrections", "draft", "fit_box", "fit_cylinder", "fit_parameters",
     "from_above", "hollow_box", "look", "np", "pays", "point", "points", "pose_of", "proposal", "rank",
-    "remaining", "replayed", "rotated", "sampled", "save", "search", "shifted", "show", "situation", "skill",
-    "stress", "threshold", "tool_pose", "twin", "uncertain", "views", "with_body", "without", *_PREDICATES,
+    "remaining", "remeasured", "replayed", "rotated", "sampled", "save", "search", "shifted", "show",
+    "situation", "skill", "stress", "threshold", "tool_pose", "twin", "uncertain", "views", "with_body",
+    "without", *_PREDICATES,
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit import probing
+from dworld_cli.toolkit import probing, remeasuring
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.scene import declare
 
@@ -50,6 +50,12 @@ def corrections(*names: str) -> list[Change]:
                 Change(field=field, value=value, reason="it is seen elsewhere", evidence=finding.reason)
             )
     return changes
+
+
+def remeasured() -> list[Change]:
+    """After a closer look: revisions of the sizes that were out of sight, and of poses, with no
+    reconstruction. Raises if the views show other bodies or shapes than the twin has."""
+    return remeasuring.remeasured(now().current, now().still_views)
 
 
 def fit_parameters(ranges: Mapping[str, tuple[float, float] | None], reason: str) -> list[Change]:

@@ -1,0 +1,82 @@
+"""How built-in Plan explains the latest record: which bodies it suspects, and what it revises first."""
+
+import numpy as np
+
+from dworld_cli.agents.builtin import plan_belief, plan_cloth
+from dworld_cli.checks import acceptance, belief
+from dworld_cli.checks.continuation import BYSTANDER_EXCESS
+from dworld_cli.checks.replay import replay_latest
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Change
+from dworld_cli.formats.reports import Residuals
+from dworld_cli.formats.twin import Twin
+from dworld_cli.toolkit import explain, mishaps, remeasuring, tasks
+
+
+def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
+    """What explains the latest record, and the bodies that the cameras find nowhere."""
+    twin, arms = situation.current, set(situation.machine.arms)
+    if twin.viewpoints and len(situation.chunks) == 1 and situation.chunks[0].chunk.only_looks:
+        return _remeasured(situation), []
+    if missed_it := mishaps.empty_handed(situation):
+        return missed_it
+    if (longer := mishaps.unstopped(situation)) and acceptance.select(situation, longer)[0] != twin:
+        return longer, []
+    latest = replay_latest(situation, twin)
+    world, last = latest.world, situation.chunks[-1] if situation.chunks else None
+    if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
+        return levelled, []
+    steps = _steps(situation, twin)
+    concerned = explain.top_levels(world, [name for step in steps for name in (step.object, step.target)])
+    if centred := plan_belief.centred(situation, world, steps):
+        corrections, lost = explain.correct_state(
+            situation, acceptance.select(situation, centred)[0], concerned
+        )
+        return centred + corrections, lost
+    playing = belief.dealt_with(world, last.chunk) if last else set()
+
+    def suspects(residuals: Residuals) -> set[str]:
+        """A bystander is only roughly drawn, so it takes more to suspect one."""
+        slightly, plainly = (explain.troubled(residuals, world, excess) for excess in (1, BYSTANDER_EXCESS))
+        felt = playing if slightly & arms else set()
+        return (
+            explain.top_levels(world, plainly)
+            | explain.top_levels(world, slightly) & (concerned | playing)
+            | felt
+        )
+
+    doubted = concerned if situation.objection else set()
+    # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
+    resting = (suspects(latest.residuals) | doubted) - explain.top_levels(world, latest.moved())
+    changes, lost = explain.correct_state(situation, twin, resting)
+    revised, residuals = _selected(situation, changes, latest.residuals)
+    missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
+    if (unexplained := suspects(explain.without_outlines(residuals))) or missed:
+        rng = np.random.default_rng(len(situation.entries))
+        if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
+            changes = fitted + changes
+            revised, residuals = _selected(situation, changes, latest.residuals)
+    corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
+    return changes + corrections, lost + gone
+
+
+def _remeasured(situation: Situation) -> list[Change]:
+    changes = remeasuring.remeasured(situation.current, situation.still_views)
+    rulings = acceptance.select(situation, changes)[1].changes
+    if objections := [text for ruling in rulings for text in ruling.objections]:
+        raise remeasuring.Structural(f"the sizes that the look gave were refused: {objections[0]}")
+    return changes
+
+
+def _selected(situation: Situation, changes: list[Change], residuals: Residuals) -> tuple[Twin, Residuals]:
+    if not changes:
+        return situation.current, residuals
+    twin, report = acceptance.select(situation, changes)
+    return twin, report.after
+
+
+def _steps(situation: Situation, twin: Twin) -> list[tasks.Step]:
+    try:
+        return tasks.ground(situation.task, twin, situation).steps
+    except tasks.Ungrounded:
+        return []
