@@ -162,24 +162,24 @@ class Situation:
     @cached_property
     def still_views(self) -> list[View]:
         """Every view since the scene was last touched or found changed, oldest first."""
-        views: list[View] = []
+        moments: list[list[View]] = []
         for index in reversed(range(len(self.entries))):
             entry = self.entries[index]
             if "observation" in entry.files:
-                views = self.record.read(entry.files["observation"], Observation).views + views
+                moments.insert(0, self.record.read(entry.files["observation"], Observation).views)
             if "execution" in entry.files:
                 executed = self._executed(index)
                 chunk, motion = executed.chunk, executed.motion
                 if chunk.moves or chunk.touches or chunk.may_touch or motion.alerts or motion.stopped:
                     break
-                views = motion.captures + views
+                moments[:0] = ([view] for view in motion.captures)
             elif (
                 entry.outcome in ("changed", "unobserved")
                 or entry.stage == "operator"
                 or self._cut_off(index)
             ):
                 break
-        return stillness.agreeing(views)
+        return stillness.agreeing(moments, self.robot.profile.workspace if self.robot else None)
 
     def _cut_off(self, index: int) -> bool:
         following = self.entries[index + 1 : index + 2]

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from dworld_cli.agents.builtin import sense_cloth
+from dworld_cli.agents.builtin import sense_bystanders, sense_cloth
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
@@ -119,6 +119,11 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
         supports = [predicate.support for predicate in goal if isinstance(predicate, On)]
         viewpoints = _looks(situation, world, located, hidden, supports)
         return Completion(verdict="unseen", reasons=seen, viewpoints=viewpoints)
+    if situation.history:
+        tries = _tries(situation)
+        done = twin.replace(state=located.state)
+        if doubt := sense_bystanders.doubt(situation, done, names, tries):
+            return doubt if tries < MOST_TRIES and can_look(situation) else doubt.replace(viewpoints=[])
     return Completion(verdict="confirmed", reasons=holding + seen)
 
 

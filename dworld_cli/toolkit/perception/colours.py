@@ -4,6 +4,7 @@ import colorsys
 
 import numpy as np
 
+from dworld_cli.checks.shading import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.solids import Vector
 
@@ -37,6 +38,14 @@ def tint(rgb: Vector) -> Array:
     return lifted / lifted.sum(-1, keepdims=True)
 
 
-def alike(one: Vector, other: Vector) -> bool:
+def commonest(seen: Array) -> tuple[float, ...]:
+    """Among (N, 3) colours from 0 to 1, whatever the light, and as its better-lit faces show it."""
+    sample = seen[:: 1 + len(seen) // 150]
+    same = sample[max((alike(sample, rgb) for rgb in sample[::8]), key=np.count_nonzero)]
+    brightness = same.sum(1)
+    return tuple(np.median(same[brightness >= np.percentile(brightness, 88)], axis=0).tolist())
+
+
+def same_tint(one: Vector, other: Vector) -> bool:
     darker, lighter = sorted([max(one), max(other)])
     return bool(np.linalg.norm(tint(one) - tint(other)) < 0.07 and darker > 0.45 * lighter)

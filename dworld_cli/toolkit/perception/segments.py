@@ -102,7 +102,9 @@ def _belongs(patch: Patch, host: Patch, smooth: float) -> bool:
     small = patch.area < min(HANDLE, 0.25 * host.area)
     if small and _fringe(patch):
         return True
-    return (small or smooth > 0.5) and colours.alike(colours.typical(patch.rgb), colours.typical(host.rgb))
+    return (small or smooth > 0.5) and colours.same_tint(
+        colours.typical(patch.rgb), colours.typical(host.rgb)
+    )
 
 
 def _fringe(patch: Patch) -> bool:

@@ -127,6 +127,8 @@ class Solid:
     note: str = ""
     balance: Vector | None = None
     """Its centre of mass in its own frame, where that is not the centre of its parts."""
+    palette: tuple[Vector, ...] = ()
+    """The other colours of a label or a pattern, which may be anywhere on it."""
 
     def replace(self, **fields: object) -> Self:
         return replace(self, **fields)  # type: ignore[arg-type]
@@ -134,6 +136,16 @@ class Solid:
     def corners(self) -> Array:
         """(N, 3) world points whose hull holds the solid's own parts."""
         return np.concatenate([part.corners() for part in self.parts]) @ rotation_of(self.quat).T + self.pos
+
+    @property
+    def leans(self) -> bool:
+        """Whether each of its axes is well off the vertical."""
+        return bool(np.abs(rotation_of(self.quat)[2]).max() < 0.97)
+
+    def tones(self) -> Array:
+        """(K, 3) every colour that it has."""
+        own = {tuple(self.rgb if part.rgb is None else part.rgb) for part in self.parts}
+        return np.array([*own, *self.palette])
 
     def local(self, points: Array) -> Array:
         """(..., 3) world points in the solid's frame."""

@@ -7,6 +7,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.shading import alike_any
 from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Pose, State, Twin
@@ -17,7 +18,7 @@ from dworld_cli.toolkit.perception.multiview.marks import distance, marks_of, pa
 from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agreement, refine
 from dworld_cli.toolkit.perception.multiview.reading import levelled, solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
+from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import gap_between, top_under
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 from dworld_cli.toolkit.perception.table import Table
@@ -94,8 +95,7 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
 
 def _owned(solid: Solid, cloud: Cloud) -> np.ndarray:
     owned = distance(solid, cloud.points) < cloud.slack
-    tones = {tuple(part.rgb if part.rgb is not None else solid.rgb) for part in solid.parts}
-    owned[owned] = np.any([alike(cloud.rgb[owned], tone) for tone in tones], axis=0)
+    owned[owned] = alike_any(cloud.rgb[owned], solid.tones())
     return owned
 
 
@@ -113,7 +113,8 @@ class _Search:
     def among(self, cloud: Cloud) -> tuple[Finding, Solid]:
         """`cloud` holds the points that no other body accounts for."""
         solid, middle = self.solid, self.solid.corners().mean(0)
-        cloud = cloud[alike(cloud.rgb, solid.rgb) & (cloud.z > self.table + 0.001 + 2 * cloud.noise)]
+        own = alike_any(cloud.rgb, np.array([solid.rgb, *solid.palette]))
+        cloud = cloud[own & (cloud.z > self.table + 0.001 + 2 * cloud.noise)]
         pieces = [cloud[members[:: 1 + len(members) // 600]] for members in clumps(cloud, 15, 0.007)]
         pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
         here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
@@ -166,7 +167,9 @@ class _Search:
         return self._rested(solid.replace(pos=np.add(solid.pos, [0, 0, sunk])), 0.02)
 
     def _rested(self, solid: Solid, within: float) -> Solid:
-        gap = float(solid.corners()[:, 2].min()) - top_under(solid, self.others, self.table)
+        # What a body leans on is under its middle, and not under its lowest corner.
+        floor = self.table if solid.leans else top_under(solid, self.others, self.table)
+        gap = float(solid.corners()[:, 2].min()) - floor
         return solid.replace(pos=np.subtract(solid.pos, [0, 0, gap])) if abs(gap) < within else solid
 
     def _polished(self, start: Solid, piece: Cloud) -> Placing:

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from dworld_cli.formats.twin import Binding, Parameter, Pose, State, Thing, Twin
+from dworld_cli.robot.geometry import vec3
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector, rotation_of
 from dworld_cli.toolkit.perception.table import Table
@@ -55,6 +56,7 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
         things[name] = Thing(
             category=solid.category,
             colour=colours.word(solid.rgb),
+            palette=[vec3(np.round(rgb, 2)) for rgb in solid.palette],
             cavities=[_named(name, site.name) for site in sites if site.role == "cavity"],
             controls=[_named(name, site.name) for site in sites if site.role == "control"],
             note=solid.note,

@@ -7,10 +7,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from dworld_cli.checks.shading import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, sights_of
+from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
 from dworld_cli.toolkit.perception.solids import Vector
 
 CELL = 0.004

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dworld_cli.checks.shading import alike, alike_any
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception import colours
@@ -19,7 +20,7 @@ from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, find_solids
 from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing
 from dworld_cli.toolkit.perception.multiview.settling import contents, reconciled, settled
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, sights_of
+from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import STRAY
 from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.perception.table import Table, fit_table
@@ -113,7 +114,10 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
     bodies, cloud = solids_in(world, world.posed()), cloud_of(sights, Table((0, 0, top), size=(1.6, 1.6)))
     apart = {name: distance(solid, cloud.points) for name, solid in bodies.items()}
     stray = np.min([cloud.z - top, *apart.values()], axis=0) > np.maximum(STRAY, cloud.slack + 0.002)
-    own = {name: (apart[name] < 2 * STRAY) & alike(cloud.rgb, bodies[name].rgb) for name in bodies}
+    own = {
+        name: (apart[name] < 2 * STRAY) & alike_any(cloud.rgb, np.array([s.rgb, *s.palette]))
+        for name, s in bodies.items()
+    }
 
     def outgrown(name: str) -> bool:
         more = np.any([own[part] for part in world.family(name) if part in bodies], axis=0)
@@ -127,7 +131,7 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
     in_use = {*held, *(name for pair in contents(world, bodies) if pair[1] not in dropped for name in pair)}
     loose = (world.free.keys() & bodies.keys()) - in_use - dropped
     renewed = _with_partners(
-        twin, {n for n in loose if outgrown(n) or (n in found and _in_doubt(twin, n))}, bodies
+        twin, {n for n in loose if outgrown(n) or (n in found and in_doubt(twin, n))}, bodies
     )
     renewed, gone = renewed & loose, dropped | _fixed_and_gone(twin, world, bodies, sights)
     while True:
@@ -154,7 +158,7 @@ def _hidden_sizes(twin: Twin, name: str) -> int:
     return sum(p.reason == sizing.HIDDEN and p.provenance == "estimated" for p in own)
 
 
-def _in_doubt(twin: Twin, name: str) -> bool:
+def in_doubt(twin: Twin, name: str) -> bool:
     return _hidden_sizes(twin, name) > 0
 
 
@@ -163,7 +167,7 @@ def _was_better(twin: Twin, name: str, solids: Sequence[Solid]) -> bool:
     thing, successor = twin.things.get(name), next((solid for solid in solids if solid.name == name), None)
     if thing is None or successor is None:
         # A plain box or object that has become something else has been recognised.
-        return thing is None or not (thing.category in ("box", "object") or _in_doubt(twin, name))
+        return thing is None or not (thing.category in ("box", "object") or in_doubt(twin, name))
     hidden = sum(dimension.reason == sizing.HIDDEN for dimension in successor.dimensions)
     gains_lever = bool(successor.children) - bool(thing.controls)
     return gains_lever < 0 or (gains_lever == 0 and hidden > _hidden_sizes(twin, name))

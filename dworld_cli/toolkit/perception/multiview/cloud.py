@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dworld_cli.checks.shading import alike
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike
+from dworld_cli.toolkit.perception.colours import commonest
+from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.table import Table
 
 SPACING = 0.0025
@@ -50,15 +52,12 @@ class Cloud:
         return 0.0025 + 2 * self.noise
 
     def colour(self) -> tuple[float, ...]:
-        """As its better-lit faces show it."""
-        sample = self.rgb[:: 1 + len(self) // 150]
-        same = sample[max((alike(sample, rgb) for rgb in sample[::8]), key=np.count_nonzero)]
-        brightness = same.sum(1)
-        return tuple(np.median(same[brightness >= np.percentile(brightness, 88)], axis=0).tolist())
+        return commonest(self.rgb)
 
 
 def cloud_of(sights: Sequence[Sight], table: Table) -> Cloud:
-    columns = []
+    nothing = np.empty((0, 3), np.float32)
+    columns = [(nothing, nothing, nothing, nothing[:, 0])]
     for sight in sights:
         surface = sight.surface
         heights, noise = surface.points[..., 2] + (sight.shift[2] - table.pos[2]), sight.noise(surface.depth)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dworld_cli.checks.shading import DEEP_SHADOW, alike_any
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import turn_about
 from dworld_cli.toolkit.perception.multiview.marks import CONTOUR, CREASE, FACE, Marks, marks_of
-from dworld_cli.toolkit.perception.multiview.sights import MOUNT_ERROR, Sight, alike
+from dworld_cli.toolkit.perception.multiview.sights import MOUNT_ERROR, Sight
 from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, quat_of, rotation_of
 
 STANDING, FREE = np.eye(6)[[0, 1, 5]], np.eye(6)
@@ -26,8 +27,6 @@ PATCH_PIXELS = 24
 EDGE_PIXELS = 1.5
 """Standard deviation of one edge mark, large because the marks along an edge err together."""
 CONTRAST = 0.035
-DEEP_SHADOW = 0.22
-"""A face this much darker does not speak for a colour, nor against it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ def _on_depth(sight: Sight, faces: Array, points: Array, normals: Array, rgb: Ar
     cells = PATCH_PIXELS // sight.surface.stride
     patches = len(np.unique(pixel[0] // cells * 4096 + pixel[1] // cells))
     sigma = noise[used] * np.maximum(facing[used], 0.5)
-    weights = np.where(sight.alike(pixel, rgb[used]), 1, 0.05) * patches / max(len(used), 1) / sigma**2
+    weights = np.where(sight.may_show(pixel, rgb[used]), 1, 0.05) * patches / max(len(used), 1) / sigma**2
     return _Pulls(used, normals[used], gaps, weights / (1 + (gaps / (2 * sigma + reach / 2)) ** 2) ** 2)
 
 
@@ -98,7 +97,7 @@ def _on_edges(sight: Sight, kind: Array, points: Array, normals: Array, rgb: Arr
     change = profile[:, 2:] - profile[:, :-2]
     slope = np.sqrt(_dot(change, change))
     before, here, after = slope[:, :-2], slope[:, 1:-1], slope[:, 2:]
-    inner, outer = (alike(side, rgb[used, None]) for side in (profile[:, :-4], profile[:, 4:]))
+    inner, outer = (alike_any(side, rgb[used, None]) for side in (profile[:, :-4], profile[:, 4:]))
     outline = (facing[used].min(1) < 0.1)[:, None]
     merit = np.minimum(here, 0.25) ** 0.5 * np.exp(-((steps[2:-2] / (half - 2)) ** 2))
     merit *= (here > CONTRAST) & (here >= before) & (here > after)
@@ -113,7 +112,9 @@ def _on_edges(sight: Sight, kind: Array, points: Array, normals: Array, rgb: Arr
 
 
 def colours_of(solid: Solid, marks: Marks) -> Array:
-    return np.array([solid.rgb if part.rgb is None else part.rgb for part in solid.parts])[marks.part]
+    """(N, K, 3) the colours that each mark may have."""
+    tones = [[solid.rgb if part.rgb is None else part.rgb, *solid.palette] for part in solid.parts]
+    return np.array(tones)[marks.part]
 
 
 def refine(
@@ -212,11 +213,11 @@ def agreement(
         facing = _dot(_unit(sight.origin - points), normals)
         slack = 0.002 / np.maximum(facing, 0.3) + 2.5 * sight.noise(np.minimum(depths, 9))
         there = (np.abs(sight.surface.depth[pixel] - depths) < slack) & (facing > 0.25)
-        same = sight.alike(pixel, rgb)
+        same = sight.may_show(pixel, rgb)
         verdicts[there & same] = 1
         verdicts[(sight.surface.nearest[pixel] > depths + slack) & (facing > 0.1)] = 2
-        expected = np.any([same, *(sight.alike(pixel, tone) for tone in beside)], axis=0)
-        expected |= sight.alike(pixel, DEEP_SHADOW * rgb)
+        expected = same | sight.may_show(pixel, np.array(beside).reshape(-1, 3))
+        expected |= sight.may_show(pixel, DEEP_SHADOW * rgb)
         verdicts[there & ~expected & (verdicts == 0)] = 3
     _, shown, empty, miscoloured = np.bincount(verdicts, minlength=4) * marks.spacing**2
     return Agreement(shown, empty, miscoloured, len(points) * marks.spacing**2)

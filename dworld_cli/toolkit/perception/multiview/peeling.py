@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from dworld_cli.checks.shading import DEEP_SHADOW, alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview import covers, marks, simple
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
-from dworld_cli.toolkit.perception.multiview.matching import DEEP_SHADOW, agreement
+from dworld_cli.toolkit.perception.multiview.matching import agreement
 from dworld_cli.toolkit.perception.multiview.pierced import fit_pierced
 from dworld_cli.toolkit.perception.multiview.printed import fit_printed
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights
+from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
 from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
 from dworld_cli.toolkit.perception.multiview.tidying import lowered, tidied

@@ -2,19 +2,17 @@
 
 import numpy as np
 
+from dworld_cli.checks.shading import DEEP_SHADOW, alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
-from dworld_cli.toolkit.perception.multiview.matching import DEEP_SHADOW
-from dworld_cli.toolkit.perception.multiview.sights import alike
+from dworld_cli.toolkit.perception.multiview.palettes import PLAIN
 from dworld_cli.toolkit.perception.multiview.simple import Fitted
 from dworld_cli.toolkit.perception.solids import Solid
 
 WIDEST = 0.11
 FEWEST = 40
-PLAIN = 0.88
-"""A thing with this share of one colour has no label: the rest is the table's, bled in at its edges."""
 
 
 def fit_printed(top: Cloud, around: Cloud, table: float) -> tuple[Fitted, Array] | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.twin import Thing, Twin
 from dworld_cli.robot.rays import geom_colours
 from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
 from dworld_cli.toolkit.perception.upright import directions, outermost
@@ -52,7 +52,10 @@ def solids_in(world: World, data: mujoco.MjData) -> dict[str, Solid]:
             rgb = max(parts, key=Part.volume).rgb
             assert rgb is not None
             pos, quat = data.xpos[body].copy(), data.xquat[body].copy()
-            solids[name] = Solid("object", parts, pos, quat, rgb, name in world.free, name=name)
+            palette = tuple(world.twin.things.get(name, Thing()).palette)
+            solids[name] = Solid(
+                "object", parts, pos, quat, rgb, name in world.free, name=name, palette=palette
+            )
     return solids
 
 

@@ -1,14 +1,15 @@
 """Make a twin agree with itself: nothing overlaps or falls, and a slot's floor is under what it holds."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import State, Twin
+from dworld_cli.formats.twin import Pose, State, Twin
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
 from dworld_cli.toolkit.perception.multiview.reading import solids_in
-from dworld_cli.toolkit.perception.solids import Solid
+from dworld_cli.toolkit.perception.multiview.tidying import gap_between
+from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 from dworld_cli.twin.distance import corners, shape_distance
 from dworld_cli.twin.world import World
 
@@ -35,18 +36,56 @@ def _come_to_rest(world: World, held: Collection[str]) -> State:
     return world.state(data.qpos)
 
 
+def _let_go(twin: Twin, held: Collection[str]) -> tuple[dict[str, Pose], dict[str, float]]:
+    """Where the free bodies come to rest, and how far that is for each that is not held [m]."""
+    world = World(twin)
+    rest, bodies = _come_to_rest(world, held).bodies, solids_in(world, world.posed())
+    moved = {}
+    for name in sorted((rest.keys() & bodies.keys()) - set(held)):
+        after = bodies[name].replace(pos=rest[name].pos, quat=rest[name].quat)
+        moved[name] = float(np.linalg.norm(after.corners() - bodies[name].corners(), axis=1).max())
+    return rest, moved
+
+
+def _steadyings(twin: Twin, solid: Solid, others: Collection[Solid]) -> Iterator[dict[str, float]]:
+    """Values that may keep a leaning solid up: its weight towards its low end, and then more friction too."""
+    rise, weights = rotation_of(solid.quat)[2, :2], [dict[str, float]()]
+    axis = int(np.abs(rise).argmax())
+    if balance := twin.parameters.get(key := f"{solid.name}.balance_{'xy'[axis]}"):
+        lowest = balance.range[int(rise[axis] < 0)]
+        weights = [{key: round(balance.value + share * (lowest - balance.value), 6)} for share in (0.65, 1)]
+    touching = [other.name for other in others if gap_between(solid, other) < FALLEN]
+    frictions = [key for name in touching if (key := f"{name}.friction") in twin.parameters]
+    yield from filter(None, weights)
+    yield from (each | {key: twin.parameters[key].range[1] for key in frictions} for each in weights)
+
+
+def _steadied(twin: Twin, names: Collection[str], held: Collection[str]) -> Twin:
+    """The real bodies stay as they lean, so where the twin's slip, a value that no camera sees is wrong."""
+    world = World(twin)
+    bodies = solids_in(world, world.posed())
+    for name in (name for name in names if bodies[name].leans):
+        for values in _steadyings(twin, bodies[name], bodies.values()):
+            if _let_go(twin.with_values(values), held)[1][name] < FALLEN:
+                why = f"{name} is seen leaning, and would slip with the value before"
+                found = {
+                    key: twin.parameters[key].at(value).replace(provenance="estimated", evidence=why)
+                    for key, value in values.items()
+                }
+                twin = twin.replace(parameters=twin.parameters | found)
+                break
+    return twin
+
+
 def settled(
     write: Callable[[Sequence[Solid]], Twin], solids: Sequence[Solid], held: Collection[str] = ()
 ) -> Twin:
     """The twin that `write` makes of the named solids, with all but the bodies `held` come to rest."""
     while True:
-        twin = write(solids)
-        world = World(twin)
-        rest, bodies = _come_to_rest(world, held).bodies, solids_in(world, world.posed())
-        moved = {}
-        for name in sorted((rest.keys() & bodies.keys()) - set(held)):
-            after = bodies[name].replace(pos=rest[name].pos, quat=rest[name].quat)
-            moved[name] = np.linalg.norm(after.corners() - bodies[name].corners(), axis=1).max()
+        rest, moved = _let_go(twin := write(solids), held)
+        slipping = [name for name in moved if moved[name] > FALLEN]
+        if slipping and (steadier := _steadied(twin, slipping, held)) is not twin:
+            rest, moved = _let_go(twin := steadier, held)
         fallen = [solid for solid in solids if moved.get(solid.name, 0) > FALLEN]
         if not fallen:
             poses = {name: rest[name] for name in moved if moved[name] > STILL}
@@ -55,7 +94,7 @@ def settled(
         worst = max(
             fallen, key=lambda solid: (not CATEGORIES[solid.category].whole, -solid.corners()[:, 2].min())
         )
-        if CATEGORIES[worst.category].whole and moved[worst.name] < 3 * FALLEN:
+        if (CATEGORIES[worst.category].whole or worst.leans) and moved[worst.name] < 3 * FALLEN:
             return twin.replace(
                 state=twin.state.replace(bodies=twin.state.bodies | {name: rest[name] for name in moved})
             )

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
+from dworld_cli.checks.shading import alike_any
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.colours import typical
@@ -69,17 +70,9 @@ class Sight:
         robot, stride = self.view.robot, self.surface.stride
         return np.zeros(self.surface.depth.shape, bool) if robot is None else robot[::stride, ::stride]
 
-    def alike(self, pixel: tuple[Array, Array], rgb: Vector) -> Array:
-        """Whether each pixel may show that colour. A view without an image cannot object."""
-        return alike(self.surface.rgb[pixel] / np.float32(255), rgb) | (not self.view.image)
-
-
-def alike(seen: Array, rgb: Vector) -> Array:
-    """Whether (..., 3) colours from 0 to 1 are `rgb` under more or less light."""
-    own = np.asarray(rgb, np.float32)
-    light = np.clip((seen * own).sum(-1) / ((own * own).sum(-1) + 1e-6), 0.36, 1.7)
-    off = np.linalg.norm(seen - light[..., None] * own, axis=-1)
-    return off < 0.03 + 0.07 * np.linalg.norm(seen, axis=-1)
+    def may_show(self, pixel: tuple[Array, Array], tones: Array) -> Array:
+        """Whether each pixel may show one of (..., K, 3) colours. A view without an image cannot object."""
+        return alike_any(self.surface.rgb[pixel] / np.float32(255), tones) | (not self.view.image)
 
 
 @lru_cache(maxsize=16)

@@ -6,12 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
+from dworld_cli.checks.shading import alike
 from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import covers, marks
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, categorised
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
 from dworld_cli.toolkit.perception.multiview.matching import agreement
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike
+from dworld_cli.toolkit.perception.multiview.palettes import with_palettes
+from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted
 from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of
 
@@ -29,7 +31,8 @@ def tidied(
     found = _recognised(_supported(found, known, sights, table))
     found = [f for f in found if _sure(f) or all(gap_between(f.solid, other) > -OVERLAP for other in known)]
     solids = _with_strays([fitted.solid for fitted in _joined(found)], cloud, table)
-    return [_with_thickness(_as_rest_of(solid, known)) for solid in solids]
+    solids = [_with_thickness(_as_rest_of(solid, known)) for solid in solids]
+    return with_palettes(solids, known, cloud, table)
 
 
 def _as_rest_of(solid: Solid, known: Sequence[Solid]) -> Solid:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
+from dworld_cli.checks.shading import alike
+from dworld_cli.checks.stillness import COLOUR_STEP, STRIDE
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
@@ -15,7 +17,7 @@ from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import sizing
 from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
-from dworld_cli.toolkit.perception.multiview.sights import Sight, alike, best_sights, sights_of
+from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
 from dworld_cli.toolkit.sentences import parse, vocabulary
 from dworld_cli.toolkit.tasks import Ungrounded, find
@@ -28,6 +30,8 @@ TIGHT, LOOSE = 0.004, 0.005
 OPEN = 0.025
 UNKNOWN_AREA = 4e-4
 """A smaller patch of colour [m^2] that the twin lacks is not worth a look."""
+ROLLED = 0.15
+"""How far outside the workspace something that was knocked over is looked for [m]."""
 
 
 def looking_at(target: Array, side: Array, degrees: float, reason: str, far: float = RANGE) -> Viewpoint:
@@ -101,34 +105,42 @@ def _of_things(twin: Twin, world: World, names: list[str], sights: Sequence[Sigh
             yield looking_at(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35, reason)
 
 
-def _unknown_patches(world: World, view: View, top: float, room: Box) -> Iterator[tuple[float, Array]]:
-    """The area and place of each patch of an image that is over the table and is neither table nor twin."""
-    stride, rays = 4, view.rays(4)
+def unknown_patches(world: World, view: View, room: Box, changed: Array | None = None) -> list[Array]:
+    """The patches of an image that are over the table and are neither table nor twin, largest first.
+
+    Each is (N, 3) places, as if it lay low. With `changed`, which flags some of every STRIDE-th pixel, only
+    those count, and they count past the twin's table too: it ends where the depth views did.
+    """
+    rays, top = view.rays(STRIDE), table_height(world.twin)
     with np.errstate(divide="ignore"):
         depths = (top + 0.02 - view.origin[2]) / rays[..., 2]
-    places, shown = view.origin + depths[..., None] * rays, render(world, world.posed(), view, stride)
-    bare = np.abs(view.origin[2] + np.minimum(shown.depth, 9) * rays[..., 2] - top) < 0.002
-    bare &= True if view.robot is None else ~view.robot[::stride, ::stride]
-    bare = cv2.erode(bare.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    bare &= ((places[..., :2] > room.low[:2]) & (places[..., :2] < room.high[:2])).all(-1)
-    rgb = view.rgb[::stride, ::stride]
-    odd = bare & (np.linalg.norm(rgb / 255 - colours.typical(rgb[bare]), axis=-1) > 0.12)
-    odd &= ~alike(rgb / 255, colours.typical(rgb[bare])) | (odd.sum() < 0.05 * bare.sum())
+    places, shown = view.origin + depths[..., None] * rays, render(world, world.posed(), view, STRIDE)
+
+    def inner(mask: Array, beyond: float) -> Array:
+        mask = mask & (True if view.robot is None else ~view.robot[::STRIDE, ::STRIDE])
+        low, high = np.subtract(room.low[:2], beyond), np.add(room.high[:2], beyond)
+        inside = ((places[..., :2] > low) & (places[..., :2] < high)).all(-1)
+        return inside & (cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)
+
+    level = np.abs(view.origin[2] + np.minimum(shown.depth, 9) * rays[..., 2] - top) < 0.002
+    bare, rgb = inner(level, 0), view.rgb[::STRIDE, ::STRIDE]
+    odd = np.linalg.norm(rgb / 255 - colours.typical(rgb[bare]), axis=-1) > COLOUR_STEP
+    odd &= ~alike(rgb / 255, colours.typical(rgb[bare])) | ((odd & bare).sum() < 0.05 * bare.sum())
+    odd &= bare if changed is None else changed & inner(level | np.isinf(shown.depth), ROLLED)
     count, labels = cv2.connectedComponents(
         cv2.morphologyEx(odd.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2)))
     )
-    for label in range(1, count):
-        area = float(np.square(depths[labels == label] * stride / view.camera.fx).sum())
-        yield area, places[labels == label].mean(0)
+    areas = {i: np.square(depths[labels == i] * STRIDE / view.camera.fx).sum() for i in range(1, count)}
+    return [places[labels == i] for i in sorted(areas, key=lambda i: -areas[i]) if areas[i] > UNKNOWN_AREA]
 
 
-def _unseen(points: Array, sights: Sequence[Sight]) -> Array:
+def unseen(points: Array, sights: Sequence[Sight]) -> Array:
     """Which of (N, 3) points no depth view shows or sees past."""
-    unseen = np.ones(len(points), bool)
+    hidden = np.ones(len(points), bool)
     for sight in sights:
         pixel, depths = sight.locate(points)
-        unseen &= ~(sight.surface.depth[pixel] > depths - 0.01)
-    return unseen
+        hidden &= ~(sight.surface.depth[pixel] > depths - 0.01)
+    return hidden
 
 
 def _of_places(
@@ -136,17 +148,15 @@ def _of_places(
 ) -> Iterator[Viewpoint]:
     top = table_height(twin)
     sights, flat = sights_of(views, top), [view for view in views if view.counts is None and view.image]
-    patches = (
-        sorted(_unknown_patches(world, flat[-1], top, room), key=lambda patch: -patch[0]) if flat else []
-    )
-    for area, place in patches:
-        if area > UNKNOWN_AREA and _unseen(place + np.array([[0, 0, 0], [0, 0, -0.015]]), sights).any():
+    for patch in unknown_patches(world, flat[-1], room) if flat else []:
+        place = patch.mean(0)
+        if unseen(place + np.array([[0, 0, 0], [0, 0, -0.015]]), sights).any():
             yield looking_at(place, place, 12, "table: a camera without depth shows something there", 0.32)
     if lacking:
         middle, half = np.add(room.low, room.high)[:2] / 2, np.subtract(room.high, room.low)[:2] / 2
         grid = np.stack(np.meshgrid(*[np.linspace(-0.65, 0.65, 24)] * 2), -1).reshape(-1, 2) * half + middle
         grid = np.c_[grid, np.full(len(grid), top + 0.01)]
-        blind = grid[_unseen(grid, sights)]
+        blind = grid[unseen(grid, sights)]
         while len(blind) > 3:
             near = np.linalg.norm(blind[:, None] - blind, axis=2) < 0.13
             group = near[near.sum(1).argmax()]

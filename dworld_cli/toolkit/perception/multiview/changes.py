@@ -1,0 +1,129 @@
+"""What has left a scene and what has come into it between two sets of views. It goes by points, not fits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dworld_cli.checks import stillness
+from dworld_cli.checks.shading import alike_any
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.robot import Box
+from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clumps
+from dworld_cli.toolkit.perception.multiview.marks import distance
+from dworld_cli.toolkit.perception.multiview.reading import table_height
+from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
+from dworld_cli.toolkit.perception.multiview.viewpoints import unknown_patches, unseen
+from dworld_cli.toolkit.perception.solids import Solid
+from dworld_cli.toolkit.perception.table import Table
+from dworld_cli.twin.world import World
+
+FEWEST = 40
+"""Points that make a thing."""
+CHANGED = 0.3
+"""The share of a thing's points that must be in what was, or has become, empty space."""
+FRINGE, OWN_FRINGE = 0.008, 0.025
+"""How far a point may be from a body and still be its own [m]: in any colour, and in one of the body's."""
+LYING = 0.7
+"""A thing lies if its height is under this share of its length."""
+
+
+@dataclass(frozen=True, eq=False)
+class Newcomer:
+    cloud: Cloud
+    length: float
+    width: float
+    height: float
+    whole: bool
+    """Whether its top is in view. Without it, the foot of a standing thing looks like a lying one."""
+
+    @property
+    def lies(self) -> bool:
+        return self.height < LYING * self.length
+
+    @property
+    def rolls(self) -> bool:
+        return LYING * self.height < self.width < self.height / LYING
+
+
+def raised(views: Sequence[View], top: float) -> Cloud:
+    """The points that are clearly above a table of that height."""
+    cloud = cloud_of(sights_of(views, top), Table((0, 0, top), size=(3, 3)))
+    return cloud[cloud.z > top + FRINGE + cloud.slack]
+
+
+def apart_from(cloud: Cloud, solids: Sequence[Solid]) -> Cloud:
+    for solid in solids:
+        gaps = distance(solid, cloud.points, 2 * OWN_FRINGE) - cloud.slack
+        own = gaps < OWN_FRINGE
+        own[own] = (gaps[own] < FRINGE) | alike_any(cloud.rgb[own], solid.tones())
+        cloud = cloud[~own]
+    return cloud
+
+
+def _seen_through(cloud: Cloud, sights: Sequence[Sight]) -> Array:
+    through = np.zeros(len(cloud), bool)
+    for sight in sights:
+        pixel, depths = sight.locate(cloud.points)
+        measured = np.isfinite(sight.surface.depth[pixel])
+        slack = cloud.slack + 0.003 + 3 * sight.noise(np.minimum(depths, 9))
+        through |= measured & (sight.front[pixel] > depths + slack)
+    return through
+
+
+def has_left(solid: Solid, then: Cloud, now: Sequence[Sight]) -> bool:
+    """Whether later views see through the points that were once measured on a solid."""
+    own = then[distance(solid, then.points) < then.slack]
+    return len(own) >= FEWEST and bool(_seen_through(own, now).mean() > CHANGED)
+
+
+def _differences(then: Sequence[View], now: Sequence[View]) -> Iterator[tuple[View, Array]]:
+    """The last view of each camera without depth that has not moved, and which of its samples changed."""
+    for new in {view.name: view for view in now if view.counts is None}.values():
+        if old := next((view for view in then if stillness.same_place(view, new)), None):
+            steps = cv2.absdiff(old.rgb, new.rgb)[:: stillness.STRIDE, :: stillness.STRIDE].max(-1)
+            yield new, stillness.off_robot(old, new) & (steps > 255 * stillness.COLOUR_STEP)
+
+
+def _samples(view: View, points: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The rows and columns of (N, 3) points in a grid of that shape; its border, for those out of view."""
+    columns, rows = np.rint(view.project(points)[:, :2] / stillness.STRIDE).astype(int).T
+    return rows.clip(0, shape[0] - 1), columns.clip(0, shape[1] - 1)
+
+
+def newcomers(cloud: Cloud, then: Sequence[View], now: Sequence[View], top: float) -> list[Newcomer]:
+    """The clumps of a cloud, measured `now`, in whose place the views `then` show that they were not."""
+    found, differences = [], list(_differences(then, now))
+    for members in clumps(cloud, FEWEST, 0.008):
+        piece = cloud[members]
+        new = _seen_through(piece, sights_of(then, top))
+        for view, changed in differences:
+            new |= changed[_samples(view, piece.points, changed.shape)] & (piece.up > 0.5)
+        if new.mean() > CHANGED:
+            highest, (length, width) = upright.top_of(piece.points), upright.footprint(piece.points)[1]
+            level = piece.up[piece.z > highest - piece.slack] > 0.8
+            found.append(Newcomer(piece, length, width, highest - top, bool(level.mean() > 0.3)))
+    return found
+
+
+def unmeasured(
+    world: World, cloud: Cloud, then: Sequence[View], now: Sequence[View], room: Box
+) -> list[Array]:
+    """Where a camera without depth shows something new that neither the twin nor the `cloud` accounts for."""
+    top, places = table_height(world.twin), []
+    # A thing that is seen from above goes on down to the table.
+    columns = np.concatenate(
+        [cloud.points - np.outer(share * (cloud.z - top), [0, 0, 1]) for share in np.linspace(0, 1, 9)]
+    )
+    for view, changed in _differences(then, now):
+        covered = np.zeros(changed.shape, np.uint8)
+        covered[_samples(view, columns, changed.shape)] = 1
+        for patch in unknown_patches(
+            world, view, room, changed & (cv2.dilate(covered, np.ones((5, 5))) == 0)
+        ):
+            if unseen(patch, sights_of(now, top)).mean() > 0.5:
+                places.append(patch.mean(0))
+    return places
