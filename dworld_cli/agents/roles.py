@@ -49,5 +49,6 @@ def make_agent(role: Role, record: Record) -> Any:
     try:
         factory = getattr(importlib.import_module(module), function)
     except (ImportError, AttributeError) as error:
-        raise BadInput(f"cannot load the {role} agent {name!r}: {error}") from error
+        advice = "its module has to be installed, or on PYTHONPATH"
+        raise BadInput(f"cannot load the {role} agent {name!r}: {error}; {advice}") from error
     return factory(role, record)

@@ -14,7 +14,7 @@ import typer
 import typer.core
 
 from dworld_cli import __version__
-from dworld_cli.formats.errors import DworldError
+from dworld_cli.formats.errors import DworldError, OutsideFailure
 
 LOOP, OFFLINE, DATA, ROBOT = "The loop", "Offline stages", "Data and worlds", "Robots and agents"
 _FIRST = ["episode", "observe", "sense", "plan", "revise", "gate", "execute"]
@@ -50,6 +50,13 @@ Folder = Annotated[Path, typer.Argument(metavar="RECORD", help="The episode's fo
 Out = Annotated[
     Path | None, typer.Option(help="Write the result into this folder and leave the record as it is.")
 ]
+
+
+def option(text: str, metavar: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, **more)
+
+
+RobotModel = Annotated[Path | None, option("The robot's MJCF, if not where its profile says.", "FILE.xml")]
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -84,11 +91,12 @@ def command(
         def run(as_json: bool, **options: Any) -> None:
             try:
                 result = function(**options)
-            except DworldError as error:
+            except (DworldError, OSError) as error:
+                code = error.exit_code if isinstance(error, DworldError) else OutsideFailure.exit_code
                 say(f"dworld: {error}")
                 if as_json:
-                    print(json.dumps({"error": str(error), "exit_code": error.exit_code}))
-                raise typer.Exit(error.exit_code) from None
+                    print(json.dumps({"error": str(error), "exit_code": code}))
+                raise typer.Exit(code) from None
             if output := json.dumps(result.fields, default=str) if as_json else plain(result.text):
                 print(output)
             raise typer.Exit(0 if result.ok else 1)

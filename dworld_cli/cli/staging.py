@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dworld_cli.cli.shell import Result
+from dworld_cli.cli.wording import next_step
 
 if TYPE_CHECKING:
     from dworld_cli.formats.document import Document
@@ -38,12 +39,12 @@ def opened(folder: Path, out: Path | None = None, upto: int | None = None) -> It
 @contextmanager
 def at_decision(folder: Path, out: Path | None, round_number: int | None) -> Iterator["Session"]:
     """Like `opened`. A decision that is no longer pending is taken up as things stood when it was made."""
-    from dworld_cli.formats.record import Record
+    from dworld_cli.formats.record import OFFLINE, Record
     from dworld_cli.stages.scratch import after_decision
 
     record = Record(folder)
     upto = after_decision(record, round_number)
-    pending = all(entry.stage in ("revise", "gate", "scan", "refit") for entry in record.entries[upto:])
+    pending = all(entry.stage in ("revise", "gate", *OFFLINE) for entry in record.entries[upto:])
     with opened(folder, out, None if pending and round_number is None else upto) as session:
         yield session
 
@@ -71,12 +72,5 @@ def staged(
         "status": state.status,
         "next": state.next,
     }
-    ending = f"next: dworld {state.next} {folder}" if state.next else f"status: {state.status}"
+    ending = next_step(state.next, folder) if state.next else f"status: {state.status}"
     return Result(fields | more, "\n".join(filter(None, [entry.detail, lines, ending])), ok)
-
-
-def table(*rows: tuple[str, ...]) -> str:
-    widths = [max(len(row[i]) for row in rows) for i in range(len(rows[0]))]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
-    )

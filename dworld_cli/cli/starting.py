@@ -1,4 +1,4 @@
-"""The options that start an episode, which `episode`, the first `observe` and `mcp` share."""
+"""Starting an episode, as `episode`, the first `observe` and `mcp` share it."""
 
 import functools
 import inspect
@@ -7,12 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from dworld_cli.cli.shell import Result, say
+from dworld_cli.cli.shell import Result, option, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
+    from dworld_cli.formats.record import Entry
     from dworld_cli.robot.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import Options
@@ -21,10 +20,8 @@ Given = dict[str, Any]
 """The starting options that the user gave."""
 
 
-def _option(text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(
-        *names, help=text, metavar=metavar, show_default=False, rich_help_panel="Starting an episode"
-    )
+NewRecord = Annotated[Path | None, option("The new record. Default: records/ep<N>.", "DIR")]
+_option = functools.partial(option, show_default=False, rich_help_panel="Starting an episode")
 
 
 _AGENT = "builtin, a litellm model, package.module:factory or replay:RECORD"
@@ -75,6 +72,10 @@ def with_starting_options(function: Callable[..., Result]) -> Callable[..., Resu
     return gather
 
 
+def chosen_model(given: str | None) -> str:
+    return given or os.environ.get("DWORLD_MODEL") or "builtin"
+
+
 def options_from(given: Given) -> "Options":
     from dworld_cli.formats.settings import parse_settings
     from dworld_cli.stages.start import Options
@@ -84,7 +85,7 @@ def options_from(given: Given) -> "Options":
     if not 0 <= given.get("seed", 0) < 2**63:
         raise BadInput("--seed must be between 0 and 2^63")
     fields = dict(given)
-    model = fields.pop("model", None) or os.environ.get("DWORLD_MODEL") or "builtin"
+    model = chosen_model(fields.pop("model", None))
     return Options(
         **{"sense": model, "plan": model, **fields, "settings": parse_settings(given.get("settings", []))}
     )
@@ -102,7 +103,13 @@ def begin(folder: Path, given: Given, consent: "Consent | None" = None) -> "Sess
     return session
 
 
-def refuse_options(given: Given, folder: Path) -> None:
-    if given:
+def report(round_number: int, entry: "Entry") -> None:
+    """A line of progress. An intent gets none, since the entry after it tells what ran."""
+    if entry.stage != "intent":
+        say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
+
+
+def refuse_options(given: Given, folder: Path, out: Path | None = None) -> None:
+    if given := given | ({"out": out} if out else {}):
         names = ", ".join("--set" if name == "settings" else f"--{name.replace('_', '-')}" for name in given)
         raise BadInput(f"{folder} has been started already, and keeps what it was started with; drop {names}")

@@ -1,9 +1,13 @@
 """Reading and writing whole files, with errors that name the file."""
 
 import hashlib
+import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, OutsideFailure
@@ -28,10 +32,28 @@ def read_text(path: Path, limit: int = limits.JSON_BYTES) -> str:
         raise BadInput(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from error
 
 
+def parse_json(text: str | bytes, source: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{source}: not valid JSON: {error}") from error
+
+
+@contextmanager
+def write_errors(path: Path) -> Iterator[None]:
+    """A path that cannot be is bad input, and a disk that fails is a failure from outside."""
+    try:
+        yield
+    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    except OSError as error:
+        raise OutsideFailure(f"cannot write {path}: {error.strerror}") from error
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Write by atomic rename, so that a kill or a full disk leaves the old file or none."""
-    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
-    try:
+    partial = path.parent / PARTIAL.replace("*", uuid.uuid4().hex)
+    with write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -41,10 +63,6 @@ def write_bytes(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from error
-    except OSError as error:
-        raise OutsideFailure(f"cannot write {path}: {error.strerror}") from error
 
 
 def remove_partial(folder: Path) -> None:

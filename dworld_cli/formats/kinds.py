@@ -1,7 +1,6 @@
 """Every kind of JSON document, by name."""
 
 import importlib
-import json
 import pkgutil
 from collections.abc import Iterator
 from functools import cache
@@ -29,12 +28,9 @@ def kinds() -> dict[str, type[Document]]:
 
 def load_any(path: Path) -> Document:
     """A document of whatever kind it says it is."""
-    try:
-        name = json.loads(files.read_text(path))["kind"]
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not valid JSON: {error}") from error
-    except (KeyError, TypeError) as error:
-        raise BadInput(f"{path}: field kind: missing") from error
+    fields = files.parse_json(files.read_text(path), path)
+    if not isinstance(fields, dict) or (name := fields.get("kind")) is None:
+        raise BadInput(f"{path}: field kind: missing")
     if not isinstance(name, str) or name not in kinds():
         raise BadInput(f"{path}: field {unknown('kind', name, kinds())}")
     return kinds()[name].load(path)

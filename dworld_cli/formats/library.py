@@ -1,5 +1,6 @@
 """What successful episodes have taught: bodies, recipes and skills. Every change is a new version."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.folders import holding
 from dworld_cli.formats.home import home
 from dworld_cli.formats.predicates import Predicate
 
@@ -90,14 +92,7 @@ def save_version(library: Library, change: str) -> Library:
 @contextmanager
 def changing() -> Iterator[Library]:
     """The latest version, while no other command can add one."""
-    from filelock import FileLock
-
-    try:
-        folder().mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder() / ".lock").acquire()
-    except OSError as error:
-        raise BadInput(f"cannot write in {folder()}: {error.strerror}") from error
-    with lock:
+    with holding(folder(), wait_s=math.inf):
         yield load_library()
 
 

@@ -25,6 +25,7 @@ def mjcf_errors(source: object) -> Iterator[None]:
 
 def load_spec(path: Path) -> mujoco.MjSpec:
     """A user's MJCF file, with the files that it includes."""
-    files.read_text(path)
+    # MuJoCo picks its reader by the name's ending, and knows only a lower-case .xml.
+    name, text = f"{path.absolute()}.xml", files.read_text(path)
     with mjcf_errors(path):
-        return mujoco.MjSpec.from_file(str(path.absolute()))
+        return mujoco.MjSpec.from_file(name, include={name: text.encode()})

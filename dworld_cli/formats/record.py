@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
 
@@ -12,9 +12,10 @@ from pydantic import Field
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
 from dworld_cli.formats.settings import Settings
 
-JOURNAL, SETUP, LOCK = "journal.json", "episode.json", ".lock"
+JOURNAL, SETUP = "journal.json", "episode.json"
 _STARTING = ".starting"
 """Marks a folder from before its first file until it has a journal."""
 _FIRST_FILES = re.compile(
@@ -25,6 +26,8 @@ Stage = Literal[
     "observe", "sense", "check", "plan", "revise", "gate", "intent", "execute", "operator", "stop",
     "scan", "refit", "log",
 ]  # fmt: skip
+OFFLINE = ("scan", "refit")
+"""The stages that may come at any time, and are no part of a round."""
 
 
 class Setup(Document):
@@ -92,7 +95,7 @@ class Record:
         """Start a folder with its first entry. The journal comes last: until then it counts as unused."""
         require_unused(folder)
         existed = folder.exists()
-        with _holding(folder):
+        with holding(folder):
             require_unused(folder)
             _clear(folder)
             try:
@@ -105,8 +108,7 @@ class Record:
                     _clear(folder)
                     (folder / LOCK).unlink(missing_ok=True)
                     if not existed:
-                        with suppress(OSError):
-                            folder.rmdir()
+                        remove_if_empty(folder)
                 raise
             (folder / _STARTING).unlink()
         return cls(folder)
@@ -137,7 +139,7 @@ class Record:
             self._started = time.perf_counter()
             yield
             return
-        with _holding(self.folder):
+        with holding(self.folder):
             self.entries = Journal.load(self.folder / JOURNAL).entries
             self._locked, self._started = True, time.perf_counter()
             try:
@@ -174,22 +176,6 @@ def _store(folder: Path, index: int, stored: dict[str, Stored]) -> dict[str, Fil
     return listed
 
 
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    """The system lets go of the lock when its holder dies, and the next one clears what it half wrote."""
-    from filelock import FileLock, Timeout
-
-    try:
-        lock = FileLock(folder / LOCK, blocking=False).acquire()
-    except Timeout as error:
-        raise BadInput(f"{folder}: another dworld command is working on it") from error
-    except OSError as error:
-        raise BadInput(f"cannot write in {folder}: {error.strerror}") from error
-    with lock:
-        files.remove_partial(folder)
-        yield
-
-
 def unbegun(folder: Path) -> bool:
     """Whether the folder holds only what a start leaves if it is killed before its first entry."""
     if (folder / _STARTING).exists():
@@ -201,7 +187,7 @@ def _clear(folder: Path) -> None:
     """Of an unbegun folder. In reverse order, files go before their folder and the mark after them."""
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.name != LOCK:
-            path.rmdir() if path.is_dir() else path.unlink()
+            (path.rmdir if path.is_dir() else path.unlink)()
 
 
 def require_unused(folder: Path) -> None:

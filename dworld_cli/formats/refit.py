@@ -1,9 +1,10 @@
-"""What a refit found."""
+"""What a refit found, and where a record keeps what its offline stages found."""
 
 from typing import Literal
 
 from dworld_cli.formats.document import Document, Model
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.record import Entry, Record
+from dworld_cli.formats.reports import JointScan, Scan
 from dworld_cli.formats.twin import Twin
 
 Verdict = Literal["identified", "at its bound", "only in combination", "not identified"]
@@ -42,6 +43,13 @@ class Refit(Document):
     notes: list[str] = []
 
 
+def scan_in(record: Record, entry: Entry) -> Scan | JointScan | None:
+    """The entry's scan, of either kind."""
+    if "joint" in entry.files:
+        return record.read(entry.files["joint"], JointScan)
+    return record.read(entry.files["scan"], Scan) if "scan" in entry.files else None
+
+
 def latest_refit(record: Record) -> tuple[Refit, Twin] | None:
     """The last refit and its twin, unless the scene has been reconstructed since."""
     if (entry := record.latest("refit")) is None:
@@ -57,9 +65,9 @@ def best_twin(record: Record) -> tuple[Twin, Literal["refit", "current"]]:
     current = record.current("twin", Twin)
     if (found := latest_refit(record)) is None:
         return current, "current"
+    _, refitted = found
     last = max(i for i, entry in enumerate(record.entries) if "refit" in entry.files)
-    then = record.read(
-        next(e.files["twin"] for e in record.entries[last::-1] if "twin" in e.files), Twin
-    ).values
+    fitted_from = next(entry.files["twin"] for entry in record.entries[last::-1] if "twin" in entry.files)
+    then = record.read(fitted_from, Twin).values
     since = {name: p for name, p in current.parameters.items() if p.value != then.get(name)}
-    return found[1].replace(state=current.state, parameters=found[1].parameters | since), "refit"
+    return refitted.replace(state=current.state, parameters=refitted.parameters | since), "refit"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.errors import BadInput
@@ -48,11 +49,12 @@ def _content(path: Path) -> Any:
             if name.endswith((".json", ".h5"))
         }
     if path.is_dir():
-        if not (found := [file for file in sorted(path.iterdir()) if file.suffix in (".json", ".h5")]):
+        found = [file for file in sorted(path.glob("[!.]*")) if file.suffix in (".json", ".h5")]
+        if not found:
             raise BadInput(f"{path}: holds no JSON or HDF5 file to compare")
         return {file.name: _content(file) for file in found}
     if path.suffix != ".h5":
-        return load_any(path).model_dump(mode="json")
+        return _fields(load_any(path))
     content = files.read_bytes(path, limits.ARRAY_BYTES)
     if path.stem.endswith("motion"):
         motion = Motion.parse(content, path)
@@ -64,6 +66,15 @@ def _content(path: Path) -> Any:
             "views": [_view(view) for view in observation.views],
         }
     return {"content": files.digest(content)}
+
+
+def _fields(value: object) -> Any:
+    """As plain data, without the ignored fields. A body or joint that has one of their names stays."""
+    if isinstance(value, BaseModel):
+        return {name: _fields(field) for name, field in value if name not in IGNORED}
+    if isinstance(value, dict):
+        return {key: _fields(item) for key, item in value.items()}
+    return [*map(_fields, value)] if isinstance(value, list | tuple) else value
 
 
 def _view(view: View) -> dict[str, Any]:
@@ -78,7 +89,7 @@ def _view(view: View) -> dict[str, Any]:
 
 def _compare(where: str, first: Any, second: Any, tolerance: Tolerance) -> Iterator[str]:
     if isinstance(first, dict) and isinstance(second, dict):
-        for key in (key for key in first | second if key not in IGNORED):
+        for key in first | second:
             field = f"{where}.{key}" if where else key
             if key in first and key in second:
                 yield from _compare(field, first[key], second[key], tolerance)

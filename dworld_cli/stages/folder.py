@@ -17,23 +17,30 @@ class Manifest(Document):
     hashes: dict[str, str] = {}
 
 
-def write_folder(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Write every file, or none if one would replace a file that is not an earlier result, unedited."""
+def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: str = "") -> None:
+    """Write every file, or none if one would replace a file that is not an earlier result, unedited.
+
+    Earlier results whose names match the pattern `superseded` are removed, unless they were edited.
+    """
     manifest = Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
     hashes = {name: files.digest(content) for name, content in contents.items()}
     for name in contents:
-        if (path := folder / name).exists():
-            found = files.digest(files.read_bytes(path, limits.ARRAY_BYTES))
-            if found not in (hashes[name], manifest.hashes.get(name)):
-                raise BadInput(
-                    f"{path}: exists and is not as dworld wrote it; move it or choose another --out"
-                )
+        if _hash(path := folder / name) not in (None, hashes[name], manifest.hashes.get(name)):
+            raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
     for name, content in contents.items():
         files.write_bytes(folder / name, content)
+    for path in folder.glob(superseded) if superseded else ():
+        name = path.relative_to(folder).as_posix()
+        if name not in contents and name in manifest.hashes and _hash(path) == manifest.hashes[name]:
+            path.unlink()
     Manifest(hashes=manifest.hashes | hashes).save(folder / MANIFEST)
 
 
-def twin_files(twin: Twin) -> dict[str, bytes]:
-    """What `Twin.load(folder / "twin.json")` reads."""
+def _hash(path: Path) -> str | None:
+    return files.digest(files.read_bytes(path, limits.ARRAY_BYTES)) if path.exists() else None
+
+
+def twin_files(twin: Twin, file: str = "twin.json") -> dict[str, bytes]:
+    """What `Twin.load(folder / file)` reads."""
     assets = {f"assets/{twin.assets[name]}": content for name, content in twin.asset_contents().items()}
-    return {"twin.json": twin.encode(), **assets}
+    return {file: twin.encode(), **assets}

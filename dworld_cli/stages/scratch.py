@@ -11,6 +11,7 @@ from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.progress import progress
 from dworld_cli.formats.record import JOURNAL, Journal, Record
 from dworld_cli.formats.twin import Twin
+from dworld_cli.stages.folder import twin_files, write_folder
 from dworld_cli.stages.session import Session
 
 
@@ -32,7 +33,9 @@ def scratch(record: Record, out: Path | None, upto: int | None = None) -> Iterat
     """A session on the first `upto` entries. The files that it adds go to `out`, named by their roles."""
     with tempfile.TemporaryDirectory() as temporary:
         copy, kept = Path(temporary) / "record", record.entries[:upto]
-        shutil.copytree(record.folder, copy, symlinks=True, copy_function=shutil.copyfile)
+        # The pictures are of no use to a stage, and a running command's partial files come and go.
+        unwanted = shutil.ignore_patterns(files.PARTIAL, "[0-9][0-9][0-9]-*.png")
+        shutil.copytree(record.folder, copy, symlinks=True, ignore=unwanted, copy_function=shutil.copyfile)
         copy.chmod(0o700)
         Journal(entries=kept).save(copy / JOURNAL)
         try:
@@ -40,13 +43,16 @@ def scratch(record: Record, out: Path | None, upto: int | None = None) -> Iterat
                 yield session
         except BadInput as error:
             raise BadInput(str(error).replace(str(copy), str(record.folder))) from error
-        added = {
-            role: file for entry in session.record.entries[len(kept) :] for role, file in entry.files.items()
-        }
-        for role, file in added.items() if out else ():
-            assert out
-            path = out / f"{role}{Path(file.name).suffix}"
-            if role in ("twin", "candidate"):
-                session.record.read(file, Twin).save(path)
-            else:
-                files.write_bytes(path, files.read_bytes(copy / file.name, limits.ARRAY_BYTES))
+        if out:
+            write_folder(out, _results(session.record, len(kept)))
+
+
+def _results(record: Record, first: int) -> dict[str, bytes]:
+    """The files of the entries from `first` on, with the pictures that were left beside them."""
+    results: dict[str, bytes] = {}
+    for role, file in (item for entry in record.entries[first:] for item in entry.files.items()):
+        for path in record.folder.glob(f"{Path(file.name).stem}.*"):
+            results[role + path.suffix] = files.read_bytes(path, limits.ARRAY_BYTES)
+        if role in ("twin", "candidate"):
+            results |= twin_files(record.read(file, Twin), f"{role}.json")
+    return results

@@ -20,13 +20,19 @@ def _observed_situation(session: Session) -> Situation:
     return situation
 
 
+def _given(situation: Situation) -> Twin | None:
+    """The twin that the episode was started with, until it has been used or the scene has changed."""
+    outdated = any(e.stage in ("sense", "operator") or e.outcome == "changed" for e in situation.entries)
+    return None if outdated else situation.latest("given", Twin)
+
+
 def sense(
     session: Session, twin: Twin | None = None, source: object = "Sense's twin"
 ) -> tuple[Twin, Physics]:
     """Make `twin`, or else the one that the Sense agent writes, the current twin."""
     with session.record.writing():
         situation = _observed_situation(session)
-        twin = twin or session.ask(lambda: session.sense.reconstruct(situation))
+        twin = twin or _given(situation) or session.ask(lambda: session.sense.reconstruct(situation))
         with naming(source):
             world = validate_twin(revalidated(twin, Twin), situation.robot)
         twin = twin.replace(state=world.state(world.qpos()))

@@ -1,7 +1,5 @@
 """Starting an episode's folder."""
 
-import itertools
-import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import Any
 
 from dworld_cli.agents.roles import BUILTIN, Plan, Sense
 from dworld_cli.checks.review import validate_twin
+from dworld_cli.formats import folders
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.library import load_library
 from dworld_cli.formats.record import Record, Setup, require_unused
@@ -40,10 +39,6 @@ class Options:
     settings: Settings = field(default_factory=Settings)
 
 
-def unused_folder(parent: Path = Path("records")) -> Path:
-    return next(folder for n in itertools.count(1) if not (folder := parent / f"ep{n}").exists())
-
-
 def start(
     folder: Path | str,
     options: Options,
@@ -65,6 +60,10 @@ def start(
     twin = Twin.load(options.twin) if options.twin else None
 
     with ExitStack() as undo:
+        if not folder.exists():
+            undo.callback(folders.remove_if_empty, folder)
+        if truth := _truth_inside(folder, options.truth_out):
+            undo.callback(truth.unlink, missing_ok=True)
         opened = open_robot(
             options.robot, options.robot_model, options.scene, task, options.seed, options.truth_out
         )
@@ -84,21 +83,27 @@ def start(
         kept: dict[str, Any] = {} if library.empty else {"library": library}
         detail = summary(observation) + f"; library version {library.version}" * bool(kept)
         detail += f", whose recipe reads {said!r} as {task!r}" * (task != said)
-        existed = folder.exists()
+        if twin:
+            kept["given"] = twin
+        if truth:
+            # Or the folder would count as used. The simulator writes it again.
+            truth.unlink()
         Record.create(folder, setup, "observe", detail, robot=robot.file, observation=observation, **kept)
-        undo.callback(_remove, folder, existed)
+        undo.callback(folders.empty, folder)
         session = Session(folder, sense, plan)
         session.open_link, session.scene = link, opened.scene
         session.consent = consent or session.consent
         # An agent that cannot start says so now, while there is nothing to lose.
         _ = session.sense, session.plan
         if twin:
-            run_sense(session, twin)
+            run_sense(session)
         undo.pop_all()
     return session
 
 
-def _remove(folder: Path, keep_empty: bool) -> None:
-    shutil.rmtree(folder)
-    if keep_empty:
-        folder.mkdir()
+def _truth_inside(folder: Path, truth: Path | None) -> Path | None:
+    """The file for the simulator's truth, if it is to lie in the record."""
+    parents = truth.resolve().parents if truth else ()
+    if folder.resolve() in parents[1:]:
+        raise BadInput(f"--truth-out {truth}: give a file directly in {folder}, or one outside it")
+    return truth if folder.resolve() in parents else None

@@ -4,7 +4,7 @@ from typing import Any
 
 from dworld_cli.agents.llm.transcript import usage
 from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.record import OFFLINE, Record
 from dworld_cli.formats.reports import Acceptance
 
 _SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
@@ -24,7 +24,7 @@ def summarise(record: Record) -> dict[str, Any]:
             )
         elif "execution" in entry.files:
             applied += selected
-        if entry.stage not in ("scan", "refit"):
+        if entry.stage not in OFFLINE:
             time[_SHARES.get(entry.stage, "harness_s")] += entry.seconds
     return {
         "status": state.status,

@@ -1,4 +1,3 @@
-import itertools
 import json
 from functools import partial
 from pathlib import Path
@@ -6,16 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dworld_cli.cli.shell import DATA, Result, command, say
-from dworld_cli.cli.staging import table
+from dworld_cli.cli.shell import DATA, Result, command, option, say
 from dworld_cli.cli.starting import options_from
+from dworld_cli.cli.wording import table
 
 if TYPE_CHECKING:
     from dworld_cli.bench.scores import Score
-
-
-def _option(text: str, metavar: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, **more)
 
 
 _SAME = "As for `episode`."
@@ -24,50 +19,47 @@ _SAME = "As for `episode`."
 @command("bench", DATA)
 def bench(
     tasks: Annotated[
-        list[str] | None, _option("Repeat for more. Default: every task of the scenes.", "TEXT", "--task")
+        list[str] | None, option("Repeat for more. Default: every task of the scenes.", "TEXT", "--task")
     ] = None,
     scenes: Annotated[
-        list[str] | None, _option("Repeat for more. Default: the task's, or all.", "NAME|FILE.xml", "--scene")
+        list[str] | None, option("Repeat for more. Default: the task's, or all.", "NAME|FILE.xml", "--scene")
     ] = None,
-    seeds: Annotated[str, _option("A range, or a list such as 1,5,10-12.", "A-B")] = "1000-1019",
+    seeds: Annotated[str, option("A range, or a list such as 1,5,10-12.", "A-B")] = "1000-1019",
     conditions: Annotated[
         list[str] | None,
-        _option("open-loop, reconstruction, revision or default. Default: all four.", "NAME", "--condition"),
+        option("open-loop, reconstruction, revision or default. Default: all four.", "NAME", "--condition"),
     ] = None,
     out: Annotated[
         Path | None,
-        _option("Records and results; name it again to resume. Default: records/bench<N>.", "DIR"),
+        option("Records and results; name it again to resume. Default: records/bench<N>.", "DIR"),
     ] = None,
-    jobs: Annotated[
-        int | None, _option("Episodes at a time. Default: one for each core.", "N", min=1)
-    ] = None,
-    ray: Annotated[str | None, _option("Run on a Ray cluster: its address, or auto.", "ADDRESS")] = None,
+    jobs: Annotated[int | None, option("Episodes at a time. Default: one for each core.", "N", min=1)] = None,
+    ray: Annotated[str | None, option("Run on a Ray cluster: its address, or auto.", "ADDRESS")] = None,
     scan: Annotated[
         bool,
         typer.Option("--scan", help="Also hold each episode's joint intervals against the truth (slow)."),
     ] = False,
-    robot: Annotated[str | None, _option("A shipped profile or a profile's file.", "NAME|PROFILE")] = None,
-    robot_model: Annotated[Path | None, _option(_SAME, "FILE.xml")] = None,
-    model: Annotated[str | None, _option(_SAME, "NAME")] = None,
-    sense: Annotated[str | None, _option(_SAME, "AGENT")] = None,
-    plan: Annotated[str | None, _option(_SAME, "AGENT")] = None,
-    settings: Annotated[list[str] | None, _option(_SAME, "NAME=VALUE", "--set")] = None,
+    robot: Annotated[str | None, option("A shipped profile or a profile's file.", "NAME|PROFILE")] = None,
+    robot_model: Annotated[Path | None, option(_SAME, "FILE.xml")] = None,
+    model: Annotated[str | None, option(_SAME, "NAME")] = None,
+    sense: Annotated[str | None, option(_SAME, "AGENT")] = None,
+    plan: Annotated[str | None, option(_SAME, "AGENT")] = None,
+    settings: Annotated[list[str] | None, option(_SAME, "NAME=VALUE", "--set")] = None,
 ) -> Result:
     """Run tasks x seeds x conditions on the simulated robot, and score them from its true state."""
     from dworld_cli.bench import figures, plots, running, suite
-    from dworld_cli.formats import files
+    from dworld_cli.formats import files, folders
 
     given = {"robot": robot, "robot_model": robot_model, "model": model, "sense": sense, "plan": plan}
     shared = options_from({"task": "", "settings": settings or []} | {k: v for k, v in given.items() if v})
     cases = suite.cases(
         suite.scene_tasks(tasks or [], scenes or []), suite.parse_seeds(seeds), conditions or []
     )
-    out = out or next(
-        folder for n in itertools.count(1) if not (folder := Path(f"records/bench{n}")).exists()
-    )
-    say(f"episodes: {len(cases)}; recording to {out}")
     spread = partial(running.on_ray, address=ray, most=jobs) if ray else partial(running.on_cores, most=jobs)
-    results = figures.results(running.run(cases, shared, out, spread, scan, lambda score: say(_line(score))))
+    with folders.named_or_numbered(out, "bench") as out:
+        say(f"episodes: {len(cases)}; recording to {out}")
+        scores = running.run(cases, shared, out, spread, scan, lambda score: say(_line(score)))
+    results = figures.results(scores)
     rows = results["tasks"] + (results["suite"] if len(results["tasks"]) > len(results["suite"]) else [])
     files.write_bytes(out / "results.json", json.dumps(results, indent=1).encode())
     files.write_bytes(out / "results.png", plots.plot(rows))

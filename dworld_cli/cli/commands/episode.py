@@ -5,17 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from dworld_cli.cli.operator import Confirm, Operator, Yes, attending
-from dworld_cli.cli.shell import LOOP, Result, command, say
-from dworld_cli.cli.starting import Given, begin, refuse_options, with_starting_options
+from dworld_cli.cli.shell import LOOP, Result, command
+from dworld_cli.cli.starting import Given, NewRecord, begin, refuse_options, report, with_starting_options
 
 
 @command("episode", LOOP)
 @with_starting_options
 def episode(
     given: Given,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The new record. Default: records/ep<N>.")
-    ] = None,
+    out: NewRecord = None,
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Observe afresh and carry on with this record.")
     ] = None,
@@ -28,22 +26,18 @@ def episode(
     """
     began = time.perf_counter()
     from dworld_cli.episode import run_episode
+    from dworld_cli.formats.folders import named_or_numbered
     from dworld_cli.formats.progress import SUCCESS
-    from dworld_cli.formats.record import Entry
     from dworld_cli.stages.session import Session
-    from dworld_cli.stages.start import unused_folder
     from dworld_cli.stages.summary import summarise
 
-    def report(round_number: int, entry: Entry) -> None:
-        if entry.stage != "intent":
-            say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
-
     if resume:
-        refuse_options(given | ({"out": out} if out else {}), resume)
+        refuse_options(given, resume, out)
     operator = Operator()
     consent = operator.consent(yes, confirm)
     with (
-        Session(resume) if resume else begin(out or unused_folder(), given, consent) as session,
+        named_or_numbered(resume or out, "ep") as folder,
+        Session(folder) if resume else begin(folder, given, consent) as session,
         attending(session, operator),
     ):
         session.consent = consent

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from dworld_cli.cli.shell import Result, command, importer
+from dworld_cli.cli.wording import next_step
 
 
 @command("logs", group=importer)
@@ -34,6 +35,7 @@ def import_logs(
         "seconds": seconds,
         "joints": joints,
         "bodies": bodies,
+        "ignored_columns": done.ignored,
+        "next": "refit",
     }
-    fields |= {"ignored_columns": done.ignored, "next": "refit"}
-    return Result(fields, "\n".join([*lines, f"next: dworld refit {record}"]))
+    return Result(fields, "\n".join([*lines, next_step("refit", record)]))

@@ -1,10 +1,10 @@
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dworld_cli.cli.shell import Folder, Result, command, importer
+from dworld_cli.cli.wording import next_step
 
 
 @command("rgbd", group=importer)
@@ -42,5 +42,5 @@ def import_rgbd(
         lines.append(
             f"{view.name}: {size[0]}x{size[1]}, {valid:.0%} with depth, {height:.2f} m above the table"
         )
-    lines.append(f"next: dworld sense {shlex.quote(str(record))}")
+    lines.append(next_step("sense", record))
     return Result({"record": str(record), "views": views, "next": "sense"}, "\n".join(lines))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from dworld_cli.cli.shell import DATA, Result, command
-from dworld_cli.cli.staging import table
+from dworld_cli.cli.wording import span, table
 from dworld_cli.formats.errors import BadInput, unknown
 
 if TYPE_CHECKING:
@@ -61,21 +61,14 @@ def _shown(found: "Library", names: list[str]) -> Result:
     for name in names:
         if name in found.bodies:
             rows = [
-                (
-                    size,
-                    f"{v.value:.4g}",
-                    "{:.4g} to {:.4g}".format(*v.interval),
-                    v.unit,
-                    v.provenance,
-                    v.evidence,
-                )
+                (size, f"{v.value:.4g}", span(v.interval), v.unit, v.provenance, v.evidence)
                 for size, v in found.bodies[name].values.items()
             ]
             texts.append(table((name, "value", "interval", "unit", "provenance", ""), *rows))
-        elif name in entries:
-            texts.append(
-                found.skills[name].script if name in found.skills else entries[name].model_dump_json(indent=1)
-            )
+        elif name in found.skills:
+            texts.append(found.skills[name].script)
+        elif name in found.recipes:
+            texts.append(found.recipes[name].model_dump_json(indent=1))
         else:
             raise unknown("entry", name, entries)
     return Result({name: entries[name].model_dump(mode="json") for name in names}, "\n\n".join(texts))

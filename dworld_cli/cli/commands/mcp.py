@@ -4,8 +4,15 @@ from typing import Annotated, Any
 import typer
 
 from dworld_cli.cli.operator import Yes
-from dworld_cli.cli.shell import ROBOT, Result, command, say
-from dworld_cli.cli.starting import Given, options_from, refuse_options, with_starting_options
+from dworld_cli.cli.shell import ROBOT, Result, command
+from dworld_cli.cli.starting import (
+    Given,
+    NewRecord,
+    options_from,
+    refuse_options,
+    report,
+    with_starting_options,
+)
 from dworld_cli.formats.errors import BadInput
 
 
@@ -13,9 +20,7 @@ from dworld_cli.formats.errors import BadInput
 @with_starting_options
 def mcp(
     given: Given,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The new record. Default: records/ep<N>.")
-    ] = None,
+    out: NewRecord = None,
     resume: Annotated[Path | None, typer.Option(metavar="DIR", help="Carry on with this record.")] = None,
     yes: Yes = False,
 ) -> Result:
@@ -26,11 +31,12 @@ def mcp(
     from dworld_cli.agents.llm.agent import Agent
     from dworld_cli.agents.llm.external import EXTERNAL
     from dworld_cli.agents.llm.sandbox.run import require_sandbox
-    from dworld_cli.formats.record import Entry, Record, require_unused
+    from dworld_cli.formats.folders import named_or_numbered
+    from dworld_cli.formats.record import Record, require_unused
     from dworld_cli.mcp_server import Host, serve
     from dworld_cli.robot.consent import Consent
     from dworld_cli.stages.session import Session
-    from dworld_cli.stages.start import start, unused_folder
+    from dworld_cli.stages.start import start
 
     def roles(agent: Agent, named: object) -> dict[str, Any]:
         return {role: agent for role in ("sense", "plan") if getattr(named, role) == EXTERNAL}
@@ -43,16 +49,14 @@ def mcp(
         if not (task := given.get("task", task)).strip():
             raise BadInput("`start` needs the task")
         options = options_from(external | given | {"task": task})
-        return start(out or unused_folder(), options, consent=consent, **roles(agent, options))
-
-    def report(round_number: int, entry: Entry) -> None:
-        say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
+        with named_or_numbered(out, "ep") as folder:
+            return start(folder, options, consent=consent, **roles(agent, options))
 
     consent = Consent(given=yes)  # Standard input is the client's, so there is nobody to ask.
     external = {"sense": EXTERNAL, "plan": EXTERNAL}
     # Refuse now what can be refused, while the user is there to read it.
     if resume:
-        refuse_options(given | ({"out": out} if out else {}), resume)
+        refuse_options(given, resume, out)
     elif out:
         require_unused(out)
     named = Record(resume).setup if resume else options_from(external | given | {"task": ""})

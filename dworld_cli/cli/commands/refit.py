@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Out, Result, command
-from dworld_cli.cli.staging import table
+from dworld_cli.cli.wording import span, table
 
 if TYPE_CHECKING:
     from dworld_cli.formats.refit import Refit
@@ -37,21 +37,12 @@ def refit(
 def _described(report: "Refit") -> str:
     parameters = [("parameter", "before", "after", "interval", "unit", "")]
     for name, p in report.parameters.items():
-        interval = f"{p.interval[0]:.4g} to {p.interval[1]:.4g}"
-        parameters.append((name, f"{p.before:.4g}", f"{p.after:.4g}", interval, p.unit, p.verdict))
+        parameters.append((name, f"{p.before:.4g}", f"{p.after:.4g}", span(p.interval), p.unit, p.verdict))
     scores = [("error", "before", "after", "on", "", "")]
     for score in report.scores:
         before, after = (
             "diverged" if value is None else f"{value:.4g}" for value in (score.before, score.after)
         )
-        scores.append(
-            (
-                score.measure,
-                before,
-                after,
-                f"{score.count} {'held out' if score.held_out else 'fitted'}",
-                "",
-                "",
-            )
-        )
+        share = "held out" if score.held_out else "fitted"
+        scores.append((score.measure, before, after, f"{score.count} {share}", "", ""))
     return "\n".join([table(*parameters, ("",) * 6, *scores), *(f"Note: {note}." for note in report.notes)])

@@ -3,7 +3,8 @@ from typing import Annotated
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Folder, Out, Result, command
-from dworld_cli.cli.staging import opened, staged, table
+from dworld_cli.cli.staging import opened, staged
+from dworld_cli.cli.wording import span, table
 
 
 @command("scan", OFFLINE)
@@ -22,9 +23,6 @@ def scan(
 ) -> Result:
     """Find the values of each parameter that the measurements still allow (Eq. 3)."""
     from dworld_cli.stages.scan import scan, scan_jointly
-
-    def span(ends: tuple[float, float]) -> str:
-        return f"{ends[0]:.4g} to {ends[1]:.4g}"
 
     with opened(folder, out) as session:
         if joint:

@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from dworld_cli.cli.shell import LOOP, Folder, Out, Result, command
-from dworld_cli.cli.staging import opened, staged, table
+from dworld_cli.cli.staging import opened, staged
+from dworld_cli.cli.wording import table
 from dworld_cli.formats.errors import BadInput
 
 
@@ -33,9 +34,9 @@ def sense(
             completion = stage.check(session)
             return staged(folder, session, completion, ok=completion.verdict == "confirmed")
         twin, physics = stage.sense(session, Twin.load(source), source) if source else stage.sense(session)
-        name = Path(session.record.entries[-1].files["twin"].name)
-        picture = out / "twin.png" if out else folder / name.with_suffix(".png")
-        files.write_bytes(picture, comparison(twin, session.situation.observation.depth_views))
+        drawn = (session.record.folder / session.record.entries[-1].files["twin"].name).with_suffix(".png")
+        files.write_bytes(drawn, comparison(twin, session.situation.observation.depth_views))
+        picture = out / "twin.png" if out else drawn
         rows = [
             (
                 body,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Folder, Result, command
-from dworld_cli.cli.staging import table
+from dworld_cli.cli.wording import next_step, table
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
@@ -67,9 +67,7 @@ def _told(record: "Record") -> Result:
             told = {"stage": stage, "outcome": outcome, "detail": step.detail, "words": step.words}
             fields["steps"].append({"round": group.number, **told, "seconds": step.entry.seconds})
         lines.append("")
-    status = (
-        f"unfinished; next: dworld {fields['next']} {record.folder}" if fields["next"] else fields["status"]
-    )
+    status = f"unfinished; {next_step(fields['next'], record.folder)}" if fields["next"] else fields["status"]
     lines.append(_wrapped("status", status))
     if record.setup.source == "robot":
         totals = (
@@ -101,11 +99,8 @@ def _verified(record: "Record") -> Result:
         {"rule": f.rule, "subject": f.subject, "problem": text} for f in findings for text in f.problems
     ]
     counts = {rule: [not f.problems for f in findings if f.rule == rule] for rule in RULES}
-    lines = (
-        [table(*((f"{sum(held)} of {len(held)}", RULES[rule]) for rule, held in counts.items() if held))]
-        if findings
-        else []
-    )
+    rows = [(f"{sum(held)} of {len(held)}", RULES[rule]) for rule, held in counts.items() if held]
+    lines = [table(*rows)] if rows else []
     lines += [_wrapped("FAILED", "{rule}: {subject}: {problem}".format(**failure)) for failure in failures]
     fields = {
         "record": str(record.folder),

@@ -13,8 +13,7 @@ from dworld_cli.formats.document import validated
 from dworld_cli.formats.environment import Demonstration, Environment, Goal
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.predicates import Predicate
-from dworld_cli.formats.refit import latest_refit
-from dworld_cli.formats.reports import Scan
+from dworld_cli.formats.refit import latest_refit, scan_in
 from dworld_cli.stages.export.subject import Subject
 from dworld_cli.stages.folder import twin_files
 from dworld_cli.toolkit.tasks import Ungrounded, ground
@@ -70,13 +69,9 @@ def _read_goal(text: str, subject: Subject) -> list[Predicate]:
             return ground(text, subject.twin).goal
         except Ungrounded as error:
             raise BadInput(f"--goal: {error}") from error
-    try:
-        written = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{source}: not valid JSON: {error}") from error
-    return validated(
-        Goal, json.dumps({"goal": written if isinstance(written, list) else [written]}), source
-    ).goal
+    written = files.parse_json(text, source)
+    listed = written if isinstance(written, list) else [written]
+    return validated(Goal, json.dumps({"goal": listed}), source).goal
 
 
 def _recorded_goal(subject: Subject) -> list[Predicate]:
@@ -101,10 +96,8 @@ def _belief(subject: Subject) -> dict[str, tuple[float, float]]:
     parameters = subject.twin.parameters
     intervals = {name: parameter.range for name, parameter in parameters.items()}
     for entry in subject.situation.since("sense"):
-        if "scan" in entry.files:
-            intervals |= {
-                n: i.interval for n, i in subject.record.read(entry.files["scan"], Scan).parameters.items()
-            }
+        if report := scan_in(subject.record, entry):
+            intervals |= {name: found.interval for name, found in report.parameters.items()}
     if refit := latest_refit(subject.record):
         intervals |= {name: fitted.interval for name, fitted in refit[0].parameters.items()}
     values = subject.twin.values

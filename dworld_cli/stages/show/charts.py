@@ -9,7 +9,7 @@ from dworld_cli.checks.replay import replay
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.record import OFFLINE, Record
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.twin.world import World
 
@@ -50,7 +50,7 @@ class Chart:
 def timeline(record: Record) -> Timeline | None:
     """The loop's stages end to end, as in the paper's Fig. 3b. Time between commands is left out."""
     numbers = progress(record.setup, record.entries).rounds_of_entries
-    timed = [(n, e) for n, e in zip(numbers, record.entries, strict=True) if e.stage not in ("scan", "refit")]
+    timed = [(n, e) for n, e in zip(numbers, record.entries, strict=True) if e.stage not in OFFLINE]
     total, now = sum(entry.seconds for _, entry in timed), 0.0
     if record.setup.source != "robot" or total <= 0:
         return None

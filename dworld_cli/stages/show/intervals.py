@@ -10,7 +10,7 @@ from dworld_cli.checks.scan import scan
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.progress import progress
 from dworld_cli.formats.record import Record
-from dworld_cli.formats.refit import Refit
+from dworld_cli.formats.refit import Refit, scan_in
 from dworld_cli.formats.reports import JointScan, Scan
 from dworld_cli.formats.twin import Twin
 
@@ -66,10 +66,8 @@ def _spans(record: Record, index: int, number: int, names: list[str]) -> Iterato
     reports: dict[str, Scan | JointScan] = {}
     if present := [name for name in names if name in situation.current.parameters]:
         reports[f"after round {number}"] = scan(situation, present)
-    if "scan" in entry.files:
-        reports["scan"] = record.read(entry.files["scan"], Scan)
-    if "joint" in entry.files:
-        reports["joint scan"] = record.read(entry.files["joint"], JointScan)
+    if recorded := scan_in(record, entry):
+        reports[recorded.kind.replace("_", " ")] = recorded
     for label, report in reports.items():
         for name, found in report.parameters.items():
             yield name, found.unit, Span(label, *found.interval, found.value)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Entry, Record
+from dworld_cli.formats.record import OFFLINE, Entry, Record
 from dworld_cli.formats.twin import Twin
 
 
@@ -28,7 +28,7 @@ class Round:
 
 def rounds(record: Record) -> list[Round]:
     entries, numbers = record.entries, progress(record.setup, record.entries).rounds_of_entries
-    last = max((i for i, entry in enumerate(entries) if entry.stage not in ("scan", "refit")), default=-1)
+    last = max((i for i, entry in enumerate(entries) if entry.stage not in OFFLINE), default=-1)
     found: list[Round] = []
     for index, entry in enumerate(entries):
         number = numbers[index] if record.setup.source == "robot" and index <= last else None
