@@ -45,11 +45,11 @@ def between(start: Array, end: Array, share: float) -> Array:
 
 def tool_of(robot: Robot, arm: str, joints: Array) -> Array:
     """The pose of an arm's tool for the robot's `joints`."""
-    return robot.rig.frame(robot.posed(joints), robot.profile.arms[arm].tool)
+    return robot.rig.frame(robot.glimpsed(joints), robot.profile.arms[arm].tool)
 
 
 def base_of(robot: Robot, arm: str) -> Array:
-    return robot.posed(robot.home).xpos[robot.rig.shoulders[arm]].copy()
+    return robot.glimpsed(robot.home).xpos[robot.rig.shoulders[arm]].copy()
 
 
 def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0.0) -> Array | None:
