@@ -159,16 +159,15 @@ def sweep(
     movers = [*world.rig.shoulders, *(name for name in carried if name in world.bodies)]
     geoms = np.unique(np.concatenate([world.geoms_of(name) for name in movers]))
     ticks = np.r_[np.arange(0, len(run.qpos) - 1, SWEEP_TICKS), len(run.qpos) - 1]
-    poses = [(data.geom_xpos[geoms], data.geom_xmat[geoms]) for data in run.frames(ticks)]
-    pos, axes = (np.array(part) for part in zip(*poses, strict=True))
+    pos, axes = run.geom_poses(ticks, geoms)
+    reach = model.geom_rbound[geoms, None] + settings.clearance_m
+    low, high = pos.min(0) - reach, pos.max(0) + reach
+    points = points[np.all((points > low.min(0)) & (points < high.max(0)), 1)]
     reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
     culprit = np.zeros(len(points), int)
-    for g, geom in enumerate(geoms):
-        reach = model.geom_rbound[geom] + settings.clearance_m
-        close = np.flatnonzero(
-            np.all((points > pos[:, g].min(0) - reach) & (points < pos[:, g].max(0) + reach), 1)
-        )
-        for batch in np.array_split(close, len(close) // 2000 + 1):
+    for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
+        close = np.flatnonzero(((points > low[g]) & (points < high[g])).all(1))
+        for batch in (close[i : i + 2000] for i in range(0, len(close), 2000)):
             apart = distance.local_distances(
                 model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
             )

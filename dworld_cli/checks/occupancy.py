@@ -88,8 +88,10 @@ def _far_from(world: World, data: mujoco.MjData, cloud: Cloud, geoms: Array, clo
     for name in cloths:
         vertices, flex = points_of(world, data, name), world.cloths[name]
         spacing = model.flexedge_length0[model.flex_edgeadr[flex] :][: model.flex_edgenum[flex]].max()
-        apart = np.linalg.norm(cloud.points[left, None] - vertices, axis=-1).min(1)
-        left = left[apart > np.hypot(cloud.slack[left], spacing / 2)]
+        points, reach = cloud.points[left], np.hypot(cloud.slack[left], spacing / 2)
+        close = (np.maximum(vertices.min(0) - points, points - vertices.max(0)) <= reach[:, None]).all(1)
+        close[close] = np.linalg.norm(points[close, None] - vertices, axis=-1).min(1) <= reach[close]
+        left = left[~close]
     return left
 
 

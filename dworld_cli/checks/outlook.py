@@ -14,7 +14,8 @@ from dworld_cli.checks.gate import Trial
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.reports import Corners, Outcome, Outlook
-from dworld_cli.twin.rollout import Rollout, rollout
+from dworld_cli.twin import shortcut
+from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World
 
 CORNERS = 2
@@ -40,8 +41,8 @@ def _forecast(trials: Sequence[Trial], values: Values) -> list[Forecast]:
         return []
     qpos, found = start.qpos, []
     for trial in trials:
-        assert trial.stream
-        if (run := rollout(world, qpos, trial.stream.targets)).diverged:
+        assert trial.stream and trial.rollout
+        if (run := shortcut.varied(trial.rollout, world, qpos)).diverged:
             break
         due = [outcome.predicate for outcome in trial.verdict.expectations]
         found.append(

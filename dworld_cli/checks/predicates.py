@@ -140,11 +140,10 @@ def outcomes(
     world: World, qpos: Iterable[Array], predicates: Sequence[Predicate], settings: Settings
 ) -> list[Outcome]:
     """`qpos` holds the positions after each action."""
-    rows, data = list(qpos), mujoco.MjData(world.model)
-    results = []
+    rows, results = list(qpos), []
     for predicate in predicates:
         relevant = rows[-1:] if predicate.when == "end" else rows
-        margins = [margin(world, world.posed(row, data), predicate, settings) for row in relevant]
+        margins = [margin(world, world.posed(row, world.scratch), predicate, settings) for row in relevant]
         results.append(
             Outcome(predicate=predicate, margin=round((max if predicate.when == "ever" else min)(margins), 6))
         )

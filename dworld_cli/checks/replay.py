@@ -1,8 +1,10 @@
 """Replaying recorded controls in a twin (Eq. 1), and advancing a twin over a chunk."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,8 +18,35 @@ from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import State, Twin
 from dworld_cli.robot.model import Robot
+from dworld_cli.twin import shortcut
 from dworld_cli.twin.rollout import Rollout, rollout
 from dworld_cli.twin.world import World
+
+T = TypeVar("T")
+
+
+class _Once(Generic[T]):
+    """`cached_property` without its lock, by which Python 3.11 lets only one replay run at a time."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: object = None) -> T:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+_originals: WeakKeyDictionary[Motion, tuple[Twin, Robot, Rollout]] = WeakKeyDictionary()
+
+
+def _as_recorded(robot: Robot, motion: Motion, gated: Twin) -> Rollout:
+    """A chunk's rollout in the twin and from the state in which it ran."""
+    known = _originals.get(motion)
+    if known is None or known[0] is not gated or known[1] is not robot:
+        world = World(gated, robot)
+        run = rollout(world, world.qpos(joints=motion.joints[0]), motion.sent)
+        known = _originals[motion] = gated, robot, run
+    return known[2]
 
 
 @lru_cache(maxsize=64)
@@ -39,30 +68,38 @@ class Replay:
     motion: Motion | None
     """None for a static record."""
     start: State
+    gated: Twin | None = None
+    """The twin in which the chunk ran. A replay in a variant of it simulates only where the two differ."""
 
-    @cached_property
+    @_Once
     def rollout(self) -> Rollout:
-        assert self.motion
-        return rollout(self.world, self.world.qpos(self.start, self.motion.joints[0]), self.motion.sent)
+        world, motion, gated = self.world, self.motion, self.gated
+        assert world.robot and motion
+        start = world.qpos(self.start, motion.joints[0])
+        if gated and gated.mjcf == world.twin.mjcf and shortcut.applies(world):
+            return shortcut.varied(_as_recorded(world.robot, motion, gated), world, start)
+        return rollout(world, start, motion.sent)
 
     @property
     def diverged(self) -> bool:
         return self.motion is not None and self.rollout.diverged
 
-    @cached_property
+    @_Once
     def paths(self) -> tuple[Track, Track, Track]:
         """Measured, predicted and free."""
         assert self.world.robot and self.motion
         measured, free = recorded_paths(self.world.robot, self.motion)
         return measured, Track.of(self.world.robot, self.rollout.joints[self.motion.ends]), free
 
-    @cached_property
+    @_Once
     def sights(self) -> list[dict[str, Sight]]:
         views = [view for view in self.views if view.counts is not None]
-        data = self.world.posed(self.rollout.qpos[-1] if self.motion else self.world.qpos(self.start))
+        # Rounded, so that a body which rests in two replays has the same pose and is not drawn twice.
+        qpos = self.rollout.qpos[-1].round(7) if self.motion else self.world.qpos(self.start)
+        data = self.world.posed(qpos, self.world.scratch)
         return [residuals.sights(self.world, data, view, self.settings) for view in views]
 
-    @cached_property
+    @_Once
     def residuals(self) -> Residuals:
         entries = residuals.depth_residuals(self.sights, self.settings)
         if self.motion and self.world.robot:
@@ -124,7 +161,7 @@ class Replay:
 def replay(world: World, executed: Executed, settings: Settings, depth: bool = True) -> Replay:
     """One chunk from its recorded start, against the observation at its own end."""
     views = executed.observation.views if depth else []
-    return Replay(world, settings, views, executed.motion, executed.twin.state)
+    return Replay(world, settings, views, executed.motion, executed.twin.state, executed.twin)
 
 
 def replay_latest(situation: Situation, twin: Twin, start: State | None = None) -> Replay:
@@ -136,7 +173,7 @@ def replay_latest(situation: Situation, twin: Twin, start: State | None = None) 
     if not situation.chunks:
         return Replay(world, situation.settings, views, None, start or situation.current.state)
     last = situation.chunks[-1]
-    return Replay(world, situation.settings, views, last.motion, start or last.twin.state)
+    return Replay(world, situation.settings, views, last.motion, start or last.twin.state, last.twin)
 
 
 def replay_all(situation: Situation, twin: Twin) -> list[Replay]:

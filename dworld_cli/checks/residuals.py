@@ -1,5 +1,6 @@
 """The residual entries of App. C: end-effector path, closure, first resistance, depth and silhouette."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +13,7 @@ from dworld_cli.formats.observation import View
 from dworld_cli.formats.reports import Residual, Residuals
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.model import Robot
-from dworld_cli.twin import render
+from dworld_cli.twin.canvas import UNREAD, Canvas, Picture, Window
 from dworld_cli.twin.world import World
 
 STRIDE = 2
@@ -81,7 +82,7 @@ def _entry(value: float, tolerance: float) -> Residual:
     return Residual(value=round(float(value), 6), tolerance=round(float(tolerance), 6))
 
 
-def depth_tolerance(z: Array, view: View, settings: Settings) -> Array:
+def depth_tolerance(z: Array | np.floating, view: View, settings: Settings) -> Array:
     return np.maximum(settings.depth_relative * z, view.noise * z * z)
 
 
@@ -96,47 +97,85 @@ class Sight:
     """The sideways shift [m] that would put as much of the body where the camera sees past it."""
 
 
+@dataclass
+class _Memory:
+    """What one view keeps from one candidate twin for the next."""
+
+    canvas: Canvas
+    last: tuple[Picture | None, dict[int, Sight | None]]
+    """With each body's sight. Replaced whole, as several threads use it."""
+
+
 @lru_cache(maxsize=16)
-def _samples(view: View) -> tuple[Array, Array, Array]:
-    """Which sampled pixels have a reading; their rays; their depths."""
-    depth = view.depth[::STRIDE, ::STRIDE]
-    valid = np.isfinite(depth)
-    return valid, view.rays(STRIDE)[valid], depth[valid]
+def _memory(view: View, depth_relative: float) -> _Memory:
+    """The tolerance is part of the key because the sights depend on it."""
+    return _Memory(Canvas(view, STRIDE), (None, {}))
 
 
 def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, Sight]:
     """By body, for those that the twin puts in sight of this camera."""
-    return compared(world, render.cast(world, data, view.origin, _samples(view)[1]), view, settings)
+    memory = _memory(view, settings.depth_relative)
+    earlier, known = memory.last
+    picture, redrawn = memory.canvas.draw(world, data, earlier)
+    stale = _affected(earlier, picture, redrawn) if earlier and redrawn else set()
+    found = {body: sight for body, sight in known.items() if body not in stale}
+    if due := {body: window for body, window in picture.windows().items() if body not in found}:
+        found |= compared(picture.nearness, picture.body, due, memory.canvas.measured, view, settings)
+    memory.last = picture, found
+    return {name: sight for name, body in world.seen_as.items() if (sight := found.get(body))}
 
 
-def compared(world: World, rendering: render.Rendering, view: View, settings: Settings) -> dict[str, Sight]:
-    """`rendering` has one entry for each sampled pixel that has a reading."""
-    valid, _, measured = _samples(view)
-    image = np.full(np.add(valid.shape, 2), -2, np.int32)
-    middle = image[1:-1, 1:-1]
-    middle[valid] = rendering.body
-    # A pixel beside another body would turn a millimetre of mounting error into the gap between the two.
-    inner = np.ones(valid.shape, bool)
-    for beside in (image[:-2, 1:-1], image[2:, 1:-1], image[1:-1, :-2], image[1:-1, 2:]):
-        inner &= (beside == middle) | (beside == -2)
-    inner = inner[valid]
-    counts = np.bincount(rendering.body[inner] + 1, minlength=world.model.nbody + 1)[1:]
-    seen = {}
-    for name, body in world.seen_as.items():
-        if counts[body] < FEWEST_PIXELS:
+def _affected(earlier: Picture, picture: Picture, redrawn: Window) -> set[int]:
+    """The bodies that have or had a pixel which differs between two pictures, or one beside it."""
+    window = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in redrawn)
+    was, now = earlier.body[window], picture.body[window]
+    relabelled = was != now
+    differs = relabelled | (earlier.nearness[window] != picture.nearness[window])
+    differs[1:] |= relabelled[:-1]
+    differs[:-1] |= relabelled[1:]
+    differs[:, 1:] |= relabelled[:, :-1]
+    differs[:, :-1] |= relabelled[:, 1:]
+    return set((np.flatnonzero(np.bincount(np.r_[now[differs], was[relabelled]] - UNREAD)) + UNREAD).tolist())
+
+
+def _median(values: Array) -> float:
+    """Reorders them. NumPy's own takes ten times as long, looking for NaN and selecting twice."""
+    half = len(values) // 2
+    values.partition(half)
+    return float(values[half]) if len(values) % 2 else (float(values[half]) + float(values[:half].max())) / 2
+
+
+def compared(
+    nearness: Array,
+    bodies: Array,
+    windows: dict[int, Window],
+    measured: Array,
+    view: View,
+    settings: Settings,
+) -> dict[int, Sight | None]:
+    """The sight of each body that has a window, from three images as a `Canvas` has them."""
+    found: dict[int, Sight | None] = {}
+    for body, (rows, columns) in windows.items():
+        window = np.s_[max(rows.start - 1, 0) : rows.stop + 1, max(columns.start - 1, 0) : columns.stop + 1]
+        labels, found[body] = np.ascontiguousarray(bodies[window]), None
+        own = labels == body
+        if (count := np.count_nonzero(own)) < FEWEST_PIXELS:
             continue
-        pixels = np.flatnonzero(rendering.body == body)
-        depths = measured[pixels]
-        errors, z = depths - rendering.depth[pixels], np.median(depths)
-        sample_m = STRIDE * rendering.depth[pixels].mean() / view.camera.fx
-        if 2 * len(pixels) * sample_m < THINNEST_M * (len(pixels) - counts[body]):
+        # A pixel beside another body would turn a millimetre of mounting error into the gap between the two.
+        harmless, inner = own | (labels == UNREAD), own.copy()
+        inner[1:] &= harmless[:-1]
+        inner[:-1] &= harmless[1:]
+        inner[:, 1:] &= harmless[:, :-1]
+        inner[:, :-1] &= harmless[:, 1:]
+        depths, drawn, inner = measured[window][own], 1 / nearness[window][own], inner[own]
+        kept, sample_m = np.count_nonzero(inner), STRIDE * float(drawn.sum()) / count / view.camera.fx
+        if kept < FEWEST_PIXELS or 2 * count * sample_m < THINNEST_M * (count - kept):
             continue
+        errors = depths - drawn
         past = np.count_nonzero(errors > 2 * depth_tolerance(depths, view, settings))
-        shift = past / np.sqrt(len(pixels)) * sample_m
-        seen[name] = Sight(
-            float(np.median(errors[inner[pixels]])), float(depth_tolerance(z, view, settings)), shift
-        )
-    return seen
+        tolerance = float(depth_tolerance(np.float32(_median(depths)), view, settings))
+        found[body] = Sight(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m)
+    return found
 
 
 def depth_residuals(seen: Sequence[dict[str, Sight]], settings: Settings) -> Residuals:

@@ -1,5 +1,6 @@
 """Distances and extents of geoms as they collide: meshes count as their hulls."""
 
+import functools
 import itertools
 
 import mujoco
@@ -20,12 +21,15 @@ def hull_planes(model: mujoco.MjModel, mesh: int) -> tuple[Array, Array]:
 
 
 def _outside(excess: Array) -> Array:
-    return np.linalg.norm(np.maximum(excess, 0), axis=-1) + np.minimum(excess.max(-1), 0)
+    # Column by column: NumPy is slow to reduce along a short last axis.
+    columns = [excess[..., i] for i in range(excess.shape[-1])]
+    beyond = sum(np.maximum(column, 0) ** 2 for column in columns)
+    return np.sqrt(beyond) + np.minimum(functools.reduce(np.maximum, columns), 0)
 
 
 def shape_distance(kind: int, size: Array, local: Array) -> Array:
     """Signed distance of (..., 3) points, in a primitive's own frame, from its surface."""
-    x, y, z = np.moveaxis(local, -1, 0)
+    x, y, z = local[..., 0], local[..., 1], local[..., 2]
     if kind == _TYPE.mjGEOM_PLANE:
         return z
     if kind == _TYPE.mjGEOM_SPHERE:
@@ -76,6 +80,14 @@ def corners(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array:
     local = model.geom_aabb[geoms, None, :3] + _SIGNS * model.geom_aabb[geoms, None, 3:]
     turned = local @ data.geom_xmat[geoms].reshape(-1, 3, 3).swapaxes(1, 2)
     return (turned + data.geom_xpos[geoms, None]).reshape(-1, 3)
+
+
+def extents(model: mujoco.MjModel, geoms: Array, pos: Array, axes: Array) -> tuple[Array, Array]:
+    """The low and high corners, in the world, around each geom at (..., geoms, 3) with (..., geoms, 9) axes."""
+    axes, boxes = axes.reshape(*pos.shape, 3), model.geom_aabb[geoms]
+    middle = pos + np.einsum("...gij,gj->...gi", axes, boxes[:, :3])
+    half = np.einsum("...gij,gj->...gi", np.abs(axes), boxes[:, 3:])
+    return middle - half, middle + half
 
 
 def bounds(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, body: int) -> tuple[Array, Array]:

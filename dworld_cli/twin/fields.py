@@ -101,15 +101,19 @@ def shift(spec: mujoco.MjSpec, path: str, amount: float) -> None:
         setattr(field.element, field.attribute, current + amount)
 
 
+def shifts(twin: Twin) -> list[tuple[str, float]]:
+    """What the parameters add to the fields as they are written, summed for each field."""
+    sums: dict[str, float] = {}
+    for parameter in twin.parameters.values():
+        for binding in parameter.bindings if parameter.value != parameter.estimate else ():
+            amount = binding.scale * (parameter.value - parameter.estimate)
+            sums[binding.field] = sums.get(binding.field, 0.0) + amount
+    return list(sums.items())
+
+
 def apply_parameters(spec: mujoco.MjSpec, twin: Twin) -> None:
-    shifts = [
-        (binding.field, binding.scale * (parameter.value - parameter.estimate))
-        for parameter in twin.parameters.values()
-        for binding in parameter.bindings
-        if parameter.value != parameter.estimate
-    ]
     # Shapes first, so that an inertia which has to be written out is that of the final shape.
-    for path, amount in sorted(shifts, key=lambda item: item[0].startswith("body.")):
+    for path, amount in sorted(shifts(twin), key=lambda item: item[0].startswith("body.")):
         shift(spec, path, amount)
 
 

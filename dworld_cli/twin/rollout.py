@@ -1,7 +1,9 @@
 """Running a stream of joint targets through a twin."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import mujoco
@@ -12,18 +14,25 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.twin import State
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.twin import contacts
+from dworld_cli.twin import contacts, fields
 from dworld_cli.twin.world import TIMESTEP, World
 
 STEPS_PER_TICK = round(PERIOD / TIMESTEP)
-_PHYSICS = mujoco.mjtState.mjSTATE_FULLPHYSICS
+_PHYSICS, _CONTROL = mujoco.mjtState.mjSTATE_FULLPHYSICS, mujoco.mjtState.mjSTATE_CTRL
+_REMEMBERED = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Rollout:
     world: World
+    targets: Array
+    """(T + 1, joints)"""
     qpos: Array
-    """(T + 1, nq), row for row with the stream."""
+    """(T + 1, nq), row for row with the targets."""
+    qvel: Array
+    """(T + 1, nv)"""
+    awake: Array
+    """(T + 1, nv) whether a speed was other than 0 at any step of the period that ends at each row."""
     diverged: bool
     """MuJoCo resets a diverged simulation and carries on, so nothing else here then means anything."""
     contacts: contacts.Contacts | None
@@ -38,6 +47,21 @@ class Rollout:
     def end(self) -> State:
         return self.world.state(self.qpos[-1])
 
+    def of(self, world: World) -> "Rollout":
+        """For another compilation of the same twin."""
+        return self if world is self.world else replace(self, world=world)
+
+    def geom_poses(self, ticks: Array, geoms: Array) -> tuple[Array, Array]:
+        """(ticks, geoms, 3) positions and (ticks, geoms, 9) axes."""
+        model, data = self.world.model, self.world.scratch
+        qpos, places, turns = data.qpos, data.geom_xpos, data.geom_xmat
+        pos, axes = np.empty((len(ticks), *places.shape)), np.empty((len(ticks), *turns.shape))
+        for i, row in enumerate(self.qpos[ticks]):
+            qpos[:] = row
+            mujoco.mj_kinematics(model, data)
+            pos[i], axes[i] = places, turns
+        return pos[:, geoms], axes[:, geoms]
+
     def frames(self, ticks: Array) -> Iterator[mujoco.MjData]:
         """Poses at each tick. The same data is yielded again and again."""
         data = mujoco.MjData(self.world.model)
@@ -47,15 +71,15 @@ class Rollout:
     def displacements(self, ticks: Array) -> dict[str, Array]:
         """For each movable body and cloth, how far its farthest part is from its start at each tick [m]."""
         world, model = self.world, self.world.model
-        moved = {}
-        for name, i in world.free.items():
-            poses, start = self.qpos[ticks, i : i + 7], self.qpos[0, i : i + 7]
-            radius = _radius(model, world.bodies[name])
-            turn = geometry.angle_between(poses[:, 3:], start[3:])
-            moved[name] = np.linalg.norm(poses[:, :3] - start[:3], axis=1) + 2 * radius * np.sin(turn / 2)
+        rows, radii = self.qpos[np.r_[0, ticks]], _radii(model)
+        poses = rows[:, np.add.outer(np.array([*world.free.values()], int), np.arange(7))]
+        turns = geometry.angle_between(poses[1:, :, 3:], poses[0, :, 3:])
+        shifts = np.linalg.norm(poses[1:, :, :3] - poses[0, :, :3], axis=-1)
+        shifts += 2 * radii[[world.bodies[name] for name in world.free]] * np.sin(turns / 2)
+        moved = dict(zip(world.free, shifts.T, strict=True))
         for joint_name, i in world.joints.items():
             joint = model.joint(joint_name)
-            arm = 1.0 if joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE else _radius(model, joint.bodyid[0])
+            arm = 1.0 if joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE else radii[joint.bodyid[0]]
             name = model.body(joint.bodyid[0]).name
             moved[name] = moved.get(name, 0) + arm * np.abs(self.qpos[ticks, i] - self.qpos[0, i])
         for name in world.cloths:
@@ -64,30 +88,107 @@ class Rollout:
         return moved
 
 
-def _radius(model: mujoco.MjModel, body: int) -> float:
-    own = model.geom_bodyid == body
-    return float(np.max(np.linalg.norm(model.geom_pos[own], axis=1) + model.geom_rbound[own], initial=0))
+def _radii(model: mujoco.MjModel) -> Array:
+    """(nbody,) how far each body's own geoms reach from its origin."""
+    radii = np.zeros(model.nbody)
+    np.maximum.at(radii, model.geom_bodyid, np.linalg.norm(model.geom_pos, axis=1) + model.geom_rbound)
+    return radii
+
+
+class Stepper:
+    """A rollout under way, from rest at the positions `start`. Its rows are filled up to `tick`."""
+
+    def __init__(self, world: World, start: Array, targets: Array) -> None:
+        assert world.rig
+        model, rows = world.model, len(targets)
+        self.world, self.targets, self.tick, self.diverged = world, targets, 0, False
+        self.qpos, self.qvel = np.tile(start, (rows, 1)), np.zeros((rows, model.nv))
+        self.awake, self.data = np.zeros((rows, model.nv), bool), mujoco.MjData(model)
+        self.data.qpos[:] = start
+        control = np.zeros((rows - 1, model.nu))
+        control[:, world.rig.ctrl] = targets[1:]
+        self._control = control.repeat(STEPS_PER_TICK, 0)
+        self._sensed = np.zeros((len(self._control), model.nsensordata))
+        self._state = np.zeros((1, mujoco.mj_stateSize(model, _PHYSICS)))
+        self._engine = mujoco.rollout.Rollout(nthread=0)
+
+    @property
+    def finished(self) -> bool:
+        return self.diverged or self.tick == len(self.targets) - 1
+
+    def simulate(self, ticks: int) -> None:
+        model, data, first = self.world.model, self.data, self.tick
+        self.tick = min(first + ticks, len(self.targets) - 1)
+        steps, rows = (
+            np.s_[first * STEPS_PER_TICK : self.tick * STEPS_PER_TICK],
+            np.s_[first + 1 : self.tick + 1],
+        )
+        states = np.empty((steps.stop - steps.start, self._state.size))
+        mujoco.mj_getState(model, data, self._state[0], _PHYSICS)
+        self._engine.rollout(
+            [model],
+            [data],
+            self._state,
+            self._control[None, steps],
+            control_spec=_CONTROL.value,
+            skip_checks=True,
+            nstep=len(states),
+            initial_warmstart=data.qacc_warmstart[None].copy(),
+            state=states[None],
+            sensordata=self._sensed[None, steps],
+        )
+        periods = states.reshape(-1, STEPS_PER_TICK, self._state.size)
+        speeds = periods[..., 1 + model.nq : 1 + model.nq + model.nv]
+        self.qpos[rows], self.qvel[rows] = periods[:, -1, 1 : 1 + model.nq], speeds[:, -1]
+        self.awake[rows] = (speeds != 0).any(1)
+        self.diverged = bool(data.warning.number.any() or not np.isfinite(self.qpos[rows]).all())
+
+    def copy(self, other: Rollout, until: int, positions: Array, speeds: Array) -> None:
+        """Up to the tick `until`, these columns move as in `other` and the rest stand still."""
+        now, rows = self.tick, np.s_[self.tick + 1 : until + 1]
+        # A body that rests in both keeps its own digits: writing others would wake it.
+        moves = positions & (other.qpos[until] != other.qpos[now])
+        self.qpos[rows] = np.where(positions, other.qpos[rows], self.qpos[now])
+        self.qpos[until] = np.where(moves, other.qpos[until], self.qpos[now])
+        self.qvel[rows], self.awake[rows] = (
+            np.where(speeds, other.qvel[rows], 0.0),
+            other.awake[rows] & speeds,
+        )
+        self.data.qpos[:], self.data.qvel[:], self.tick = self.qpos[until], self.qvel[until], until
+
+    def result(self) -> Rollout:
+        world = self.world
+        assert world.robot
+        touched = contacts.read(self._sensed, world.sensed, len(world.robot.arms)) if world.sensed else None
+        return Rollout(world, self.targets, self.qpos, self.qvel, self.awake, self.diverged, touched)
+
+
+recent: OrderedDict[object, Rollout] = OrderedDict()
+"""By all that decides them. Plan, the gate, execute and the replay afterwards each ask for the same one."""
+_recalling = threading.Lock()
 
 
 def rollout(world: World, start: Array, targets: Array) -> Rollout:
     """From rest at the positions `start`, send rows 1 to T of `targets` (T + 1, joints), one each period.
 
-    Nothing is carried over from an earlier run, so equal inputs give bit-equal results.
+    Equal inputs give bit-equal results, whatever ran before.
     """
-    assert world.robot and world.rig
-    model, data = world.model, mujoco.MjData(world.model)
-    data.qpos[:] = start
-    initial = np.zeros(mujoco.mj_stateSize(model, _PHYSICS))
-    mujoco.mj_getState(model, data, initial, _PHYSICS)
-    control = np.zeros((len(targets) - 1, model.nu))
-    control[:, world.rig.ctrl] = targets[1:]
-    states, sensed = np.zeros((1, 0, len(initial))), np.zeros((1, 0, model.nsensordata))
-    if len(control):
-        states, sensed = mujoco.rollout.rollout(model, data, initial, control.repeat(STEPS_PER_TICK, 0))
-    qpos = np.vstack([start, states[0, STEPS_PER_TICK - 1 :: STEPS_PER_TICK, 1 : 1 + model.nq]])
-    diverged = bool(data.warning.number.any() or not np.isfinite(qpos).all())
-    touched = contacts.read(sensed[0], world.sensed, len(world.robot.arms)) if world.sensed else None
-    return Rollout(world, qpos, diverged, touched)
+    twin = world.twin
+    built = (world.robot, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
+    key = (built, start.tobytes(), targets.tobytes())
+    known = recent.get(key)
+    if known is None or (world.sensed and not known.contacts):
+        run = Stepper(world, start, targets)
+        if not run.finished:
+            run.simulate(len(targets))
+        known = run.result()
+        known.qpos.flags.writeable = False
+    with _recalling:
+        recent[key] = known
+        recent.move_to_end(key)
+        if len(recent) > _REMEMBERED:
+            recent.popitem(last=False)
+    return known.of(world)
 
 
 def hold_still(world: World, start: Array, seconds: float) -> Rollout:
@@ -96,8 +197,9 @@ def hold_still(world: World, start: Array, seconds: float) -> Rollout:
     if world.rig:
         return rollout(world, start, np.tile(start[world.rig.qpos], (ticks + 1, 1)))
     data = world.posed(start)
-    qpos = [start]
-    for _ in range(ticks):
+    qpos, qvel = np.tile(start, (ticks + 1, 1)), np.zeros((ticks + 1, world.model.nv))
+    for tick in range(1, ticks + 1):
         mujoco.mj_step(world.model, data, max(1, round(PERIOD / world.model.opt.timestep)))
-        qpos.append(data.qpos.copy())
-    return Rollout(world, np.array(qpos), bool(data.warning.number.any()), None)
+        qpos[tick], qvel[tick] = data.qpos, data.qvel
+    diverged = bool(data.warning.number.any())
+    return Rollout(world, np.zeros((ticks + 1, 0)), qpos, qvel, qvel != 0, diverged, None)

@@ -1,5 +1,6 @@
 """A compiled twin, with the robot if there is one, and the way between its state by name and MuJoCo's."""
 
+import threading
 from functools import cached_property
 
 import mujoco
@@ -38,7 +39,7 @@ def world_spec(twin: Twin, robot: Robot | None) -> mujoco.MjSpec:
 class World:
     def __init__(self, twin: Twin, robot: Robot | None = None, sensing: bool = False) -> None:
         """With `sensing`, rollouts report the robot's contacts."""
-        self.twin, self.robot = twin, robot
+        self.twin, self.robot, self._scratch = twin, robot, threading.local()
         spec = world_spec(twin, robot)
         self.sensed = contacts.add_sensors(spec, robot) if robot and sensing else []
         with mjcf_errors("field mjcf"):
@@ -59,6 +60,7 @@ class World:
         self.free = {model.body(model.jnt_bodyid[j]).name: int(model.jnt_qposadr[j]) for j in joints[free]}
         self.joints = {model.joint(j).name: int(model.jnt_qposadr[j]) for j in joints[~free]}
         self.cloths = {mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i): i for i in range(model.nflex)}
+        self._layouts: dict[str, tuple[Array, Array, Array]] = {}
         self.seen_as = self.bodies | {
             name: int(model.flex_vertbodyid[model.flex_vertadr[i]]) for name, i in self.cloths.items()
         }
@@ -148,12 +150,24 @@ class World:
         mujoco.mj_fwdKinematics(self.model, data)
         return data
 
+    @property
+    def scratch(self) -> mujoco.MjData:
+        """This thread's data for poses that are read at once. New data costs as much as 20 steps."""
+        if not hasattr(self._scratch, "data"):
+            self._scratch.data = mujoco.MjData(self.model)
+        return self._scratch.data
+
     def cloth_addresses(self, name: str) -> Array:
         """(vertices, 3) into `qpos`."""
         return self._cloth_layout(name)[0]
 
     def _cloth_layout(self, name: str) -> tuple[Array, Array, Array]:
         """For each vertex: its three slide joints' addresses, its place at zero, and their axes."""
+        if name not in self._layouts:
+            self._layouts[name] = self._measured_layout(name)
+        return self._layouts[name]
+
+    def _measured_layout(self, name: str) -> tuple[Array, Array, Array]:
         model, flex = self.model, self.cloths[name]
         bodies = model.flex_vertbodyid[model.flex_vertadr[flex] :][: model.flex_vertnum[flex]]
         if np.any(model.body_jntnum[bodies] != 3):

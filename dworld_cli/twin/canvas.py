@@ -1,0 +1,148 @@
+"""A twin's depth image for one view, drawn again only where it differs from an earlier one.
+
+Across a flat face, inverse depth is linear in the pixel's coordinates, so a box takes a few array operations
+over its own rectangle. Other shapes get MuJoCo's rays, in their rectangles alone. The image is the same,
+bit for bit, whatever was drawn before it.
+"""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.twin import distance, render
+from dworld_cli.twin.world import World
+
+NOTHING, UNREAD = -1, -2
+"""In place of a body: the ray meets none; the camera has no reading there."""
+_BOX = mujoco.mjtGeom.mjGEOM_BOX.value
+_NEAREST_M = 1e-6
+Window = tuple[slice, slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    nearness: Array
+    """(H, W) inverse depth along z [1/m]: 0 for `NOTHING`, and infinite for `UNREAD`."""
+    body: Array
+    """(H, W) `World.seen_as`."""
+    structure: object
+    geoms: Array
+    """(G, 15) the position, axes and size of each."""
+    frames: Array
+    """(G + cloths, 4) the first column and row at which each can be, and those past the last."""
+    owners: Array
+    """(G + cloths,) the body of each frame."""
+
+    def windows(self) -> dict[int, Window]:
+        """Around the pixels of each body that can have any."""
+        own: dict[int, list[list[int]]] = {}
+        for body, frame in zip(self.owners.tolist(), self.frames.tolist(), strict=True):
+            own.setdefault(body, []).append(frame)
+        return {body: window for body, frames in own.items() if (window := _around(frames))}
+
+
+def _around(frames: list[list[int]]) -> Window | None:
+    if not (shown := [frame for frame in frames if frame[0] < frame[2] and frame[1] < frame[3]]):
+        return None
+    left, top, right, bottom = zip(*shown, strict=True)
+    return np.s_[min(top) : max(bottom), min(left) : max(right)]
+
+
+class Canvas:
+    """Pixel for pixel with `view.depth[::stride, ::stride]`. Pixels without a reading are not drawn."""
+
+    def __init__(self, view: View, stride: int) -> None:
+        camera, turn = view.camera, view.camera_to_world[:3, :3]
+        self.measured = np.ascontiguousarray(view.depth[::stride, ::stride])
+        self.read = np.isfinite(self.measured)
+        self._blank = np.where(self.read, np.float32(0), np.float32("inf"))
+        self._unlabelled = np.where(self.read, np.int16(NOTHING), np.int16(UNREAD))
+        height, width = self.read.shape
+        self._size, self._origin = np.array([width, height]), view.origin.copy()
+        self._columns, self._rows = np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)
+        lens = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, stride]]) / stride
+        self._to_ray = turn @ np.linalg.inv(lens)
+        self._to_pixel = np.linalg.inv(self._to_ray)
+
+    def draw(
+        self, world: World, data: mujoco.MjData, earlier: Picture | None
+    ) -> tuple[Picture, Window | None]:
+        """The picture, and the window outside which it is as the earlier one; None if it is all the same."""
+        model, ids, twin = world.model, world.geoms, world.twin
+        geoms = np.hstack([data.geom_xpos[ids], data.geom_xmat[ids], model.geom_size[ids]])
+        structure = (twin.mjcf, twin.assets, model.nbody, model.mesh_scale.tobytes())
+        corners, owners = distance.corners(model, data, ids).reshape(-1, 8, 3), model.geom_bodyid[ids]
+        frames = self._frames(corners)
+        for name, flex in world.cloths.items():
+            vertices = data.flexvert_xpos[model.flex_vertadr[flex] :][: model.flex_vertnum[flex]]
+            frames, owners = (
+                np.vstack([frames, self._frames(vertices[None])]),
+                np.r_[owners, world.seen_as[name]],
+            )
+        if earlier is None or earlier.structure != structure or world.cloths:
+            window: Window | None = np.s_[0 : self._size[1], 0 : self._size[0]]
+            images = np.empty_like(self._blank), np.empty_like(self._unlabelled)
+        else:
+            changed = (geoms != earlier.geoms).any(1)
+            window = _around(frames[changed].tolist() + earlier.frames[changed].tolist())
+            images = earlier.nearness.copy(), earlier.body.copy()
+        picture = Picture(*images, structure, geoms, frames, owners)
+        if window:
+            picture.nearness[window], picture.body[window] = self._blank[window], self._unlabelled[window]
+            self._fill(picture, window, world, data)
+        return picture, window
+
+    def _frames(self, corners: Array) -> Array:
+        """(N, 4) around the convex hulls of (N, corners, 3) points."""
+        projected = (corners - self._origin) @ self._to_pixel.T
+        across, z = projected[..., :2], projected[..., 2:]
+        pixels = across / np.maximum(z, _NEAREST_M)
+        low, high = np.floor(pixels.min(1)), np.floor(pixels.max(1)) + 2
+        if (z < _NEAREST_M).any():
+            # What reaches behind the camera can be anywhere, unless all of it lies beyond one side.
+            behind = z < _NEAREST_M
+            beyond = ((across < -z).all(1) | (across > z * self._size).all(1) | behind.all(1)).any(1)
+            crossing = behind.any((1, 2))
+            low[crossing], high[crossing], high[beyond] = 0, self._size, 0
+        return np.hstack([low.clip(0, self._size), high.clip(0, self._size)]).astype(int)
+
+    def _fill(self, picture: Picture, window: Window, world: World, data: mujoco.MjData) -> None:
+        (top, bottom), (left, right) = ((part.start, part.stop) for part in window)
+        frames = np.minimum(np.maximum(picture.frames, (left, top) * 2), (right, bottom) * 2)
+        shown, boxes = (frames[:, :2] < frames[:, 2:]).all(1), np.zeros(len(frames), bool)
+        boxes[: len(world.geoms)] = world.model.geom_type[world.geoms] == _BOX
+        drawn = np.flatnonzero(shown & boxes)
+        self._boxes(picture, picture.geoms[drawn], frames[drawn].tolist(), picture.owners[drawn].tolist())
+        if others := frames[shown & ~boxes].tolist():
+            wanted = np.zeros_like(self.read)
+            for left, top, right, bottom in others:
+                wanted[top:bottom, left:right] = self.read[top:bottom, left:right]
+            pixels = np.flatnonzero(wanted)
+            rows, columns = np.divmod(pixels, self._size[0])
+            across, down, ahead = self._to_ray.T
+            rays = columns[:, None] * across + rows[:, None] * down + ahead
+            met = render.cast(world, data, self._origin, rays)
+            picture.nearness.ravel()[pixels], picture.body.ravel()[pixels] = 1 / met.depth, met.body
+
+    def _boxes(self, picture: Picture, geoms: Array, frames: list[list[int]], bodies: list[int]) -> None:
+        """A ray enters a box at the farthest face that is turned to it, if that is before every other."""
+        normals = geoms[:, 3:12].reshape(-1, 3, 3).swapaxes(1, 2)
+        eye, slopes = (normals @ (self._origin - geoms[:, :3])[..., None])[..., 0], normals @ self._to_ray
+        # How far inside each of the six faces the camera is.
+        inside = np.hstack([geoms[:, 12:] - eye, geoms[:, 12:] + eye])
+        inside[inside == 0] = _NEAREST_M
+        planes = (np.hstack([slopes, -slopes]) / inside[..., None]).astype(np.float32)
+        planes = planes[np.arange(len(planes))[:, None], inside.argsort(1)]
+        across, down = planes[..., :1] * self._columns, planes[..., 1:2] * self._rows + planes[..., 2:]
+        for i, facing in enumerate((inside < 0).sum(1).tolist()):
+            left, top, right, bottom = frames[i]
+            faces = across[i, :, None, left:right] + down[i, :, top:bottom, None]
+            leaves = np.maximum.reduce(faces[facing:])
+            enters = np.minimum.reduce(faces[:facing]) if facing else leaves
+            nearness = picture.nearness[top:bottom, left:right]
+            met = (enters >= leaves) & (enters > nearness)
+            np.copyto(nearness, enters, where=met)
+            np.copyto(picture.body[top:bottom, left:right], bodies[i], where=met)
