@@ -57,6 +57,13 @@ class Rig:
         for follower, leader, offset, slope in self._couplings:
             qpos[address[follower]] = offset + slope * qpos[address[leader]]
 
+    def hold(self, data: mujoco.MjData, targets: Array) -> None:
+        """Give the servos these targets as of long ago. One with a delay would otherwise start for zero."""
+        data.ctrl[self.ctrl] = targets
+        for servo in self.ctrl[self.model.actuator_history[self.ctrl, 0] > 0]:
+            past = np.full(self.model.actuator_history[servo, 0], data.ctrl[servo])
+            mujoco.mj_initCtrlHistory(self.model, data, servo, None, past)
+
     def frame(self, data: mujoco.MjData, frame: Frame) -> Array:
         """(4, 4) frame to world, after kinematics."""
         body = _find(self.model, "body", frame.body) if frame.body else 0
@@ -114,6 +121,9 @@ class Robot:
         """
         root = scene.worldbody.add_body(name=ROOT, pos=self.profile.base.pos, quat=self.profile.base.quat)
         scene.attach((self._whole if whole else self._spec).copy(), prefix=PREFIX, frame=root.add_frame())
+        for servo in scene.actuators:
+            if servo.delay and servo.name.startswith(PREFIX):
+                servo.nsample = int(servo.delay / timestep) + 3
         option, integrators = scene.option, mujoco.mjtIntegrator
         option.timestep = timestep
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST

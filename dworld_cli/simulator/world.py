@@ -81,7 +81,7 @@ class World:
         )
         world = cls(secrets.token_hex(8), hidden, model)
         world.rig.place(world.data.qpos, robot.home)
-        world.data.ctrl[world.rig.ctrl] = robot.home
+        world.rig.hold(world.data, robot.home)
         mujoco.mj_step(model, world.data, round(SETTLING_S / model.opt.timestep))
         if world.data.warning.number.any():
             raise BadInput(f"{scene}: the scene does not come to rest; its simulation diverges")
