@@ -40,7 +40,7 @@ class TwinEnv(gymnasium.Env[Array, Array]):
         self.data = self._at_start(self.world)
         self._overlap = _overlap(self.data)
         model, count = self.world.model, len(self._robot.joints)
-        self._stage = video.stage(model, self.data.qpos[None])
+        self._framed = video.framing(model, self.data.qpos[None])
         # A continuous joint has no range of its own.
         self._low, self._high = self._robot.rig.range.clip(-2 * np.pi, 2 * np.pi).T
         self.action_space = spaces.Box(-1.0, 1.0, (count,), np.float32)
@@ -86,7 +86,7 @@ class TwinEnv(gymnasium.Env[Array, Array]):
         return self._observation(), float(success), success or failed, self._steps >= self._task.steps, info
 
     def render(self) -> Any:
-        return video.frame(self.world.model, self.data.qpos, self._stage) if self.render_mode else None
+        return video.frame(self.world.model, self.data.qpos, self._framed) if self.render_mode else None
 
     def _observation(self) -> Array:
         return np.concatenate([self.data.qpos, self.data.qvel, self._targets]).clip(-1e6, 1e6)

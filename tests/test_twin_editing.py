@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dworld_cli.agents.llm.briefs import EMPTY
-from dworld_cli.agents.llm.editing import copy_body, hollow_box, merged, uncertain, with_body, without
+from dworld_cli.agents.llm.editing import copy_body, hollow_box, uncertain, with_body, without
+from dworld_cli.agents.llm.merging import merged
 from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats.twin import Pose, State, Thing
 from dworld_cli.twin import distance

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
-from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.logs import Names, Trial, spelled
 
 Units = Literal["degrees", "percent", "radians"]
@@ -83,10 +83,8 @@ def _joints(info: _Info, feature: str, names: Names, source: Path) -> list[str]:
     flat = np.concatenate(
         [np.ravel(part) for part in (listed.values() if isinstance(listed, dict) else listed)]
     )
-    try:
+    with naming(f"{source}: field features.{feature}.names"):
         return [spelled(name.removesuffix(".pos"), "joint", names.joints) for name in flat.tolist()]
-    except BadInput as error:
-        raise BadInput(f"{source}: field features.{feature}.names: {error}") from error
 
 
 def _is_gripper(column: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.errors import BadInput, naming, unknown
 from dworld_cli.formats.logs import JOINT, POSE, TWIST, Names, Trial, spelled
 
 _DEGREE = math.pi / 180
@@ -29,12 +29,10 @@ def read_csv(path: Path, names: Names) -> tuple[list[Trial], list[str]]:
     found: dict[str, tuple[int, float]] = {}
     ignored = []
     for i, heading in enumerate(header):
-        try:
+        with naming(f"{path}: row {header_row}: column {heading.strip()!r}"):
             column = _column(heading, names)
             if column and column[0] in found:
                 raise BadInput(f"there are two columns {column[0]}")
-        except BadInput as error:
-            raise BadInput(f"{path}: row {header_row}: column {heading.strip()!r}: {error}") from error
         if column:
             found[column[0]] = i, column[1]
         elif heading.strip():

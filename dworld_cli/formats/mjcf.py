@@ -26,6 +26,6 @@ def mjcf_errors(source: object) -> Iterator[None]:
 def load_spec(path: Path) -> mujoco.MjSpec:
     """A user's MJCF file, with the files that it includes."""
     # MuJoCo picks its reader by the name's ending, and knows only a lower-case .xml.
-    name, text = f"{path.absolute()}.xml", files.read_text(path)
+    name = str(path.absolute()).removesuffix(".xml") + ".xml"
     with mjcf_errors(path):
-        return mujoco.MjSpec.from_file(name, include={name: text.encode()})
+        return mujoco.MjSpec.from_file(name, include={name: files.read_text(path).encode()})

@@ -1,5 +1,6 @@
 """What the robot's cameras and encoders report at one moment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -99,6 +100,10 @@ class View:
         return z, measured
 
 
+def with_depth(views: Iterable[View]) -> list[View]:
+    return [view for view in views if view.counts is not None]
+
+
 def encode_image(rgb: Array, quality: int = 88) -> bytes:
     import cv2
 
@@ -161,7 +166,7 @@ class Observation:
 
     @property
     def depth_views(self) -> list[View]:
-        return [view for view in self.views if view.counts is not None]
+        return with_depth(self.views)
 
     def encode(self) -> bytes:
         headers, content = flatten_views(self.views)

@@ -58,6 +58,11 @@ class Entry(Model):
     seconds: float = 0.0
     motion_s: float = 0.0
 
+    @property
+    def calls_plan(self) -> bool:
+        """Whether it is a planning call, which a listed chunk does without."""
+        return self.stage == "plan" and self.outcome != "listed"
+
 
 class Journal(Document):
     kind: Literal["journal"] = "journal"

@@ -106,6 +106,11 @@ class Twin(Document):
     def values(self) -> dict[str, float]:
         return {name: parameter.value for name, parameter in self.parameters.items()}
 
+    @property
+    def cavity_owners(self) -> dict[str, str]:
+        """The thing that each cavity's site belongs to."""
+        return {site: name for name, thing in self.things.items() for site in thing.cavities}
+
     def with_values(self, values: Mapping[str, float]) -> Self:
         for name in values.keys() - self.parameters.keys():
             raise unknown("parameter", name, self.parameters)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli.formats import limits
 from dworld_cli.formats.camera_files import Calibration, read_calibration, read_pose
-from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.frame_files import FARTHEST, read_view
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.record import Record, Setup, require_unused
@@ -80,12 +80,10 @@ def _require_agreement(views: list[View], paths: Sequence[Path]) -> None:
 
 
 def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path]) -> list[View]:
-    try:
+    with naming(paths[0]):
         frame = table_frame(views, posed)
         views = [replace(view, camera_to_world=frame @ view.camera_to_world) for view in views]
         table = fit_table(views)
-    except BadInput as error:
-        raise BadInput(f"{paths[0]}: {error}") from error
     for view, path in zip(views, paths, strict=True):
         points = view.points(4)
         on_top = (np.abs(table.heights(points)) < 0.02) & table.covers(points)

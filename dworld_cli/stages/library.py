@@ -12,9 +12,8 @@ from dworld_cli.agents.llm.sandbox import workspace
 from dworld_cli.agents.llm.transcript import AGENTS
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats import files
-from dworld_cli.formats import predicates as kinds
 from dworld_cli.formats.decision import Decision
-from dworld_cli.formats.errors import BadInput, Refused, unknown
+from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.library import Body, Library, Recipe, Skill, Value, changing, save_version
 from dworld_cli.formats.progress import SUCCESS
 from dworld_cli.formats.record import Record
@@ -22,9 +21,8 @@ from dworld_cli.formats.refit import Refit, best_twin, latest_refit
 from dworld_cli.formats.twin import Twin
 from dworld_cli.stages.refit import refit
 from dworld_cli.toolkit import recall
-from dworld_cli.toolkit.tasks import ground
+from dworld_cli.toolkit.paraphrase import in_known_words
 from dworld_cli.twin.scene import scene_spec
-from dworld_cli.twin.world import World
 
 SCRIPT_BYTES, SCRIPTS = 100_000, 20
 """The most that is taken of one script, and from one agent."""
@@ -171,49 +169,12 @@ def _with_recipe(library: Library, situation: Situation, source: str) -> Library
         task=situation.task,
         goal=goal,
         chunks=[executed.chunk.label for executed in situation.history],
-        steps=_in_known_words(situation),
+        steps=in_known_words(goal, situation.current, situation.machine.arms),
         episodes=list(dict.fromkeys([*(earlier.episodes if earlier else ()), source])),
     )
     return library.replace(
         recipes=library.recipes | {name or _unused(situation.task, _names(library)): recipe}
     )
-
-
-def _in_known_words(situation: Situation) -> str:
-    """A sentence that grounds to the same relations in the same twin; empty if there is none."""
-    twin, goal = situation.current, situation.required("decision", Decision, "plan").goal
-    world, arms = World(twin), situation.machine.arms
-    owners = {site: name for name, thing in twin.things.items() for site in thing.cavities}
-    owners |= {
-        joint: world.top_level(world.model.body(world.model.joint(joint).bodyid[0]).name)
-        for joint in world.joints
-    }
-
-    def the(name: str) -> str:
-        thing = twin.things[owners.get(name, name)]
-        alike = sum(other.category == thing.category for other in twin.things.values())
-        return f"the {thing.colour} {thing.category}" if alike > 1 else f"the {thing.category}"
-
-    def said(predicates: Sequence[kinds.Predicate]) -> Iterator[str]:
-        for predicate in predicates:
-            match predicate:
-                case kinds.Inside(body=body, container=container, when="end"):
-                    yield f"put {the(body)} in {the(container)}"
-                case kinds.On(body=body, support=support, when="end"):
-                    yield f"put {the(body)} on {the(support)}"
-                case kinds.Joint(joint=joint, when="end") if predicate.min > 0:
-                    yield f"press {the(joint)} lever"
-                case kinds.Held(body=body, when="end"):
-                    yield f"pick up {the(body)}"
-                case kinds.Apart(other=other) if other in arms:
-                    continue
-                case _:
-                    yield "and something that has no words"
-
-    with suppress(KeyError, BadInput, Refused):
-        sentence = " and ".join(steps := list(said(goal)))
-        return sentence if set(steps) <= set(said(ground(sentence, twin).goal)) else ""
-    return ""
 
 
 def _with_skills(library: Library, situation: Situation, source: str) -> Library:

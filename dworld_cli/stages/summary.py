@@ -4,10 +4,15 @@ from typing import Any
 
 from dworld_cli.agents.llm.transcript import usage
 from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import OFFLINE, Record
+from dworld_cli.formats.record import OFFLINE, Entry, Record
 from dworld_cli.formats.reports import Acceptance
 
 _SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
+
+
+def share_of(entry: Entry) -> str:
+    """The term of Eq. 5 that an entry's time counts towards."""
+    return _SHARES.get(entry.stage, "harness_s")
 
 
 def summarise(record: Record) -> dict[str, Any]:
@@ -25,7 +30,7 @@ def summarise(record: Record) -> dict[str, Any]:
         elif "execution" in entry.files:
             applied += selected
         if entry.stage not in OFFLINE:
-            time[_SHARES.get(entry.stage, "harness_s")] += entry.seconds
+            time[share_of(entry)] += entry.seconds
     return {
         "status": state.status,
         "reason": state.reason,
@@ -33,9 +38,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "next": state.next,
         "rounds": state.rounds,
         "chunks": state.chunks,
-        "planning_calls": sum(
-            entry.stage == "plan" and entry.outcome != "listed" for entry in record.entries
-        ),
+        "planning_calls": sum(entry.calls_plan for entry in record.entries),
         "revisions_accepted": applied,
         "reconstructions": state.reconstructions,
         "motion_s": round(sum(entry.motion_s for entry in record.entries), 2),

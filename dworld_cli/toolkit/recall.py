@@ -49,9 +49,11 @@ def _agree(parameter: Parameter, known: Value) -> bool:
 
 def recalled(twin: Twin, library: Library | None) -> Twin:
     """The twin with what the robot has measured of its bodies before. What this episode fitted stays."""
+    if library is None:
+        return twin
     parameters = dict(twin.parameters)
-    for thing in twin.things if library else ():
-        if not library or (name := recognise(twin, thing, library.bodies)) is None:
+    for thing in twin.things:
+        if (name := recognise(twin, thing, library.bodies)) is None:
             continue
         for size, parameter in own_parameters(twin, thing).items():
             known = library.bodies[name].values.get(size)

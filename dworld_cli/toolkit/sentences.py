@@ -77,33 +77,28 @@ def _phrase(text: str, previous: Phrase | None) -> Phrase | None:
 
 
 def _clauses(text: str, previous: Phrase | None) -> list[Clause] | None:
+    """By the first recipe that has words for it."""
     for recipe in recipes():
         for pattern in recipe["say"]:
-            if not (match := re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>.+?)", pattern), text)):
-                continue
-            said = recipe.get("defaults", {}) | {
-                role: words for role, words in match.groupdict().items() if words
-            }
-            steps = [
-                (
-                    step["skill"],
-                    [
-                        _phrase(step[role].format(**said), previous)
-                        for role in ("object", "target")
-                        if role in step
-                    ],
-                )
-                for step in recipe["steps"]
-            ]
-            if all(all(phrases) for _, phrases in steps) and all(
-                _phrase(words, previous) for words in said.values()
-            ):
-                named: list[Any] = [(skill, *filter(None, phrases), None) for skill, phrases in steps]
-                where = tuple(said[role] for role in ("depth", "side") if role in said)
-                return [
-                    Clause(step[0], step[1], step[2], arm=said.get("arm", ""), where=where) for step in named
-                ]
+            match = re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>.+?)", pattern), text)
+            if match and (clauses := _filled_in(recipe, match, previous)):
+                return clauses
     return None
+
+
+def _filled_in(recipe: dict[str, Any], match: re.Match[str], previous: Phrase | None) -> list[Clause] | None:
+    """The recipe's steps with the words that were said; None unless all of those are understood."""
+    said = recipe.get("defaults", {}) | {role: words for role, words in match.groupdict().items() if words}
+    if not all(_phrase(words, previous) for words in said.values()):
+        return None
+    where, clauses = tuple(said[role] for role in ("depth", "side") if role in said), []
+    for step in recipe["steps"]:
+        thing = _phrase(step["object"].format(**said), previous)
+        target = _phrase(step["target"].format(**said), previous) if "target" in step else None
+        if thing is None or (target is None and "target" in step):
+            return None
+        clauses.append(Clause(step["skill"], thing, target, said.get("arm", ""), where))
+    return clauses
 
 
 def parse(task: str) -> list[Clause]:

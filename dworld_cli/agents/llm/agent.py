@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dworld_cli.agents.llm import ahead, briefs, editing, tools
+from dworld_cli.agents.llm import ahead, briefs, merging, tools
 from dworld_cli.agents.llm.background import in_background
 from dworld_cli.agents.llm.client import Client
 from dworld_cli.agents.llm.desk import Desk
@@ -127,7 +127,7 @@ class _SubAgents:
         if len(assignments) > (left := self.lead.settings.sub_agents - self.started):
             raise BadInput(f"this reconstruction has {left} sub-agents left")
         outcomes = [_result(future) for future in [self._start(assignment) for assignment in assignments]]
-        twin, disagreements = editing.merged(self.draft, [edit for edit, _ in outcomes if edit])
+        twin, disagreements = merging.merged(self.draft, [edit for edit, _ in outcomes if edit])
         lines = [f"A sub-agent gave no twin: {failure}" for _, failure in outcomes if failure]
         lines += [f"The sub-agents' notes: {twin.notes}"] if twin.notes else []
         return twin, "\n".join([*lines, *(disagreements or ["The sub-agents do not disagree."])])

@@ -15,6 +15,7 @@ from dworld_cli.checks.review import validate_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.errors import OutsideFailure, Stopped
+from dworld_cli.formats.observation import with_depth
 from dworld_cli.formats.reports import Acceptance
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin.world import World
@@ -66,7 +67,7 @@ def _photos(situation: Situation, depth_too: bool = False) -> dict[str, bytes]:
 
 def _statement(situation: Situation) -> str:
     """Plan's last words. A listed chunk's decision has none."""
-    planned = [e for e in situation.entries if e.stage == "plan" and e.outcome != "listed"]
+    planned = [entry for entry in situation.entries if entry.calls_plan]
     return situation.record.read(planned[-1].files["decision"], Decision).notes if planned else ""
 
 
@@ -87,7 +88,7 @@ def write_draft(desk: Desk) -> tuple[Twin, str]:
 def reconstruct(desk: Desk, draft: Twin, failure: str = "", assignment: str = "") -> Output:
     situation, checked = desk.situation, findings.twin_checked(desk.situation, draft)
     images = _photos(situation)
-    if depth := [view for view in situation.still_views if view.counts is not None]:
+    if depth := with_depth(situation.still_views):
         images["the depth from above"] = pictures.from_above(depth, *_extent(draft))
     previous = findings.compared(situation, situation.twin) if situation.twin else Output("")
     if previous.images:
@@ -123,10 +124,7 @@ def answer(desk: Desk, question: str) -> Output:
 
 def decide(desk: Desk, ahead: bool = False, overtaken: str = "") -> Output:
     situation, twin = desk.situation, desk.situation.current
-    called = max(
-        (i for i, e in enumerate(situation.entries) if e.stage == "plan" and e.outcome != "listed"),
-        default=-1,
-    )
+    called = max((i for i, entry in enumerate(situation.entries) if entry.calls_plan), default=-1)
     news = situation.entries[called + 1 :]
     ran = sum("execution" in entry.files for entry in news)
     revised = [entry.files["acceptance"] for entry in news if "acceptance" in entry.files]

@@ -1,6 +1,6 @@
-"""Structural edits of a twin, body by body, and the merge of several agents' edits (App. F)."""
+"""Structural edits of a twin, body by body."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -8,12 +8,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.twin import Binding, Parameter, Pose, State, Thing, Twin
-from dworld_cli.twin.scene import declare
-from dworld_cli.twin.world import World
-
-DISAGREEMENT = "the sub-agents disagree"
-AGREED_M = 0.001
+from dworld_cli.formats.twin import Binding, Parameter, State, Thing, Twin
 
 
 def uncertain(
@@ -55,24 +50,24 @@ def hollow_box(
     return "".join([*walls, box("site", "inside", inner[0], inner[1])])
 
 
-def _parsed(xml: str) -> Element:
+def parsed(xml: str) -> Element:
     try:
         return ElementTree.fromstring(xml)
     except ElementTree.ParseError as error:
         raise BadInput(f"not well-formed XML: {error}") from error
 
 
-def _text(element: Element) -> str:
+def as_text(element: Element) -> str:
     # Single quotes need no escape in JSON, but only where no value holds one.
     text = ElementTree.tostring(element, "unicode").strip()
     return text if "'" in text else text.replace('"', "'")
 
 
-def _bodies(root: Element) -> dict[str, Element]:
+def top_level(root: Element) -> dict[str, Element]:
     return {body.attrib["name"]: body for body in root.iterfind("worldbody/*[@name]")}
 
 
-def _own_parameters(twin: Twin, body: Element) -> dict[str, Parameter]:
+def parameters_in(twin: Twin, body: Element) -> dict[str, Parameter]:
     names = {f"{element.tag}.{element.get('name')}" for element in body.iter()}
     names |= {f"mesh.{geom.get('mesh')}" for geom in body.iter("geom")}
     return {
@@ -84,16 +79,16 @@ def _own_parameters(twin: Twin, body: Element) -> dict[str, Parameter]:
 
 def body_xml(twin: Twin, name: str) -> str:
     """A top-level body's MJCF, as first written: its current pose is in `twin.state`."""
-    bodies = _bodies(_parsed(twin.mjcf))
+    bodies = top_level(parsed(twin.mjcf))
     if name not in bodies:
         raise unknown("top-level body", name, bodies)
-    return _text(bodies[name])
+    return as_text(bodies[name])
 
 
 def without(twin: Twin, *names: str) -> Twin:
     """The twin without these top-level bodies, their parameters and their state."""
     for name in names:
-        gone, root = _parsed(body_xml(twin, name)), _parsed(twin.mjcf)
+        gone, root = parsed(body_xml(twin, name)), parsed(twin.mjcf)
         for parent in root.iterfind("worldbody"):
             parent[:] = [child for child in parent if child.get("name") != name]
         unused = {geom.get("mesh") for geom in gone.iter("geom")} - {
@@ -103,14 +98,14 @@ def without(twin: Twin, *names: str) -> Twin:
             parent[:] = [
                 child for child in parent if child.tag != "mesh" or child.get("name") not in unused - {None}
             ]
-        own, joints = _own_parameters(twin, gone), {joint.get("name") for joint in gone.iter("joint")}
+        own, joints = parameters_in(twin, gone), {joint.get("name") for joint in gone.iter("joint")}
         state = State(
             bodies={key: pose for key, pose in twin.state.bodies.items() if key != name},
             joints={key: value for key, value in twin.state.joints.items() if key not in joints},
             cloths={key: vertices for key, vertices in twin.state.cloths.items() if key != name},
         )
         twin = twin.replace(
-            mjcf=_text(root),
+            mjcf=as_text(root),
             parameters={key: value for key, value in twin.parameters.items() if key not in own},
             things={key: thing for key, thing in twin.things.items() if key != name},
             state=state,
@@ -120,14 +115,14 @@ def without(twin: Twin, *names: str) -> Twin:
 
 def with_body(twin: Twin, xml: str, thing: Thing, parameters: Mapping[str, Parameter] | None = None) -> Twin:
     """The twin with one more `<body name=...>`, in place of any of that name. Angles are in radians."""
-    body = _parsed(xml.strip())
+    body = parsed(xml.strip())
     if not (name := body.get("name")):
         raise BadInput("the body needs a name")
-    twin = without(twin, name) if name in _bodies(_parsed(twin.mjcf)) else twin
-    root = _parsed(twin.mjcf)
+    twin = without(twin, name) if name in top_level(parsed(twin.mjcf)) else twin
+    root = parsed(twin.mjcf)
     root.findall("worldbody")[-1].append(body)
     return twin.replace(
-        mjcf=_text(root),
+        mjcf=as_text(root),
         things=twin.things | {name: thing},
         parameters=twin.parameters | dict(parameters or {}),
     )
@@ -135,14 +130,14 @@ def with_body(twin: Twin, xml: str, thing: Thing, parameters: Mapping[str, Param
 
 def copy_body(source: Twin, name: str, twin: Twin) -> Twin:
     """`twin` with a top-level body as `source` has it: MJCF, meshes, parameters and state."""
-    body = _parsed(xml := body_xml(source, name))
-    twin = with_body(twin, xml, source.things.get(name, Thing()), _own_parameters(source, body))
-    root = _parsed(twin.mjcf)
+    body = parsed(xml := body_xml(source, name))
+    twin = with_body(twin, xml, source.things.get(name, Thing()), parameters_in(source, body))
+    root = parsed(twin.mjcf)
     wanted = {
         value for element in body.iter() for key, value in element.items() if key in ("mesh", "material")
     }
     wanted -= {asset.get("name") for asset in root.iterfind("asset/*")}
-    if assets := [asset for asset in _parsed(source.mjcf).iterfind("asset/*") if asset.get("name") in wanted]:
+    if assets := [asset for asset in parsed(source.mjcf).iterfind("asset/*") if asset.get("name") in wanted]:
         ElementTree.SubElement(root, "asset").extend(assets)
     joints, had = {joint.get("name") for joint in body.iter("joint")}, source.state
     state = State(
@@ -150,79 +145,6 @@ def copy_body(source: Twin, name: str, twin: Twin) -> Twin:
         joints=twin.state.joints | {key: value for key, value in had.joints.items() if key in joints},
         cloths=twin.state.cloths | {key: vertices for key, vertices in had.cloths.items() if key == name},
     )
-    return twin.replace(mjcf=_text(root), state=state).with_assets(
+    return twin.replace(mjcf=as_text(root), state=state).with_assets(
         twin.asset_contents() | source.asset_contents()
     )
-
-
-def merged(draft: Twin, edits: Sequence[Twin]) -> tuple[Twin, list[str]]:
-    """The draft with every edit, and the disagreements. Of two versions of a body the first stands,
-    with ranges that span both."""
-    twin, disagreements = draft, []
-    for name in dict.fromkeys(name for each in (draft, *edits) for name in _bodies(_parsed(each.mjcf))):
-        changed = [edit for edit in edits if _version(edit, name) != _version(draft, name)]
-        kept = [edit for edit in changed if _version(edit, name)]
-        if not kept:
-            twin = without(twin, name) if changed else twin
-            continue
-        twin = copy_body(kept[0], name, twin)
-        doubts = ["whether it exists"] if len(kept) < len(changed) else []
-        for other in kept[1:]:
-            twin, more = _spanning(twin, other, name)
-            doubts += more
-        if doubts:
-            thing, doubt = twin.things[name], f"{DISAGREEMENT} on {', '.join(dict.fromkeys(doubts))}"
-            twin = twin.replace(
-                things=twin.things | {name: thing.replace(note=f"{thing.note} {doubt}".strip())}
-            )
-            disagreements.append(f"{name}: {doubt}")
-    viewpoints = list(dict.fromkeys(viewpoint for edit in edits for viewpoint in edit.viewpoints))
-    notes = "\n".join(dict.fromkeys(edit.notes for edit in edits if edit.notes))
-    return twin.replace(viewpoints=viewpoints, notes=notes), disagreements
-
-
-def _version(
-    twin: Twin, name: str
-) -> tuple[str, dict[str, Parameter], Pose | None, dict, Thing | None] | None:
-    if (body := _bodies(_parsed(twin.mjcf)).get(name)) is None:
-        return None
-    joints = {joint.get("name"): twin.state.joints.get(joint.get("name", "")) for joint in body.iter("joint")}
-    xml = ElementTree.canonicalize(_text(body), strip_text=True)
-    return xml, _own_parameters(twin, body), twin.state.bodies.get(name), joints, twin.things.get(name)
-
-
-def _spanning(twin: Twin, other: Twin, name: str) -> tuple[Twin, list[str]]:
-    """With ranges that also hold the other's numbers for one body, and what the two differ in."""
-    ours, theirs = (_parsed(body_xml(each, name)) for each in (twin, other))
-    own, given = _own_parameters(twin, ours), _own_parameters(other, theirs)
-    values = {key: given[key].value for key in own if key in given and given[key].value != own[key].value}
-    worlds = World(twin), World(other)
-    bound = {binding.field for parameter in own.values() for binding in parameter.bindings} - own.keys()
-    values |= {field: value for field, value in _differing_fields(worlds, ours, theirs) if field not in bound}
-    for key, value in values.items():
-        twin = declare(twin, key)
-        parameter = twin.parameters[key]
-        spanning = parameter.at(value).replace(value=parameter.value, reason=DISAGREEMENT)
-        twin = twin.replace(parameters=twin.parameters | {key: spanning})
-    doubts = list(values)
-    if [(e.tag, e.get("name"), e.get("type")) for e in ours.iter()] != [
-        (e.tag, e.get("name"), e.get("type")) for e in theirs.iter()
-    ]:
-        doubts.append("its parts")
-    if name in worlds[0].bodies and name in worlds[1].bodies:
-        here, there = (world.posed().body(name).xpos.copy() for world in worlds)
-        doubts += [f"its place (or {there.round(3).tolist()})"] * bool(np.abs(here - there).max() > AGREED_M)
-    return twin, doubts
-
-
-def _differing_fields(
-    worlds: tuple[World, World], ours: Element, theirs: Element
-) -> Iterator[tuple[str, float]]:
-    """The other's size and position of each primitive geom that both name, where they differ from ours."""
-    shapes = {(geom.get("name"), geom.get("type")) for geom in theirs.iter("geom")}
-    for geom in ours.iterfind(".//geom[@name][@size]"):
-        if (geom.get("name"), geom.get("type")) in shapes and "fromto" not in geom.attrib:
-            for attribute in "size", "pos":
-                here, there = (getattr(world.model.geom(geom.get("name")), attribute) for world in worlds)
-                for i in np.flatnonzero(np.abs(here - there) > AGREED_M):
-                    yield f"geom.{geom.get('name')}.{attribute}[{i}]", float(there[i])

@@ -14,6 +14,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Intrinsics, View, encode_image
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit.figures import png
 from dworld_cli.twin import render
 
 LONGEST_SIDE = 1568
@@ -86,9 +87,7 @@ def from_above(views: Sequence[View], low: Sequence[float], high: Sequence[float
     left.set(title="from above (black: no depth)", xlabel="x [m]", ylabel="y [m]")
     figure.colorbar(right.imshow(heights, origin="lower", extent=extent, cmap="turbo"), label="z [m]")
     right.set(title="highest measured point", xlabel="x [m]")
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=100)
-    return shown(file.getvalue())
+    return shown(png(figure, dpi=100))
 
 
 def stills(trials: Sequence[Trial]) -> list[bytes]:

@@ -107,7 +107,8 @@ def gltf_files(subject: Subject) -> dict[str, bytes]:
             if np.ptp(values, axis=0).max() > 1e-7:
                 file.animate(nodes[-1], path, times, values)
     for flex in range(model.nflex):
-        if len(faces := surfaces.cloth_faces(model, flex)):
+        if model.flex_dim[flex] > 1:
+            faces = rays.flex_faces(model, flex)
             shapes = cloth[:, model.flex_vertadr[flex] :][:, : model.flex_vertnum[flex]]
             name = mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, flex) or f"cloth{flex}"
             nodes.append(_cloth(file, name, shapes, faces, model.flex_rgba[flex, :3]))

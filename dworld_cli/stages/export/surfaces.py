@@ -43,14 +43,6 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
     raise BadInput(f"geom {model.geom(geom).name or geom}: a height field cannot be exported as glTF")
 
 
-def cloth_faces(model: mujoco.MjModel, flex: int) -> Array:
-    """(F, 3) of a cloth, or of a soft solid's shell; none for a rope."""
-    if model.flex_dim[flex] == 2:
-        return model.flex_elem[model.flex_elemdataadr[flex] :][: 3 * model.flex_elemnum[flex]].reshape(-1, 3)
-    count = model.flex_shellnum[flex] * (model.flex_dim[flex] == 3)
-    return model.flex_shell[model.flex_shelldataadr[flex] :][: 3 * count].reshape(-1, 3)
-
-
 def vertex_normals(vertices: Array, faces: Array) -> Array:
     a, b, c = vertices[faces.T]
     normals = np.tile([0, 0, 1e-20], (len(vertices), 1))

@@ -25,7 +25,7 @@ AZIMUTH, ELEVATION = np.radians(-70), np.radians(33)
 
 
 def video_files(subject: Subject) -> dict[str, bytes]:
-    framed = stage(subject.model, subject.motion)
+    framed = framing(subject.model, subject.motion)
     if len(subject.motion) > 1:
         shots = [(qpos, AZIMUTH) for qpos in subject.motion[::TICKS]]
     else:
@@ -63,7 +63,7 @@ def frame(model: mujoco.MjModel, qpos: Array, framed: tuple[Array, float], azimu
     return image
 
 
-def stage(model: mujoco.MjModel, motion: Array) -> tuple[Array, float]:
+def framing(model: mujoco.MjModel, motion: Array) -> tuple[Array, float]:
     """The middle and the radius [m] of everything that can move, over a (T, nq) motion."""
     data, geoms = mujoco.MjData(model), np.flatnonzero(model.body_weldid[model.geom_bodyid] > 0)
     points = [np.zeros((0, 3))]

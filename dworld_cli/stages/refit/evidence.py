@@ -7,13 +7,13 @@ import mujoco
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.belief import parameters_of
+from dworld_cli.checks.belief import dealt_with, parameters_of
 from dworld_cli.checks.fitting import softened
 from dworld_cli.checks.replay import Replay, replay
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.observation import View
+from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception.tracking import locate
@@ -75,7 +75,7 @@ def evidence_of(record: Record, twin: Twin, named: Sequence[str]) -> Evidence:
         )
     world, settings = World(twin, situation.machine), situation.settings
     replays = [replay(world, executed, settings) for executed in chunks]
-    bodies = set().union(*map(_dealt_with, chunks, replays))
+    bodies = set().union(*map(_involved, chunks, replays))
     bodies |= {body for body in world.seen_as if set(named).intersection(parameters_of(world, [body]))}
     sensed = Situation(record, len(situation.entries) - len(situation.since("sense")))
     static = Replay(world, settings, sensed.observation.views, None, sensed.current.state)
@@ -91,7 +91,7 @@ def _at_end(replayed: Replay) -> mujoco.MjData:
 
 def _piece(label: str, replayed: Replay, bodies: set[str]) -> Piece:
     world, places, found = replayed.world, [_at_end(replayed)], {}
-    views = [view for view in replayed.views if view.counts is not None]
+    views = with_depth(replayed.views)
     if not replayed.diverged and (moved := sorted(replayed.moved().intersection(world.free))):
         located = locate(world.twin.replace(state=replayed.rollout.end), views, moved)
         places.append(world.posed(world.qpos(located.state)))
@@ -104,12 +104,10 @@ def _piece(label: str, replayed: Replay, bodies: set[str]) -> Piece:
     )
 
 
-def _dealt_with(executed: Executed, replayed: Replay) -> set[str]:
+def _involved(executed: Executed, replayed: Replay) -> set[str]:
     """What the chunk moved, touched or spoke of, and what those bodies touch at its start or its end."""
-    chunk, world = executed.chunk, replayed.world
-    names = {*chunk.moves, *chunk.touches, *chunk.may_touch, *replayed.moved()}
-    names |= {name for predicate in chunk.expect for name in predicates.names(predicate)}
-    own = {world.top_level(name) for name in names if name in world.seen_as}
+    world = replayed.world
+    own = dealt_with(world, executed.chunk) | set(map(world.top_level, replayed.moved()))
     return own.union(*(_touching(world, qpos, own) for qpos in replayed.rollout.qpos[[0, -1]]))
 
 

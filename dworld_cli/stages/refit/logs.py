@@ -9,7 +9,7 @@ import numpy as np
 from dworld_cli.checks import log_parameters, log_residuals
 from dworld_cli.checks.fitting import Errors, cores, fit
 from dworld_cli.checks.log_parameters import tuned
-from dworld_cli.checks.logs import free_motion, windows
+from dworld_cli.checks.log_windows import free_motion, windows
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.logs import Trial

@@ -1,12 +1,11 @@
 """Measured against predicted, before and after a refit."""
 
-import io
 import math
-import warnings
 
 import numpy as np
 
 from dworld_cli.stages.refit.problem import Assessment
+from dworld_cli.toolkit.figures import png
 
 HELD_OUT, FITTED = 6, 3
 """Panels of each share."""
@@ -38,8 +37,4 @@ def plot(before: dict[bool, Assessment], after: dict[bool, Assessment]) -> bytes
         axes.plot(new.time, new.predicted, color="tab:cyan", label="after")
         if i == 0:
             axes.legend(fontsize=9)
-    image = io.BytesIO()
-    # A name in a script that the font lacks is drawn as boxes, which needs no warning.
-    with warnings.catch_warnings(action="ignore"):
-        figure.savefig(image, format="png", dpi=90)
-    return image.getvalue()
+    return png(figure)

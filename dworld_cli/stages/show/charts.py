@@ -11,9 +11,10 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.progress import progress
 from dworld_cli.formats.record import OFFLINE, Record
 from dworld_cli.robot.model import PERIOD
+from dworld_cli.stages.summary import share_of
 from dworld_cli.twin.world import World
 
-LANES = {"sense": "Sense", "check": "Sense", "plan": "Plan", "execute": "Robot"}
+LANES = {"sense_s": "Sense", "plan_s": "Plan", "harness_s": "Harness", "act_s": "Robot"}
 STILL = 0.002
 """An arm that moves less, in metres and in closure, gets no chart."""
 CHART_TICKS = 3
@@ -54,11 +55,11 @@ def timeline(record: Record) -> Timeline | None:
     total, now = sum(entry.seconds for _, entry in timed), 0.0
     if record.setup.source != "robot" or total <= 0:
         return None
-    lanes: dict[str, list[Bar]] = {name: [] for name in ("Sense", "Plan", "Harness", "Robot")}
+    lanes: dict[str, list[Bar]] = {name: [] for name in LANES.values()}
     totals = dict.fromkeys(lanes, 0.0)
     for number, entry in timed:
         refused = entry.outcome == "refused"
-        lane = "Harness" if refused else LANES.get(entry.stage, "Harness")
+        lane = "Harness" if refused else LANES[share_of(entry)]
         title = f"{entry.stage}, {entry.seconds:.2f} s: {entry.detail}"
         lanes[lane].append(Bar(100 * now / total, 100 * entry.seconds / total, number, title, refused))
         totals[lane] += entry.seconds

@@ -15,6 +15,7 @@ from dworld_cli.formats.refit import Refit
 from dworld_cli.formats.reports import Acceptance, Residuals, Verdict, amount
 from dworld_cli.stages.revise import quantity
 from dworld_cli.stages.show import charts, intervals, pictures
+from dworld_cli.stages.show.film import film
 from dworld_cli.stages.show.rounds import Step, rounds
 from dworld_cli.stages.summary import summarise
 from dworld_cli.toolkit.picture import DEEPEST
@@ -46,7 +47,7 @@ def write_page(record: Record, path: Path, quick: bool = False) -> None:
         rounds=told,
         evidence={step.index: _evidence(record, step) for group in told for step in group.steps},
         narrowing=intervals.narrowing(record, scanning=not quick),
-        film=None if quick else pictures.film(record),
+        film=None if quick else film(record),
         deepest=f"{DEEPEST:g}",
         amount=amount,
         quantity=quantity,

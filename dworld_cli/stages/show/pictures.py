@@ -1,28 +1,14 @@
-"""What the cameras saw beside what the twin shows, and the episode as a video."""
+"""What the cameras saw beside what the twin shows, as images for the page."""
 
 import base64
-import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-import numpy as np
-
-from dworld_cli.checks.fitting import cores
-from dworld_cli.checks.replay import replay
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import encode_image
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.refit import best_twin
-from dworld_cli.robot.model import PERIOD
-from dworld_cli.stages.export import video
-from dworld_cli.stages.export.subject import Subject
 from dworld_cli.toolkit.picture import panels
 from dworld_cli.twin.world import World
 
-FRAME_TICKS = 4
-MOST_FRAMES = 400
-"""A longer episode is played faster."""
 JPEG_QUALITY = 80
 
 
@@ -31,13 +17,6 @@ class Row:
     camera: str
     images: list[Array]
     """As `panels` gives them."""
-
-
-@dataclass(frozen=True)
-class Film:
-    url: str
-    poster: str
-    caption: str
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -53,29 +32,3 @@ def rows(situation: Situation, fine: bool = False) -> list[Row]:
     world = World(situation.current, situation.robot)
     data = world.posed(world.qpos(joints=situation.joints if situation.robot else None))
     return [Row(view.name, panels(world, data, view, fine)) for view in situation.observation.views]
-
-
-def film(record: Record) -> Film | None:
-    """Every chunk in the twin that it was gated in; for logs, their start in the best twin."""
-    situation = Situation(record)
-    if record.setup.source == "logs":
-        subject = Subject(record, best_twin(record)[0], None)
-        clips, caption = [(subject.model, subject.motion)], "The start of the logs, replayed in the twin"
-    else:
-        runs = [
-            replay(World(ran.twin, situation.robot), ran, situation.settings) for ran in situation.history
-        ]
-        clips = [(run.world.model, run.rollout.qpos) for run in runs if not run.diverged]
-        caption = "The targets that were sent, replayed in the twin that each chunk was gated in"
-    if (total := sum(len(motion) for _, motion in clips)) < 2:
-        return None
-    speed = math.ceil(total / FRAME_TICKS / MOST_FRAMES)
-    framed = max((video.stage(*clip) for clip in clips), key=lambda sphere: sphere[1])
-    shots = [(model, np.array(qpos)) for model, motion in clips for qpos in motion[:: FRAME_TICKS * speed]]
-    with ThreadPoolExecutor(cores()) as pool:
-        images = pool.map(lambda shot: video.frame(shot[0], shot[1], framed), shots)
-        content = video.encoded(images, "vp09", 1 / (FRAME_TICKS * PERIOD))
-    caption += f", at {speed} times the speed" * (speed > 1)
-    return Film(
-        data_url("video/mp4", content), image_url(video.frame(*shots[len(shots) // 3], framed)), caption
-    )

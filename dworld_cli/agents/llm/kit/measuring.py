@@ -11,7 +11,7 @@ from dworld_cli.agents.llm import pictures
 from dworld_cli.agents.llm.kit.context import now
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.observation import encode_image
+from dworld_cli.formats.observation import encode_image, with_depth
 
 _shown = itertools.count(1)
 
@@ -41,15 +41,14 @@ def point(view: int, u: float, v: float, z: float | None = None) -> Array:
 def points(low: Sequence[float], high: Sequence[float]) -> tuple[Array, Array]:
     """Every view's measured points in a world box (x, y, z each), and their RGB: two (N, 3) arrays."""
     found, colours = [np.zeros((0, 3))], [np.zeros((0, 3), np.uint8)]
-    for view in now().still_views:
-        if view.counts is not None:
-            every = view.points()
-            inside = np.all((every >= low) & (every <= high), axis=-1)
-            found.append(every[inside])
-            colours.append(view.rgb[inside] if view.image else np.zeros((inside.sum(), 3), np.uint8))
+    for view in with_depth(now().still_views):
+        every = view.points()
+        inside = np.all((every >= low) & (every <= high), axis=-1)
+        found.append(every[inside])
+        colours.append(view.rgb[inside] if view.image else np.zeros((inside.sum(), 3), np.uint8))
     return np.vstack(found), np.vstack(colours)
 
 
 def from_above(low: Sequence[float], high: Sequence[float]) -> None:
     """Show measured colour and height over a rectangle (x, y each), with axes in metres."""
-    show(pictures.from_above([view for view in now().still_views if view.counts is not None], low, high))
+    show(pictures.from_above(with_depth(now().still_views), low, high))
