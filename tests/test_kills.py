@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -77,9 +78,9 @@ def assert_sound(folder):
     assert not list(folder.glob(".*.partial"))
     stages = [entry["stage"] for entry in entries(folder)]
     for index, stage in enumerate(stages):
-        if stage == "intent" and stages[index + 1] != "execute":
-            until_plan = stages[index + 1 : stages.index("plan", index)]
-            assert until_plan[0] == "observe" and "sense" in until_plan
+        if stage == "intent" and "execution" not in entries(folder)[index + 1]["files"]:
+            following = stages[index + 1 + (stages[index + 1] == "execute") :]
+            assert following[0] == "observe" and "sense" in takewhile("plan".__ne__, following)
 
 
 def kill_somewhere(process, folder, rng):
@@ -123,7 +124,8 @@ def test_fifty_kills_at_random_moments(tmp_path):
             process.stdout.close(), process.stderr.close()
             after = entries(folder)
             assert after[: len(before)] == before
-            assert all(entry["stage"] == "observe" for entry in after[len(before) :][:1])
+            new = [entry["stage"] for entry in after[len(before) :] if entry["outcome"] != "unobserved"]
+            assert new[:1] in ([], ["observe"])
     assert_gone(started)
     assert len(started) > KILLS / 2
     # Where a kill lands is chance, and some places leave the built-in agents with no plan.
@@ -133,8 +135,8 @@ def test_fifty_kills_at_random_moments(tmp_path):
         assert json.loads(folder.with_suffix(".json").read_text())["solved"][STACK[1]]
     for folder in folders:
         assert_sound(folder)
-    stages = [entry["stage"] for folder in folders for entry in entries(folder)]
-    assert stages.count("intent") > stages.count("execute"), "no kill came while the robot moved"
+    outcomes = [entry["outcome"] for folder in folders for entry in entries(folder)]
+    assert "unobserved" in outcomes, "no kill came while the robot moved"
 
 
 def opened(folder):

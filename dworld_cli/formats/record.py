@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeVar
 
 from pydantic import Field
 
@@ -15,7 +15,10 @@ from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
 from dworld_cli.formats.settings import Settings
 
-JOURNAL, SETUP = "journal.json", "episode.json"
+if TYPE_CHECKING:
+    from dworld_cli.formats.trail import Trail
+
+JOURNAL, SETUP, TRAIL = "journal.json", "episode.json", "running.jsonl"
 _STARTING = ".starting"
 """Marks a folder from before its first file until it has a journal."""
 _FIRST_FILES = re.compile(
@@ -148,9 +151,24 @@ class Record:
             self.entries = Journal.load(self.folder / JOURNAL).entries
             self._locked, self._started = True, time.perf_counter()
             try:
+                if (self.folder / TRAIL).exists():
+                    self._take_up()
                 yield
             finally:
                 self._locked = False
+
+    @property
+    def trail(self) -> "Trail":
+        from dworld_cli.formats.trail import Trail
+
+        return Trail(self.folder / TRAIL)
+
+    def _take_up(self) -> None:
+        """List what a command that was killed in mid-chunk had heard from the robot."""
+        if found := self.trail.motion(len(self.entries) - 1):
+            motion, seconds = found
+            self.append("execute", "unobserved", motion.stopped, seconds, motion=motion)
+        self.trail.remove()
 
     def append(
         self, stage: Stage, outcome: str = "", detail: str = "", motion_s: float = 0.0, **stored: Stored
@@ -165,6 +183,8 @@ class Record:
         )
         Journal(entries=[*self.entries, entry]).save(self.folder / JOURNAL)
         self.entries = [*self.entries, entry]
+        if "motion" in stored:
+            self.trail.remove()
         return entry
 
 

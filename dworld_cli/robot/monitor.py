@@ -20,12 +20,16 @@ PIECE_TICKS = 5
 """The monitor hears from the robot every tenth of a second."""
 PIECES_AHEAD = 3
 """On their way to a real-time robot at once, so that it never waits for the next."""
+Keep = Callable[[Array, Array], None]
+"""Gets rows of targets as sent and of measured joints, as soon as they are known."""
 
 
 class _Run:
     """The pieces of one chunk that are on their way, and the rows that have come back."""
 
-    def __init__(self, link: Link, robot: Robot, targets: Array, first: Array) -> None:
+    def __init__(self, link: Link, robot: Robot, targets: Array, first: Array, keep: Keep) -> None:
+        self._keep = keep
+        keep(targets[:1], first[None])
         self._link, self._robot, self._targets = link, robot, corrections.raw_targets(robot, targets)
         self.sent, self.joints = [targets[0]], [first]
         self.queued, self.unanswered = 0, 0
@@ -45,8 +49,11 @@ class _Run:
         """Take in the next reply; returns why the robot ended the chunk, if it did."""
         self.unanswered -= 1
         reply = self._link.reply()
-        self.sent += list(corrections.model_targets(self._robot, reply["sent"]))
-        self.joints += list(corrections.model_joints(self._robot, reply["joints"]))
+        sent = corrections.model_targets(self._robot, reply["sent"])
+        joints = corrections.model_joints(self._robot, reply["joints"])
+        self.sent += list(sent)
+        self.joints += list(joints)
+        self._keep(sent, joints)
         return str(reply.get("ended", ""))
 
     def stop(self) -> None:
@@ -69,6 +76,7 @@ def run_stream(
     captures: Mapping[int, list[str]],
     settings: Settings,
     stop_reason: Callable[[], str],
+    keep: Keep = lambda sent, joints: None,
 ) -> tuple[Motion, OutsideFailure | None]:
     """Returns what ran, also when the robot failed part of the way, and then that failure.
 
@@ -78,7 +86,7 @@ def run_stream(
     consent.require_may_run(link, robot, stream.targets)
     total, ahead = len(stream.targets) - 1, 1 if link.lockstep else PIECES_AHEAD
     pieces = deque(sorted({*range(PIECE_TICKS, total, PIECE_TICKS), *captures, total}))
-    run = _Run(link, robot, stream.targets, predicted[0])
+    run = _Run(link, robot, stream.targets, predicted[0], keep)
     views: list[tuple[int, View]] = []
     alerts: dict[tuple[str, str], str] = {}
     stopped, failure = "", None

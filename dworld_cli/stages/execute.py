@@ -41,6 +41,7 @@ def execute(session: Session) -> Execution:
         assert trial.stream and trial.rollout
         twin, chunk, stream = trial.start.world.twin, trial.chunk, trial.stream
         verdict = trial.verdict.replace(inputs=situation.hashes("twin", "observation", "decision"))
+        record.trail.begin(len(record.entries), robot.joints, stream.ends, PERIOD)
         record.append("intent", detail=f"running {chunk.label!r}", gated=twin, verdict=verdict)
 
         captures = {
@@ -49,7 +50,14 @@ def execute(session: Session) -> Execution:
             if action.capture
         }
         motion, failure = monitor.run_stream(
-            session.link, robot, stream, trial.rollout.joints, captures, settings, session.stop_reason
+            session.link,
+            robot,
+            stream,
+            trial.rollout.joints,
+            captures,
+            settings,
+            session.stop_reason,
+            record.trail.extend,
         )
         seconds = round(int(motion.ends[-1]) * PERIOD, 2)
         try:
