@@ -1,5 +1,6 @@
 """Measured points that are still believed to be there, and those of them that a twin does not explain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -27,6 +28,7 @@ NOISE_WIDTHS = 4.5
 """In units of kappa z^2, which is about one standard deviation of a single pixel."""
 FEWEST_POINTS = 4
 """Fewer unexplained voxels than this are noise, not a thing."""
+FEWEST_DEPARTED = 12
 AROUND_WORKSPACE_M = 0.3
 
 
@@ -53,13 +55,17 @@ def _voxels(points: Array) -> Array:
     return (cells[:, 0] << 40) | (cells[:, 1] << 20) | cells[:, 2]
 
 
+def _seen_through(cloud: Cloud, view: View, floor: float) -> Array:
+    own, measured = view.depth_at(cloud.points)
+    return measured - own > np.maximum(cloud.slack, _slack(measured, view, floor))
+
+
 def with_view(cloud: Cloud, view: View, situation: Situation) -> Cloud:
     """Drop what the view sees through, and add what it shows."""
     if view.counts is None:
         return cloud
     floor = situation.settings.unexplained_m
-    own, measured = view.depth_at(cloud.points)
-    kept = cloud[~(measured - own > np.maximum(cloud.slack, _slack(measured, view, floor)))]
+    kept = cloud[~_seen_through(cloud, view, floor)]
 
     box = situation.machine.profile.workspace
     points, z = view.points(STRIDE).reshape(-1, 3), view.depth[::STRIDE, ::STRIDE].ravel()
@@ -115,14 +121,35 @@ def standing(situation: Situation) -> Cloud:
     for index, entry in enumerate(entries[done:], done):
         if entry.stage == "intent":
             cloud = _without_moved(cloud, Situation(record, index + 1))
+        views: list[View] = []
         if "motion" in entry.files and not _moving(Situation(record, index)):
-            for view in record.read(entry.files["motion"], Motion).captures:
-                cloud = with_view(cloud, view, situation)
+            views += record.read(entry.files["motion"], Motion).captures
         if "observation" in entry.files:
-            for view in record.read(entry.files["observation"], Observation).views:
-                cloud = with_view(cloud, view, situation)
+            views += record.read(entry.files["observation"], Observation).views
+        if views and len(cloud):
+            cloud = _without_departed(cloud, views, Situation(record, index), entry.stage)
+        for view in views:
+            cloud = with_view(cloud, view, situation)
     _known[record] = len(entries), cloud
     return cloud
+
+
+def _without_departed(cloud: Cloud, views: Sequence[View], before: Situation, stage: str) -> Cloud:
+    """Forget all of a free body when the views see through most of it: the rest has gone along, unseen."""
+    floor, through = before.settings.unexplained_m, np.zeros(len(cloud), bool)
+    for view in (view for view in views if view.counts is not None):
+        through |= _seen_through(cloud, view, floor)
+    twin = before.latest("gated" if stage == "execute" else "twin", Twin)
+    if twin is None or through.sum() < FEWEST_DEPARTED:
+        return cloud
+    world, kept = World(twin), np.ones(len(cloud), bool)
+    data = world.posed()
+    for name in world.free:
+        geoms = world.geoms_of(name)
+        on = np.setdiff1d(np.arange(len(cloud)), _far_from(world, data, cloud, geoms, []))
+        own = on[_far_from(world, data, cloud[on], np.setdiff1d(world.geoms, geoms), list(world.cloths))]
+        kept[own] &= through[own].sum() < max(FEWEST_DEPARTED, len(own) / 2)
+    return cloud[kept]
 
 
 def _moving(situation: Situation) -> list[str]:
