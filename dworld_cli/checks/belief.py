@@ -1,6 +1,8 @@
 """The belief of Sec. 3: twins that differ in their parameters and agree with everything measured (Eq. 6)."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -135,8 +137,25 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
     return _drawn[key]
 
 
+def in_question(situation: Situation, world: World) -> list[str]:
+    """The parameters of the bodies that the chunks dealt with; else all."""
+    bodies = {body for executed in situation.chunks for body in dealt_with(world, executed.chunk)}
+    return parameters_of(world, bodies) or parameters_of(world, world.seen_as)
+
+
+def _upset(situation: Situation, bodies: set[str]) -> list[Executed]:
+    """The chunks after which one of these bodies was put right by far more than any revision had explained."""
+    upset = []
+    for executed, following in pairwise(situation.chunks):
+        ended = replay(World(following.twin, situation.robot), executed, situation.settings).advanced().bodies
+        found = following.twin.state.bodies
+        jumps = [math.dist(ended[name].pos, found[name].pos) for name in bodies & ended.keys() & found.keys()]
+        upset += [executed] * (max(jumps, default=0) > 2 * situation.settings.moved_m)
+    return upset
+
+
 def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) -> JointScan:
-    """For the named parameters; else for those of the bodies that the chunks dealt with; else for all."""
+    """For the named parameters, or else those `in_question`."""
     twin = situation.current
     # Outside the search, so that a damaged file is an error and not a candidate that fails.
     world = replay_latest(situation, twin).world
@@ -145,12 +164,15 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
             raise unknown("parameter", name, twin.parameters)
         if not np.ptp(twin.parameters[name].range):
             raise BadInput(f"{name} has no range to scan")
-    bodies = {body for executed in situation.chunks for body in dealt_with(world, executed.chunk)}
-    chosen = names or parameters_of(world, bodies) or parameters_of(world, world.seen_as)
-    if not (parameters := {name: twin.parameters[name] for name in chosen}):
+    if not (parameters := {name: twin.parameters[name] for name in names or in_question(situation, world)}):
         raise BadInput(f"{situation.record.folder}: its twin has no parameter with a range")
     owning = {owner(world, parameter) for parameter in parameters.values()}
     evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
+    # Somebody who moves a body leaves a record that no parameter explains, and that must not narrow any.
+    if (upset := _upset(situation, owning)) and consistency.inhabited(evidence, parameters, tries, rng):
+        upset = []
+    if upset:
+        evidence = Evidence(situation, twin, owning, [c for c in situation.chunks if c not in upset])
     found = consistency.survey(evidence, parameters, tries, rng)
     return JointScan(
         outcome=found.outcome,
@@ -161,6 +183,7 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
         unexplained=[
             f"{evidence.entries[i]} is {by:.1f} tolerances off" for i, by in found.sample.missed.items()
         ],
+        set_aside=[executed.chunk.label for executed in upset],
         evaluations=found.sample.evaluations,
         chunks=len(situation.chunks),
     )

@@ -18,7 +18,7 @@ Excess = Callable[[Mapping[str, float]], Array]
 
 WALKERS = 4
 """Fixed, so that the result does not depend on the number of cores."""
-BISECTIONS = 4
+BISECTIONS = 6
 FEW = 4
 INERT = 0.25
 """A parameter whose range changes no entry by this many tolerances is drawn freely."""
@@ -169,6 +169,13 @@ def sample(
     return _sample(space, members[:count])
 
 
+def inhabited(
+    excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
+) -> bool:
+    """Whether a search finds any member within the ranges."""
+    return Space(excess, parameters).search(range(len(parameters)), rng, tries)
+
+
 def _edge(space: Space, member: Array, axis: int, end: float) -> float:
     """Where the set stops on the way from a member to one end of an axis, rounded outwards."""
     inside, outside, point = member[axis], end, member.copy()
@@ -199,7 +206,9 @@ def widened(parameter: Parameter) -> Parameter:
     return parameter.replace(range=(max(lower, low / 4) if low > 0 else lower, 2 * high - low))
 
 
-def _inhabited(space: Space, active: list[int], tries: int, rng: np.random.Generator) -> tuple[Space, Ending]:
+def _first_inhabited(
+    space: Space, active: list[int], tries: int, rng: np.random.Generator
+) -> tuple[Space, Ending]:
     """The first of these in which a member is found: the space, one with wider ranges, the space loosened."""
     if space.search(active, rng, tries):
         return space, "consistent"
@@ -217,7 +226,7 @@ def _inhabited(space: Space, active: list[int], tries: int, rng: np.random.Gener
 def survey(
     excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
 ) -> Survey:
-    """It costs `tries` evaluations, two for each parameter, and up to eight more for each that has an effect.
+    """It costs `tries` evaluations, two for each parameter, and up to twelve more for each that has an effect.
 
     If the current values are not in the set, the search for a member costs up to 2 `tries` more.
     """
@@ -225,7 +234,7 @@ def survey(
     space.entries(space.origin)
     with ThreadPoolExecutor(cores()) as pool:
         inert = np.array(list(pool.map(partial(_reach, space), axes))) < INERT
-        space, outcome = _inhabited(space, np.flatnonzero(~inert).tolist(), tries, rng)
+        space, outcome = _first_inhabited(space, np.flatnonzero(~inert).tolist(), tries, rng)
         if not space.holds(anchor := space.origin if space.holds(space.origin) else space.closest()):
             return Survey(outcome, _sample(space, []), {})
         jobs = [(axis, end) for axis in axes for end in (0.0, 1.0)]

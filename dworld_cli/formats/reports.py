@@ -192,5 +192,7 @@ class JointScan(Document):
     """The values of the sampled twins that agree with every record."""
     unexplained: list[str] = []
     """What the closest twin still gets wrong, if the set is empty. The rest then allows for these misses."""
+    set_aside: list[str] = []
+    """The chunks that no values explain and after which a body was found elsewhere, so they are no evidence."""
     evaluations: int
     chunks: int

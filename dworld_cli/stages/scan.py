@@ -36,4 +36,7 @@ def _summary(report: JointScan) -> str:
     verdicts = Counter(marginal.verdict for marginal in report.parameters.values())
     wider = ", but only with wider ranges" if report.outcome == "widened" else ""
     counts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(verdicts.items()))
-    return f"{len(report.twins)} sampled twins agree with the measurements{wider}; parameters: {counts}"
+    aside = "".join(f"; {label!r} is set aside, as a body was elsewhere" for label in report.set_aside)
+    return (
+        f"{len(report.twins)} sampled twins agree with the measurements{wider}; parameters: {counts}{aside}"
+    )
