@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dworld_cli.agents.builtin import sense_cloth, sense_judging
+from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
 from dworld_cli.formats.library import Library
@@ -46,7 +47,7 @@ def make(role: str, record: Record) -> Sense:
 def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:
     if before is None or _only_looked(situation, before):
         return build_twin(views, before)
-    return rebuild_twin(views, before, sense_judging.touched(situation, before))
+    return rebuild_twin(views, before, touched(situation, before), len(gripping_tools(situation)) > 0)
 
 
 def _only_looked(situation: Situation, before: Twin) -> bool:

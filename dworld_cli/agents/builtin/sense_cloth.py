@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dworld_cli.agents.builtin.sense_hands import gripping_tools
 from dworld_cli.checks import predicates
 from dworld_cli.checks.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
@@ -46,9 +47,7 @@ class _Sighting:
 def _sightings(situation: Situation, twin: Twin) -> dict[str, _Sighting]:
     if not (names := writing.rewritable(twin)):
         return {}
-    robot, world, found = situation.machine, World(twin), {}
-    squeezes = robot.closures(situation.targets) - robot.closures(situation.joints)
-    tools = robot.tools(situation.joints[None])[0][0][squeezes > situation.settings.held_closure]
+    tools, world, found = gripping_tools(situation), World(twin), {}
     for name in names:
         seen = compare(world, name, situation.still_views)
         holding = [t for t in tools if np.linalg.norm(seen.sheet.samples - t, axis=1).min() < 0.025]

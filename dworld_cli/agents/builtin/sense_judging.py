@@ -2,9 +2,8 @@
 
 import re
 
-import numpy as np
-
 from dworld_cli.agents.builtin import sense_bystanders, sense_cloth
+from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
@@ -14,7 +13,6 @@ from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
 from dworld_cli.toolkit.sentences import vocabulary
 from dworld_cli.toolkit.tasks import Ungrounded, ground
-from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 
 MOST_TRIES = 2
@@ -24,15 +22,6 @@ MOST_TRIES = 2
 def can_look(situation: Situation) -> bool:
     """Whether the robot can move a depth camera."""
     return any(camera.depth and camera.mount.body for camera in situation.machine.profile.cameras.values())
-
-
-def touched(situation: Situation, twin: Twin) -> list[str]:
-    """The free bodies that an arm touches in the twin's state, with the joints as last measured."""
-    world = World(twin, situation.machine)
-    data = world.posed(world.qpos(joints=situation.joints))
-    arms = np.concatenate([world.geoms_of(arm) for arm in situation.machine.arms])
-    gaps = {name: distance.gap(world.model, data, world.geoms_of(name), arms, 0.01) for name in world.free}
-    return [name for name, gap in gaps.items() if gap < predicates.TOUCHING_M]
 
 
 def _subjects(world: World, goal: list[Predicate]) -> list[str]:

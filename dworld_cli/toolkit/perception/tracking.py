@@ -1,6 +1,6 @@
 """Where the views show a twin's free bodies and joints, whatever the twin believes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,7 +17,7 @@ from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clump
 from dworld_cli.toolkit.perception.multiview.marks import distance, marks_of, part_distance
 from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agreement, refine
 from dworld_cli.toolkit.perception.multiview.reading import levelled, solids_in, table_height
-from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings
+from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings, tippings
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import gap_between, top_under
 from dworld_cli.toolkit.perception.solids import Solid, rotation_of
@@ -123,7 +123,11 @@ class _Search:
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
         plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
         for piece in (here if plausible else pieces)[:5]:
-            best = self._bettered(best, piece)
+            camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
+            best = self._bettered(best, piece, layings(solid, piece, camera))
+        if here and not (best.good or believed.good or self.rough):
+            # Its points alone do not give its pose where only an end of it shows.
+            best = self._bettered(best, nearby, tippings(solid))
         # Unless its edges pin it, only a clear gain is a move. A rough shape never agrees in every part.
         stays = believed.good or (self.rough and believed.amount > 1 and believed.seen.share > 0.4)
         pinned = best.outline > PINNED and not self.rough
@@ -145,11 +149,10 @@ class _Search:
             "moved", shift, f"{1e3 * shift:.0f} mm from the twin's place; {_evidence(best)}"
         ), best.solid
 
-    def _bettered(self, best: Placing, piece: Cloud) -> Placing:
+    def _bettered(self, best: Placing, piece: Cloud, poses: Iterable[Solid]) -> Placing:
         if best.score > CONVINCING:
             return best
-        camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
-        starts = [self._over_table(start) for start in layings(self.solid, piece, camera)]
+        starts = [self._over_table(start) for start in poses]
         tried = sorted(
             (judged(start, piece, self.sights, self.marks, self.beside) for start in starts),
             key=lambda p: -p.merit,

@@ -12,7 +12,7 @@ from dworld_cli.formats.twin import Twin
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import sizing
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, lacks_lever
-from dworld_cli.toolkit.perception.multiview.cloud import cloud_of
+from dworld_cli.toolkit.perception.multiview.cloud import cloud_of, joined_to
 from dworld_cli.toolkit.perception.multiview.grafting import grafted
 from dworld_cli.toolkit.perception.multiview.marks import distance
 from dworld_cli.toolkit.perception.multiview.matching import agreement
@@ -104,9 +104,12 @@ def _tied(solids: list[Solid]) -> list[Solid]:
     return solids
 
 
-def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()) -> Twin:
+def rebuild_twin(
+    views: Sequence[View], before: Twin, held: Collection[str] = (), gripping: bool = False
+) -> Twin:
     """`before`, with its bodies where the views show them, or fitted anew where they show them better;
-    without those that are gone, and with those that are new. The robot holds the bodies `held`."""
+    without those that are gone, and with those that are new. The robot touches the bodies `held`, and is
+    `gripping` if something keeps its fingers from closing."""
     located, top = locate(before, views), table_height(before)
     found = {name for name, finding in located.findings.items() if finding.found}
     twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
@@ -127,6 +130,12 @@ def rebuild_twin(views: Sequence[View], before: Twin, held: Collection[str] = ()
     dropped = {
         name for name in world.free.keys() & bodies.keys() if located.findings[name].verdict == "missing"
     }
+    # What has slipped in the hand is still in it. Written anew, it would be fixed in mid-air.
+    slipped = {name for name in dropped & set(held) if gripping and own[name].sum() > FEWEST}
+    for name in slipped:
+        same = alike_any(cloud.rgb, bodies[name].tones())
+        own[name][same] |= joined_to(cloud[own[name]], cloud[same], 2 * STRAY)
+    dropped -= slipped
     # What is held, or is in a cavity, or has something in its own, does not show well enough for a new fit.
     in_use = {*held, *(name for pair in contents(world, bodies) if pair[1] not in dropped for name in pair)}
     loose = (world.free.keys() & bodies.keys()) - in_use - dropped

@@ -80,12 +80,13 @@ def has_left(solid: Solid, then: Cloud, now: Sequence[Sight]) -> bool:
     return len(own) >= FEWEST and bool(_seen_through(own, now).mean() > CHANGED)
 
 
-def _differences(then: Sequence[View], now: Sequence[View]) -> Iterator[tuple[View, Array]]:
-    """The last view of each camera without depth that has not moved, and which of its samples changed."""
+def _differences(then: Sequence[View], now: Sequence[View]) -> Iterator[tuple[View, Array, Array]]:
+    """For each unmoved camera without depth: its last view, the samples that changed, and those it can judge."""
     for new in {view.name: view for view in now if view.counts is None}.values():
         if old := next((view for view in then if stillness.same_place(view, new)), None):
             steps = cv2.absdiff(old.rgb, new.rgb)[:: stillness.STRIDE, :: stillness.STRIDE].max(-1)
-            yield new, stillness.off_robot(old, new) & (steps > 255 * stillness.COLOUR_STEP)
+            clear = stillness.off_robot(old, new)
+            yield new, clear & (steps > 255 * stillness.COLOUR_STEP), clear
 
 
 def _samples(view: View, points: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -99,10 +100,11 @@ def newcomers(cloud: Cloud, then: Sequence[View], now: Sequence[View], top: floa
     found, differences = [], list(_differences(then, now))
     for members in clumps(cloud, FEWEST, 0.008):
         piece = cloud[members]
-        new = _seen_through(piece, sights_of(then, top))
-        for view, changed in differences:
-            new |= changed[_samples(view, piece.points, changed.shape)] & (piece.up > 0.5)
-        if new.mean() > CHANGED:
+        new = bool(_seen_through(piece, sights_of(then, top)).mean() > CHANGED)
+        for view, changed, clear in differences:
+            samples = _samples(view, piece.points, changed.shape)
+            new |= changed[samples].sum() > max(clear[samples].sum() / 2, FEWEST / 2)
+        if new:
             highest, (length, width) = upright.top_of(piece.points), upright.footprint(piece.points)[1]
             level = piece.up[piece.z > highest - piece.slack] > 0.8
             found.append(Newcomer(piece, length, width, highest - top, bool(level.mean() > 0.3)))
@@ -118,7 +120,7 @@ def unmeasured(
     columns = np.concatenate(
         [cloud.points - np.outer(share * (cloud.z - top), [0, 0, 1]) for share in np.linspace(0, 1, 9)]
     )
-    for view, changed in _differences(then, now):
+    for view, changed, _ in _differences(then, now):
         covered = np.zeros(changed.shape, np.uint8)
         covered[_samples(view, columns, changed.shape)] = 1
         for patch in unknown_patches(

@@ -72,7 +72,9 @@ def _on_depth(sight: Sight, faces: Array, points: Array, normals: Array, rgb: Ar
     return _Pulls(used, normals[used], gaps, weights / (1 + (gaps / (2 * sigma + reach / 2)) ** 2) ** 2)
 
 
-def _on_edges(sight: Sight, kind: Array, points: Array, normals: Array, rgb: Array, reach: float) -> _Pulls:
+def _on_edges(
+    sight: Sight, kind: Array, points: Array, normals: Array, rgb: Array, reach: float, grazing: bool
+) -> _Pulls:
     """Marks whose edge was looked for and not found have no weight."""
     towards = _unit(sight.origin - points)
     facing = _dot(normals, towards[:, None])
@@ -81,6 +83,8 @@ def _on_edges(sight: Sight, kind: Array, points: Array, normals: Array, rgb: Arr
     shown = np.where(kind == CREASE, facing.max(1) > 0.15, (kind == CONTOUR) & (np.abs(facing[:, 0]) < 0.07))
     # A face seen side on puts its two edges on top of one another.
     shown &= (kind == CONTOUR) | (facing.min(1) > 0.15) | (facing.min(1) < 0)
+    if grazing:
+        shown |= (kind == CREASE) & (facing.max(1) > 0) & (facing.min(1) < -0.15)
     ahead = depths - sight.front[pixel]
     shown &= ahead < 0.004 + reach + 2 * sight.noise(np.minimum(depths, 9)) + 8 * pitch
     used = np.flatnonzero(shown & bool(sight.view.image))
@@ -126,10 +130,12 @@ def refine(
     above: float = -np.inf,
     marks: Marks | None = None,
     reaches: Sequence[float] = REACHES,
+    grazing: bool = False,
 ) -> Match:
     """Move a solid, and change the `sizes` [m] from which `build` makes its parts, to fit the views.
 
-    What lies lower than the height `above` is not compared.
+    What lies lower than the height `above` is not compared. With `grazing`, the outline counts also along a
+    face that is seen nearly side on, where it is easily mistaken for that face's other edge.
     """
     start = np.array(sizes, float)
     parts = build(start) if build else solid.parts
@@ -152,7 +158,7 @@ def refine(
         for i, sight in enumerate(sights):
             offset = slice(own + 3 * i, own + 3 * i + 3)
             points = pos + arms + total[offset]
-            edges = _on_edges(sight, marks.kind, points, normals, rgb, reach)
+            edges = _on_edges(sight, marks.kind, points, normals, rgb, reach, grazing)
             sharp += list((edges.weights > 0) & (np.abs(edges.gaps) < _pitch(sight, pos)))
             for pulls in (_on_depth(sight, marks.kind == FACE, points, normals[:, 0], rgb, reach), edges):
                 rows = np.zeros((len(pulls.marks), len(prior)))

@@ -31,7 +31,10 @@ def with_palettes(solids: Sequence[Solid], known: Sequence[Solid], cloud: Cloud,
 def _palette(solid: Solid, skin: Cloud) -> tuple[tuple[float, ...], ...]:
     rgb, tones = skin.rgb[:: 1 + len(skin) // 400], solid.tones()
     other = rgb[~alike_any(rgb, tones)]
-    telling = ~alike_any(other, DEEP_SHADOW * tones)
+    # Blur and compression make a small plain thing paler here and stronger there.
+    grey = tones.mean(1, keepdims=True)
+    near = np.concatenate([grey + strength * (tones - grey) for strength in (0.75, 1, 1.3)]).clip(0)
+    telling = ~alike_any(other, np.r_[near, DEEP_SHADOW * near])
     if len(rgb) < FEWEST or telling.sum() < (1 - PLAIN) * len(rgb):
         return ()
     palette: list[tuple[float, ...]] = []

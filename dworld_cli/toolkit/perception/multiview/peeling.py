@@ -163,6 +163,7 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
         options.append(ball)
     if max(option.outline for option in options) < 0.85 and not _is_slab(box):
         options += [tilted] if (tilted := simple.fit_tilted(piece, sights)).outline > 0.8 else []
+        options += [lying] if (lying := simple.fit_lying(piece, sights)) and lying.outline > 0.7 else []
     best = max(options, key=lambda option: _merit(option, piece, sights))
     seen = agreement(best.solid, sights)
     if seen.empty < 0.15 * seen.shown and (explained(best.solid, piece).mean() > 0.8 or best.outline > 0.6):
@@ -177,7 +178,7 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
 def _merit(option: Fitted, piece: Cloud, sights: Sequence[Sight]) -> float:
     off = np.abs(marks.distance(option.solid, piece.points)) / piece.slack
     # A round shape has fewer edges to miss.
-    merit = option.outline - {"ball": 0.1, "cylinder": 0.03}.get(option.shape, 0)
+    merit = option.outline - {"ball": 0.1, "cylinder": 0.03, "roller": 0.03}.get(option.shape, 0)
     return merit + agreement(option.solid, sights).share - float(np.minimum(off, 1.5).mean())
 
 

@@ -7,6 +7,7 @@ from itertools import permutations, product
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import turn_about
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.marks import Marks, distance
@@ -67,6 +68,14 @@ def judged(
 ) -> Placing:
     covered = np.mean(np.abs(distance(solid, piece.points)) < piece.slack) if len(piece) else 1.0
     return Placing(solid, agreement(solid, sights, marks, beside), float(covered))
+
+
+def tippings(solid: Solid) -> Iterator[Solid]:
+    """Poses turned about its middle, as after it has swung in a grip or tipped over an edge."""
+    turn, middle = rotation_of(solid.quat), solid.corners().mean(0)
+    for axis, angle in product(turn.T, np.radians([-36, -24, -12, 12, 24, 36])):
+        swing = turn_about(angle * axis)
+        yield solid.replace(pos=middle + swing @ (solid.pos - middle), quat=quat_of(swing @ turn))
 
 
 def frames_of(piece: Cloud) -> list[Array]:

@@ -69,8 +69,7 @@ def _steadied(twin: Twin, names: Collection[str], held: Collection[str]) -> Twin
             if _let_go(twin.with_values(values), held)[1][name] < FALLEN:
                 why = f"{name} is seen leaning, and would slip with the value before"
                 found = {
-                    key: twin.parameters[key].at(value).replace(provenance="estimated", evidence=why)
-                    for key, value in values.items()
+                    key: twin.parameters[key].at(value).replace(evidence=why) for key, value in values.items()
                 }
                 twin = twin.replace(parameters=twin.parameters | found)
                 break

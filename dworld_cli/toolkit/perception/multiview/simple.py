@@ -52,6 +52,12 @@ def _fit(
         # Once more from there, since the start may have been too far off for some edges.
         again = refine(match.solid, sights, lambda values: make(*values).parts, match.sizes, **how)  # type: ignore[arg-type]
         match = again if again.outline > match.outline else match
+    if match.outline > 0.8 and match.errors.max() > sizing.UNSEEN:
+        # A side that every camera sees edge on has nothing else to place it.
+        again = refine(
+            match.solid, sights, lambda values: make(*values).parts, match.sizes, grazing=True, **how
+        )  # type: ignore[arg-type]
+        match = again if again.outline > 0.8 and again.errors.max() < sizing.UNSEEN else match
     sizes, errors, quat = list(match.sizes), list(match.errors), match.solid.quat
     if shape == "box" and sizes[1] > sizes[0]:
         sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quat_of(rotation_of(quat) @ _QUARTER)
@@ -93,6 +99,29 @@ def fit_tilted(piece: Cloud, sights: Sequence[Sight]) -> Fitted:
         pos=frame @ np.r_[(low + high)[:2] / 2, low[2]], quat=quat_of(frame), rgb=piece.colour()
     )
     return _fit("box", shapes.box, _values(start), start, sights, motions=FREE)
+
+
+def fit_lying(piece: Cloud, sights: Sequence[Sight]) -> Fitted | None:
+    """A can that lies on its side or leans on something."""
+    axis = np.linalg.eigh(np.cov(piece.points.T))[1][:, 2]
+    across = np.cross([0, 0, 1], axis)
+    if np.linalg.norm(across) < 0.3:
+        return None
+    across /= np.linalg.norm(across)
+    frame = np.stack([axis, across, np.cross(axis, across)], 1)
+    local = piece.points @ frame
+    side = local[np.abs(piece.normals @ axis) < 0.5, 1:]
+    if len(side) < 30:
+        return None
+    (centre, radius), (low, high) = upright.circle(side), upright.span(local[:, 0])
+    if not upright.THINNEST < radius < min(np.ptp(side[:, 0]), (high - low) / 2):
+        return None
+    base = frame @ [(low + high) / 2, centre[0], centre[1] - radius]
+    start = shapes.lying_cylinder(radius, high - low).replace(
+        pos=base, quat=quat_of(frame), rgb=piece.colour()
+    )
+    motions = np.r_[FREE[:3], np.c_[np.zeros((2, 3)), frame.T[1:]]]
+    return _fit("roller", shapes.lying_cylinder, _values(start), start, sights, motions=motions)
 
 
 def fit_cylinder(start: Solid, sights: Sequence[Sight]) -> Fitted:
