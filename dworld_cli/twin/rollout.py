@@ -105,6 +105,7 @@ class Stepper:
         self.qpos, self.qvel = np.tile(start, (rows, 1)), np.zeros((rows, model.nv))
         self.awake, self.data = np.zeros((rows, model.nv), bool), mujoco.MjData(model)
         self.data.qpos[:] = start
+        world.rig.hold(self.data, targets[0])
         control = np.zeros((rows - 1, model.nu))
         control[:, world.rig.ctrl] = targets[1:]
         self._control = control.repeat(STEPS_PER_TICK, 0)
