@@ -4,11 +4,10 @@ import json
 import re
 import shutil
 
+from running import invoked
 from scripted import Say, call, text_of
-from typer.testing import CliRunner
 
 from dworld_cli.agents.llm.transcript import Transcript
-from dworld_cli.cli.app import app
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.settings import parse_settings
 
@@ -19,9 +18,7 @@ TAKE_PROPOSAL = call("submit_decision", file="../given/proposal.json")
 
 def run(*arguments, code=0):
     """The command's JSON."""
-    done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert done.exit_code == code, done.output
-    return json.loads(done.stdout)
+    return json.loads(invoked(*arguments, "--json", code=code).stdout)
 
 
 def recast(source, folder, model, *settings):

@@ -8,11 +8,9 @@ import pytest
 from golden.update import RECORD
 from hypothesis import given
 from hypothesis import strategies as st
-from running import snapshot
-from typer.testing import CliRunner
+from running import invoked, snapshot
 
 from dworld_cli.api import BadInput, Decision, Twin
-from dworld_cli.cli.app import app
 
 
 @pytest.fixture
@@ -31,10 +29,7 @@ def edit(path, change):
 
 def refusal(record, *arguments):
     before = snapshot(record.parent)
-    result = CliRunner().invoke(
-        app, [arguments[0], str(record), *map(str, arguments[1:])], catch_exceptions=False
-    )
-    assert result.exit_code == 2, result.output
+    result = invoked(arguments[0], record, *arguments[1:], code=2)
     assert snapshot(record.parent) == before
     return result.stderr
 
@@ -139,3 +134,8 @@ def test_a_twin_with_any_stretch_replaced_is_read_or_refused(start, junk, length
         assert str(error).startswith("twin.json: ")
     else:
         assert Twin.parse(twin.encode(), "again") == twin
+
+
+def test_a_mistake_in_the_options_is_json_too():
+    failure = json.loads(invoked("episode", "--seed", "x", "--json", code=2).stdout)
+    assert failure["exit_code"] == 2 and "--seed" in failure["error"]

@@ -1,16 +1,14 @@
 """The manual says what the commands do."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import typer.main
-from running import ROOT, dworld
+from running import ROOT, dworld, with_dworld_on_path
 
 from dworld_cli.cli.app import app
 
@@ -64,7 +62,7 @@ def test_links_lead_somewhere_and_commands_have_their_options(page):
 def test_the_shell_examples_run(tmp_path, page):
     for folder in ("examples", "records/ep12"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = with_dworld_on_path()
     script = "".join(runnable(page))
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -1,14 +1,12 @@
 """Whole episodes, through the command line."""
 
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import stagecraft
-from running import ROOT, dworld, dworld_json
+from running import ROOT, dworld, dworld_json, with_dworld_on_path
 
 from dworld_cli import api
 
@@ -41,7 +39,7 @@ def test_block_in_the_bowl(tmp_path):
 def test_the_stages_one_by_one_give_the_same_episode(tmp_path):
     options = ["--task", STACK, "--seed", "2"]
     dworld("episode", *options, "--out", tmp_path / "whole", "--truth-out", tmp_path / "whole.json")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = with_dworld_on_path()
     script = [
         "sh",
         ROOT / "examples/stages.sh",

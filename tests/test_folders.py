@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 from golden.update import RECORD
-from running import snapshot
+from running import invoked, snapshot
 from stagecraft import BLOCK, begin, table
-from typer.testing import CliRunner
 
 from dworld_cli import api
-from dworld_cli.cli.app import app
 from dworld_cli.formats.folders import named_or_numbered
 from dworld_cli.formats.mjcf import load_spec
 from dworld_cli.formats.record import Journal, Record
@@ -20,9 +18,7 @@ from dworld_cli.formats.twin import State
 
 
 def run(*arguments, code=0):
-    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == code, done.output
-    return done.output
+    return invoked(*arguments, code=code).output
 
 
 def cut(folder, count):

@@ -29,7 +29,7 @@ def test_the_record_is_small_and_has_an_accepted_revision():
 def test_an_offline_stage_gives_its_golden_file(tmp_path, bare, name):
     (command, *options), kept = CASES[name]
     dworld(command, RECORD, *options, "--out", tmp_path / "out", **bare)
-    dworld("diff", HERE / f"{name}.json", tmp_path / "out" / kept)
+    assert dworld_json("diff", HERE / f"{name}.json", tmp_path / "out" / kept)["equal"]
 
 
 def test_refit_and_export_need_no_graphics_either(tmp_path, bare):

@@ -20,10 +20,19 @@ LOOP, OFFLINE, DATA, ROBOT = "The loop", "Offline stages", "Data and worlds", "R
 _FIRST = ["episode", "observe", "sense", "plan", "revise", "gate", "execute"]
 
 
-class _Overview(typer.core.TyperGroup):
-    """The top-level help, in the order of use. Drawing it with rich would double its time."""
+class _TopLevel(typer.core.TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A mistake in the options is JSON too, if that was asked for."""
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            if as_json:
+                _print_failure(error.format_message(), error.exit_code)
+            raise
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
+        """In the order of use. Drawing it with rich would double its time."""
         self.format_usage(ctx, formatter)
         self.format_help_text(ctx, formatter)
         for panel in (LOOP, OFFLINE, DATA, ROBOT):
@@ -41,7 +50,7 @@ class _Overview(typer.core.TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Overview, invoke_without_command=True, add_completion=False, pretty_exceptions_enable=False
+    cls=_TopLevel, invoke_without_command=True, add_completion=False, pretty_exceptions_enable=False
 )
 importer = typer.Typer(no_args_is_help=True, help="Make a record from your own data.")
 app.add_typer(importer, name="import", rich_help_panel=DATA)
@@ -81,6 +90,10 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def _print_failure(message: str, code: int) -> None:
+    print(json.dumps({"error": message, "exit_code": code}))
+
+
 def command(
     name: str, panel: str | None = None, group: typer.Typer = app
 ) -> Callable[[Callable[..., Result]], None]:
@@ -95,7 +108,7 @@ def command(
                 code = error.exit_code if isinstance(error, DworldError) else OutsideFailure.exit_code
                 say(f"dworld: {error}")
                 if as_json:
-                    print(json.dumps({"error": str(error), "exit_code": code}))
+                    _print_failure(str(error), code)
                 raise typer.Exit(code) from None
             if output := json.dumps(result.fields, default=str) if as_json else plain(result.text):
                 print(output)

@@ -10,7 +10,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.refit import best_twin
-from dworld_cli.formats.twin import Pose
+from dworld_cli.formats.twin import Pose, Twin
 from dworld_cli.robot.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.stages.export.environment import environment_files
@@ -57,8 +57,10 @@ def export(
         raise BadInput("--robot, --robot-model and --base are for a record from `dworld import rgbd`")
     if format == "gym" and record.setup.source == "rgbd":
         placement = placement or Placement()
+    situation = Situation(record)
+    situation.required("twin", Twin, "sense")
     twin, which = best_twin(record)
-    subject = Subject(record, twin, _placed(placement) if placement else Situation(record).robot)
+    subject = Subject(record, twin, _placed(placement) if placement else situation.robot)
     writers = {"mjcf": mjcf_files, "gltf": gltf_files, "video": video_files}
     contents = environment_files(subject, goals) if format == "gym" else writers[format](subject)
     write_folder(out, contents, superseded="chunks/*.csv" if format == "mjcf" else "")
