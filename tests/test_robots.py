@@ -16,10 +16,13 @@ from running import ROOT, dworld, dworld_json
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.robot import Calibration, Encoder, RobotFile
+from dworld_cli.formats.twin import Twin
 from dworld_cli.robot import cameras, corrections, meshes
 from dworld_cli.robot.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator.world import World
+from dworld_cli.twin import world as twins
+from dworld_cli.twin.rollout import rollout
 
 EXAMPLE = ROOT / "examples/arm"
 MODELS = {
@@ -229,3 +232,23 @@ def test_a_simplified_hull_stays_near_the_shape(seed, radii):
     corners = meshes.hull(points := directions * radii)
     assert len(corners) <= meshes.HULL_CORNERS
     assert np.max((points @ directions.T).max(0) - (corners @ directions.T).max(0)) < 0.12 * max(radii)
+
+
+def test_a_refitted_arm_keeps_its_delay_and_offsets_in_the_twin_and_the_simulator(tmp_path):
+    fitted = """<general joint="pan" biastype="affine" gainprm="60" biasprm="3 -60 -3"
+                         delay="0.06" nsample="40" interp="linear"/>"""
+    robot = load_robot(
+        edited(tmp_path, {"arms.arm.home": [0.4, -0.6, 0.5, 1.4, 0]}, [('<motor joint="pan"/>', fitted)])
+    )
+    assert (robot.profile.lead, robot.profile.lag_s) == pytest.approx((0.08, 0.15))
+    rest, targets = robot.home + 0.05 * np.eye(6)[0], np.tile(robot.home, (41, 1))
+    targets[1:, 0] += 0.02
+    twin = twins.World(Twin(mjcf="<mujoco/>"), robot)
+    predicted = rollout(twin, twin.qpos(joints=rest), targets).joints[:, 0]
+    world, measured = World.create("table", 0, robot.file), []
+    for _ in targets:
+        measured.append(world.read()[0])
+        world.step(targets[-1])
+    for pan in (predicted, np.array(measured)):
+        assert pan[:4] == pytest.approx(pan[0], abs=5e-4) and pan[6] > pan[0] + 0.003
+        assert pan[[0, -1]] == pytest.approx([0.45, 0.47], abs=0.005)

@@ -10,6 +10,7 @@ from dworld_cli.formats.twin import Pose
 
 SERVED = "served"
 """Stands for the handle of a simulated robot that was reached by its URL."""
+LONGEST_DELAY_S = 1.0
 
 
 class Frame(Pose):
@@ -39,11 +40,15 @@ class Pad(Frame):
 
 
 class Servo(Model):
-    """Force = kp (target - position) - kv speed, up to `force`; in N and m, or N m and rad."""
+    """Force = kp (target + offset - position) - kv speed, up to `force`; in N and m, or N m and rad."""
 
     kp: Positive
     kv: NonNegativeFloat
     force: Positive | None = None
+    offset: float = 0.0
+    """How far from its target the joint comes to rest."""
+    delay_s: float = Field(default=0.0, ge=0, le=LONGEST_DELAY_S)
+    """Before a target takes effect."""
 
 
 class Gripper(Model):

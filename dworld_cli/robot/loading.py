@@ -11,7 +11,7 @@ from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, nam
 from dworld_cli.formats.home import home
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
 from dworld_cli.formats.robot import Profile, RobotFile
-from dworld_cli.robot import fitness
+from dworld_cli.robot import fitness, servos
 from dworld_cli.robot.model import Robot
 from dworld_cli.robot.preparing import prepare
 
@@ -51,7 +51,7 @@ def load_robot(name: str = "default", model: Path | None = None) -> Robot:
         profile = fitness.aimed(profile)
         robot = Robot(RobotFile(profile=profile, mjcf=prepare(compiled, profile)))
         fitness.check(robot)
-        file = robot.file.replace(profile=fitness.spanned(robot))
+        file = robot.file.replace(profile=servos.allowing_for(fitness.spanned(robot), robot.model))
     # Without a home folder to write to, it is prepared each time.
     with contextlib.suppress(DworldError):
         file.save(cached)

@@ -41,6 +41,10 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
     for name, servo in servos.servos(model, data, profile).items():
         actuator = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
         actuator.set_to_position(kp=servo.kp, kv=servo.kv)
+        actuator.biasprm[0] = servo.kp * servo.offset
+        if servo.delay_s:
+            # `Robot.attach` sets the number of samples for its time step.
+            actuator.delay, actuator.nsample, actuator.interp = servo.delay_s, 2, 1
         if servo.force:
             actuator.forcerange = (-servo.force, servo.force)
     for pair in _excluded(model, kept, profile, followers):

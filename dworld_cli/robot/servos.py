@@ -4,7 +4,9 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.robot import Profile, Servo
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.robot import LONGEST_DELAY_S, Profile, Servo
+from dworld_cli.robot.model import PREFIX
 
 RESPONSE = 45.0
 """Natural frequency of the servo that stands in for a torque motor's controller [rad/s]."""
@@ -47,7 +49,13 @@ def servos(model: mujoco.MjModel, data: mujoco.MjData, profile: Profile) -> dict
             # One unit of the joint moves the pads this far apart.
             lever = gripper.opening_m / abs(gripper.open - gripper.closed)
             kp = STIFFEST_FINGER * lever**2 / 4
-            servo = Servo(kp=kp, kv=kp * 0.015, force=gripper.force_n * lever)
+            servo = Servo(
+                kp=kp,
+                kv=kp * 0.015,
+                force=gripper.force_n * lever,
+                offset=servo.offset,
+                delay_s=servo.delay_s,
+            )
         found[name] = profile.servos.get(name, servo)
     return found
 
@@ -56,6 +64,9 @@ def _equivalent(model: mujoco.MjModel, gears: Array, inertia: float) -> Servo:
     """The sum of the actuators as the joint feels them, through a gear or a tendon."""
     affine = model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE
     kp, kv = (gears**2 * affine) @ -model.actuator_biasprm[:, 1:3]
+    offset = (gears * affine) @ model.actuator_biasprm[:, 0] / kp if kp > 0 else 0.0
+    if (delay := model.actuator_delay[gears != 0].max(initial=0)) > LONGEST_DELAY_S:
+        raise BadInput(f"an actuator's delay is {delay:g} s; the limit is {LONGEST_DELAY_S:g} s")
     limits = np.where(model.actuator_forcelimited, np.abs(model.actuator_forcerange).max(1), np.inf)
     motors = model.actuator_ctrllimited.astype(bool) & ~affine
     strongest = np.abs(model.actuator_ctrlrange).max(1) * np.abs(model.actuator_gainprm[:, 0])
@@ -63,4 +74,12 @@ def _equivalent(model: mujoco.MjModel, gears: Array, inertia: float) -> Servo:
     force = float(np.abs(gears[gears != 0]) @ limits[gears != 0])
     if kp <= 0:
         kp, kv = RESPONSE**2 * inertia, 2 * RESPONSE * inertia
-    return Servo(kp=kp, kv=max(kv, 0.0), force=force if 0 < force < np.inf else None)
+    limit = force if 0 < force < np.inf else None
+    return Servo(kp=kp, kv=max(kv, 0.0), force=limit, offset=offset + 0.0, delay_s=delay)
+
+
+def allowing_for(profile: Profile, model: mujoco.MjModel) -> Profile:
+    """With the prepared model's delay and offsets in the following-error limit, or that would hold it back."""
+    own = [model.actuator(PREFIX + joint) for arm in profile.arms.values() for joint in arm.joints]
+    offset = max(abs(servo.biasprm[0] / servo.gainprm[0]) for servo in own)
+    return profile.replace(lead=profile.lead + offset, lag_s=profile.lag_s + model.actuator_delay.max())
