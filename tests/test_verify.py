@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from arms import Ideal
 from hypothesis import given
 from hypothesis import strategies as st
 from modelling import run
@@ -17,6 +18,8 @@ from dworld_cli.formats.motion import Motion
 from dworld_cli.formats.record import JOURNAL, Entry, File, Journal, Record
 from dworld_cli.robot import playback
 from dworld_cli.robot.controller import joint_stream
+from dworld_cli.robot.limits import describe
+from dworld_cli.robot.wire.servo import Servo
 
 TOAST = ROOT / "records/ep12"
 
@@ -171,6 +174,29 @@ def test_any_one_target_that_is_off_is_found(data):
     row = data.draw(st.integers(1, len(motion.sent) - 1))
     column = data.draw(st.integers(0, len(robot.joints) - 1))
     sent = motion.sent.copy()
-    sent[row, column] += data.draw(st.sampled_from([-1, 1])) * data.draw(st.floats(0.01, 1))
+    # Less than its joint has just moved could be a driver's own limit, at the target that leads the most.
+    least = 0.01 + abs(motion.joints[row, column] - motion.joints[row - 1, column])
+    sent[row, column] += data.draw(st.sampled_from([-1, 1])) * data.draw(st.floats(least, 1))
     found = playback.first_departure(robot, motion.sent, dataclasses.replace(motion, sent=sent))
     assert found[:2] == (row, robot.joints[column])
+
+
+@given(st.floats(0.015, 0.05), st.booleans())
+def test_a_driver_with_a_tighter_limit_of_its_own_is_verified(limit, from_the_joint):
+    situation = api.Situation(Record(TOAST))
+    robot, motion = situation.machine, situation.history[0].motion
+    arm = Ideal(dataclasses.replace(description := describe(robot), home=motion.sent[0]))
+
+    def step(targets):
+        origin, most = (arm.joints, limit) if from_the_joint else (arm.held, limit / 4)
+        arm.held = np.clip(targets, origin - most, origin + most)
+        arm.joints = arm.joints + 0.3 * (arm.held - arm.joints)
+        return arm.held
+
+    arm.step, servo = step, Servo(arm, description.limits, lockstep=True)
+    rows = [(arm.held, arm.joints), *((servo.step(target), servo.measured) for target in motion.sent[1:])]
+    sent, joints = np.swapaxes(rows, 0, 1)
+    clipped = dataclasses.replace(motion, sent=sent, joints=joints)
+    assert np.abs(sent - motion.sent).max() > 0.01
+    assert playback.first_departure(robot, motion.sent, clipped) is None
+    assert playback.first_departure(robot, 2 * motion.sent[0] - motion.sent, clipped)

@@ -34,13 +34,33 @@ class _Recorded:
 
 
 def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, str, float] | None:
-    """The row, joint and distance [rad or m] at which `motion.sent` leaves the clamped (T + 1, joints)."""
+    """The row, joint and distance [rad or m] at which `motion.sent` strays from the clamped (T + 1, joints)."""
     limits, sent = describe(robot).limits, corrections.raw_targets(robot, motion.sent)
-    driver = _Recorded((motion.joints - robot.offsets) * robot.signs, sent)
+    measured = (motion.joints - robot.offsets) * robot.signs
+    driver = _Recorded(measured, sent)
     servo = Servo(cast(Driver, driver), limits, lockstep=True)
     for target in corrections.raw_targets(robot, targets)[1:]:
         servo.step(target)
-    gaps = np.abs(sent - driver.asked)
-    for row, column in np.argwhere(gaps > RESOLUTION * np.minimum(limits.upper - limits.lower, 2 * np.pi)):
+    asked, resolution = (
+        np.array(driver.asked),
+        RESOLUTION * np.minimum(limits.upper - limits.lower, 2 * np.pi),
+    )
+    gaps = np.abs(sent - asked)
+    # The driver reads its joints a moment after they were measured here.
+    meanwhile = np.abs(np.diff(measured, axis=0, prepend=measured[:1])) / 2
+    for origin, slack in ((measured, resolution + meanwhile), (sent, resolution)):
+        gaps[_clipped(asked, sent, np.r_[sent[:1], origin[:-1]], slack)] = 0
+    for row, column in np.argwhere(gaps > resolution):
         return int(row), robot.joints[column], float(gaps[row, column])
     return None
+
+
+def _clipped(asked: Array, sent: Array, origins: Array, slack: Array) -> Array:
+    """Which targets a driver's own limit explains, as LeRobot's `max_relative_target` does.
+
+    Such a target falls short of the one asked for, and no other of that joint is farther from its origin.
+    """
+    wanted, granted = asked - origins, sent - origins
+    limit = (np.abs(granted) - slack).max(0)
+    short = (np.abs(granted) < np.abs(wanted)) & (granted * wanted > 0)
+    return short & (np.abs(granted) + slack >= limit)
