@@ -15,11 +15,9 @@ import pytest
 from arms import Hardware, calibrated_file, in_thread, served
 from running import dworld, dworld_json
 
-from dworld_cli.api import Options, Session, execute, gate, plan, sense, start
-from dworld_cli.formats.errors import OutsideFailure
+from dworld_cli.api import Options, Session, gate, plan, sense, start
 from dworld_cli.formats.motion import Motion
-from dworld_cli.formats.record import Record
-from dworld_cli.robot.consent import Consent
+from dworld_cli.formats.record import TRAIL, Record
 from dworld_cli.robot.limits import describe
 from dworld_cli.robot.loading import load_robot
 
@@ -55,7 +53,7 @@ def command(*arguments):
 
 def in_mid_chunk(tmp_path, record):
     client = subprocess.Popen(command("execute", record, "--yes"), stderr=subprocess.PIPE, text=True)
-    while steps(tmp_path) < 20:
+    while steps(tmp_path) < 30:
         assert client.poll() is None, client.stderr.read()
         time.sleep(0.01)
     return client
@@ -145,24 +143,46 @@ def test_killing_the_server_in_mid_chunk(robot_file, tmp_path):
     assert steps(tmp_path) - 5 <= partial_motion(tmp_path / "ep") <= steps(tmp_path)
 
 
-def test_ending_the_client_in_mid_chunk(robot_file, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_ending_the_client_in_mid_chunk(robot_file, tmp_path, ending):
     with hardware(robot_file, tmp_path, paced="1") as url:
         client = in_mid_chunk(tmp_path, gated(tmp_path, url))
-        client.terminate()
+        client.send_signal(ending)
         assert client.wait(60) == 3
     assert partial_motion(tmp_path / "ep") == steps(tmp_path)
 
 
-def test_a_client_that_is_killed_outright_leaves_a_chunk_that_never_runs_again(robot_file, tmp_path):
+def test_closing_the_terminal_in_mid_chunk(robot_file, tmp_path):
+    ours, theirs = pty.openpty()
+    with hardware(robot_file, tmp_path, paced="1") as url:
+        client = subprocess.Popen(
+            command("execute", gated(tmp_path, url), "--yes"),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        os.close(theirs)
+        while steps(tmp_path) < 20 and client.poll() is None:
+            time.sleep(0.01)
+        os.close(ours)
+        assert client.wait(60) == 3
+    assert partial_motion(tmp_path / "ep") == steps(tmp_path)
+
+
+def test_a_client_that_is_killed_outright_leaves_what_ran_and_the_rest_never_runs(robot_file, tmp_path):
     with hardware(robot_file, tmp_path, paced="1") as url:
         client = in_mid_chunk(tmp_path, record := gated(tmp_path, url))
         client.send_signal(signal.SIGKILL)
         client.wait(60)
         at_death = steps(tmp_path)
         assert Record(record).entries[-1].stage == "intent"
+        with (record / TRAIL).open("a") as trail:
+            trail.write('{"sent": [0.1, ')
         assert "next: observe" in dworld("execute", record, "--yes", code=2).stderr
         assert dworld_json("observe", record)["next"] == "sense"
     assert steps(tmp_path) <= at_death + 15
+    assert steps(tmp_path) - 15 <= partial_motion(record) <= steps(tmp_path) and not (record / TRAIL).exists()
+    assert dworld_json("show", record, "--verify")["checked"]["sent"] == 1
 
 
 def test_a_late_reply_in_mid_chunk(robot_file, tmp_path):
@@ -179,7 +199,6 @@ def test_a_dropped_frame_in_mid_chunk(robot_file, tmp_path):
         actions[2] = actions[2].replace(capture=["left_wrist"])
         plan(session, decision.replace(chunk=decision.chunk.replace(actions=actions)))
         gate(session)
-        session.consent = Consent(given=True)
-        with pytest.raises(OutsideFailure, match="dropped") as failure:
-            execute(session)
-    assert failure.value.exit_code == 3 and partial_motion(tmp_path / "ep") == steps(tmp_path)
+        session.close()
+        assert "dropped" in dworld("execute", tmp_path / "ep", "--yes", code=3).stderr
+    assert partial_motion(tmp_path / "ep") == steps(tmp_path)

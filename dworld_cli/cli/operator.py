@@ -93,16 +93,20 @@ class Operator:
 
         Ctrl-C is the operator's no. Being killed is a failure from outside, raised when the block is done.
         """
-        killed = []
+        killed, terminals = [], [stream for stream in (1, 2) if os.isatty(stream)]
 
         def interrupt(number: int, frame: FrameType | None) -> None:
             self.stop = self.stop or f"interrupted by {signal.Signals(number).name}"
             if number != signal.SIGINT:
                 killed.append(number)
+            # Writing to a terminal that was closed would end the command before its record is complete.
+            for stream in (stream for stream in terminals if not os.isatty(stream)):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             if at_once():
                 raise Stopped("stopped", self.stop)
 
-        caught = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        caught = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
         previous = {number: signal.signal(number, interrupt) for number in caught}
         try:
             yield
