@@ -1,19 +1,20 @@
 """The harness against bare MuJoCo and bare imports, as ratios in one run. Needs OpenGL for the baselines.
 
-python benchmarks/speed.py [--repeats N]
+python benchmarks/speed.py [--repeats N] [--cpu] [--only depth scan gate processes episodes]
 """
 
 import argparse
 import copy
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +24,20 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import mujoco
 import mujoco.rollout
 import numpy as np
+from scipy import ndimage
 
 from dworld_cli.api import Decision, Situation, Twin
 from dworld_cli.checks import residuals, scan
+from dworld_cli.checks.belief import parameters_of
 from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.gate import gate
 from dworld_cli.checks.replay import recorded_paths
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.record import Journal, Record
-from dworld_cli.twin.render import Rendering
-from dworld_cli.twin.rollout import STEPS_PER_TICK
-from dworld_cli.twin.world import SCENE_GROUP, World, world_spec
+from dworld_cli.twin.canvas import UNREAD
+from dworld_cli.twin.rollout import STEPS_PER_TICK, recent
+from dworld_cli.twin.world import SCENE_GROUP, World
 
 RECORD = Path(__file__).parents[1] / "records/ep12"
 SCANNED = [
@@ -50,12 +53,28 @@ Row = tuple[str, float, float, str]
 """The work, its time, the time of what it is held against, and how the answers compare."""
 
 
-def timed(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    times = []
-    for _ in range(repeats):
-        began, result = time.perf_counter(), work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times), result
+def cpu_seconds() -> float:
+    """Of this process and of those that it has waited for."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+clock: Callable[[], float] = time.perf_counter
+
+
+def each_timed(work: Callable[[Any], Any], inputs: Iterable[Any]) -> tuple[list[float], list[Any]]:
+    """Making an input is not timed, and no rollout is remembered from one to the next."""
+    times, results = [], []
+    for given in inputs:
+        recent.clear()
+        began = clock()
+        results.append(work(given))
+        times.append(clock() - began)
+    return times, results
+
+
+def timed(work: Callable[[Any], Any], inputs: Iterable[Any]) -> tuple[float, Any]:
+    times, results = each_timed(work, inputs)
+    return statistics.median(times), results[-1]
 
 
 class Drawn:
@@ -66,6 +85,8 @@ class Drawn:
         visual = self.model.vis
         visual.global_.offwidth, visual.global_.offheight = camera.width, camera.height
         visual.quality.offsamples = visual.quality.shadowsize = 0
+        # With the default 28 sides, a can's drawn surface lies up to 0.2 mm inside its true one.
+        visual.quality.numslices = 64
         visual.global_.fovy = np.degrees(2 * np.arctan(camera.height / 2 / camera.fy))
         self.renderer, self.options = (
             mujoco.Renderer(self.model, camera.height, camera.width),
@@ -89,26 +110,55 @@ class Drawn:
         self.renderer.enable_segmentation_rendering()
         geom = self.renderer.render()[..., 0]
         every = np.s_[:: residuals.STRIDE, :: residuals.STRIDE]
-        valid = np.isfinite(view.depth[every])
-        bodies = np.append(self.model.geom_bodyid, -1)[geom[every][valid]]
-        return residuals.compared(world, Rendering(depth[every][valid], bodies), view, settings)
+        measured = view.depth[every]
+        bodies = np.append(self.model.geom_bodyid, -1).astype(np.int16)[geom[every]]
+        bodies[np.isnan(measured)] = UNREAD
+        windows = {body: window for body, window in enumerate(ndimage.find_objects(bodies + 1)) if window}
+        found = residuals.compared(1 / depth[every], bodies, windows, measured, view, settings)
+        return {name: sight for name, body in world.seen_as.items() if (sight := found.get(body))}
 
 
-def depth_residuals(situation: Situation, repeats: int) -> Row:
-    world, view = World(situation.current, situation.robot), situation.observation.depth_views[0]
-    data, drawn = world.posed(), Drawn(world, view)
-    ours, seen = timed(lambda: residuals.sights(world, data, view, situation.settings), 5 * repeats)
-    theirs, reference = timed(lambda: drawn.sights(world, data, view, situation.settings), 5 * repeats)
-    apart = max(abs(seen[name].offset - reference[name].offset) for name in seen | reference)
-    return "depth residuals, one view", ours, theirs, f"within {apart * 1e3:.3f} mm"
+def depth_residuals(situation: Situation, repeats: int) -> Iterator[Row]:
+    """No candidate comes twice, and each changes the shape or place of something that the view shows."""
+    twin, view, settings = situation.current, situation.observation.depth_views[0], situation.settings
+    world, rng = World(twin, situation.robot), np.random.default_rng(0)
+    drawn, shown = Drawn(world, view), residuals.sights(world, world.posed(), view, settings)
+    shapes = [
+        name
+        for name in parameters_of(world, shown)
+        if any(".size" in bound.field or ".pos" in bound.field for bound in twin.parameters[name].bindings)
+    ]
+    for label, varied in (
+        ("one parameter", [[name] for name in shapes for _ in range(repeats)]),
+        ("all at once", [shapes] * 5 * repeats),
+    ):
+        values = ({name: rng.uniform(*twin.parameters[name].range) for name in names} for names in varied)
+        worlds = [World(twin.with_values(each), situation.robot) for each in values]
+        posed = [(candidate, candidate.posed(), view, settings) for candidate in worlds]
+        ours, seen = each_timed(lambda given: residuals.sights(*given), posed)
+        theirs, references = each_timed(lambda given: drawn.sights(*given), posed)
+        apart = max(
+            abs(one[name].offset - other[name].offset)
+            for one, other in zip(seen, references, strict=True)
+            for name in one | other
+        )
+        yield (
+            f"depth residuals, {label}",
+            *map(statistics.mean, (ours, theirs)),
+            f"within {apart * 1e3:.3f} mm",
+        )
 
 
 def plain_scan(situation: Situation, drawn: Drawn) -> dict[str, tuple[float, float]]:
     """Compile each candidate, roll all of them out together with `mujoco.rollout`, and draw each end."""
     robot, settings, twin = situation.machine, situation.settings, situation.current
-    jobs = [(name, value) for name in SCANNED for value in scan.grid(twin.parameters[name])]
-    worlds = [World(twin.with_values({name: value}), robot) for name, value in jobs]
-    models = [world_spec(world.twin, robot).compile() for world in worlds]
+    grids = {name: scan.grid(twin.parameters[name]) for name in SCANNED}
+    jobs = [(), *((n, v) for n, grid in grids.items() for v in grid if v != twin.parameters[n].value)]
+    worlds = [World(twin.with_values(dict([job] if job else [])), robot) for job in jobs]
+    models = [world.model for world in worlds]
+    for model in models:
+        # Sleep is no part of a state, so it cannot be used where rollouts share their data.
+        model.opt.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
     datas, rig = [mujoco.MjData(models[0]) for _ in range(cores())], worlds[0].rig
     found: list[scan.Entries] = [{} for _ in jobs]
     for j, executed in enumerate(situation.chunks):
@@ -130,18 +180,25 @@ def plain_scan(situation: Situation, drawn: Drawn) -> dict[str, tuple[float, flo
     results = dict(zip(jobs, found, strict=True))
     return {
         name: scan.interval(
-            twin.parameters[name], {v: entries for (n, v), entries in results.items() if n == name}
+            twin.parameters[name], {v: results.get((name, v), results[()]) for v in grids[name]}
         ).interval
         for name in SCANNED
     }
 
 
-def scanning(situation: Situation, repeats: int) -> Row:
+def unscanned() -> Situation:
+    """With its files read, and nothing computed from them yet."""
+    situation = Situation(Record(RECORD))
+    assert situation.chunks and situation.current and situation.machine
+    return situation
+
+
+def scanning(situation: Situation, repeats: int) -> Iterator[Row]:
     drawn = Drawn(World(situation.current, situation.robot), situation.observation.depth_views[0])
-    ours, report = timed(lambda: scan.scan(situation, SCANNED), repeats)
-    theirs, reference = timed(lambda: plain_scan(situation, drawn), repeats)
+    ours, report = timed(lambda fresh: scan.scan(fresh, SCANNED), (unscanned() for _ in range(repeats)))
+    theirs, reference = timed(lambda fresh: plain_scan(fresh, drawn), (unscanned() for _ in range(repeats)))
     same = sum(report.parameters[name].interval == reference[name] for name in SCANNED)
-    return "scan of 6 parameters", ours, theirs, f"{same} of 6 intervals the same"
+    yield "scan of 6 parameters", ours, theirs, f"{same} of 6 intervals the same"
 
 
 def gating(record: Record, repeats: int) -> Iterator[Row]:
@@ -150,9 +207,11 @@ def gating(record: Record, repeats: int) -> Iterator[Row]:
         situation = Situation(record, index)
         twin, decision = situation.required("gated", Twin, ""), situation.required("decision", Decision, "")
         start, bare = start_of(situation, twin), World(twin, situation.robot)
-        ours, trial = timed(lambda s=start, d=decision: gate(s, d.chunk, d.goal), 5 * repeats)
+        ours, trial = timed(
+            lambda given: gate(*given), [(start, decision.chunk, decision.goal)] * 5 * repeats
+        )
 
-        def steps(world: World = bare, qpos: Any = start.qpos, targets: Any = trial.stream.targets) -> Any:
+        def steps(world: World, qpos: Any = start.qpos, targets: Any = trial.stream.targets) -> Any:
             data, control = mujoco.MjData(world.model), np.zeros((len(targets) - 1, world.model.nu))
             control[:, world.rig.ctrl] = targets[1:]
             state = np.r_[0, qpos, np.zeros(world.model.nv)]
@@ -160,15 +219,17 @@ def gating(record: Record, repeats: int) -> Iterator[Row]:
                 0, -1
             ]
 
-        theirs, end = timed(steps, 5 * repeats)
+        theirs, end = timed(steps, [bare] * 5 * repeats)
         apart = np.abs(end[1 : 1 + bare.model.nq] - trial.rollout.qpos[-1]).max()
         yield f"gate {decision.chunk.label!r}", ours, theirs, f"end within {apart:.1g}"
 
 
 def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
     def wall(command: Callable[[], list[Any]]) -> float:
-        runs = [[str(word) for word in command()] for _ in range(repeats)]
-        return timed(lambda: subprocess.run(runs.pop(), check=True, capture_output=True), repeats)[0]
+        runs = [[str(word) for word in command()] for _ in range(repeats + 1)]
+        # The first fills the bytecode cache.
+        times, _ = each_timed(lambda run: subprocess.run(run, check=True, capture_output=True), runs)
+        return statistics.median(times[1:])
 
     def cut_before(stage: str) -> Path:
         """A copy of the record in which that stage is due, in the first round that has a revision."""
@@ -190,6 +251,10 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
         heavy,
         "",
     )
+
+
+def toasting(repeats: int, scratch: Path) -> Iterator[Row]:
+    """The first seed runs twice, and fills the bytecode cache."""
     episodes = [
         json.loads(
             subprocess.check_output(
@@ -198,8 +263,8 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
                 stderr=subprocess.DEVNULL,
             )
         )
-        for seed in range(2000, 2000 + repeats)
-    ]
+        for seed in (2000, *range(2000, 2000 + repeats))
+    ][1:]
     worst = max(episode["wall_s"] / episode["motion_s"] for episode in episodes)
     yield (
         "toast episode",
@@ -211,15 +276,24 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
-    repeats, record = parser.parse_args().repeats, Record(RECORD)
+    parser.add_argument("--cpu", action="store_true", help="CPU time of all threads, for a busy machine")
+    parser.add_argument("--only", nargs="+")
+    arguments, record = parser.parse_args(), Record(RECORD)
+    repeats, clock = arguments.repeats, cpu_seconds if arguments.cpu else clock
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["DWORLD_HOME"] = scratch
-        rows = [
-            depth_residuals(Situation(record), repeats),
-            scanning(Situation(record), repeats),
-            *gating(record, repeats),
-        ]
-        for name, ours, theirs, answers in (*rows, *processes(record, repeats, Path(scratch))):
+        # As installed. Without bytecode, compiling NumPy would swell every time and flatter every ratio.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ |= {"DWORLD_HOME": scratch, "PYTHONPYCACHEPREFIX": f"{scratch}/bytecode"}
+        parts = {
+            "depth": depth_residuals(Situation(record), repeats),
+            "scan": scanning(Situation(record), repeats),
+            "gate": gating(record, repeats),
+            "processes": processes(record, repeats, Path(scratch)),
+            "episodes": toasting(repeats, Path(scratch)),
+        }
+        for name, ours, theirs, answers in (row for part in arguments.only or parts for row in parts[part]):
+            times = f"{ours * 1e3:8.2f} ms against {theirs * 1e3:8.2f} ms"
             print(
-                f"{name:32} {ours * 1e3:8.1f} ms against {theirs * 1e3:8.1f} ms = {ours / theirs:5.2f}  {answers}"
+                f"{name:34} {times} = {ours / theirs:5.2f} ({theirs / ours:4.1f}x faster)  {answers}",
+                flush=True,
             )

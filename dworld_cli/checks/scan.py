@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from dworld_cli.checks.fitting import cores
-from dworld_cli.checks.replay import replay_all
+from dworld_cli.checks.replay import Replay, replay_all
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.reports import Interval, Residual, Scan
@@ -50,6 +50,12 @@ def interval(parameter: Parameter, results: Mapping[float, Entries | None]) -> I
     )
 
 
+def _entries(replays: Sequence[Replay]) -> Entries | None:
+    if any(replay.diverged for replay in replays):
+        return None
+    return {(j, name): entry for j, replay in enumerate(replays) for name, entry in replay.residuals.items()}
+
+
 def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
     """For the named parameters, or for all that have a range."""
     twin = situation.current
@@ -61,18 +67,12 @@ def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
 
     def entries(values: Mapping[str, float]) -> Entries | None:
         try:
-            replays = replay_all(situation, twin.with_values(values))
+            return _entries(replay_all(situation, twin.with_values(values)))
         except BadInput:
             return None
-        if any(replay.diverged for replay in replays):
-            return None
-        return {
-            (j, name): entry for j, replay in enumerate(replays) for name, entry in replay.residuals.items()
-        }
 
-    # Outside the pool, so that a damaged file is an error and not a candidate that fails.
-    replay_all(situation, twin)
-    baseline = entries({})
+    # Not through `entries`, so that a damaged file is an error and not a candidate that fails.
+    current = replay_all(situation, twin)
     jobs = [
         (name, value)
         for name, parameter in chosen.items()
@@ -80,7 +80,10 @@ def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
         if value != parameter.value
     ]
     with ThreadPoolExecutor(cores()) as pool:
+        # First, as every candidate's shortcuts need the chunks' own rollouts.
+        list(pool.map(lambda replay: replay.residuals, current))
         found = dict(zip(jobs, pool.map(lambda job: entries(dict([job])), jobs), strict=True))
+    baseline = _entries(current)
     intervals = {
         name: interval(parameter, {value: found.get((name, value), baseline) for value in grid(parameter)})
         for name, parameter in chosen.items()
