@@ -61,7 +61,7 @@ lerobot model="" env=".venv-lerobot":
     test -d "{{env}}" || uv venv --python 3.12 "{{env}}"
     uv pip install --quiet --python "{{env}}/bin/python" "lerobot[feetech,intelrealsense]==0.7.1" msgpack "websockets>=17,<18" pytest
     dworld serve --robot so101 {{ if model == "" { "" } else { "--robot-model " + quote(model) } }} --describe "{{env}}/so101.json"
-    DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests/so_arm "{{env}}/bin/python" -m pytest --noconftest tests/so_arm/check_lerobot.py
+    DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests:tests/so_arm "{{env}}/bin/python" -m pytest -o addopts= --noconftest tests/so_arm/check_lerobot.py
 
 # Render records/ep12 in Blender, and check Blender's geometry against MuJoCo's
 blender out="records/blender" blender="blender":
