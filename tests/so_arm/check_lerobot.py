@@ -2,15 +2,18 @@
 
 import json
 import os
+import subprocess
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyrealsense2 as rs
 import pytest
+from arms import running
 from lerobot.motors import SerialMotorsBus
 from lerobot.robots import Robot
-from rig import MOTORS, RANGES, REST, Servos, SoftwareCamera
+from rig import COUNTS_PER_RAD, MOTORS, RANGES, REST, Servos, SimulatedArm, SoftwareCamera
 from websockets.sync.client import connect
 
 from dworld_cli.robot.wire import messages
@@ -22,12 +25,11 @@ from dworld_cli.robot.wire.realsense import RealSense
 from dworld_cli.robot.wire.service import Service
 
 DESCRIPTION = Description.parse(Path(os.environ["DWORLD_DESCRIPTION"]).read_bytes())
-COUNTS_PER_RAD = 4095 / (2 * np.pi)
 
 
 @pytest.fixture
 def camera(monkeypatch, request):
-    made, pipeline = SoftwareCamera(getattr(request, "param", 0.0)), rs.pipeline
+    made, pipeline = SoftwareCamera(**getattr(request, "param", {})), rs.pipeline
 
     def plugged_in():
         (opened := pipeline()).set_device(made.device)
@@ -85,7 +87,7 @@ def test_depth_is_aligned_to_colour_and_has_the_devices_scale_and_lens(start, ca
     np.testing.assert_allclose(columns[[0, -1]], edges, atol=2)
 
 
-@pytest.mark.parametrize("camera", [-0.06], indirect=True)
+@pytest.mark.parametrize("camera", [{"distortion": -0.06}], indirect=True)
 def test_a_lens_is_undistorted(camera):
     column = np.flatnonzero(RealSense(640, 480).capture().rgb[240, :, 1]).mean()
     x = (column - 319.5) / 600
@@ -149,3 +151,33 @@ def test_what_is_wrong_is_named(start):
     ):
         with pytest.raises(kind, match=cause):
             start(option)
+
+
+@pytest.mark.parametrize("camera", [{"focal": (460.0, 460.0), "baseline": 0.0}], indirect=True)
+def test_a_whole_episode(start, camera, monkeypatch, tmp_path):
+    """dworld's simulator is the arm and the view. The client knows only the driver, and runs in real time."""
+    task, truth, record = "put the blue block in the bowl", tmp_path / "truth.json", tmp_path / "episode"
+    (tmp_path / "robot.json").write_text(DESCRIPTION.robot)
+    robot = json.loads(DESCRIPTION.robot)
+    mount = robot["profile"]["cameras"]["front"]["mount"]
+    robot["calibration"]["cameras"] = {"front": {"pos": mount["pos"], "quat": mount["quat"]}}
+    world = "--robot", tmp_path / "robot.json", "--scene", "bowl", "--truth-out", truth, "--port", 0
+    with running("dworld", "serve", *world) as (_, url), connect(url, proxy=None, max_size=None) as socket:
+        arm = SimulatedArm(socket, DESCRIPTION.limits)
+        monkeypatch.setattr(SerialMotorsBus, "_open_bus", lambda bus: arm)
+        driver = start("max_relative_target=4.0")
+        through_librealsense = driver.capture
+
+        def capture(name, colour):
+            frame = arm.ask(op="capture", camera=name, colour=True)
+            camera.depth[:] = frame["depth"] * round(frame["depth_unit"] / camera.UNIT)
+            camera.rgb[:] = frame["rgb"]
+            return through_librealsense(name, colour)
+
+        driver.capture = capture
+        with Listener(port=0) as listener:
+            command = ["dworld", "episode", "--task", task, "--robot", listener.url, "--out", record, "--yes"]
+            with subprocess.Popen(command) as client, listener.client(120) as channel:
+                Service(channel, driver, replace(DESCRIPTION, robot=json.dumps(robot))).run()
+    assert client.returncode == 0 and json.loads(truth.read_text())["solved"][task]
+    subprocess.run(["dworld", "show", record, "--verify"], check=True)

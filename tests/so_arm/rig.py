@@ -6,6 +6,9 @@ from collections import defaultdict
 import numpy as np
 import pyrealsense2 as rs
 
+from dworld_cli.robot.wire import messages
+
+COUNTS_PER_RAD = 4095 / (2 * np.pi)
 MOTORS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 RANGES = {name: (1900, 3300) if name == "gripper" else (848, 3248) for name in MOTORS}
 REST = [2048, 880, 3190, 2800, 2048, 1900]
@@ -52,6 +55,40 @@ class Servos:
         self.closed = True
 
 
+class SimulatedArm(Servos):
+    """The same registers, on the arm of a served simulator. Each goal that is written lets one period pass."""
+
+    def __init__(self, socket, limits):
+        super().__init__()
+        self._socket, self._steps = socket, 0
+        low, high = RANGES["gripper"]
+        self._per_rad = np.r_[[COUNTS_PER_RAD] * 5, (high - low) / (limits.upper[5] - limits.lower[5])]
+        self._zero = np.r_[[2048] * 5, low - limits.lower[5] * self._per_rad[5]]
+        # The simulator's joints move by their physics alone.
+        self.blocked, self._chunk = True, self.ask(op="begin")["chunk"]
+        self._measure(self.ask(op="read")["joints"])
+
+    def ask(self, **request):
+        self._socket.send(messages.pack(request))
+        reply = messages.unpack(self._socket.recv(60))
+        assert "error" not in reply, reply["error"]
+        return reply
+
+    def _measure(self, joints):
+        for registers, counts in zip(
+            self.registers.values(), self._zero + joints * self._per_rad, strict=True
+        ):
+            registers["present_position"] = round(counts)
+
+    def sync_write_register(self, ids, name, values, retries=0):
+        super().sync_write_register(ids, name, values)
+        if name == "goal_position":
+            targets = (self.values(name) - self._zero) / self._per_rad
+            reply = self.ask(op="move", chunk=self._chunk, start=self._steps, targets=targets[None])
+            self._steps += 1
+            self._measure(reply["joints"][0])
+
+
 class SoftwareCamera:
     """librealsense's own software device. It sees a wall at 0.6 m and a square at 0.3 m.
 
@@ -60,7 +97,7 @@ class SoftwareCamera:
 
     UNIT, BASELINE = 0.0001, 0.015
 
-    def __init__(self, distortion=0.0):
+    def __init__(self, distortion=0.0, focal=(380.0, 600.0), baseline=BASELINE):
         self.device, self.sending, self._ending = rs.software_device(), True, threading.Event()
         self.device.register_info(rs.camera_info.serial_number, "123456")
         self.depth = np.full((480, 640), 6000, np.uint16)
@@ -68,13 +105,13 @@ class SoftwareCamera:
         self.rgb = np.zeros((480, 640, 3), np.uint8)
         self.rgb[..., 0], self.rgb[:, 600:604, 1] = 200, 255
         self._streams = [
-            self._add("Depth", rs.stream.depth, rs.format.z16, 380.0, self.depth, 0.0),
-            self._add("Color", rs.stream.color, rs.format.rgb8, 600.0, self.rgb, distortion),
+            self._add("Depth", rs.stream.depth, rs.format.z16, focal[0], self.depth, 0.0),
+            self._add("Color", rs.stream.color, rs.format.rgb8, focal[1], self.rgb, distortion),
         ]
         (depth_sensor, depth_profile, _), (_, colour_profile, _) = self._streams
         depth_sensor.add_read_only_option(rs.option.depth_units, self.UNIT)
         offset = rs.extrinsics()
-        offset.rotation, offset.translation = np.eye(3).ravel().tolist(), [self.BASELINE, 0, 0]
+        offset.rotation, offset.translation = np.eye(3).ravel().tolist(), [baseline, 0, 0]
         depth_profile.register_extrinsics_to(colour_profile, offset)
         self._thread = threading.Thread(target=self._send, daemon=True)
         self._thread.start()
