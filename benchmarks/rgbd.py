@@ -24,7 +24,7 @@ from running import dworld
 from dworld_cli.formats.observation import Intrinsics, Observation, View
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.perception.draft import draft_twin
+from dworld_cli.toolkit.perception.frame.draft import draft_twin
 from dworld_cli.toolkit.perception.table import table_frame
 
 

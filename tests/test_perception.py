@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dworld_cli.formats.errors import OutsideFailure
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import clouds, shapes
 from dworld_cli.toolkit.perception.convex import FACES, Convex
-from dworld_cli.toolkit.perception.draft import draft_twin
-from dworld_cli.toolkit.perception.solids import rotation_of
+from dworld_cli.toolkit.perception.frame.draft import draft_twin
 from dworld_cli.toolkit.perception.table import Table, table_frame
 from dworld_cli.toolkit.perception.writer import write_twin
 from dworld_cli.twin.world import World
@@ -87,7 +87,7 @@ def test_a_leaning_board_keeps_its_tilt():
         thing("box", (0.04, 0.06, 0.05), (0, 0, 0.05)),
         thing("box", (0.1, 0.04, 0.008), (0.088, 0, 0.074), BLUE, (0, 42, 0)),
     )
-    assert np.degrees(np.arccos(rotation_of(twin.state.bodies["blue_box"].quat)[2, 2])) == pytest.approx(
+    assert np.degrees(np.arccos(rotation(twin.state.bodies["blue_box"].quat)[2, 2])) == pytest.approx(
         42, abs=3
     )
 
@@ -108,7 +108,7 @@ def test_a_tilted_bowl_is_one_hollow_body():
         thing("bowl", (0.08, 0.06, 0.045), (0, 0, 0.022), RED, (0, 25, 0)),
         thing("box", (0.03, 0.05, 0.015), (-0.062, 0, 0.015), GREEN),
     )
-    assert np.degrees(np.arccos(rotation_of(twin.state.bodies["red_bowl"].quat)[2, 2])) == pytest.approx(
+    assert np.degrees(np.arccos(rotation(twin.state.bodies["red_bowl"].quat)[2, 2])) == pytest.approx(
         25, abs=5
     )
 
@@ -185,7 +185,7 @@ def test_revising_a_dimension_gives_the_shape_of_that_size(make, sizes):
     st.floats(-0.03, 0.05),
 )
 def test_a_shape_and_its_solid_fill_the_same_space(kind, quat, face, push):
-    shape = Convex(kind, rotation_of(quat), np.array([[0.1] * 3, [0.16] * 3])).pushed(face, push)
+    shape = Convex(kind, rotation(quat), np.array([[0.1] * 3, [0.16] * 3])).pushed(face, push)
     assert np.abs(shape.distance(shape.solid().corners())).max() < 0.002
 
 

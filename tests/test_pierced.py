@@ -10,7 +10,7 @@ from running import dworld_json
 from staging import Stage
 
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.toolkit.perception.multiview.lattice import Lattice, holes, rectangles
+from dworld_cli.toolkit.perception.multiview.fits.lattice import Lattice, holes, rectangles
 from dworld_cli.toolkit.sentences import parse
 
 

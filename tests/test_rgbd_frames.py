@@ -7,7 +7,7 @@ from desks import score
 
 from dworld_cli.formats.observation import Observation
 from dworld_cli.stages.import_rgbd import import_rgbd
-from dworld_cli.toolkit.perception.draft import draft_twin
+from dworld_cli.toolkit.perception.frame.draft import draft_twin
 
 
 def twin_and_score(frame, scratch):

@@ -14,7 +14,7 @@ from dworld_cli.formats.reports import Physics
 from dworld_cli.robot.loading import load_robot
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
 from dworld_cli.toolkit.perception.multiview.cloud import components
-from dworld_cli.toolkit.perception.multiview.covers import boxes_over
+from dworld_cli.toolkit.perception.multiview.fits.covers import boxes_over
 from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import hold_still

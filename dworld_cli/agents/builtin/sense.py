@@ -26,7 +26,7 @@ MOST_LOOKS = 3
 class Sense:
     def reconstruct(self, situation: Situation) -> Twin:
         if situation.robot is None:
-            from dworld_cli.toolkit.perception.draft import draft_twin
+            from dworld_cli.toolkit.perception.frame.draft import draft_twin
 
             return draft_twin(situation.still_views)
         twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))

@@ -14,9 +14,9 @@ from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import changes
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
-from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.sights import sights_of
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
+from dworld_cli.toolkit.perception.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World

@@ -19,9 +19,9 @@ from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import Patch
-from dworld_cli.toolkit.perception.multiview.reading import table_height
 from dworld_cli.toolkit.perception.multiview.sights import sights_of
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
+from dworld_cli.toolkit.perception.reading import table_height
 from dworld_cli.toolkit.perception.table import fit_table
 from dworld_cli.twin.world import World
 

@@ -32,20 +32,9 @@ def word(rgb: Vector) -> str:
     return "pink" if name == "red" and saturation < 0.45 and value > 0.6 else name
 
 
-def tint(rgb: Vector) -> Array:
-    """(..., 3) colours from 0 to 1 without their brightness, which shading changes from face to face."""
-    lifted = np.asarray(rgb) + 0.05
-    return lifted / lifted.sum(-1, keepdims=True)
-
-
-def commonest(seen: Array) -> tuple[float, ...]:
-    """Among (N, 3) colours from 0 to 1, whatever the light, and as its better-lit faces show it."""
+def well_lit(seen: Array) -> tuple[float, ...]:
+    """The main colour of a body whose faces are shaded unequally, from (N, 3) colours from 0 to 1."""
     sample = seen[:: 1 + len(seen) // 150]
     same = sample[max((alike(sample, rgb) for rgb in sample[::8]), key=np.count_nonzero)]
     brightness = same.sum(1)
     return tuple(np.median(same[brightness >= np.percentile(brightness, 88)], axis=0).tolist())
-
-
-def same_tint(one: Vector, other: Vector) -> bool:
-    darker, lighter = sorted([max(one), max(other)])
-    return bool(np.linalg.norm(tint(one) - tint(other)) < 0.07 and darker > 0.45 * lighter)

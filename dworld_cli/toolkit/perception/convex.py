@@ -7,8 +7,9 @@ from typing import Literal, Self
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 from dworld_cli.toolkit.perception.upright import THINNEST, directions, footprint, outermost
 
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -123,9 +124,9 @@ class Convex:
         """A primitive moved straight down [m]."""
         return replace(self, bounds=self.bounds - drop * self.axes[2])
 
-    def turned(self, rotation: Array) -> Self:
+    def turned(self, turn: Array) -> Self:
         """A primitive turned about its centre by a world rotation (3, 3)."""
-        axes = rotation @ self.axes
+        axes = turn @ self.axes
         return replace(self, axes=axes, bounds=self.centre @ axes + np.outer([-0.5, 0.5], self.size))
 
     def named_axes(self) -> dict[str, int]:
@@ -155,19 +156,19 @@ class Convex:
             solid = shapes.ball(self.size[0] / 2)
         else:
             solid = (shapes.cylinder if up == 2 else shapes.lying_cylinder)(self.size[0] / 2, self.size[2])
-        return solid.replace(pos=base, quat=quat_of(frame))
+        return solid.replace(pos=base, quat=quaternion(frame))
 
 
 def hull_of(points: Array) -> Convex:
     """The hull of (N, 3) world points, with upright axes."""
-    return Convex("hull", rotation_of(yawed(footprint(points)[2])), np.zeros((2, 3))).around(points)
+    return Convex("hull", rotation(yawed(footprint(points)[2])), np.zeros((2, 3))).around(points)
 
 
 def pieces_of(solid: Solid) -> list[Convex]:
     """The boxes and cylinders of a solid, in the world."""
-    pieces, frame = [], rotation_of(solid.quat)
+    pieces, frame = [], rotation(solid.quat)
     for part in solid.parts:
-        axes = frame @ rotation_of(part.quat)
+        axes = frame @ rotation(part.quat)
         half = np.asarray(part.size)[[0, 1, 2] if part.shape == "box" else [0, 0, 1]]
         middle = (frame @ part.pos + solid.pos) @ axes
         pieces.append(

@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, quat_of, rotation_of, yawed
+from dworld_cli.robot.geometry import quaternion, rotation
+from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, yawed
 
 STAVES = 16
 WAIST = 0.4
@@ -83,14 +84,14 @@ def container(
     for (lower, start), (upper, end) in pairwise(levels):
         rise, level = (end - start) * height, (start + end) / 2
         lean = np.arctan2(upper - lower, rise)
-        leaning = rotation_of((np.cos(lean / 2), 0, np.sin(lean / 2), 0))
+        leaning = rotation((np.cos(lean / 2), 0, np.sin(lean / 2), 0))
         # A leaning stave is shortened so that its corners stay between the base and the rim.
         slant = max(np.hypot(upper - lower, rise) - wall * abs(np.tan(lean)) - 4e-4, rise / 2)
         size = wall / 2, max(upper, lower) * np.tan(np.pi / STAVES), slant / 2
         middle = (lower + upper - wall) / 2
         for angle in np.linspace(0, 2 * np.pi, STAVES, endpoint=False):
             x, y, name = np.cos(angle), np.sin(angle), f"wall{len(parts) - 1}"
-            quat, geom = quat_of(rotation_of(yawed(angle)) @ leaning), f"geom.{{}}_{name}"
+            quat, geom = quaternion(rotation(yawed(angle)) @ leaning), f"geom.{{}}_{name}"
             parts.append(Part("box", size, (middle * x, middle * y, level * height), quat, name))
             wider |= {f"{geom}.pos[0]": x, f"{geom}.pos[1]": y, f"{geom}.size[1]": np.tan(np.pi / STAVES)}
             taller |= {f"{geom}.pos[2]": level, f"{geom}.size[2]": (end - start) / 2 / np.cos(lean)}

@@ -10,11 +10,15 @@ from typing import Literal, Self
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot import geometry
+from dworld_cli.robot.geometry import rotation
 
 Vector = tuple[float, ...] | Array
 ORIGIN, UPRIGHT = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
-rotation_of, quat_of = geometry.rotation, geometry.quaternion
+
+
+def box_corners(low: Vector, high: Vector) -> Array:
+    """(8, 3) of the box between two opposite corners."""
+    return np.where(np.indices((2, 2, 2)).reshape(3, -1).T, high, low)
 
 
 def yawed(angle: float) -> tuple[float, ...]:
@@ -44,13 +48,13 @@ class Part:
         if self.vertices is not None:
             local = self.vertices
         elif self.shape == "box":
-            local = size * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
+            local = box_corners(-size, size)
         elif self.shape == "cylinder":
             local = np.concatenate([size[0] * ring + [0, 0, side * size[1]] for side in (-1, 1)])
         else:
             latitudes = np.linspace(-np.pi / 2, np.pi / 2, 7)
             local = size[0] * np.concatenate([np.cos(a) * ring + [0, 0, np.sin(a)] for a in latitudes])
-        return local @ rotation_of(self.quat).T + self.pos
+        return local @ rotation(self.quat).T + self.pos
 
     def volume(self) -> float:
         """[m^3]; a hull counts as two thirds of its bounding box, which is enough for a prior on mass."""
@@ -135,12 +139,12 @@ class Solid:
 
     def corners(self) -> Array:
         """(N, 3) world points whose hull holds the solid's own parts."""
-        return np.concatenate([part.corners() for part in self.parts]) @ rotation_of(self.quat).T + self.pos
+        return np.concatenate([part.corners() for part in self.parts]) @ rotation(self.quat).T + self.pos
 
     @property
     def leans(self) -> bool:
         """Whether each of its axes is well off the vertical."""
-        return bool(np.abs(rotation_of(self.quat)[2]).max() < 0.97)
+        return bool(np.abs(rotation(self.quat)[2]).max() < 0.97)
 
     def tones(self) -> Array:
         """(K, 3) every colour that it has."""
@@ -149,7 +153,7 @@ class Solid:
 
     def local(self, points: Array) -> Array:
         """(..., 3) world points in the solid's frame."""
-        return (points - self.pos) @ rotation_of(self.quat)
+        return (points - self.pos) @ rotation(self.quat)
 
     def doubting(self, name: str, low: float, high: float, reason: str) -> Self:
         """With another range and reason for one dimension. The range is widened to hold the value."""

@@ -9,9 +9,10 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.planes import SAMPLES, broad, find_plane, patches, tightened
-from dworld_cli.toolkit.perception.solids import ORIGIN, UPRIGHT, Solid, Vector, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import ORIGIN, UPRIGHT, Solid, Vector, yawed
 from dworld_cli.toolkit.perception.surface import Surface, surface_of
 
 DROP = 0.05
@@ -29,16 +30,16 @@ class Table:
 
     def heights(self, points: Array) -> Array:
         """Of (..., 3) world points above the top."""
-        return (points - self.pos) @ rotation_of(self.quat)[:, 2]
+        return (points - self.pos) @ rotation(self.quat)[:, 2]
 
     def covers(self, points: Array, margin: float = 0.0) -> Array:
         """Whether (..., 3) world points lie over or under the top, widened by `margin`."""
-        local = (points - self.pos) @ rotation_of(self.quat)[:, :2]
+        local = (points - self.pos) @ rotation(self.quat)[:, :2]
         return (np.abs(local) <= np.asarray(self.size) / 2 + margin).all(-1)
 
     def under(self, solids: Sequence[Solid]) -> "Table":
         """Widened to reach under things that hide its edge."""
-        axes, half = rotation_of(self.quat)[:, :2], np.asarray(self.size) / 2
+        axes, half = rotation(self.quat)[:, :2], np.asarray(self.size) / 2
         reach = np.vstack([-half, half, *((solid.corners() - self.pos) @ axes for solid in solids)])
         low, high = reach.min(0), reach.max(0)
         return replace(self, pos=self.pos + axes @ (low + high) / 2, size=high - low)
@@ -48,7 +49,7 @@ def levelling(normal: Array) -> Array:
     """The least rotation (3, 3) that takes z to `normal`."""
     halfway = np.array([1 + normal[2], -normal[1], normal[0], 0])
     length = np.linalg.norm(halfway)
-    return rotation_of(halfway / length if length > 1e-6 else (0, 1, 0, 0))
+    return rotation(halfway / length if length > 1e-6 else (0, 1, 0, 0))
 
 
 def fit_table(views: Sequence[View], level: bool = False) -> Table:
@@ -68,9 +69,9 @@ def fit_table(views: Sequence[View], level: bool = False) -> Table:
         raise BadInput("no table: the depth shows no flat surface near z = 0")
     centre, size, yaw = _rectangle(top[:, :2], np.concatenate([_beyond(s, plane) for s in surfaces]))
     height = np.median(top[:, 2]) if level else -(plane[3] + plane[:2] @ centre) / plane[2]
-    rotation = (np.eye(3) if level else levelling(plane[:3])) @ rotation_of(yawed(yaw))
+    turn = (np.eye(3) if level else levelling(plane[:3])) @ rotation(yawed(yaw))
     pixels = [s.rgb[mask] for s, mask in zip(surfaces, masks, strict=True)]
-    return Table((*centre, height), quat_of(rotation), size, colours.typical(np.concatenate(pixels)))
+    return Table((*centre, height), quaternion(turn), size, colours.typical(np.concatenate(pixels)))
 
 
 def top_mask(surface: Surface, on_plane: Array, plane: Array) -> Array:
@@ -103,7 +104,7 @@ def _rectangle(top: Array, beyond: Array) -> tuple[Array, Array, float]:
     outline = cv2.convexHull(top.astype(np.float32))[:, 0]
     options = []
     for yaw in np.radians(np.arange(-45, 45)):
-        axes = rotation_of(yawed(yaw))[:2, :2]
+        axes = rotation(yawed(yaw))[:2, :2]
         low, high = (outline @ axes).min(0), (outline @ axes).max(0)
         covered = ((beyond @ axes > low) & (beyond @ axes < high)).all(1).sum()
         options.append(
@@ -119,12 +120,12 @@ def table_frame(views: Sequence[View], posed: bool) -> Array:
     shows of the table, with x to that camera's right.
     """
     plane = _agreed_plane(views)
-    rotation = levelling(plane[:3]).T
+    turn = levelling(plane[:3]).T
     frame = np.eye(4)
-    frame[:3, :3], frame[2, 3] = rotation, plane[3]
+    frame[:3, :3], frame[2, 3] = turn, plane[3]
     if not posed:
-        right = rotation @ views[0].camera_to_world[:3, 0]
-        frame[:3, :3] = rotation_of(yawed(-np.arctan2(right[1], right[0]))) @ rotation
+        right = turn @ views[0].camera_to_world[:3, 0]
+        frame[:3, :3] = rotation(yawed(-np.arctan2(right[1], right[0]))) @ turn
         points = views[0].points(4) @ frame[:3, :3].T + frame[:3, 3]
         frame[:2, 3] = -np.median(points[np.abs(points[..., 2]) < 0.01][:, :2], axis=0)
     return frame

@@ -12,15 +12,16 @@ from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.categories import is_rough
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clumps
 from dworld_cli.toolkit.perception.multiview.marks import distance, marks_of, part_distance
 from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agreement, refine
-from dworld_cli.toolkit.perception.multiview.reading import levelled, solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings, tippings
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import gap_between, top_under
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.perception.reading import levelled, solids_in, table_height
+from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.perception.table import Table
 from dworld_cli.twin.world import World
 
@@ -196,7 +197,7 @@ class _Search:
 
 def _apart(one: Solid, other: Solid) -> float:
     """How far two poses of a solid put its surface apart [m]; nothing for a can turned on its axis."""
-    skin = marks_of(other.parts, 100).on(other.parts) @ rotation_of(other.quat).T + other.pos
+    skin = marks_of(other.parts, 100).on(other.parts) @ rotation(other.quat).T + other.pos
     return float(np.percentile(np.abs(distance(one, skin)), 98))
 
 

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import shapes
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 
 THINNEST = 0.003
 
@@ -26,7 +27,7 @@ def footprint(points: Array) -> tuple[Array, Array, float]:
     lengths, widths = np.diff(span(along), axis=0)[0], np.diff(span(across), axis=0)[0]
     best = np.argmin(lengths * widths)
     yaw = yaws[best] - (np.pi / 2 if widths[best] > lengths[best] else 0)
-    axes = rotation_of(yawed(yaw))[:2, :2]
+    axes = rotation(yawed(yaw))[:2, :2]
     low, high = span(points[:, :2] @ axes, 0.5)
     return axes @ (low + high) / 2, np.maximum(high - low, THINNEST), float(yaw)
 
@@ -96,7 +97,7 @@ def outermost(points: Array, count: int = 100) -> Array:
 def fit_hull(points: Array, base: float = 0.0) -> Solid:
     """The convex hull of the points and of their shadow on the support."""
     centre, _, yaw = footprint(points)
-    local = (points - [*centre, base]) @ rotation_of(yawed(yaw))
+    local = (points - [*centre, base]) @ rotation(yawed(yaw))
     local = np.clip(local, *span(local, 0.5))
     local[:, 2] = np.maximum(local[:, 2], THINNEST)
     # The small block keeps the hull of one flat face from having no volume.

@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from dworld_cli.formats.twin import Binding, Parameter, Pose, State, Thing, Twin
-from dworld_cli.robot.geometry import vec3
+from dworld_cli.robot.geometry import rotation, vec3
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector, rotation_of
+from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector
 from dworld_cli.toolkit.perception.table import Table
 
 FRICTION = 0.6
@@ -61,10 +61,13 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
             controls=[_named(name, site.name) for site in sites if site.role == "control"],
             note=solid.note,
         )
-    ElementTree.indent(root, " ")
-    mjcf = ElementTree.tostring(root, "unicode").replace('"', "'")  # Single quotes need no escape in JSON.
     state = State(bodies=poses, joints=joints)
-    return Twin(mjcf=mjcf, parameters=parameters, state=state, things=things, notes=notes)
+    return Twin(mjcf=mjcf_text(root), parameters=parameters, state=state, things=things, notes=notes)
+
+
+def mjcf_text(root: Element) -> str:
+    ElementTree.indent(root, " ")
+    return ElementTree.tostring(root, "unicode").replace('"', "'")  # Single quotes need no escape in JSON.
 
 
 def _slab(table: Table) -> Solid:
@@ -125,7 +128,7 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
                 geom.attrib |= {"type": "mesh", "mesh": geom.attrib["name"]}
             geom.set("rgba", _text(np.round([*(solid.rgb if part.rgb is None else part.rgb), 1], 2)))
             geom.set("friction", _text((values.get("friction", 1.0),)))
-            if part.shape == "sphere" or (part.shape == "cylinder" and rotation_of(part.quat)[2, 2] < 0.5):
+            if part.shape == "sphere" or (part.shape == "cylinder" and rotation(part.quat)[2, 2] < 0.5):
                 geom.set("condim", "6")
             if mass is not None:  # Not a density, so that revising a size leaves the mass alone.
                 geom.set("mass", f"{mass * part.volume() / volume:.6g}")

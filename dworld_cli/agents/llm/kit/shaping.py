@@ -7,8 +7,9 @@ import numpy as np
 from dworld_cli.agents.llm import describe
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import shapes, upright
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 
 FEWEST_POINTS = 10
 
@@ -54,7 +55,7 @@ def fit_cylinder(points: Array, base: float = 0.0, lying: bool = False) -> Shape
     centre, (_, width), yaw = upright.footprint(points)
 
     def local(yaw: float) -> Array:
-        return (points - (*centre, base)) @ rotation_of(yawed(yaw))
+        return (points - (*centre, base)) @ rotation(yawed(yaw))
 
     def errors(guess: Array) -> Array:
         yaw, aside, radius = guess
@@ -63,5 +64,5 @@ def fit_cylinder(points: Array, base: float = 0.0, lying: bool = False) -> Shape
     # Points on the flat ends lie off the round side.
     yaw, aside, radius = least_squares(errors, (yaw, 0, width / 2), loss="cauchy", f_scale=0.002).x
     low, high = upright.span(local(yaw)[:, 0])
-    pos = (*centre, base) + rotation_of(yawed(yaw)) @ ((low + high) / 2, aside, 0)
+    pos = (*centre, base) + rotation(yawed(yaw)) @ ((low + high) / 2, aside, 0)
     return Shape(shapes.lying_cylinder(radius, high - low).replace(pos=pos, quat=yawed(yaw)))

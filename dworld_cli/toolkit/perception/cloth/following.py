@@ -11,8 +11,8 @@ from dworld_cli.robot import rays
 from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, Patch, patch_of
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
-from dworld_cli.toolkit.perception.multiview.reading import table_height
 from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
+from dworld_cli.toolkit.perception.reading import table_height
 from dworld_cli.toolkit.perception.solids import Vector
 from dworld_cli.twin.world import World
 

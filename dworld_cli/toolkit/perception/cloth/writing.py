@@ -10,6 +10,7 @@ from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
 from dworld_cli.toolkit.perception.solids import Vector
+from dworld_cli.toolkit.perception.writer import mjcf_text
 from dworld_cli.twin.world import World
 
 AREAL_DENSITY = 0.6
@@ -81,7 +82,7 @@ def with_cloth(twin: Twin, name: str, sheet: Sheet, rgb: Vector, doubt: float) -
         category="towel", colour=colours.word(rgb), note="taken for cloth because the task names one"
     )
     twin = twin.replace(
-        mjcf=_text(root), parameters=twin.parameters | parameters, things=twin.things | {name: thing}
+        mjcf=mjcf_text(root), parameters=twin.parameters | parameters, things=twin.things | {name: thing}
     )
     return with_vertices(twin, name, sheet)
 
@@ -98,7 +99,7 @@ def with_same_cloth(twin: Twin, source: Twin, name: str) -> Twin:
         if all(binding.field.startswith(f"flex.{name}.") for binding in parameter.bindings)
     }
     things = twin.things | {name: source.things.get(name, Thing(category="towel"))}
-    twin = twin.replace(mjcf=_text(root), parameters=twin.parameters | parameters, things=things)
+    twin = twin.replace(mjcf=mjcf_text(root), parameters=twin.parameters | parameters, things=things)
     return with_vertices(twin, name, sheet_in(World(source), name))
 
 
@@ -119,13 +120,8 @@ def without_cloths(twin: Twin, names: Collection[str]) -> Twin:
         if bindings := [binding for binding in parameter.bindings if not binding.field.startswith(gone)]:
             parameters[key] = parameter.replace(bindings=bindings)
     return twin.replace(
-        mjcf=_text(root),
+        mjcf=mjcf_text(root),
         parameters=parameters,
         things={name: thing for name, thing in twin.things.items() if name not in names},
         state=twin.state.replace(cloths={n: v for n, v in twin.state.cloths.items() if n not in names}),
     )
-
-
-def _text(root: ElementTree.Element) -> str:
-    ElementTree.indent(root, " ")
-    return ElementTree.tostring(root, "unicode").replace('"', "'")

@@ -1,27 +1,27 @@
 """A twin from a robot's views: from nothing, or from the one before."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike, alike_any
+from dworld_cli.checks.shading import alike_any
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.multiview import sizing
-from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, lacks_lever
+from dworld_cli.toolkit.perception.grafting import grafted
+from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.cloud import cloud_of, joined_to
-from dworld_cli.toolkit.perception.multiview.grafting import grafted
+from dworld_cli.toolkit.perception.multiview.contents import contents, reconciled
+from dworld_cli.toolkit.perception.multiview.fits import sizing
 from dworld_cli.toolkit.perception.multiview.marks import distance
 from dworld_cli.toolkit.perception.multiview.matching import agreement
+from dworld_cli.toolkit.perception.multiview.naming import named
 from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, find_solids
-from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.multiview.searching import Placing
-from dworld_cli.toolkit.perception.multiview.settling import contents, reconciled, settled
+from dworld_cli.toolkit.perception.multiview.settling import settled
 from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import STRAY
+from dworld_cli.toolkit.perception.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.perception.table import Table, fit_table
 from dworld_cli.toolkit.perception.tracking import locate
@@ -43,65 +43,13 @@ def build_twin(views: Sequence[View], before: Twin | None = None) -> Twin:
     top = float(table.pos[2])
     sights = sights_of(views, top)
     solids = find_solids(cloud_of(sights, table), sights, top)
-    solids = _named(solids, before, _bodies(before) if before else {}, ())
+    solids = named(solids, before, _bodies(before) if before else {}, ())
     return settled(lambda each: write_twin(table.under(each), each), solids)
 
 
 def _bodies(twin: Twin) -> dict[str, Solid]:
     world = World(twin)
     return solids_in(world, world.posed())
-
-
-def _named(
-    solids: Sequence[Solid], before: Twin | None, gone: Mapping[str, Solid], taken: Collection[str]
-) -> list[Solid]:
-    """Each takes the name of the nearest of its kind and colour in `gone`, or else a new one."""
-    things = before.things if before else {}
-    pairs = [
-        (float(np.linalg.norm(solid.corners().mean(0) - old.corners().mean(0))), i, name)
-        for i, solid in enumerate(solids)
-        for name, old in gone.items()
-        if name in things and things[name].category == solid.category and alike(np.array(solid.rgb), old.rgb)
-    ]
-    names: dict[int, str] = {}
-    for _, i, name in sorted(pairs):
-        if i not in names and name not in names.values():
-            names[i] = name
-    counts = Counter(
-        [*(solid.category for solid in solids), *(things[n].category for n in taken if n in things)]
-    )
-    for i, solid in enumerate(solids):
-        plain = counts[solid.category] == 1 and not CATEGORIES[solid.category].by_colour
-        stem = solid.category if plain else f"{colours.word(solid.rgb)}_{solid.category}"
-        free = (
-            name
-            for n in range(1, 999)
-            if (name := f"{stem}{n if n > 1 else ''}") not in {*taken, *names.values()}
-        )
-        names[i] = names.get(i) or next(free)
-    return _tied([solid.replace(name=names[i]) for i, solid in enumerate(solids)])
-
-
-def _tied(solids: list[Solid]) -> list[Solid]:
-    """A rack's sides move with the thickness of its only slice, so that no value makes them overlap."""
-    for rack in (solid for solid in solids if solid.category == "rack"):
-        held = [
-            i
-            for i, s in enumerate(solids)
-            if s is not rack and abs(distance(rack, np.array([s.pos]))[0]) < 0.002
-        ]
-        if len(held) == 1:
-            sides = {
-                f"geom.{rack.name}_{p.name}.pos[1]": np.sign(p.pos[1]) / 2
-                for p in rack.parts
-                if "side" in p.name
-            }
-            dimensions = solids[held[0]].dimensions
-            tied = (
-                replace(d, bindings=d.bindings | sides) if d.name == "thickness" else d for d in dimensions
-            )
-            solids[held[0]] = solids[held[0]].replace(dimensions=tuple(tied))
-    return solids
 
 
 def rebuild_twin(
@@ -150,7 +98,7 @@ def rebuild_twin(
         for name in kept.keys() - {"table"}:
             rest &= (apart[name] > cloud.slack) & ~own[name]
         solids = find_solids(cloud[rest], sights, top, list(kept.values()))
-        solids = _named(solids, twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
+        solids = named(solids, twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
         # A glimpse must not undo what fuller views had made out.
         if not (worse := {name for name in renewed if _was_better(twin, name, solids)}):
             break

@@ -12,11 +12,11 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
 from dworld_cli.toolkit.perception import upright
+from dworld_cli.toolkit.perception.multiview.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clumps
 from dworld_cli.toolkit.perception.multiview.marks import distance
-from dworld_cli.toolkit.perception.multiview.reading import table_height
 from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
-from dworld_cli.toolkit.perception.multiview.viewpoints import unknown_patches, unseen
+from dworld_cli.toolkit.perception.reading import table_height
 from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.perception.table import Table
 from dworld_cli.twin.world import World

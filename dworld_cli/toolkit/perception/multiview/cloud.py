@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.checks.shading import alike
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.colours import commonest
+from dworld_cli.toolkit.perception.colours import well_lit
 from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.table import Table
 
@@ -52,7 +52,7 @@ class Cloud:
         return 0.0025 + 2 * self.noise
 
     def colour(self) -> tuple[float, ...]:
-        return commonest(self.rgb)
+        return well_lit(self.rgb)
 
 
 def cloud_of(sights: Sequence[Sight], table: Table) -> Cloud:

@@ -9,8 +9,9 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.convex import Convex
-from dworld_cli.toolkit.perception.solids import Part, Solid, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid
 from dworld_cli.toolkit.perception.upright import directions
 from dworld_cli.twin.distance import shape_distance
 
@@ -38,7 +39,7 @@ class Marks:
 
     def on(self, parts: Sequence[Part]) -> Array:
         """(N, 3) in the body's frame, for these parts or the same ones at other sizes."""
-        axes = np.array([rotation_of(part.quat) * _half(part) for part in parts])
+        axes = np.array([rotation(part.quat) * _half(part) for part in parts])
         return (
             np.einsum("nij,nj->ni", axes[self.part], self.unit) + np.array([p.pos for p in parts])[self.part]
         )
@@ -58,7 +59,7 @@ def _hull(part: Part) -> Convex:
 
 def part_distance(part: Part, points: Array) -> Array:
     """Signed, of (N, 3) points in the body's frame."""
-    local = (points - part.pos) @ rotation_of(part.quat)
+    local = (points - part.pos) @ rotation(part.quat)
     if part.vertices is not None:
         return _hull(part).distance(local)
     return shape_distance(_KINDS[part.shape], np.asarray(part.size), local)
@@ -137,7 +138,7 @@ def marks_of(parts: Sequence[Part], count: int = 700) -> Marks:
         for (_, _, first, second), length, end in zip(patches, lengths, ends, strict=True):
             normals[end - length : end, 0], normals[end - length : end, 1] = first, second
         kinds, units = np.repeat([p[0] for p in patches], lengths), np.concatenate([p[1] for p in patches])
-        columns.append((kinds, np.full(len(kinds), i), units, normals @ rotation_of(part.quat).T))
+        columns.append((kinds, np.full(len(kinds), i), units, normals @ rotation(part.quat).T))
     kind, owner, unit, normals = (np.concatenate(column) for column in zip(*columns, strict=True))
     marks = Marks(kind, owner, unit, normals, spacing)
     if len(parts) == 1:

@@ -12,10 +12,10 @@ import numpy as np
 
 from dworld_cli.checks.shading import DEEP_SHADOW, alike_any
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot.geometry import turn_about
+from dworld_cli.robot.geometry import quaternion, rotation, turn_about
 from dworld_cli.toolkit.perception.multiview.marks import CONTOUR, CREASE, FACE, Marks, marks_of
 from dworld_cli.toolkit.perception.multiview.sights import MOUNT_ERROR, Sight
-from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, quat_of, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid, Vector
 
 STANDING, FREE = np.eye(6)[[0, 1, 5]], np.eye(6)
 """The motions that a fit may use: rows of a translation and a rotation vector, in the world."""
@@ -140,7 +140,7 @@ def refine(
     start = np.array(sizes, float)
     parts = build(start) if build else solid.parts
     solid, marks = solid.replace(parts=tuple(parts)), marks or marks_of(parts)
-    turn, pos = rotation_of(solid.quat), np.array(solid.pos, float)
+    turn, pos = rotation(solid.quat), np.array(solid.pos, float)
     marks = marks[marks.on(parts) @ turn[2] + pos[2] > above]
     local, rgb, count = marks.on(parts), colours_of(solid, marks), len(start)
     basis = np.zeros((len(local), 3, count))
@@ -173,7 +173,7 @@ def refine(
         total, moved = total + step, step[count:own] @ motions
         pos, turn = pos + moved[:3], turn_about(moved[3:]) @ turn
     fitted = np.where(start > 0, np.maximum(start + total[:count], start / 3), start + total[:count])
-    solid = solid.replace(parts=tuple(build(fitted) if build else parts), pos=pos, quat=quat_of(turn))
+    solid = solid.replace(parts=tuple(build(fitted) if build else parts), pos=pos, quat=quaternion(turn))
     errors = np.sqrt(np.diag(np.linalg.inv(hessian))[:count])
     return Match(solid, fitted, errors, float(np.mean(sharp)) if sharp else 0.0)
 
@@ -211,7 +211,7 @@ def agreement(
     `beside` are the colours of things that touch it, which hide it and do not speak against it.
     """
     marks = marks or marks_of(solid.parts)
-    marks, turn = marks[marks.kind == FACE], rotation_of(solid.quat)
+    marks, turn = marks[marks.kind == FACE], rotation(solid.quat)
     points, normals = marks.on(solid.parts) @ turn.T + solid.pos, marks.normals[:, 0] @ turn.T
     rgb, verdicts = colours_of(solid, marks), np.zeros(len(points), int)
     for sight in sorted(sights, key=lambda sight: -sight.noise_at(points.mean(0))):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dworld_cli.checks.shading import DEEP_SHADOW, alike, alike_any
-from dworld_cli.toolkit.perception.colours import commonest
+from dworld_cli.toolkit.perception.colours import well_lit
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.marks import distance
 from dworld_cli.toolkit.perception.solids import Solid
@@ -39,6 +39,6 @@ def _palette(solid: Solid, skin: Cloud) -> tuple[tuple[float, ...], ...]:
         return ()
     palette: list[tuple[float, ...]] = []
     while len(palette) < MOST_TONES and len(other) > 0.03 * len(rgb):
-        palette.append(commonest(other))
+        palette.append(well_lit(other))
         other = other[~alike(other, palette[-1])]
     return tuple(palette)

@@ -11,17 +11,19 @@ import numpy as np
 
 from dworld_cli.checks.shading import DEEP_SHADOW, alike
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import upright
-from dworld_cli.toolkit.perception.multiview import covers, marks, simple
+from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps, components
+from dworld_cli.toolkit.perception.multiview.fits import covers, simple
+from dworld_cli.toolkit.perception.multiview.fits.pierced import fit_pierced
+from dworld_cli.toolkit.perception.multiview.fits.printed import fit_printed
+from dworld_cli.toolkit.perception.multiview.fits.simple import SLAB, Fitted, explained
+from dworld_cli.toolkit.perception.multiview.fits.slotted import fit_slotted
 from dworld_cli.toolkit.perception.multiview.matching import agreement
-from dworld_cli.toolkit.perception.multiview.pierced import fit_pierced
-from dworld_cli.toolkit.perception.multiview.printed import fit_printed
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights
-from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted, explained
-from dworld_cli.toolkit.perception.multiview.slotted import fit_slotted
 from dworld_cli.toolkit.perception.multiview.tidying import lowered, tidied
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 
 FEWEST = 20
 """Points that make an object."""
@@ -157,7 +159,7 @@ def _fitted(piece: Cloud, around: Cloud, sights: Sequence[Sight], table: float) 
         )
         if box.outline < 0.9:
             # Noise rounds a small square off, and its yaw may then be anything.
-            turned = start.replace(quat=quat_of(rotation_of(start.quat) @ rotation_of(yawed(np.pi / 4))))
+            turned = start.replace(quat=quaternion(rotation(start.quat) @ rotation(yawed(np.pi / 4))))
             options.append(simple.fit_box(turned, sights))
     if ball := simple.fit_ball(piece, table, sights):
         options.append(ball)

@@ -7,14 +7,14 @@ from itertools import permutations, product
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot.geometry import turn_about
+from dworld_cli.robot.geometry import quaternion, rotation, turn_about
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.marks import Marks, distance
 from dworld_cli.toolkit.perception.multiview.matching import Agreement, agreement
 from dworld_cli.toolkit.perception.multiview.sights import Sight
 from dworld_cli.toolkit.perception.shapes import STAVES
-from dworld_cli.toolkit.perception.solids import Solid, Vector, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, Vector, yawed
 from dworld_cli.toolkit.perception.table import levelling
 
 ENOUGH_AREA = 2e-4
@@ -72,10 +72,10 @@ def judged(
 
 def tippings(solid: Solid) -> Iterator[Solid]:
     """Poses turned about its middle, as after it has swung in a grip or tipped over an edge."""
-    turn, middle = rotation_of(solid.quat), solid.corners().mean(0)
+    turn, middle = rotation(solid.quat), solid.corners().mean(0)
     for axis, angle in product(turn.T, np.radians([-36, -24, -12, 12, 24, 36])):
         swing = turn_about(angle * axis)
-        yield solid.replace(pos=middle + swing @ (solid.pos - middle), quat=quat_of(swing @ turn))
+        yield solid.replace(pos=middle + swing @ (solid.pos - middle), quat=quaternion(swing @ turn))
 
 
 def frames_of(piece: Cloud) -> list[Array]:
@@ -83,12 +83,12 @@ def frames_of(piece: Cloud) -> list[Array]:
     some = piece.normals[:: 1 + len(piece) // 150]
     normal = some[(some @ some.T > 0.96)[(some @ some.T > 0.96).sum(1).argmax()]].mean(0)
     bases = [np.eye(3), levelling(normal / (np.linalg.norm(normal) + 1e-9))]
-    return [base @ rotation_of(yawed(upright.footprint(piece.points @ base)[2])) for base in bases]
+    return [base @ rotation(yawed(upright.footprint(piece.points @ base)[2])) for base in bases]
 
 
 def layings(solid: Solid, piece: Cloud, camera: Array) -> Iterator[Solid]:
     """Poses in which the solid's box holds the points, against the faces that look at the camera."""
-    own, was = upright.span(solid.local(solid.corners()), 0), rotation_of(solid.quat)
+    own, was = upright.span(solid.local(solid.corners()), 0), rotation(solid.quat)
     turns = [was]
     for tilted, frame in enumerate(frames_of(piece)):
         options = sorted(frame @ TURNS, key=lambda turn: -np.trace(was.T @ turn))
@@ -106,4 +106,4 @@ def layings(solid: Solid, piece: Cloud, camera: Array) -> Iterator[Solid]:
             for flush in (vertical, vertical | (spare > 0.004))[
                 : 1 + (spare[~vertical].max(initial=0) > 0.004)
             ]:
-                yield solid.replace(pos=turn @ (centred - flush * towards * spare / 2), quat=quat_of(turn))
+                yield solid.replace(pos=turn @ (centred - flush * towards * spare / 2), quat=quaternion(turn))

@@ -7,15 +7,17 @@ from itertools import combinations
 import numpy as np
 
 from dworld_cli.checks.shading import alike
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes, upright
-from dworld_cli.toolkit.perception.multiview import covers, marks
+from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, categorised
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
+from dworld_cli.toolkit.perception.multiview.fits import covers
+from dworld_cli.toolkit.perception.multiview.fits.simple import SLAB, Fitted
 from dworld_cli.toolkit.perception.multiview.matching import agreement
 from dworld_cli.toolkit.perception.multiview.palettes import with_palettes
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.multiview.simple import SLAB, Fitted
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of
+from dworld_cli.toolkit.perception.solids import Solid
 
 STRAY = 0.008
 """Points farther than this [m] from every solid get boxes of their own."""
@@ -49,7 +51,7 @@ def _as_rest_of(solid: Solid, known: Sequence[Solid]) -> Solid:
 
 def lowered(fitted: Fitted, base: float) -> Fitted:
     """With its base at another height. A box or a can keeps its top where it is."""
-    solid, axis = fitted.solid, rotation_of(fitted.solid.quat)[:, 2]
+    solid, axis = fitted.solid, rotation(fitted.solid.quat)[:, 2]
     drop = float(solid.corners()[:, 2].min()) - base
     if fitted.shape not in ("box", "cylinder") or fitted.size("height") + drop < upright.THINNEST:
         return fitted.moved(pos=np.subtract(solid.pos, [0, 0, drop]))
@@ -88,7 +90,7 @@ def _supported(
     """From the lowest up, each reaches down to what is under it, unless the views show air there."""
     placed: list[Fitted] = []
     for fitted in sorted(found, key=lambda f: (f.shape not in HOLLOW, f.solid.corners()[:, 2].max())):
-        if fitted.shape in ("box", "cylinder", "ball") and rotation_of(fitted.solid.quat)[2, 2] > 0.97:
+        if fitted.shape in ("box", "cylinder", "ball") and rotation(fitted.solid.quat)[2, 2] > 0.97:
             base = top_under(fitted.solid, [*known, *(other.solid for other in placed)], table)
             longer, drop = lowered(fitted, base), fitted.solid.pos[2] - base
             seen = agreement(longer.solid, sights) if drop > STRAY else None
@@ -121,7 +123,7 @@ def gap_between(one: Solid, other: Solid) -> float:
         return float(apart)
     gaps = []
     for first, second in ((one, other), (other, one)):
-        skin = marks.marks_of(first.parts, 200).on(first.parts) @ rotation_of(first.quat).T + first.pos
+        skin = marks.marks_of(first.parts, 200).on(first.parts) @ rotation(first.quat).T + first.pos
         gaps.append(marks.distance(second, skin).min())
     return float(min(gaps))
 
@@ -144,12 +146,12 @@ def _joined(found: Sequence[Fitted]) -> list[Fitted]:
 
 
 def _united(main: Solid, piece: Solid) -> Solid:
-    turn = rotation_of(main.quat).T @ rotation_of(piece.quat)
+    turn = rotation(main.quat).T @ rotation(piece.quat)
     more = [
         replace(
             part,
             pos=turn @ part.pos + main.local(np.asarray(piece.pos)),
-            quat=quat_of(turn @ rotation_of(part.quat)),
+            quat=quaternion(turn @ rotation(part.quat)),
             name=f"part{i}",
             rgb=piece.rgb,
         )

@@ -2,36 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-import cv2
 import numpy as np
 
-from dworld_cli.checks.shading import alike
-from dworld_cli.checks.stillness import COLOUR_STEP, STRIDE
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
 from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.robot.geometry import vec3
-from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.multiview import sizing
+from dworld_cli.robot.geometry import rotation, vec3
+from dworld_cli.toolkit.perception.multiview.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
-from dworld_cli.toolkit.perception.multiview.reading import solids_in, table_height
+from dworld_cli.toolkit.perception.multiview.fits import sizing
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
-from dworld_cli.toolkit.perception.solids import Solid, rotation_of
+from dworld_cli.toolkit.perception.reading import solids_in, table_height
+from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.toolkit.sentences import parse, vocabulary
 from dworld_cli.toolkit.tasks import Ungrounded, find
-from dworld_cli.twin.render import render
 from dworld_cli.twin.world import World
 
 RANGE = 0.27
 TIGHT, LOOSE = 0.004, 0.005
 """The most depth noise [m] that will do for a slice or a slot, and for anything else that a task names."""
 OPEN = 0.025
-UNKNOWN_AREA = 4e-4
-"""A smaller patch of colour [m^2] that the twin lacks is not worth a look."""
-ROLLED = 0.15
-"""How far outside the workspace something that was knocked over is looked for [m]."""
 
 
 def looking_at(target: Array, side: Array, degrees: float, reason: str, far: float = RANGE) -> Viewpoint:
@@ -42,7 +34,7 @@ def looking_at(target: Array, side: Array, degrees: float, reason: str, far: flo
     )
 
 
-def top_of(solid: Solid) -> Array:
+def _summit(solid: Solid) -> Array:
     corners = solid.corners()
     return np.r_[(corners.min(0) + corners.max(0))[:2] / 2, corners[:, 2].max()]
 
@@ -66,7 +58,7 @@ def _named(task: str, world: World) -> tuple[list[str], bool]:
 
 
 def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str:
-    thing, top = twin.things[name], top_of(solid)
+    thing, top = twin.things[name], _summit(solid)
     own = {key: p for key, p in twin.parameters.items() if key.startswith(f"{name}.")}
     best = best_sights(sights, solid.corners(), 1)
     noise = best[0].noise_at(top) if best else 1.0
@@ -93,7 +85,7 @@ def _of_things(twin: Twin, world: World, names: list[str], sights: Sequence[Sigh
         solid, thing = solids[name], twin.things[name]
         if not (doubt := _doubts(twin, name, solid, sights)):
             continue
-        top, axes, reason = top_of(solid), rotation_of(solid.quat).T, f"{name}: {doubt}"
+        top, axes, reason = _summit(solid), rotation(solid.quat).T, f"{name}: {doubt}"
         near = [sight.origin - top for sight in sights if np.linalg.norm(sight.origin - top) < 1.25 * RANGE]
         if thing.controls and not near:
             yield looking_at(top, data.site(thing.controls[0]).xpos - top, 20, reason)
@@ -103,44 +95,6 @@ def _of_things(twin: Twin, world: World, names: list[str], sights: Sequence[Sigh
             yield from (looking_at(top - [0, 0, 0.03], side * axes[0], 40, reason, 0.3) for side in (1, -1))
         else:
             yield looking_at(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35, reason)
-
-
-def unknown_patches(world: World, view: View, room: Box, changed: Array | None = None) -> list[Array]:
-    """The patches of an image that are over the table and are neither table nor twin, largest first.
-
-    Each is (N, 3) places, as if it lay low. With `changed`, which flags some of every STRIDE-th pixel, only
-    those count, and they count past the twin's table too: it ends where the depth views did.
-    """
-    rays, top = view.rays(STRIDE), table_height(world.twin)
-    with np.errstate(divide="ignore"):
-        depths = (top + 0.02 - view.origin[2]) / rays[..., 2]
-    places, shown = view.origin + depths[..., None] * rays, render(world, world.posed(), view, STRIDE)
-
-    def inner(mask: Array, beyond: float) -> Array:
-        mask = mask & (True if view.robot is None else ~view.robot[::STRIDE, ::STRIDE])
-        low, high = np.subtract(room.low[:2], beyond), np.add(room.high[:2], beyond)
-        inside = ((places[..., :2] > low) & (places[..., :2] < high)).all(-1)
-        return inside & (cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)
-
-    level = np.abs(view.origin[2] + np.minimum(shown.depth, 9) * rays[..., 2] - top) < 0.002
-    bare, rgb = inner(level, 0), view.rgb[::STRIDE, ::STRIDE]
-    odd = np.linalg.norm(rgb / 255 - colours.typical(rgb[bare]), axis=-1) > COLOUR_STEP
-    odd &= ~alike(rgb / 255, colours.typical(rgb[bare])) | ((odd & bare).sum() < 0.05 * bare.sum())
-    odd &= bare if changed is None else changed & inner(level | np.isinf(shown.depth), ROLLED)
-    count, labels = cv2.connectedComponents(
-        cv2.morphologyEx(odd.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2)))
-    )
-    areas = {i: np.square(depths[labels == i] * STRIDE / view.camera.fx).sum() for i in range(1, count)}
-    return [places[labels == i] for i in sorted(areas, key=lambda i: -areas[i]) if areas[i] > UNKNOWN_AREA]
-
-
-def unseen(points: Array, sights: Sequence[Sight]) -> Array:
-    """Which of (N, 3) points no depth view shows or sees past."""
-    hidden = np.ones(len(points), bool)
-    for sight in sights:
-        pixel, depths = sight.locate(points)
-        hidden &= ~(sight.surface.depth[pixel] > depths - 0.01)
-    return hidden
 
 
 def _of_places(

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes, upright
-from dworld_cli.toolkit.perception.multiview import marks, sizing
+from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
+from dworld_cli.toolkit.perception.multiview.fits import sizing
 from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, refine
 from dworld_cli.toolkit.perception.multiview.searching import TURNS, frames_of
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 
-_QUARTER = rotation_of(yawed(np.pi / 2))
+_QUARTER = rotation(yawed(np.pi / 2))
 SLAB = 0.3
 """A box is a slab when its least size is under this share of the next."""
 LEANING = np.radians(2.5)
@@ -44,23 +48,22 @@ def _fit(
     sizes: Sequence[float],
     at: Solid,
     sights: Sequence[Sight],
-    **how: object,
+    **how: Any,
 ) -> Fitted:
     """The first of `make`'s dimensions are its first arguments."""
-    match = refine(at, sights, lambda values: make(*values).parts, sizes, **how)  # type: ignore[arg-type]
+    fitted = partial(refine, sights=sights, build=lambda values: make(*values).parts, **how)
+    match = fitted(solid=at, sizes=sizes)
     if match.outline < 0.9:
         # Once more from there, since the start may have been too far off for some edges.
-        again = refine(match.solid, sights, lambda values: make(*values).parts, match.sizes, **how)  # type: ignore[arg-type]
+        again = fitted(solid=match.solid, sizes=match.sizes)
         match = again if again.outline > match.outline else match
     if match.outline > 0.8 and match.errors.max() > sizing.UNSEEN:
         # A side that every camera sees edge on has nothing else to place it.
-        again = refine(
-            match.solid, sights, lambda values: make(*values).parts, match.sizes, grazing=True, **how
-        )  # type: ignore[arg-type]
+        again = fitted(solid=match.solid, sizes=match.sizes, grazing=True)
         match = again if again.outline > 0.8 and again.errors.max() < sizing.UNSEEN else match
     sizes, errors, quat = list(match.sizes), list(match.errors), match.solid.quat
     if shape == "box" and sizes[1] > sizes[0]:
-        sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quat_of(rotation_of(quat) @ _QUARTER)
+        sizes[:2], errors[:2], quat = sizes[1::-1], errors[1::-1], quaternion(rotation(quat) @ _QUARTER)
     solid, noise = make(*sizes), min(sight.noise_at(np.asarray(at.pos)) for sight in sights)
     measured = [d for d in solid.dimensions if d.name != "floor"]
     if len(solid.parts) == 1:
@@ -81,9 +84,9 @@ def fit_box(start: Solid, sights: Sequence[Sight], above: float = -np.inf) -> Fi
 
 def fit_slab(start: Solid, sights: Sequence[Sight], above: float) -> Fitted:
     """A thin box on its edge, which may lean to either side."""
-    motions = np.vstack([STANDING, np.r_[0, 0, 0, rotation_of(start.quat)[:, 0]]])
+    motions = np.vstack([STANDING, np.r_[0, 0, 0, rotation(start.quat)[:, 0]]])
     leaning = _fit("box", shapes.box, _values(start), start, sights, above=above, motions=motions)
-    if rotation_of(leaning.solid.quat)[2, 2] > np.cos(LEANING):
+    if rotation(leaning.solid.quat)[2, 2] > np.cos(LEANING):
         return fit_box(start, sights, above)
     return _fit(
         "box", shapes.box, _values(leaning.solid), leaning.solid, sights, above=above, motions=motions
@@ -96,7 +99,7 @@ def fit_tilted(piece: Cloud, sights: Sequence[Sight]) -> Fitted:
     low, high = upright.span(piece.points @ frame)
     start = shapes.box(*np.maximum(high - low, upright.THINNEST))
     start = start.replace(
-        pos=frame @ np.r_[(low + high)[:2] / 2, low[2]], quat=quat_of(frame), rgb=piece.colour()
+        pos=frame @ np.r_[(low + high)[:2] / 2, low[2]], quat=quaternion(frame), rgb=piece.colour()
     )
     return _fit("box", shapes.box, _values(start), start, sights, motions=FREE)
 
@@ -118,7 +121,7 @@ def fit_lying(piece: Cloud, sights: Sequence[Sight]) -> Fitted | None:
         return None
     base = frame @ [(low + high) / 2, centre[0], centre[1] - radius]
     start = shapes.lying_cylinder(radius, high - low).replace(
-        pos=base, quat=quat_of(frame), rgb=piece.colour()
+        pos=base, quat=quaternion(frame), rgb=piece.colour()
     )
     motions = np.r_[FREE[:3], np.c_[np.zeros((2, 3)), frame.T[1:]]]
     return _fit("roller", shapes.lying_cylinder, _values(start), start, sights, motions=motions)
@@ -162,7 +165,7 @@ def fit_container(piece: Cloud, rim: Cloud, base: float, sights: Sequence[Sight]
     centre, size, yaw = upright.footprint(rim.points)
     middle, radius = upright.circle(rim.points[:, :2])
     reach = np.linalg.norm(rim.points[:, :2] - middle, axis=1)
-    inset = (size / 2 - np.abs((rim.points[:, :2] - centre) @ rotation_of(yawed(yaw))[:2, :2])).min(1)
+    inset = (size / 2 - np.abs((rim.points[:, :2] - centre) @ rotation(yawed(yaw))[:2, :2])).min(1)
     off_circle, off_square = (np.percentile(np.abs(x - np.median(x)), 85) for x in (reach, inset))
     square = off_square < off_circle
     middle, radius = (centre, size[1] / 2) if square else (middle, radius)

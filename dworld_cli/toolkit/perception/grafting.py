@@ -4,6 +4,7 @@ from collections.abc import Collection
 from xml.etree import ElementTree
 
 from dworld_cli.formats.twin import State, Twin
+from dworld_cli.toolkit.perception.writer import mjcf_text
 
 
 def _fields(body: ElementTree.Element) -> set[str]:
@@ -48,7 +49,5 @@ def grafted(old: Twin, dropped: Collection[str], new: Twin, added: Collection[st
     joints |= {name: value for name, value in new.state.joints.items() if f"joint.{name}" in come}
     things = {name: thing for name, thing in old.things.items() if name not in dropped}
     things |= {name: thing for name, thing in new.things.items() if name in added}
-    ElementTree.indent(root, " ")
-    mjcf = ElementTree.tostring(root, "unicode").replace('"', "'")
     state = State(bodies=bodies, joints=joints, cloths=old.state.cloths)
-    return old.replace(mjcf=mjcf, parameters=parameters, state=state, things=things, viewpoints=[])
+    return old.replace(mjcf=mjcf_text(root), parameters=parameters, state=state, things=things, viewpoints=[])

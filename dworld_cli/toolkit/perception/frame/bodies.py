@@ -7,15 +7,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.convex import FACES, Convex, pieces_of
-from dworld_cli.toolkit.perception.evidence import Evidence, Patch, evidence_of
-from dworld_cli.toolkit.perception.fitting import HULL_PRICE, UNSEEN, fit_hull, fit_shape, room
-from dworld_cli.toolkit.perception.foreground import Foreground
-from dworld_cli.toolkit.perception.hollow import WALL, Vessel
-from dworld_cli.toolkit.perception.segments import HANDLE, Segment
+from dworld_cli.toolkit.perception.frame.evidence import Evidence, Patch, evidence_of
+from dworld_cli.toolkit.perception.frame.fitting import HULL_PRICE, UNSEEN, fit_hull, fit_shape, room
+from dworld_cli.toolkit.perception.frame.foreground import Foreground
+from dworld_cli.toolkit.perception.frame.hollow import WALL, Vessel
+from dworld_cli.toolkit.perception.frame.segments import HANDLE, Segment
 from dworld_cli.toolkit.perception.shapes import EDGE_ERROR, NOISY
-from dworld_cli.toolkit.perception.solids import Part, Solid, Vector, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid, Vector
 
 TOUCH = 0.0003
 """Overlaps under this [m] are left to the contact solver."""
@@ -242,7 +243,7 @@ def _with_doubts(shape: Convex, evidence: Evidence) -> Solid:
         # A camera drops or smears the last pixel or two at each end.
         error = max(EDGE_ERROR, 2.5 * evidence.pitch) / (2 if name == "radius" else 1)
         solid = solid.doubting(name, max(values[name] - error, values[name] / 2), values[name] + error, NOISY)
-        if name == "radius" or (axis == shape.underside[1] and rotation_of(solid.quat)[2, 2] > 0.99):
+        if name == "radius" or (axis == shape.underside[1] and rotation(solid.quat)[2, 2] > 0.99):
             continue
         most = float(np.clip(np.median(shape.size), 0.03, 0.1))
         more = sum(room(shape, (side, axis), evidence, most) for side in (0, 1))

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import upright
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
+from dworld_cli.toolkit.perception.multiview.fits.simple import Fitted
+from dworld_cli.toolkit.perception.multiview.fits.slotted import between
 from dworld_cli.toolkit.perception.multiview.matching import refine
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.multiview.simple import Fitted
-from dworld_cli.toolkit.perception.multiview.slotted import between
-from dworld_cli.toolkit.perception.solids import Part, Solid, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Part, Solid, yawed
 
 FEWEST = 6
 FOOT = 0.025
@@ -91,7 +92,7 @@ def _trimmed(rack: Solid, sights: Sequence[Sight]) -> Solid:
 
 def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], table: float) -> Fitted:
     """A floor under the slabs, and boxes around them that leave each free to rise."""
-    x_axis = rotation_of(slabs[0].quat)[:, 0]
+    x_axis = rotation(slabs[0].quat)[:, 0]
     middle = np.array([slab.pos for slab in slabs]).mean(0)
     frame = Solid("rack", (), (*middle[:2], table), yawed(np.arctan2(x_axis[1], x_axis[0])), piece.colour())
     slabs = sorted(slabs, key=lambda slab: frame.local(np.asarray(slab.pos))[1])
@@ -101,7 +102,7 @@ def fit_rack(piece: Cloud, slabs: Sequence[Solid], sights: Sequence[Sight], tabl
     # Each slab's own middle line, at each point's height, divides the points into lanes.
     lanes = np.zeros(len(points), int)
     for slab in slabs:
-        facing = rotation_of(slab.quat)[:, 1] @ rotation_of(frame.quat)[:, 1]
+        facing = rotation(slab.quat)[:, 1] @ rotation(frame.quat)[:, 1]
         lanes += slab.local(piece.points)[:, 1] * facing > 0
     raised = points[:, 2] > floor + piece.slack / 2
     ends = (points[:, 0] < left - 0.004) | (points[:, 0] > right + 0.004)
@@ -145,7 +146,7 @@ def _face(boxes: Sequence[Array]) -> float:
 
 def _play(slab: Solid) -> float:
     """None for one that leans, as it rests on the rack."""
-    return PLAY if rotation_of(slab.quat)[2, 2] > 0.9999 else 0.0002
+    return PLAY if rotation(slab.quat)[2, 2] > 0.9999 else 0.0002
 
 
 def with_cover(solid: Solid, piece: Cloud) -> Solid:

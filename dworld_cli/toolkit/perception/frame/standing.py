@@ -8,11 +8,12 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.bodies import Body, solid_of, support
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception.convex import Convex
-from dworld_cli.toolkit.perception.foreground import Foreground
+from dworld_cli.toolkit.perception.frame.bodies import Body, solid_of, support
+from dworld_cli.toolkit.perception.frame.foreground import Foreground
 from dworld_cli.toolkit.perception.planes import inset
-from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid, box_corners
 from dworld_cli.toolkit.perception.table import Table
 from dworld_cli.toolkit.perception.writer import names_of, write_twin
 from dworld_cli.twin.scene import scene_spec
@@ -38,8 +39,7 @@ class _Drop:
         mujoco.mj_forward(self.model, self.data)
         self.ids = [self.model.body(name).id for name in names_of(solids)]
         local = [solid.local(solid.corners()) for solid in solids]
-        box = np.indices((2, 2, 2)).reshape(3, -1).T
-        self._corners = np.array([np.where(box, points.max(0), points.min(0)) for points in local])
+        self._corners = np.array([box_corners(points.min(0), points.max(0)) for points in local])
         self._start, self._solids = self.corners(), solids
 
     def corners(self) -> Array:
@@ -168,7 +168,7 @@ def _propped(solid: Solid, tops: Array, drops: Array, tries: int) -> Solid:
             break
     if not len(chosen):
         return solid
-    upright = quat_of(rotation_of(solid.quat).T)
+    upright = quaternion(rotation(solid.quat).T)
     props: list[Part] = []
     for top, drop in zip(tops[chosen], drops[chosen], strict=True):
         # Reaching a little into the body, so that the shortest is still a proper box.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes
-from dworld_cli.toolkit.perception.solids import Solid, quat_of, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Solid, yawed
 
 WALL = 0.005
 """Assumed thickness [m]: a depth camera does not resolve it."""
@@ -35,7 +36,7 @@ class Vessel:
         """How far (..., 3) points lie outside the inner wall."""
         flat = points[..., :2] - self.centre
         if self.yaw is not None:
-            return (np.abs(flat @ rotation_of(yawed(self.yaw))[:2, :2]) - self.profile).max(-1)
+            return (np.abs(flat @ rotation(yawed(self.yaw))[:2, :2]) - self.profile).max(-1)
         slope = np.polyval(np.polyder(self.profile), np.clip(points[..., 2], self.floor, self.rim) - self.rim)
         return (np.linalg.norm(flat, axis=-1) - self.radius(points[..., 2])) / np.hypot(1, slope)
 
@@ -47,7 +48,7 @@ class Vessel:
             flat = flat * (self.radius(z) + WALL / 4)
         else:
             flat = flat / np.abs(flat).max(1, keepdims=True) * (self.profile + WALL / 4)
-            flat = flat @ rotation_of(yawed(self.yaw))[:2, :2].T
+            flat = flat @ rotation(yawed(self.yaw))[:2, :2].T
         return np.c_[self.centre + flat, np.full(48, z)]
 
     def solid(self, base: float) -> Solid:
@@ -57,7 +58,7 @@ class Vessel:
         solid = self._shell(base, height, floor).replace(pos=(*self.centre, base))
         if self.axes is not None:
             solid = solid.replace(
-                pos=self.axes @ solid.pos, quat=quat_of(self.axes @ rotation_of(solid.quat))
+                pos=self.axes @ solid.pos, quat=quaternion(self.axes @ rotation(solid.quat))
             )
         if self.floor_seen:
             return solid

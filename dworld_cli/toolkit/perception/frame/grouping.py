@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.facets import Facets
+from dworld_cli.toolkit.perception.frame.facets import Facets
 
 EXPOSED = 0.12
 """The share of lines between two parts of one body that noise and dents may put in the air."""

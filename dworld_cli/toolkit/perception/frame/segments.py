@@ -7,16 +7,17 @@ from itertools import combinations
 
 import numpy as np
 
+from dworld_cli.checks.shading import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.colour_cuts import cut_by_colour
-from dworld_cli.toolkit.perception.evidence import Patch
-from dworld_cli.toolkit.perception.facets import Facets, facets_of
-from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
-from dworld_cli.toolkit.perception.grouping import EXPOSED, along_lines, convex_groups, linked
-from dworld_cli.toolkit.perception.hollow import Vessel
+from dworld_cli.toolkit.perception.frame.colour_cuts import cut_by_colour
+from dworld_cli.toolkit.perception.frame.evidence import Patch
+from dworld_cli.toolkit.perception.frame.facets import Facets, facets_of
+from dworld_cli.toolkit.perception.frame.foreground import FEWEST, Foreground
+from dworld_cli.toolkit.perception.frame.grouping import EXPOSED, along_lines, convex_groups, linked
+from dworld_cli.toolkit.perception.frame.hollow import Vessel
+from dworld_cli.toolkit.perception.frame.vessels import find_vessels
 from dworld_cli.toolkit.perception.upright import span
-from dworld_cli.toolkit.perception.vessels import find_vessels
 
 CRUMB = 1.5e-4
 """Less area than this [m^2] makes no object."""
@@ -102,9 +103,8 @@ def _belongs(patch: Patch, host: Patch, smooth: float) -> bool:
     small = patch.area < min(HANDLE, 0.25 * host.area)
     if small and _fringe(patch):
         return True
-    return (small or smooth > 0.5) and colours.same_tint(
-        colours.typical(patch.rgb), colours.typical(host.rgb)
-    )
+    darker, lighter = sorted((colours.typical(patch.rgb), colours.typical(host.rgb)), key=sum)
+    return (small or smooth > 0.5) and bool(alike(darker, lighter))
 
 
 def _fringe(patch: Patch) -> bool:

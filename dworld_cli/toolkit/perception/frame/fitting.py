@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot.geometry import turn_about
+from dworld_cli.robot.geometry import rotation, turn_about
 from dworld_cli.toolkit.perception.convex import FACES, Convex, hull_of
-from dworld_cli.toolkit.perception.evidence import Evidence
-from dworld_cli.toolkit.perception.solids import rotation_of, yawed
+from dworld_cli.toolkit.perception.frame.evidence import Evidence
+from dworld_cli.toolkit.perception.solids import yawed
 from dworld_cli.toolkit.perception.table import levelling
 from dworld_cli.toolkit.perception.upright import THINNEST, circle, footprint, span
 
@@ -80,7 +80,7 @@ def _guesses(evidence: Evidence) -> Iterator[Convex]:
         # A box's sides face four ways, so four times their bearing is the same for all.
         bearing = np.angle(((flat[:, 0] + 1j * flat[:, 1]) ** 4).sum()) / 4
         for yaw in (bearing, footprint(evidence.points @ frame)[2]):
-            yield _box(evidence, frame @ rotation_of(yawed(yaw)))
+            yield _box(evidence, frame @ rotation(yawed(yaw)))
     spine = np.linalg.eigh(normals.T @ normals)[1][:, 0]
     longest = np.linalg.eigh(np.cov(evidence.points.T))[1][:, 2]
     axes = [spine, longest, *broadest]
@@ -90,7 +90,7 @@ def _guesses(evidence: Evidence) -> Iterator[Convex]:
     for axis in (UP, *lying, *(axis for axis in axes if abs(axis[2]) < 0.999)):
         frame = levelling(axis)
         # With its first axis as nearly up as can be, so that a lying one has an underside.
-        yield from _cylinders(evidence, frame @ rotation_of(yawed(np.arctan2(frame[2, 1], frame[2, 0]))))
+        yield from _cylinders(evidence, frame @ rotation(yawed(np.arctan2(frame[2, 1], frame[2, 0]))))
     yield from _balls(evidence)
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.facets import Facets, interior
-from dworld_cli.toolkit.perception.grouping import linked
-from dworld_cli.toolkit.perception.hollow import WALL, Vessel
+from dworld_cli.toolkit.perception.frame.facets import Facets, interior
+from dworld_cli.toolkit.perception.frame.grouping import linked
+from dworld_cli.toolkit.perception.frame.hollow import WALL, Vessel
 from dworld_cli.toolkit.perception.planes import fit_plane, patches
 from dworld_cli.toolkit.perception.table import levelling
 from dworld_cli.toolkit.perception.upright import circle, directions, footprint, span, top_of

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.solids import rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import yawed
 
 FULL, EMPTY, UNSEEN = 1, -1, 0
 SHORTEST_EDGE, THINNEST_CELL = 0.009, 0.005
@@ -48,7 +49,7 @@ def probed(points: Array, sights: Sequence[Sight]) -> Array:
 
 def _section(seeds: Array, height: float, yaw: float, sights: Sequence[Sight]) -> tuple[Array, Array, float]:
     """The piece of the plane at `height` that holds most (N, 2) seeds: its states, corner and cell size."""
-    axes = rotation_of(yawed(yaw))[:2, :2]
+    axes = rotation(yawed(yaw))[:2, :2]
     local = seeds @ axes
     low, high = local.min(0) - 0.03, local.max(0) + 0.03
     step = max(0.001, float(np.sqrt(np.prod(high - low) / _MOST_SAMPLES)))
@@ -81,7 +82,7 @@ def _squarest_yaw(state: Array, step: float) -> float:
     )
 
     def piling(yaw: float) -> float:
-        local = points @ rotation_of(yawed(yaw))[:2, :2] / step
+        local = points @ rotation(yawed(yaw))[:2, :2] / step
         counts = [np.bincount((column - column.min()).astype(int)) for column in local.T]
         return sum(float(np.square(np.convolve(each, [1, 2, 1])).sum()) for each in counts)
 

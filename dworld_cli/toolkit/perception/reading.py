@@ -6,8 +6,10 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.twin import Thing, Twin
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.robot.rays import geom_colours
-from dworld_cli.toolkit.perception.solids import Part, Solid, quat_of, rotation_of
+from dworld_cli.toolkit.perception.solids import Part, Solid
+from dworld_cli.toolkit.perception.table import levelling
 from dworld_cli.toolkit.perception.upright import directions, outermost
 from dworld_cli.twin.world import World
 
@@ -61,14 +63,12 @@ def solids_in(world: World, data: mujoco.MjData) -> dict[str, Solid]:
 
 def levelled(solid: Solid, within: float) -> Solid:
     """Turned about its middle until an axis is vertical, if that moves no corner more than `within` [m]."""
-    turn, corners = rotation_of(solid.quat), solid.corners()
+    turn, corners = rotation(solid.quat), solid.corners()
     axis = turn[:, np.abs(turn[2]).argmax()]
-    axis = axis * np.sign(axis[2])
-    halfway = np.array([1 + axis[2], axis[1], -axis[0], 0])
-    righting, middle = rotation_of(halfway / np.linalg.norm(halfway)), corners.mean(0)
+    righting, middle = levelling(axis * np.sign(axis[2])).T, corners.mean(0)
     if np.linalg.norm((corners - middle) @ (righting.T - np.eye(3)), axis=1).max() > within:
         return solid
-    return solid.replace(pos=middle + righting @ (solid.pos - middle), quat=quat_of(righting @ turn))
+    return solid.replace(pos=middle + righting @ (solid.pos - middle), quat=quaternion(righting @ turn))
 
 
 def table_height(twin: Twin) -> float:

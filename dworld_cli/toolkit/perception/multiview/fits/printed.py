@@ -7,8 +7,8 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
+from dworld_cli.toolkit.perception.multiview.fits.simple import Fitted
 from dworld_cli.toolkit.perception.multiview.palettes import PLAIN
-from dworld_cli.toolkit.perception.multiview.simple import Fitted
 from dworld_cli.toolkit.perception.solids import Solid
 
 WIDEST = 0.11

@@ -8,8 +8,9 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.convex import Convex
-from dworld_cli.toolkit.perception.facets import Facets, flatness, interior
-from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
+from dworld_cli.toolkit.perception.frame.facets import Facets, flatness, interior
+from dworld_cli.toolkit.perception.frame.foreground import FEWEST, Foreground
+from dworld_cli.toolkit.perception.solids import box_corners
 
 OWN_RAYS, OTHER_RAYS = 700, 1100
 
@@ -104,7 +105,7 @@ def evidence_of(patches: Sequence[Patch], foregrounds: Sequence[Foreground], bas
     rng, points = np.random.default_rng(0), np.concatenate([patch.points for patch in patches])
     low, high = points.min(0) - 0.015, points.max(0) + 0.015
     low[2] = base
-    room = np.where(np.indices((2, 2, 2)).reshape(3, -1).T, high, low)
+    room = box_corners(low, high)
     columns = []
     for foreground in foregrounds:
         surface = foreground.surface

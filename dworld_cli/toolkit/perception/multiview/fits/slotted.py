@@ -9,24 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes, upright
-from dworld_cli.toolkit.perception.multiview import marks, sizing
+from dworld_cli.toolkit.perception.multiview import marks
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES, categorised
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
+from dworld_cli.toolkit.perception.multiview.fits import sizing
+from dworld_cli.toolkit.perception.multiview.fits.simple import Fitted
 from dworld_cli.toolkit.perception.multiview.matching import agreement, refine
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.multiview.simple import Fitted
-from dworld_cli.toolkit.perception.solids import (
-    Child,
-    Dimension,
-    Part,
-    Site,
-    Solid,
-    Vector,
-    quat_of,
-    rotation_of,
-    yawed,
-)
+from dworld_cli.toolkit.perception.solids import Child, Dimension, Part, Site, Solid, Vector, yawed
 
 CELL = 0.002
 NARROWEST, SHORTEST = 0.008, 0.03
@@ -69,7 +61,7 @@ def _mouths(box: Solid, sights: Sequence[Sight]) -> tuple[Array, Array, Array]:
     half = np.asarray(box.parts[0].size)
     xs, ys = (np.arange(-extent + CELL / 2, extent, CELL) for extent in half[:2])
     grid = np.stack([*np.meshgrid(xs, ys), np.full((len(ys), len(xs)), 2 * half[2])], -1)
-    points = grid @ rotation_of(box.quat).T + box.pos
+    points = grid @ rotation(box.quat).T + box.pos
     votes, deep = np.zeros(grid.shape[:2]), np.zeros(grid.shape[:2], bool)
     for sight in sights:
         pixel, depths = sight.locate(points)
@@ -160,7 +152,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
     radius = max(np.ptp(bounds[:, 1 - axis]) / 2, 0.005)
     middle = np.r_[bounds.mean(0)[:2], bounds[1, 2] - radius]
     knob = middle + outward * (np.ptp(bounds[:, axis]) / 2 - radius)
-    lying = quat_of(np.roll(np.eye(3), axis + 1, axis=0))
+    lying = quaternion(np.roll(np.eye(3), axis + 1, axis=0))
 
     def ball(values: Array) -> list[Part]:
         return [Part("sphere", (radius + values[3],), knob + values[:3])]
@@ -180,7 +172,7 @@ def _handle(shell: Solid, bounds: Array, axis: int, piece: Cloud, sights: Sequen
     grip = replace(match.solid.parts[0], rgb=shell.rgb, name="handle")
     error = max(float(np.median(match.errors)), sizing.least_error(grip, match, sights))
     tip = np.array(grip.pos) + outward * np.ptp(grip.corners() @ outward) / 2
-    past = (tip + np.outer([0.004, 0.008, 0.012], outward)) @ rotation_of(shell.quat).T + shell.pos
+    past = (tip + np.outer([0.004, 0.008, 0.012], outward)) @ rotation(shell.quat).T + shell.pos
     # A handle may go on where there is no depth.
     if not any(sight.measures(past).sum() > 1 for sight in sights):
         error = max(error, 1.1 * sizing.UNSEEN)
@@ -238,7 +230,7 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
         return None
     outer, shell = [box.size(name) for name in ("length", "width", "height")], box.solid
     if openings[0][3] > openings[0][2]:
-        shell = shell.replace(quat=quat_of(rotation_of(shell.quat) @ rotation_of(yawed(np.pi / 2))))
+        shell = shell.replace(quat=quaternion(rotation(shell.quat) @ rotation(yawed(np.pi / 2))))
         outer[:2], openings = outer[1::-1], [np.array([y, -x, b, a]) for x, y, a, b in openings]
     slots: list[Array] = []
     for opening in openings:

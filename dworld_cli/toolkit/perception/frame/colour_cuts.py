@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.evidence import Patch
-from dworld_cli.toolkit.perception.solids import rotation_of, yawed
+from dworld_cli.robot.geometry import rotation
+from dworld_cli.toolkit.perception.frame.evidence import Patch
+from dworld_cli.toolkit.perception.solids import yawed
 from dworld_cli.toolkit.perception.upright import footprint, span
 
 SAME, DISTINCT = 0.055, 0.14
@@ -21,8 +21,8 @@ def cut_by_colour(patch: Patch) -> list[Patch]:
     inner = patch.inner
     if inner.sum() < 40:
         return [patch]
-    plain = _plain_colours(colours.tint(patch.rgb[inner] / 255))
-    local = patch.points @ rotation_of(yawed(footprint(patch.points)[2]))
+    plain = _plain_colours(_tints(patch.rgb[inner] / 255))
+    local = patch.points @ rotation(yawed(footprint(patch.points)[2]))
     for member in plain if len(plain) > 1 else []:
         for along in (*local.T, *-local.T):
             low, high = span(along)
@@ -33,6 +33,12 @@ def cut_by_colour(patch: Patch) -> list[Patch]:
                 halves = (replace(patch, only=patch.pixels[side]) for side in (along < cut, along >= cut))
                 return [piece for half in halves for piece in cut_by_colour(half)]
     return [patch]
+
+
+def _tints(rgb: Array) -> Array:
+    """(..., 3) colours from 0 to 1 without their brightness, which shading changes from face to face."""
+    lifted = rgb + 0.05
+    return lifted / lifted.sum(-1, keepdims=True)
 
 
 def _plain_colours(tints: Array) -> list[Array]:

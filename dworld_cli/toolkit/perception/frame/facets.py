@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.foreground import FEWEST, Foreground
+from dworld_cli.toolkit.perception.frame.foreground import FEWEST, Foreground
 from dworld_cli.toolkit.perception.planes import fit_plane
 from dworld_cli.toolkit.perception.surface import NEIGHBOURS, STEEPEST
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.perception.bodies import arranged, fit_body
-from dworld_cli.toolkit.perception.foreground import foreground_of
-from dworld_cli.toolkit.perception.segments import segments_of
+from dworld_cli.toolkit.perception.frame.bodies import arranged, fit_body
+from dworld_cli.toolkit.perception.frame.foreground import foreground_of
+from dworld_cli.toolkit.perception.frame.segments import segments_of
+from dworld_cli.toolkit.perception.frame.standing import standing
 from dworld_cli.toolkit.perception.solids import Solid
-from dworld_cli.toolkit.perception.standing import standing
 from dworld_cli.toolkit.perception.table import Table, fit_table
 from dworld_cli.toolkit.perception.writer import write_twin
 

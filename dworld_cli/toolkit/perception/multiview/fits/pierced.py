@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.multiview import lattice as lattices
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, joined_to
-from dworld_cli.toolkit.perception.multiview.lattice import EMPTY, Lattice
+from dworld_cli.toolkit.perception.multiview.fits import lattice as lattices
+from dworld_cli.toolkit.perception.multiview.fits.lattice import EMPTY, Lattice
+from dworld_cli.toolkit.perception.multiview.fits.simple import Fitted
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights
-from dworld_cli.toolkit.perception.multiview.simple import Fitted
-from dworld_cli.toolkit.perception.solids import Part, Site, Solid, rotation_of, yawed
+from dworld_cli.toolkit.perception.solids import Part, Site, Solid, yawed
 
 NARROWEST_HOLE, THINNEST_BAR = 0.015, 0.008
 BARE = 0.0015
@@ -74,7 +75,7 @@ def _hanging(frame: Solid, lattice: Lattice, height: float, sights: Sequence[Sig
     cells, levels = np.argwhere(lattice.full), np.linspace(0.05, 0.8, 12) * height
     middles = np.array([lattice.bounds((slice(i, i + 1), slice(j, j + 1))).mean(0) for i, j in cells])
     columns = np.c_[middles.repeat(len(levels), 0), np.tile(levels, len(cells))]
-    points = columns @ rotation_of(frame.quat).T + frame.pos
+    points = columns @ rotation(frame.quat).T + frame.pos
     # A thin wall's middle is only millimetres from the air beside it, so the surfaces' own margins count.
     air = np.any([sight.surface.clearance(points - sight.shift) > 0.015 for sight in sights], axis=0)
     air |= np.all([lattices.probed(points + shift, sights) == EMPTY for shift in _ASIDE], axis=0)
@@ -133,5 +134,5 @@ def _built(
             parts.append(part(cells, 0, floor, f"floor{number}"))
         sites.append(Site(f"cavity{number}", "cavity", "box", *box(cells, max(floor or 0, 0), height)))
     shape = "handled" if bars else "ring" if height < FLAT else "walls"
-    pos = frame.pos + rotation_of(frame.quat) @ middle
+    pos = frame.pos + rotation(frame.quat) @ middle
     return Fitted(shape, frame.replace(parts=tuple(parts), sites=tuple(sites), pos=pos), 1 - lattice.misfit)

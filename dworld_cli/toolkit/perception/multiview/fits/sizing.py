@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.marks import all_parts
 from dworld_cli.toolkit.perception.multiview.matching import PRIOR_M, Match
 from dworld_cli.toolkit.perception.multiview.sights import Sight
-from dworld_cli.toolkit.perception.solids import Dimension, Part, Solid, rotation_of
+from dworld_cli.toolkit.perception.solids import Dimension, Part, Solid
 
 UNSEEN = 0.35 * PRIOR_M
 """A size with a larger standard deviation was not really measured."""
@@ -53,9 +54,7 @@ def least_error(part: Part, match: Match, sights: Sequence[Sight]) -> float:
     corners = part.corners()
     middle = corners.mean(0)
     rim = corners[corners[:, 2] >= middle[2]]
-    rim = (rim + 0.004 * np.sign(rim - middle) * [1, 1, 0]) @ rotation_of(
-        match.solid.quat
-    ).T + match.solid.pos
+    rim = (rim + 0.004 * np.sign(rim - middle) * [1, 1, 0]) @ rotation(match.solid.quat).T + match.solid.pos
     shown = np.zeros(len(rim), bool)
     for sight in sights:
         pixel, depths = sight.locate(rim)
