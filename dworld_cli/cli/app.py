@@ -1,5 +1,7 @@
 """The `dworld` entry point."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -15,5 +17,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 def main() -> None:
     # dworld's matrices are small; BLAS threads only spin and take the cores from MuJoCo.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting among the imports' objects, as they are made and again on exit, takes a fifth of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="dworld")

@@ -1,5 +1,6 @@
 """What the commands of single stages share: where they work, and how they report."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,11 @@ Round = Annotated[
         "--round", min=1, help="Redo this round's decision; the record is left as it is.", show_default=False
     ),
 ]
+
+
+def without_opengl() -> None:
+    """Keep MuJoCo from loading it, which takes 80 ms. For commands that run no agent or driver of the user's."""
+    os.environ["MUJOCO_GL"] = "disable"
 
 
 @contextmanager

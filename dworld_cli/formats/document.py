@@ -1,9 +1,13 @@
 """The base of every JSON file: a kind, a format version and the versions that wrote it."""
 
+import ast
+import inspect
 import json
 import math
+import textwrap
 from functools import cache
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -35,11 +39,29 @@ def mujoco_version() -> str:
     return version("mujoco")
 
 
+@cache
+def descriptions(model: type) -> dict[str, str]:
+    """The docstring under each field. Pydantic would read them on import, at 50 ms for every command."""
+    found = {}
+    for base in reversed([base for base in model.__mro__ if issubclass(base, Model)]):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        for pair in pairwise(vars(definition)["body"]):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
+
+
+def _describe(schema: dict[str, Any], model: type) -> None:
+    for name in descriptions(model).keys() & schema["properties"].keys():
+        schema["properties"][name]["description"] = descriptions(model)[name]
+
+
 class Model(BaseModel):
     """Frozen data that refuses unknown fields, NaN and infinities."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, json_schema_extra=_describe
     )
 
     def replace(self, **fields: Any) -> Self:

@@ -1,6 +1,7 @@
 """Starting the simulated robot's process, which lives for one command."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 from typing import Any
@@ -25,6 +26,8 @@ class _Process(Pipe):
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
+                # It casts rays, and MuJoCo would take 80 ms to load OpenGL.
+                env=os.environ | {"MUJOCO_GL": "disable"},
             )
 
     def close(self) -> None:

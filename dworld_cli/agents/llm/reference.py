@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from dworld_cli.agents.llm import editing
 from dworld_cli.agents.llm.kit import context, explaining, measuring, moving, shaping
 from dworld_cli.formats.decision import Change, Chunk, Decision
-from dworld_cli.formats.document import Document
+from dworld_cli.formats.document import Document, descriptions
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.twin import Pose, State, Thing, Viewpoint
 from dworld_cli.toolkit.motion import poses
@@ -75,11 +75,8 @@ def model_line(model: type[BaseModel], without: tuple[str, ...] = ()) -> str:
         + ("" if field.is_required() else f" = {_default(field.default)}")
         for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required())
     ]
-    notes = [
-        f"`{name}`: {' '.join(field.description.split())}"
-        for name, field in fields.items()
-        if field.description
-    ]
+    said = descriptions(model)
+    notes = [f"`{name}`: {' '.join(said[name].split())}" for name in fields if name in said]
     return " ".join([f"- `{model.__name__}({', '.join(shown)})`", _doc(model), *notes]).rstrip()
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from dworld_cli.cli.shell import DATA, Folder, Result, command
+from dworld_cli.cli.staging import without_opengl
 
 
 @command("export", DATA)
@@ -35,6 +36,7 @@ def export(
     ] = "",
 ) -> Result:
     """Write the twin for other programs: the latest refit if there is one, else the current twin."""
+    without_opengl()
     from dworld_cli.formats.record import Record
     from dworld_cli.stages import export as stage
 

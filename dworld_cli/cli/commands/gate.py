@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from dworld_cli.cli.shell import LOOP, Folder, Out, Result, command
-from dworld_cli.cli.staging import Round, at_decision, staged
+from dworld_cli.cli.staging import Round, at_decision, staged, without_opengl
 
 
 @command("gate", LOOP)
@@ -20,6 +20,7 @@ def gate(
     out: Out = None,
 ) -> Result:
     """Simulate the decision's chunk in the revised twin; exit 1 if it is refused."""
+    without_opengl()
     from dworld_cli.stages.gate import gate
 
     with at_decision(folder, out, round_number) as session:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Folder, Out, Result, command
-from dworld_cli.cli.staging import opened, staged
+from dworld_cli.cli.staging import opened, staged, without_opengl
 from dworld_cli.cli.wording import span, table
 
 
@@ -22,6 +22,7 @@ def scan(
     out: Out = None,
 ) -> Result:
     """Find the values of each parameter that the measurements still allow (Eq. 3)."""
+    without_opengl()
     from dworld_cli.stages.scan import scan, scan_jointly
 
     with opened(folder, out) as session:
