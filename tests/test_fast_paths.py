@@ -15,6 +15,7 @@ from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.record import Record
 from dworld_cli.robot import geometry, inverse
 from dworld_cli.twin import rollout as rollouts
+from dworld_cli.twin.boxes import Boxes
 from dworld_cli.twin.canvas import UNREAD, Canvas
 from dworld_cli.twin.render import render
 from dworld_cli.twin.world import World
@@ -165,3 +166,19 @@ def test_inverse_kinematics_finds_a_nearby_pose_and_never_leaves_the_limits(seed
     goal[columns] = near.joints
     assert near.reached and np.linalg.norm(ROBOT.tools(goal[None])[0][0, 0] - pos) < 2e-4
     assert not far.reached and np.all((low <= far.joints) & (far.joints <= high))
+
+
+def test_boxes_that_are_called_apart_are_apart():
+    rng, box = np.random.default_rng(0), '<body><freejoint/><geom type="box" size="{}"/></body>'
+    world = World(
+        api.Twin(
+            mjcf=f"<mujoco><worldbody>{box.format('.1 .02 .05')}{box.format('.01 .2 .03')}</worldbody></mujoco>"
+        )
+    )
+    verdicts = []
+    for _ in range(300):
+        data = world.posed(np.c_[rng.uniform(-0.1, 0.1, (2, 3)), rng.normal(size=(2, 4))].ravel())
+        boxes = Boxes.around(world.model, world.geoms, data.geom_xpos, data.geom_xmat, 0.0)
+        gap = mujoco.mj_geomDistance(world.model, data, 0, 1, 1.0, None)
+        verdicts.append((bool(boxes[0].apart(boxes[1])), gap > 0))
+    assert (True, False) not in verdicts and verdicts.count((True, True)) > 100

@@ -18,6 +18,7 @@ from dworld_cli.formats.record import Record
 from dworld_cli.formats.reports import Verdict
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin import distance
+from dworld_cli.twin.boxes import overlap
 from dworld_cli.twin.world import World
 
 VOXEL_M = 0.008
@@ -70,8 +71,8 @@ def with_view(cloud: Cloud, view: View, situation: Situation) -> Cloud:
     box = situation.machine.profile.workspace
     points, z = view.points(STRIDE).reshape(-1, 3), view.depth[::STRIDE, ::STRIDE].ravel()
     low, high = np.subtract(box.low, AROUND_WORKSPACE_M), np.add(box.high, AROUND_WORKSPACE_M)
-    near = np.flatnonzero(np.all((points > low) & (points < high), axis=1))
-    _, firsts, counts = np.unique(_voxels(points[near]), return_index=True, return_counts=True)
+    near = np.flatnonzero(overlap(points, points, low, high) & np.isfinite(z))
+    _, firsts, counts = np.unique(_voxels(points.take(near, 0)), return_index=True, return_counts=True)
     # Far from the camera a voxel is too small to hold several samples.
     coarse = z[near[firsts]] * STRIDE / view.camera.fx > VOXEL_M / 2
     chosen = near[firsts[(counts >= FEWEST_SAMPLES) | coarse]]
@@ -144,9 +145,12 @@ def _without_departed(cloud: Cloud, views: Sequence[View], before: Situation, st
         return cloud
     world, kept = World(twin), np.ones(len(cloud), bool)
     data = world.posed()
+    passed = cloud[through]
     for name in world.free:
         geoms = world.geoms_of(name)
-        on = np.setdiff1d(np.arange(len(cloud)), _far_from(world, data, cloud, geoms, []))
+        if len(passed) - len(_far_from(world, data, passed, geoms, [])) < FEWEST_DEPARTED:
+            continue
+        on = np.delete(np.arange(len(cloud)), _far_from(world, data, cloud, geoms, []))
         own = on[_far_from(world, data, cloud[on], np.setdiff1d(world.geoms, geoms), list(world.cloths))]
         kept[own] &= through[own].sum() < max(FEWEST_DEPARTED, len(own) / 2)
     return cloud[kept]

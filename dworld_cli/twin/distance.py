@@ -82,14 +82,6 @@ def corners(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array:
     return (turned + data.geom_xpos[geoms, None]).reshape(-1, 3)
 
 
-def extents(model: mujoco.MjModel, geoms: Array, pos: Array, axes: Array) -> tuple[Array, Array]:
-    """The low and high corners, in the world, around each geom at (..., geoms, 3) with (..., geoms, 9) axes."""
-    axes, boxes = axes.reshape(*pos.shape, 3), model.geom_aabb[geoms]
-    middle = pos + np.einsum("...gij,gj->...gi", axes, boxes[:, :3])
-    half = np.einsum("...gij,gj->...gi", np.abs(axes), boxes[:, 3:])
-    return middle - half, middle + half
-
-
 def bounds(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, body: int) -> tuple[Array, Array]:
     """The low and high corners of a box around the geoms, in a body's frame."""
     local = (corners(model, data, geoms) - data.xpos[body]) @ data.xmat[body].reshape(3, 3)

@@ -10,16 +10,19 @@ from functools import lru_cache
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.twin import distance, fields
+from dworld_cli.twin import fields
+from dworld_cli.twin.boxes import Boxes, overlap
 from dworld_cli.twin.rollout import Rollout, Stepper, rollout
 from dworld_cli.twin.world import World
 
 SAME_POSITION, SAME_SPEED = 1e-6, 1e-4
 """[m or rad], and the same per second. Bodies that agree this well are in the same state."""
-CLEARANCE_M = 0.002
+CLEARANCE_M = 0.001
 """Covers how far a path bends between two periods."""
-_SETTLING_TICKS, _STRETCH_TICKS = 3, 12
-"""How long to simulate before looking for a shortcut again: at first, and at most."""
+_BATCH = 256
+_SETTLING_TICKS = 15
+_EARLY_STRETCH, _LATER_STRETCH = 3, 9
+"""Ticks between two searches for a shortcut: while the scene first settles, when each costs most, and later."""
 
 
 def applies(world: World) -> bool:
@@ -39,10 +42,9 @@ def varied(original: Rollout, world: World, start: Array) -> Rollout:
     changed = _changed(world, original.world)
     if not changed.any() and np.array_equal(start, original.qpos[0]):
         return original.of(world)
-    run, stretch = Stepper(world, start, original.targets), _SETTLING_TICKS
+    run = Stepper(world, start, original.targets)
     while not run.finished:
-        run.simulate(stretch)
-        stretch = min(2 * stretch, _STRETCH_TICKS)
+        run.simulate(_EARLY_STRETCH if run.tick < _SETTLING_TICKS else _LATER_STRETCH)
         if not run.finished and (skip := _shortcut(run, _trace(original), changed)):
             run.copy(original, *skip)
     return run.result()
@@ -75,9 +77,11 @@ class _Trace:
     geom_owners: Array
     stirring: Array
     """(T + 1, nbody) whether each owner moved in the period that ends at each tick."""
+    boxes: Boxes
+    """(T + 1, G) around each geom during that period."""
     low: Array
     high: Array
-    """(T + 1, G, 3) around each geom during that period."""
+    """(T + 1, G, 3) their extents."""
     moving: Array
     """(T + 1, G)"""
 
@@ -89,10 +93,11 @@ def _trace(run: Rollout) -> _Trace:
     position_owners = roots[model.jnt_bodyid].repeat(np.diff(model.jnt_qposadr, append=model.nq))
     speed_owners, geom_owners = roots[model.dof_bodyid], roots[model.geom_bodyid[geoms]]
     stirring = run.awake @ (speed_owners[:, None] == np.arange(model.nbody)).astype(np.float32) > 0
-    low, high = distance.extents(model, geoms, *run.geom_poses(np.arange(len(run.qpos)), geoms))
-    low[1:], high[1:] = np.minimum(low[1:], low[:-1]), np.maximum(high[1:], high[:-1])
+    boxes = Boxes.around(model, geoms, *run.geom_poses(np.arange(len(run.qpos)), geoms), CLEARANCE_M).swept()
     moving = stirring[:, geom_owners] & (model.body_weldid[model.geom_bodyid[geoms]] > 0)
-    return _Trace(run, position_owners, speed_owners, geoms, geom_owners, stirring, low, high, moving)
+    return _Trace(
+        run, position_owners, speed_owners, geoms, geom_owners, stirring, boxes, *boxes.extents(), moving
+    )
 
 
 def _shortcut(run: Stepper, trace: _Trace, changed: Array) -> tuple[int, Array, Array] | None:
@@ -106,22 +111,25 @@ def _shortcut(run: Stepper, trace: _Trace, changed: Array) -> tuple[int, Array, 
     blocked = trace.stirring[now + 1 :, differs].any(1)
     if blocked[0]:
         return None
-    apart = differs[trace.geom_owners]
-    geoms, data = trace.geoms[apart], run.data
-    here = distance.extents(model, geoms, data.geom_xpos[geoms], data.geom_xmat[geoms])
-    # As they stand in the original too: there the robot may lean on a fixed body that is not in its way here.
-    low, high = np.vstack([here[0], trace.low[now, apart]]), np.vstack([here[1], trace.high[now, apart]])
-    clearance = CLEARANCE_M + 2 * max(model.geom_margin.max(), original.world.model.geom_margin.max())
+    own, data = differs[trace.geom_owners], run.data
+    geoms, fixed = trace.geoms[own], model.body_weldid[model.geom_bodyid[trace.geoms]] == 0
+    here = Boxes.around(model, geoms, data.geom_xpos[geoms], data.geom_xmat[geoms], CLEARANCE_M)
     ahead = slice(now + 1, now + 1 + (blocked.argmax() if blocked.any() else len(blocked)))
-    ticks = _clear_ticks(trace, ahead, low - clearance, high + clearance)
+    # In the original the robot may lean on a fixed body, which does not stir, and is not in its way here.
+    ticks = _clear_ticks(trace, ahead, here + trace.boxes[now, own & fixed])
     return (now + ticks, ~differs[trace.position_owners], ~differs[trace.speed_owners]) if ticks else None
 
 
-def _clear_ticks(trace: _Trace, ahead: slice, low: Array, high: Array) -> int:
-    """For how many of the ticks `ahead` nothing that moves enters one of these (N, 3) boxes."""
+def _clear_ticks(trace: _Trace, ahead: slice, obstacles: Boxes) -> int:
+    """For how many of the ticks `ahead` nothing that moves can touch an obstacle. Coarse tests come first."""
     moving, lows, highs = trace.moving[ahead], trace.low[ahead], trace.high[ahead]
-    ever = ((lows.min(0)[:, None] < high) & (highs.max(0)[:, None] > low)).all(-1) & moving.any(0)[:, None]
+    low, high = obstacles.extents()
+    ever = overlap(lows.min(0)[:, None], highs.max(0)[:, None], low, high) & moving.any(0)[:, None]
     geom, box = np.nonzero(ever)
-    inside = ((lows[:, geom] < high[box]) & (highs[:, geom] > low[box])).all(-1)
-    met = (inside & moving[:, geom]).any(1)
-    return int(met.argmax()) if met.any() else len(met)
+    near = overlap(lows.take(geom, 1), highs.take(geom, 1), low[box], high[box]) & moving.take(geom, 1)
+    ticks, pairs = np.nonzero(near)
+    for first in range(0, len(ticks), _BATCH):
+        tick, pair = ticks[first : first + _BATCH], pairs[first : first + _BATCH]
+        if not (apart := trace.boxes[ahead.start + tick, geom[pair]].apart(obstacles[box[pair]])).all():
+            return int(tick[apart.argmin()])
+    return len(moving)
