@@ -22,7 +22,6 @@ from dworld_cli.formats.record import Entry, Record
 from dworld_cli.formats.reports import Marginal
 from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
-from dworld_cli.twin.world import World
 
 
 class Estimate(Model):
@@ -141,8 +140,8 @@ def scanned(score: Score, folder: Path) -> Score:
     """With the intervals that `dworld scan --joint` gives for its record."""
     situation = Situation(Record(folder / score.case.name))
     try:
-        if score.parameters.keys().isdisjoint(belief.in_question(situation, World(situation.current))):
-            return score.replace(scan="skipped: the truth has none of its parameters")
+        if situation.current.state.cloths:
+            return score.replace(scan="skipped: a cloth takes minutes, and the truth has no like parameters")
         report = belief.scan(situation)
     except BadInput as error:
         return score.replace(scan=f"impossible: {error}")

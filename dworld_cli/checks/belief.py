@@ -137,7 +137,7 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
     return _drawn[key]
 
 
-def in_question(situation: Situation, world: World) -> list[str]:
+def _in_question(situation: Situation, world: World) -> list[str]:
     """The parameters of the bodies that the chunks dealt with; else all."""
     bodies = {body for executed in situation.chunks for body in dealt_with(world, executed.chunk)}
     return parameters_of(world, bodies) or parameters_of(world, world.seen_as)
@@ -155,7 +155,7 @@ def _upset(situation: Situation, bodies: set[str]) -> list[Executed]:
 
 
 def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) -> JointScan:
-    """For the named parameters, or else those `in_question`."""
+    """For the named parameters, or else those in question."""
     twin = situation.current
     # Outside the search, so that a damaged file is an error and not a candidate that fails.
     world = replay_latest(situation, twin).world
@@ -164,7 +164,7 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
             raise unknown("parameter", name, twin.parameters)
         if not np.ptp(twin.parameters[name].range):
             raise BadInput(f"{name} has no range to scan")
-    if not (parameters := {name: twin.parameters[name] for name in names or in_question(situation, world)}):
+    if not (parameters := {name: twin.parameters[name] for name in names or _in_question(situation, world)}):
         raise BadInput(f"{situation.record.folder}: its twin has no parameter with a range")
     owning = {owner(world, parameter) for parameter in parameters.values()}
     evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)

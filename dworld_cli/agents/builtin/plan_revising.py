@@ -1,15 +1,17 @@
 """How built-in Plan explains the latest record: which bodies it suspects, and what it revises first."""
 
+import math
+
 import numpy as np
 
 from dworld_cli.agents.builtin import plan_belief, plan_cloth
-from dworld_cli.checks import acceptance, belief
+from dworld_cli.checks import acceptance, belief, revision
 from dworld_cli.checks.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.replay import replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.reports import Residuals
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.twin import Pose, Twin
 from dworld_cli.toolkit import explain, mishaps, remeasuring, tasks
 
 
@@ -51,13 +53,35 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     changes, lost = explain.correct_state(situation, twin, resting)
     revised, residuals = _selected(situation, changes, latest.residuals)
     missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
-    if (unexplained := suspects(explain.without_outlines(residuals))) or missed:
+    # What lies somewhere else altogether says nothing about its size.
+    if (
+        unexplained := suspects(explain.without_outlines(residuals)) - _carried_off(situation, changes)
+    ) or missed:
         rng = np.random.default_rng(len(situation.entries))
         if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
             changes = fitted + changes
             revised, residuals = _selected(situation, changes, latest.residuals)
     corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
-    return changes + corrections, lost + gone
+    changes += corrections
+    stranded = _carried_off(situation, _refused(situation, changes)) & concerned
+    return changes, lost + gone + sorted(stranded)
+
+
+def _refused(situation: Situation, changes: list[Change]) -> list[Change]:
+    rulings = acceptance.select(situation, changes)[1].changes if changes else []
+    return [change for change, ruling in zip(changes, rulings, strict=True) if not ruling.accepted]
+
+
+def _carried_off(situation: Situation, changes: list[Change]) -> set[str]:
+    """The bodies that these corrections take far from where the twin has them."""
+    places = {revision.BODY + name: pose.pos for name, pose in situation.current.state.bodies.items()}
+    return {
+        change.field.removeprefix(revision.BODY)
+        for change in changes
+        if isinstance(change.value, Pose)
+        and change.field in places
+        and math.dist(change.value.pos, places[change.field]) > 2 * situation.settings.moved_m
+    }
 
 
 def _remeasured(situation: Situation) -> list[Change]:

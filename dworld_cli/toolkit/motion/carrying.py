@@ -19,6 +19,8 @@ LET_GO_M = 0.007
 """How far each finger opens to let go."""
 MOST_LEAN = 0.3
 """Only for an arm that cannot reach a spot upright; the gate finds whether the body then lands well."""
+ASKEW = 0.2
+"""A smaller tilt [rad] rights itself as the body lands."""
 RETREAT_M = 0.09
 """Far enough up for a wrist camera to see what was set down."""
 
@@ -40,11 +42,14 @@ Spots = Callable[[Start, Box], Sequence[Sequence[Spot]]]
 
 
 def _tool_at(start: Start, arm: str, box: Box, spot: Spot) -> Array:
-    """The commanded pose that brings the body there, turning it only about the vertical."""
+    """The commanded pose that brings the body there. One that hangs plainly askew is turned level."""
     angle = np.arctan2(np.cross(box.narrow, spot.narrow)[2], box.narrow @ spot.narrow)
     turn, tool = geometry.turn_about(angle * UP), poses.tool_of(start.robot, arm, start.targets)
     bottom = box.along_height(-1)
-    bottom[2] = box.bottom
+    if (tilt := np.arccos(min(1.0, box.axes[2, 2]))) > ASKEW:
+        turn = turn @ geometry.turn_about(tilt * poses.unit(np.cross(box.axes[:, 2], UP)))
+    else:
+        bottom[2] = box.bottom
     return geometry.matrix(spot.bottom + turn @ (tool[:3, 3] - bottom), turn @ tool[:3, :3])
 
 

@@ -20,6 +20,7 @@ from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 NUDGE_M = 0.03
+LONG = 2.0
 SAG_M = 0.005
 """How far below its place the body's middle may be. One that has tipped off leans much lower."""
 
@@ -29,10 +30,16 @@ def goal(world: World, step: Step) -> list[Predicate]:
         raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
     data = world.posed()
     box, support = (poses.body_box(world, data, name) for name in (step.object, step.target))
-    upright = np.round(box.axes[:, 2] @ data.xmat[world.body(step.object)].reshape(3, 3), 3)
+    # A bar that has ended up on its end is not balanced.
+    on_end = not box.round and box.half[2] > LONG * box.half[1]
+    up = int(np.abs(box.axes[2, :2]).argmax()) if on_end else 2
+    upright = np.round(
+        np.copysign(1, box.axes[2, up]) * box.axes[:, up] @ data.xmat[world.body(step.object)].reshape(3, 3),
+        3,
+    )
     return [
         Beside(body=step.object, other=step.target, within=0.005),
-        Position(subject=step.object, axis="z", min=round(support.top + box.half[2] - SAG_M, 4)),
+        Position(subject=step.object, axis="z", min=round(support.top + box.half[up] - SAG_M, 4)),
         Upright(body=step.object, axis=geometry.vec3(upright), within=0.1),
     ]
 
