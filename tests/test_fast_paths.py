@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dworld_cli import api
-from dworld_cli.checks import residuals
+from dworld_cli.checks import residuals, scan
 from dworld_cli.checks.replay import Replay, replay
 from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.record import Record
+from dworld_cli.formats.reports import Residual
 from dworld_cli.robot import geometry, inverse
 from dworld_cli.twin import rollout as rollouts
 from dworld_cli.twin.boxes import Boxes
@@ -182,3 +183,35 @@ def test_boxes_that_are_called_apart_are_apart():
         gap = mujoco.mj_geomDistance(world.model, data, 0, 1, 1.0, None)
         verdicts.append((bool(boxes[0].apart(boxes[1])), gap > 0))
     assert (True, False) not in verdicts and verdicts.count((True, True)) > 100
+
+
+def test_a_scan_that_stops_early_gives_the_interval_of_the_whole_one():
+    rng, parameter, spared = np.random.default_rng(0), TWIN.parameters["toaster.travel"], 0
+    for _ in range(1500):
+        records, scale, asked = rng.integers(1, 4), rng.choice([0.4, 1.0]), []
+        # Only the latest record has depth, whose entries can be missing.
+        table = {
+            (value, j): None
+            if rng.random() < 0.08
+            else {
+                name: Residual(value=rng.exponential(scale), tolerance=1)
+                for name in ("position", "depth")
+                if name == "position" or (j == records - 1 and rng.random() < 0.85)
+            }
+            for value in scan.grid(parameter)
+            for j in range(records)
+        }
+        whole = {
+            value: {(j, name): entry for j in range(records) for name, entry in table[value, j].items()}
+            if all(table[value, j] is not None for j in range(records))
+            else None
+            for value in scan.grid(parameter)
+        }
+
+        def measure(*key, asked=asked, table=table):
+            asked.append(key)
+            return table[key]
+
+        assert scan.sparing_interval(parameter, measure, records) == scan.interval(parameter, whole)
+        spared += len(asked) < len(table) and None not in table.values()
+    assert spared > 50

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
@@ -102,19 +102,20 @@ class _Memory:
     """What one view keeps from one candidate twin for the next."""
 
     canvas: Canvas
+    depth_relative: float
+    """The one setting on which a sight depends."""
     last: tuple[Picture | None, dict[int, Sight | None]]
     """With each body's sight. Replaced whole, as several threads use it."""
 
 
-@lru_cache(maxsize=16)
-def _memory(view: View, depth_relative: float) -> _Memory:
-    """The tolerance is part of the key because the sights depend on it."""
-    return _Memory(Canvas(view, STRIDE), (None, {}))
+_memories: WeakKeyDictionary[View, _Memory] = WeakKeyDictionary()
 
 
 def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, Sight]:
     """By body, for those that the twin puts in sight of this camera."""
-    memory = _memory(view, settings.depth_relative)
+    memory = _memories.get(view)
+    if memory is None or memory.depth_relative != settings.depth_relative:
+        memory = _memories[view] = _Memory(Canvas(view, STRIDE), settings.depth_relative, (None, {}))
     earlier, known = memory.last
     picture, redrawn = memory.canvas.draw(world, data, earlier)
     stale = _affected(earlier, picture, redrawn) if earlier and redrawn else set()

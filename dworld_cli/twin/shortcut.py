@@ -5,7 +5,7 @@ what it did in the original. That is the whole of a look, and the approach to a 
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def varied(original: Rollout, world: World, start: Array) -> Rollout:
     run = Stepper(world, start, original.targets)
     while not run.finished:
         run.simulate(_EARLY_STRETCH if run.tick < _SETTLING_TICKS else _LATER_STRETCH)
-        if not run.finished and (skip := _shortcut(run, _trace(original), changed)):
+        if not run.finished and (skip := _shortcut(run, original, changed)):
             run.copy(original, *skip)
     return run.result()
 
@@ -67,7 +67,6 @@ def _changed(world: World, other: World) -> Array:
 class _Trace:
     """Where a rollout's geoms went. An owner is the id of a top-level body; the robot is one."""
 
-    run: Rollout
     position_owners: Array
     """(nq,)"""
     speed_owners: Array
@@ -86,7 +85,9 @@ class _Trace:
     """(T + 1, G)"""
 
 
-@lru_cache(maxsize=16)
+_traces: WeakKeyDictionary[Rollout, _Trace] = WeakKeyDictionary()
+
+
 def _trace(run: Rollout) -> _Trace:
     model = run.world.model
     roots, geoms = model.body_rootid, np.flatnonzero(model.geom_contype | model.geom_conaffinity)
@@ -96,13 +97,15 @@ def _trace(run: Rollout) -> _Trace:
     boxes = Boxes.around(model, geoms, *run.geom_poses(np.arange(len(run.qpos)), geoms), CLEARANCE_M).swept()
     moving = stirring[:, geom_owners] & (model.body_weldid[model.geom_bodyid[geoms]] > 0)
     return _Trace(
-        run, position_owners, speed_owners, geoms, geom_owners, stirring, boxes, *boxes.extents(), moving
+        position_owners, speed_owners, geoms, geom_owners, stirring, boxes, *boxes.extents(), moving
     )
 
 
-def _shortcut(run: Stepper, trace: _Trace, changed: Array) -> tuple[int, Array, Array] | None:
+def _shortcut(run: Stepper, original: Rollout, changed: Array) -> tuple[int, Array, Array] | None:
     """The tick up to which the original holds, and the positions and speeds for which it does."""
-    now, original, model = run.tick, trace.run, run.world.model
+    if original not in _traces:
+        _traces[original] = _trace(original)
+    now, trace, model = run.tick, _traces[original], run.world.model
     differs = changed.copy()
     differs[trace.position_owners[np.abs(run.qpos[now] - original.qpos[now]) > SAME_POSITION]] = True
     differs[trace.speed_owners[np.abs(run.qvel[now] - original.qvel[now]) > SAME_SPEED]] = True
