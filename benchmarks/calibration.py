@@ -6,42 +6,70 @@ python benchmarks/calibration.py --robot so101 --robot-model so101_new_calib.xml
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.robot import Flaws
+from dworld_cli.formats.robot import Calibration, Flaws
 from dworld_cli.robot import corrections
 from dworld_cli.robot.consent import Consent
 from dworld_cli.robot.model import Robot
+from dworld_cli.robot.opening import Opened
+from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import World
 from dworld_cli.stages.calibrate import calibrate, connect
 from dworld_cli.toolkit.calibrating import posing
 
 
 def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
-    """[m] for each pose, arm and depth camera: the tool as the camera truly has it, and as `robot` believes.
+    """[m] by which a tool would miss a point that a camera measured in the pose before. Backlash counts.
 
-    This is by how much the tool would miss a point that the camera has measured. Backlash counts.
+    There is one for each pose, arm and depth camera.
     """
     world, rng, errors = World.create("table", 0, robot.file), np.random.default_rng(77), []
-    shown = [robot.home]
-    for _ in range(poses):
+    shown, placings = [robot.home], []
+    for _ in range(poses + 1):
         shown.append(next(posing.spread(robot, robot, shown, {}, rng)))
         mujoco.mj_resetData(world.model, world.data)
         world.rig.place(world.data.qpos, shown[-1])
         for _ in range(25):
             world.step(corrections.raw_targets(robot, shown[-1]))
         truly, believed = world.posed(), robot.posed(corrections.model_joints(robot, world.read()))
-        for name in (name for name, camera in robot.profile.cameras.items() if camera.depth):
+        for placing in placings:
             for arm in robot.profile.arms.values():
-                seen = np.linalg.inv(world.rig.frame(truly, world.hidden.mounts[name]))
-                placed = (
-                    robot.rig.frame(believed, robot.mount(name)) @ seen @ world.rig.frame(truly, arm.tool)
-                )
+                placed = placing @ world.rig.frame(truly, arm.tool)
                 errors.append(np.linalg.norm((placed - robot.rig.frame(believed, arm.tool))[:3, 3]))
+        placings = [
+            robot.rig.frame(believed, robot.mount(name))
+            @ np.linalg.inv(world.rig.frame(truly, world.hidden.mounts[name]))
+            for name, camera in robot.profile.cameras.items()
+            if camera.depth
+        ]
     return np.array(errors)
+
+
+def watched(opened: Opened) -> list[np.ndarray]:
+    """A list that fills with the raw targets that the robot is sent."""
+    rows, send = [], opened.link.send
+
+    def sending(op: str, **fields: Any) -> None:
+        rows.extend(fields.get("targets", []))
+        send(op, **fields)
+
+    opened.link.send = sending
+    return rows
+
+
+def true_motion(robot: Robot, raw: list[np.ndarray]) -> str:
+    """How low the tools were truly sent, and how far each arm's first joint turned from its start."""
+    truth = Robot(robot.file.replace(calibration=Calibration(joints=unit.stored(robot).encoders)))
+    joints = corrections.model_targets(truth, np.array(raw[::5]))
+    turns = np.abs(joints - joints[0])[:, [robot.columns(arm)[0] for arm in robot.arms]]
+    return (
+        f"lowest tool {truth.tools(joints)[0][..., 2].min() * 1e3:.0f} mm, first joint {turns.max():.2f} rad"
+    )
 
 
 def main() -> None:
@@ -63,17 +91,24 @@ def main() -> None:
         reversed=options.reversed,
     )
     for seed in range(*options.seeds):
-        began = time.process_time()
+        began, opened = time.process_time(), connect(options.robot, options.robot_model, seed, flaws)
+        sent = watched(opened)
         try:
-            result = calibrate(connect(options.robot, options.robot_model, seed, flaws), Consent())
+            result = calibrate(opened, Consent())
         except Refused as refusal:
-            print(f"seed {seed}: refused: {refusal}", flush=True)
+            motion = true_motion(opened.robot, sent) if sent else "nothing moved"
+            print(f"seed {seed}: refused: {refusal}; {motion}", flush=True)
             continue
         spent, errors = time.process_time() - began, 1e3 * true_errors(result.robot)
+        truth, found = unit.stored(result.robot).encoders, result.robot.file.calibration.joints
+        wrong = sum(found[joint].sign != truth[joint].sign for joint in truth)
+        zeros = {joint: np.degrees(abs(found[joint].offset - truth[joint].offset)) for joint in truth}
+        worst = max(zeros, key=zeros.get)
         print(
             f"seed {seed}: {'accepted' if result.good else 'rejected'} at {result.error_m * 1e3:.1f} mm and "
-            f"{result.explained:.0%}; truly {errors.mean():.1f} mm on average and "
-            f"{errors.max():.1f} mm at worst; {spent:.1f} CPU-s",
+            f"{result.explained:.0%}; truly {errors.mean():.1f} mm on average and {errors.max():.1f} mm at "
+            f"worst; {wrong} wrong signs; worst zero {zeros[worst]:.1f} degrees ({worst}); "
+            f"loose: {', '.join(result.loose) or 'none'}; {true_motion(opened.robot, sent)}; {spent:.1f} CPU-s",
             flush=True,
         )
         if options.out and result.good:

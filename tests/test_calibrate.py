@@ -1,5 +1,6 @@
 """Calibration finds errors that were planted, and moves nothing that it should not."""
 
+import json
 import runpy
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 from arms import in_thread
 from running import ROOT, dworld, dworld_json
 
+from dworld_cli.formats.robot import Flaws
 from dworld_cli.robot import geometry
 from dworld_cli.robot.limits import describe
 from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import World
 
@@ -21,8 +24,8 @@ class Real:
 
     lockstep = True
 
-    def __init__(self, scene):
-        self.robot, self.steps = load_robot(str(ARM)), []
+    def __init__(self, scene, robot=None):
+        self.robot, self.steps, self.truly = robot or load_robot(str(ARM)), [], []
         self.world = world = World.create(scene, 0, self.robot.file)
         self.read, self.targets, self.capture, self.close = (
             world.read,
@@ -33,10 +36,71 @@ class Real:
 
     def step(self, targets):
         self.steps.append(targets)
+        self.truly.append(self.world.data.qpos[self.world.rig.qpos])
         return self.world.step(targets)
 
     def served(self):
         return in_thread(self, describe(self.robot))
+
+
+def with_a_wrist_camera(folder, backwards, model=()):
+    """The example arm with no other camera, flawed, and with these joints counting the other way."""
+    profile, text = json.loads(ARM.read_text()), ARM.with_suffix(".xml").read_text()
+    lens = {"width": 320, "height": 240, "fx": 170, "fy": 170, "cx": 159.5, "cy": 119.5}
+    mount = {"body": "hand", "pos": [-0.04, 0, -0.03], "quat": [0.707107, 0, 0, -0.707107]}
+    profile["cameras"] = {"wrist": {"mount": mount, "intrinsics": lens}}
+    for old, new in model:
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "arm.xml").write_text(text)
+    (folder / "wrist.json").write_text(json.dumps(profile))
+    flaws = Flaws(camera_m=0.1, camera_deg=20, offset_deg=5)
+    robot = Robot(unit.flawed(load_robot(str(folder / "wrist.json")), flaws, seed=1))
+    truth = unit.stored(robot)
+    encoders = truth.encoders | {joint: truth.encoders[joint].replace(sign=-1) for joint in backwards}
+    truth.replace(encoders=encoders).save(unit._path(robot.file.calibration.simulated))
+    return robot
+
+
+def assert_careful(arm):
+    """The table's plane cannot show the first joint's sign, so that joint must never have gone far."""
+    truly = np.array(arm.truly)
+    tools = arm.robot.tools(truly)[0][:, 0]
+    assert np.max(np.abs(truly - truly[0])[:, 0] * np.linalg.norm(tools[:, :2], axis=1)) < 0.05
+    assert tools[:, 2].min() > 0.08
+
+
+def test_a_wrist_camera_alone_finds_reversed_joints_with_no_large_motion_on_a_guess(tmp_path):
+    arm = Real("table", with_a_wrist_camera(tmp_path, ["pan", "elbow", "roll"]))
+    with arm.served() as url:
+        result = dworld_json("calibrate", "--robot", url, "--out", tmp_path / "out.json", "--yes")
+    assert_careful(arm)
+    truth, found = unit.stored(arm.robot), result["cameras"]["wrist"]
+    assert np.linalg.norm(np.subtract(found["pos"], truth.mounts["wrist"].pos)) < 0.002
+    for name, encoder in result["joints"].items():
+        allowed = 2 * result["loose_zeros"].get(name, 0.01)
+        assert encoder["sign"] == truth.encoders[name].sign
+        assert encoder["offset"] == pytest.approx(truth.encoders[name].offset, abs=allowed)
+
+
+def test_a_sign_that_no_image_shows_is_named_and_not_guessed(tmp_path):
+    """A round foot on a table without an edge looks the same from every side."""
+    foot = ('type="box" size="0.06 0.045 0.02" pos="-0.01', 'type="cylinder" size="0.05 0.02" pos="0')
+    (scene := tmp_path / "plain.xml").write_text(
+        '<mujoco><worldbody><geom type="plane" size="0 0 1"/></worldbody></mujoco>'
+    )
+    arm = Real(str(scene), with_a_wrist_camera(tmp_path, ["pan"], [foot]))
+    with arm.served() as url:
+        done = dworld("calibrate", "--robot", url, "--out", tmp_path / "out.json", "--yes", code=1)
+    assert "which way pan counts" in done.stderr and not (tmp_path / "out.json").exists()
+    assert_careful(arm)
+
+
+def test_a_joint_that_reads_outside_its_range_is_named_before_anything_moves(tmp_path):
+    arm = Real("table", with_a_wrist_camera(tmp_path, ["pitch"], [('range="-90 120"', 'range="0 120"')]))
+    with arm.served() as url:
+        done = dworld("calibrate", "--robot", url, "--out", tmp_path / "out.json", "--yes", code=1)
+    assert "pitch reads -1." in done.stderr and not arm.steps
 
 
 def test_it_recovers_a_flawed_so101(outside, tmp_path):

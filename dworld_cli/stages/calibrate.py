@@ -3,37 +3,38 @@
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial, gate
-from dworld_cli.checks.occupancy import Cloud
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.robot import SERVED, Flaws, RobotFile
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Twin
 from dworld_cli.robot import cameras, corrections, monitor, served, simulated
-from dworld_cli.robot.consent import CALIBRATION_SPEED, Consent
+from dworld_cli.robot.consent import Consent
+from dworld_cli.robot.limits import describe
 from dworld_cli.robot.link import Link
 from dworld_cli.robot.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.robot.opening import Opened, open_robot
-from dworld_cli.toolkit.calibrating import posing
+from dworld_cli.toolkit.calibrating import posing, signs
 from dworld_cli.toolkit.calibrating.fitting import EXPLAINED_M, FINE, Estimate, Fitter
+from dworld_cli.toolkit.calibrating.levelling import RULED_OUT
+from dworld_cli.toolkit.calibrating.moving import Mover, Possibility, possibilities
 from dworld_cli.toolkit.calibrating.sightings import Sighting, sighting, skin_of
-from dworld_cli.toolkit.motion.path import Path as Actions
 
 POSES, UNSEEN_POSES = 10, 3
 """For each arm."""
 TOLERANCE_M = 0.005
 LEAST_EXPLAINED, WELL_EXPLAINED = 0.8, 0.9
-OBSTACLE_M = 0.04
-"""A point this far from a roughly fitted robot is something else, and is kept clear of."""
-_TABLE = Twin(mjcf='<mujoco><worldbody><geom type="plane" size="2 2 0.1"/></worldbody></mujoco>')
+UNPLACED, LEVELLED = (0.12, 0.35), (0.09, 0.05)
+"""A wrist camera's slack (see `possibilities`) before and after the small motions."""
+LOOSE_RAD = 0.01
+MOST_OPEN = 64
+"""Ways of signing the joints. With more of them, the images have said too little for a large motion."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Calibrated:
     """Of the tool, in each pose that the fit did not use."""
     explained: float
     """The share of the points above the table, in those poses, that lie on the model."""
+    loose: dict[str, float]
+    """The joints whose zero the images barely show, each with its standard deviation [rad]."""
 
     @property
     def error_m(self) -> float:
@@ -73,55 +76,47 @@ def connect(name: str, model: Path | None, seed: int, flaws: Flaws) -> Opened:
 
 @dataclass
 class _Rig:
-    """Moves the robot slowly and through the gate, by the best estimate so far."""
+    """Moves the robot slowly, and only in ways that pass the gate by every estimate that is still open."""
 
     link: Link
     fitter: Fitter
-    consent: Consent
+    mover: Mover
     stop_reason: Callable[[], str]
     rng: np.random.Generator
     robot: Robot
-    obstacles: Array = field(default_factory=lambda: np.zeros((0, 3)))
+    """As the best estimate has it."""
+    open: list[Possibility] = field(default_factory=list)
 
-    def believe(self, estimate: Estimate, sightings: list[Sighting]) -> float:
-        """Returns the share of the points above the table that the estimate explains."""
+    def believe(
+        self, estimates: list[Estimate], sightings: list[Sighting], slack: tuple[float, float] = LEVELLED
+    ) -> float:
+        """Returns the share of the points above the table that the first estimate explains."""
         handle = self.robot.file.calibration.simulated or SERVED
-        self.robot = estimate.applied(self.fitter.robot, handle if self.link.simulated else "")
-        matches = [self.fitter.match(estimate, seen) for seen in sightings]
-        self.obstacles = np.vstack([match.points[match.distances > OBSTACLE_M] for match in matches])
-        distances = np.concatenate([match.distances for match in matches])
-        # A wrist camera may see none of the robot at first, which speaks neither for nor against.
-        return 1 - np.count_nonzero(distances > EXPLAINED_M) / max(len(distances), 200)
+        self.robot = estimates[0].applied(self.fitter.robot, handle if self.link.simulated else "")
+        self.open, share = possibilities(self.fitter, estimates, sightings, slack)
+        return share
 
-    def look(self) -> list[Sighting]:
+    def look(self, near_home: bool = False) -> list[Sighting]:
         views = [cameras.capture(self.link, self.robot, name) for name in self.fitter.cameras]
+        if near_home:
+            # Which says more about where a wrist camera looks than readings do that may be reversed.
+            data, frame = self.robot.posed(self.robot.home), self.robot.rig.frame
+            views = [
+                replace(view, camera_to_world=frame(data, self.robot.mount(view.name))) for view in views
+            ]
         raw = self.link.ask("read")["joints"]
         return [sighting(view, raw, self.rng) for view in views]
 
     @property
-    def targets(self) -> Array:
-        return corrections.ask(self.link, self.robot, "read")["targets"]
+    def raw_targets(self) -> Array:
+        """Without what they lead by to hold up the arm's weight."""
+        return self.open[0].estimate.raw(corrections.ask(self.link, self.robot, "read")["targets"])
 
-    def plan(self, goals: Iterable[Array], headroom_m: float = 0.0) -> Trial | None:
-        """To the first of the goals to which the way is clear."""
-        profile, now = self.robot.profile, corrections.ask(self.link, self.robot, "read")
-        slowly = profile.replace(joint_speed=profile.joint_speed * CALIBRATION_SPEED)
-        slow = Robot(self.robot.file.replace(profile=slowly))
-        cloud = Cloud(self.obstacles, np.zeros(len(self.obstacles)))
-        start = Start.of(_TABLE, slow, Settings(), now["joints"], now["targets"], cloud)
-        for goal in goals:
-            heights = slow.tools(np.linspace(start.targets, goal, 20))[0][..., 2]
-            if np.any(heights < np.minimum(headroom_m, heights[0] - 0.001)):
-                continue
-            try:
-                trial = gate(start, Chunk(actions=Actions(start).swing(goal).wait().actions))
-            except Refused:
-                continue
-            if trial.verdict.passed:
-                return trial
-        return None
-
-    def run(self, trial: Trial) -> None:
+    def move(self, goals: Iterable[Array], headroom_m: float = 0.0) -> bool:
+        """To the first of the goals to which the way is clear, if there is one."""
+        trial = self.mover.plan(self.robot, self.open, self.link.ask("read"), goals, headroom_m)
+        if trial is None:
+            return False
         assert trial.stream and trial.rollout
         motion, failure = monitor.run_stream(
             self.link, self.robot, trial.stream, trial.rollout.joints, {}, Settings(), self.stop_reason
@@ -130,6 +125,21 @@ class _Rig:
             raise failure
         if trouble := motion.stopped or "; ".join(motion.alerts):
             raise Refused(f"calibration stopped: {trouble}")
+        return True
+
+    def fixed(self, sightings: list[Sighting]) -> list[Sighting]:
+        return [seen for seen in sightings if seen.camera not in self.fitter.riding]
+
+    def weigh(
+        self, estimate: Estimate, sightings: list[Sighting], columns: list[int], lost: bool = False
+    ) -> list[Estimate]:
+        """What stays open. Fixed cameras judge the signs of `columns`, and start as given if `lost`."""
+        fitter, estimates, unsure = self.fitter, [estimate], _arm_columns(self.robot)
+        if fixed := self.fixed(sightings):
+            approach = partial(fitter.placing_cameras, fixed) if lost else lambda estimate: estimate
+            estimates = signs.by_skin(fitter, estimate, fixed, columns, approach)
+            unsure = signs.doubtful(estimates)
+        return signs.by_table(fitter, estimates, sightings, unsure)
 
 
 def calibrate(
@@ -142,75 +152,115 @@ def calibrate(
     with closing(opened.link) as link:
         consent.needed(link)
         robot, rng = opened.robot, np.random.default_rng(0)
-        rig = _Rig(link, Fitter(robot, skin_of(robot, rng)), consent, stop_reason, rng, robot)
-        seen, estimate, doubtful, nudged = _signs(rig)
+        fitter = Fitter(robot, skin_of(robot, rng))
+        rig = _Rig(link, fitter, Mover(fitter), stop_reason, rng, robot)
+        seen, estimates, still = _small_motions(rig, consent)
         report("found the cameras roughly")
-        arms, columns = len(robot.arms), _arm_columns(robot)
-        poses: list[list[Sighting]] = []
-        shown, count = [rig.targets], (POSES + UNSEEN_POSES) * arms
-        while len(poses) < count:
-            tied = {column: estimate.joints(nudged[column])[:, column] for column in doubtful}
-            if not (trial := rig.plan(posing.spread(rig.robot, robot, shown, tied, rng), posing.HEADROOM_M)):
-                raise Refused("too few poses are clear and in view; clear the table, or move the camera")
-            rig.run(trial)
-            shown.append(rig.targets)
-            poses.append(rig.look())
-            report(f"pose {len(poses)} of {count}")
-            if len(poses) <= POSES * arms:
-                seen += poses[-1]
-            if len(poses) in range(2 * arms, POSES * arms, 2 * arms):
-                estimate, doubtful = rig.fitter.signed(estimate, seen, doubtful)
-                if rig.believe(estimate, seen) < WELL_EXPLAINED:
-                    # The first sight of a base can overturn what the table alone suggested.
-                    estimate, doubtful = rig.fitter.signed(estimate, seen, columns, lost=True)
-                    _require_explained(rig.believe(estimate, seen), LEAST_EXPLAINED)
-
-        unseen = poses[POSES * arms :]
-        estimate, doubtful = rig.fitter.signed(
-            estimate, seen[-POSES * arms * len(poses[0]) :], columns, wariness=0
-        )
-        if names := ", ".join(robot.joints[column] for column in doubtful):
-            raise Refused(f"the depth does not show which way {names} counts; have the whole arm in view")
-        estimate = rig.fitter.refined(estimate, seen, FINE)
-        explained = rig.believe(estimate, [each for pose in unseen for each in pose])
-        errors = [rig.fitter.tool_error(estimate, pose) for pose in unseen]
-        result = Calibrated(robot, rig.robot, count - len(unseen), errors, explained)
-        if result.good and (trial := rig.plan([posing.resting(rig.robot, robot)])):
-            rig.run(trial)
+        poses, estimates = _large_motions(rig, seen, estimates, still, report)
+        fitted, unseen = poses[: POSES * len(robot.arms)], poses[POSES * len(robot.arms) :]
+        latest = [each for pose in fitted for each in pose]
+        estimate = fitter.refined(_signed(rig, estimates, latest), seen + latest, FINE)
+        explained = rig.believe([estimate], [each for pose in unseen for each in pose], (EXPLAINED_M, 0))
+        errors = [fitter.tool_error(estimate, pose) for pose in unseen]
+        spreads = zip(robot.joints, fitter.zero_spreads(estimate, seen + latest).tolist(), strict=True)
+        loose = {joint: spread for joint, spread in spreads if spread > LOOSE_RAD}
+        result = Calibrated(robot, rig.robot, len(fitted), errors, explained, loose)
+        if result.good:
+            rig.believe([estimate], seen + latest)
+            rig.move([posing.resting(rig.robot, robot)])
         return result
 
 
-def _signs(rig: _Rig) -> tuple[list[Sighting], Estimate, list[int], dict[int, Array]]:
-    """A rough fit to the robot as it stands, then to small motions that show which way joints count.
-
-    Also returns the joints whose sign is in doubt, and the two raw poses of each joint's motion.
-    """
-    fitter, seen = rig.fitter, rig.look()
+def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[Estimate], Array]:
+    """A rough fit to the robot as it stands, then to a nudge of each joint. Also the raw targets before."""
+    fitter, seen = rig.fitter, rig.look(near_home=True)
     columns = _arm_columns(rig.robot)
     for blind in (each for each in seen if each.plane is None):
         raise Refused(f"camera {blind.camera!r} sees no table: aim it there, and check the unit of its depth")
     # A joint near its zero looks the same with either sign.
     bent = [column for column in columns if abs(seen[0].raw[column]) > 0.1]
-    estimate, _ = fitter.signed(fitter.start, seen, bent, lost=True)
-    _require_explained(rig.believe(estimate, seen), 0.5)
+    estimates = rig.weigh(fitter.start, seen, bent, lost=True)
+    if not rig.fixed(seen):
+        estimates.sort(key=lambda each: np.abs(each.joints(seen[0].raw) - rig.robot.home).round(1).sum())
+    # One image cannot rule much out. These motions are safe by their size, and gated by the likeliest.
+    _require_explained(rig.believe(estimates[:1], seen, UNPLACED), 0.5)
+    still, limits = rig.raw_targets, describe(fitter.robot).limits
+    steps, within = posing.nudges(fitter, estimates, still), np.clip(still, limits.lower, limits.upper)
+    for column in (column for column in columns if abs(still - within)[column] > steps[column]):
+        raise Refused(
+            f"{rig.robot.joints[column]} reads {still[column]:.2f}, outside the range in which the server lets "
+            f"it move, {limits.lower[column]:.2f} to {limits.upper[column]:.2f}. Put the arm near its home "
+            "pose; if it is there, the joint counts the other way or from another zero: correct that in the driver"
+        )
     preview = (
         f"Each joint will move the robot by up to {posing.NUDGE_M * 100:.0f} cm, possibly the other way than "
         f"planned. Each arm will then take {POSES + UNSEEN_POSES} poses over the table, at a quarter of its "
         "speed. Clear the table and keep a hand near the power switch."
     )
-    rig.consent.obtain(rig.link, lambda: preview)
-    still, raw = rig.targets, {}
-    for column, step in zip(columns, np.diag(posing.nudges(fitter, still))[columns], strict=True):
-        if not (trial := rig.plan([still + step, still - step])):
+    consent.obtain(rig.link, lambda: preview)
+    inward = np.where(within < (limits.lower + limits.upper) / 2, 1, -1)
+    for step in np.diag(inward * steps)[columns]:
+        either = np.clip([within + step, within - step], limits.lower, limits.upper)
+        if not rig.move(estimates[0].joints(either)):
             raise Refused(
                 "the arm has no room for small motions; put it near its home pose and clear the table"
             )
-        rig.run(trial)
-        raw[column] = (np.array([still, rig.targets]) - estimate.offsets) * estimate.signs
-        seen += rig.look()
-    estimate, doubtful = fitter.signed(estimate, seen, columns)
-    _require_explained(rig.believe(estimate, seen), LEAST_EXPLAINED)
-    return seen, estimate, doubtful, raw
+        seen += rig.look(near_home=True)
+    estimates = rig.weigh(estimates[0], seen, columns)
+    _require_explained(rig.believe(_few(rig, estimates), seen), LEAST_EXPLAINED)
+    return seen, estimates, within
+
+
+def _large_motions(
+    rig: _Rig, seen: list[Sighting], estimates: list[Estimate], still: Array, report: Callable[[str], None]
+) -> tuple[list[list[Sighting]], list[Estimate]]:
+    """The sightings of each pose, and what those for the fit leave open.
+
+    A joint stays within a nudge of `still` for as long as its sign is in doubt.
+    """
+    fitter, served, arms = rig.fitter, rig.fitter.robot, len(rig.robot.arms)
+    poses: list[list[Sighting]] = []
+    shown, count = [rig.raw_targets], (POSES + UNSEEN_POSES) * arms
+    every = 2 * arms if rig.fixed(seen) else arms
+    while len(poses) < count:
+        best, doubtful = estimates[0], signs.doubtful(estimates)
+        ends = best.joints(still + np.outer((1, -1), posing.nudges(fitter, estimates, still)))
+        tied = {column: ends[:, column] for column in doubtful}
+        goals = posing.spread(rig.robot, served, [best.joints(raw) for raw in shown], tied, rig.rng)
+        goals = (posing.reined(fitter, goal, best.joints(still), doubtful) for goal in goals)
+        if not rig.move(goals, posing.headroom(served)):
+            raise Refused("too few poses are clear and in view; clear the table, or move the camera")
+        shown.append(rig.raw_targets)
+        poses.append(rig.look())
+        report(f"pose {len(poses)} of {count}")
+        if len(poses) in range(every, POSES * arms + 1, every):
+            so_far = seen + [each for pose in poses for each in pose]
+            estimates = rig.weigh(best, so_far, doubtful)
+            if rig.believe(_few(rig, estimates), so_far) < WELL_EXPLAINED:
+                estimates = rig.weigh(estimates[0], so_far, _arm_columns(served), lost=True)
+                _require_explained(rig.believe(_few(rig, estimates), so_far), LEAST_EXPLAINED)
+    return poses, estimates
+
+
+def _signed(rig: _Rig, estimates: list[Estimate], sightings: list[Sighting]) -> Estimate:
+    """The one way of signing the joints that lays the robot's skin on the depth."""
+    if rig.fixed(sightings):
+        left = signs.by_skin(rig.fitter, estimates[0], sightings, _arm_columns(rig.robot), wariness=0)
+    else:
+        turning = partial(rig.fitter.turning, signs.doubtful(estimates), sightings)
+        best, *_ = left = signs.by_outline(rig.fitter, estimates, sightings)
+        left = signs.by_skin(rig.fitter, best, sightings, signs.doubtful(left), turning, 0, RULED_OUT)
+    return _few(rig, left, 1)[0]
+
+
+def _few(rig: _Rig, estimates: list[Estimate], most: int = MOST_OPEN) -> list[Estimate]:
+    if len(estimates) > most:
+        names = ", ".join(rig.robot.joints[column] for column in signs.doubtful(estimates))
+        raise Refused(
+            f"the depth does not show which way {names} counts: a fixed camera has to see the whole arm, "
+            "and a wrist camera an edge of the table or a base that is not round"
+        )
+    return estimates
 
 
 def _arm_columns(robot: Robot) -> list[int]:

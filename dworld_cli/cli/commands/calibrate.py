@@ -68,6 +68,7 @@ def _fields(result: "Calibrated") -> dict[str, Any]:
         "cameras": cameras,
         "uncalibrated_cameras": [name for name in result.robot.profile.cameras if name not in cameras],
         "joints": {name: dict(encoder) for name, encoder in calibration.joints.items()},
+        "loose_zeros": {name: round(spread, 4) for name, spread in result.loose.items()},
         "poses": result.poses,
         "unseen_poses": len(result.errors_m),
         "error_m": round(result.error_m, 5),
@@ -86,10 +87,14 @@ def _text(fields: dict[str, Any], tolerance_m: float) -> str:
         f"joint {name}: offset {joint['offset']:+.4f}" + ", reversed" * (joint["sign"] < 0)
         for name, joint in fields["joints"].items()
     ]
+    lines += [
+        f"joint {name}: the images barely show its zero, which may be {2 * spread:.2f} rad off"
+        for name, spread in fields["loose_zeros"].items()
+    ]
     lines.append(
         f"in {fields['unseen_poses']} poses that the fit did not use, the tool is "
         f"{fields['error_m'] * 1e3:.1f} mm from where the depth shows it, and "
         f"{fields['explained']:.0%} of the depth above the table fits the model"
     )
-    failed = f"not good to {tolerance_m * 1e3:.0f} mm, so nothing was written; check the model and camera"
+    failed = f"not good to {tolerance_m * 1e3:.0f} mm, so nothing was written; check the model, the camera, and the joints for play"
     return "\n".join([*lines, f"wrote {fields['robot']}: give it as --robot" if fields["robot"] else failed])

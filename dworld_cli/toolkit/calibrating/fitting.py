@@ -1,7 +1,6 @@
 """Camera mounts and joint zeros that lay the model's skin on the measured depth, and the table at z = 0."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import mujoco
@@ -12,10 +11,12 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Calibration, Encoder
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
-from dworld_cli.toolkit.calibrating.sightings import ABOVE_TABLE, Sighting, Skin
+from dworld_cli.toolkit.calibrating.sightings import ABOVE_TABLE, ON_TABLE, Sighting, Skin
 
 CAMERA_M, CAMERA_RAD, OFFSET_RAD, OFFSET_M = 0.1, 0.35, 0.06, 0.002
 """How far the starting values are believed to be off."""
+PLAY = 0.12
+"""By how much a joint differs from its encoder in one image, as a share of the doubt about its zero."""
 FAR = (0.1, 0.08, 0.06, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02)
 ROUGH = (0.02, 0.015, 0.015, 0.01, 0.007, 0.005)
 FINE = (0.01, 0.007, 0.005, 0.004, 0.003, 0.003)
@@ -23,8 +24,6 @@ FINE = (0.01, 0.007, 0.005, 0.004, 0.003, 0.003)
 INDEPENDENT_POINTS = 25
 """In an image. Neighbouring pixels share their errors, so hundreds of them weigh no more than this."""
 EXPLAINED_M = 0.012
-CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
-"""In cost; the second is for one image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +43,13 @@ class Estimate:
     def joints(self, raw: Array) -> Array:
         return raw * self.signs + self.offsets
 
+    def raw(self, joints: Array) -> Array:
+        return (joints - self.offsets) * self.signs
+
+    def reversed(self, columns: Sequence[int]) -> "Estimate":
+        flipped = np.isin(np.arange(len(self.signs)), columns)
+        return Estimate(self.mounts, np.where(flipped, -self.signs, self.signs), self.offsets * ~flipped)
+
     def applied(self, robot: Robot, simulated: str) -> Robot:
         encoders = zip(robot.joints, self.signs, self.offsets, strict=True)
         calibration = Calibration(
@@ -62,6 +68,8 @@ class Match:
 
     points: Array
     """(N, 3) in the world."""
+    kept: Array
+    """(N,) their indices in the sighting."""
     distances: Array
     """(N,) to the nearest point of the skin that faces the camera."""
     rows: Array
@@ -94,7 +102,9 @@ class Fitter:
             self.moves[body] += self.moves[parent] * (body > 0)
         mounts = {name: robot.mount(name).body for name in self.cameras}
         self._carriers = {name: model.body(PREFIX + body).id if body else 0 for name, body in mounts.items()}
-        zeros = np.where(self._hinged, OFFSET_RAD, OFFSET_M)
+        self.riding = [name for name in self.cameras if len(self.carrying(name))]
+        """The cameras that an arm carries."""
+        self.zero_doubt = zeros = np.where(self._hinged, OFFSET_RAD, OFFSET_M)
         # Parallel fingers are too small to see well, and their stops give their zero anyway.
         zeros[robot.grippers[~self._hinged[robot.grippers]]] = 1e-7
         self._doubt = np.r_[zeros, np.tile([CAMERA_M] * 3 + [CAMERA_RAD] * 3, len(self.cameras))]
@@ -108,18 +118,47 @@ class Fitter:
         points = data.xpos[skin.bodies[:count]] + np.einsum("nij,nj->ni", axes, skin.points[:count])
         return points, np.einsum("nij,nj->ni", axes, skin.normals[:count])
 
+    def levers(self, joints: Array) -> Array:
+        """(joints,) how far the skin moves at most, for one unit of each joint."""
+        points, data = self.placed(joints, 1500)[0], self._data
+        arms = np.cross(data.xaxis[self._joints], points[:, None] - data.xanchor[self._joints])
+        reach = np.where(self._hinged, np.linalg.norm(arms, axis=-1), 1)
+        return (reach * self.moves[self.skin.bodies[:1500]]).max(0)
+
+    def carrying(self, camera: str) -> Array:
+        """The columns of the joints that move a camera, from the base on."""
+        return np.flatnonzero(self.moves[self._carriers[camera]])
+
+    def axes_at_zero(self, columns: Array) -> tuple[Array, Array, Array]:
+        """These joints' axes and anchors in the world, and which of them are hinges."""
+        self.placed(np.zeros(len(self._joints)), 0)
+        joints = self._joints[columns]
+        return self._data.xaxis[joints], self._data.xanchor[joints], self._hinged[columns]
+
+    def carrier(self, camera: str) -> Array:
+        """(4, 4) the camera's body, as last placed."""
+        body = self._carriers[camera]
+        return geometry.matrix(self._data.xpos[body], self._data.xmat[body])
+
     def _camera(self, estimate: Estimate, name: str) -> Array:
-        carrier = self._carriers[name]
-        return geometry.matrix(self._data.xpos[carrier], self._data.xmat[carrier]) @ estimate.mounts[name]
+        return self.carrier(name) @ estimate.mounts[name]
+
+    def camera(self, estimate: Estimate, seen: Sighting) -> Array:
+        """(4, 4) from where a sighting was taken."""
+        self.placed(estimate.joints(seen.raw), 0)
+        return self._camera(estimate, seen.camera)
 
     def match(self, estimate: Estimate, seen: Sighting, thinning: int = 1) -> Match:
         sparse = min(thinning, 3)
         skin, normals = self.placed(estimate.joints(seen.raw), len(self.skin.points) // sparse)
         pose, data = self._camera(estimate, seen.camera), self._data
-        above, table = (points @ pose[:3, :3].T + pose[:3, 3] for points in (seen.above, seen.table))
+        above, table = (
+            points @ pose[:3, :3].T + pose[:3, 3] for points in (seen.above, seen.table[:ON_TABLE])
+        )
         # Walls and people farther off are not taken for the robot.
-        above = above[np.all((above > skin.min(0) - 0.35) & (above < skin.max(0) + 0.35), 1)]
-        above, table = above[:ABOVE_TABLE:thinning], table[::thinning]
+        near = np.all((above > skin.min(0) - 0.35) & (above < skin.max(0) + 0.35), 1)
+        kept = np.flatnonzero(near)[:ABOVE_TABLE:thinning]
+        above, table = above[kept], table[::thinning]
         spacing = self.skin.spacing * np.sqrt(sparse)
         facing = _visible(skin, normals, pose, spacing)
         tree = KDTree(skin[facing], balanced_tree=False, compact_nodes=False)
@@ -144,7 +183,7 @@ class Fitter:
         rows[:, first : first + 3] = along @ pose[:3, :3]
         rows[:, first + 3 : first + 6] = np.cross(points - pose[:3, 3], along) @ pose[:3, :3]
         spreads = np.r_[np.maximum(np.abs(errors[: len(above)]), distances / 2), np.abs(errors[len(above) :])]
-        return Match(above, distances, rows, errors, spreads)
+        return Match(above, kept, distances, rows, errors, spreads)
 
     def _departure(self, estimate: Estimate, origin: Estimate) -> Array:
         parts = [estimate.offsets - origin.offsets]
@@ -161,6 +200,26 @@ class Fitter:
         }
         return Estimate(mounts, estimate.signs, estimate.offsets + step[:count])
 
+    def _equations(
+        self, estimate: Estimate, sightings: Sequence[Sighting], scale: float, thinning: int, play: bool
+    ) -> tuple[Array, Array]:
+        """With `play`, the joints are free to differ a little in each image of a wrist camera."""
+        count, total = len(self.zero_doubt), np.zeros((len(self._doubt), len(self._doubt) + 1))
+        for seen in sightings:
+            match, share = self.match(estimate, seen, thinning), INDEPENDENT_POINTS * thinning / ABOVE_TABLE
+            weights = share / (scale / 2) ** 2 / (1 + np.square(match.spreads / scale / 2)) ** 2
+            own = match.rows.T @ (np.c_[match.rows, match.errors] * weights[:, None])
+            if play and seen.camera in self.riding:
+                held = own[:count, :count] + np.diag((PLAY * self.zero_doubt) ** -2)
+                own -= own[:, :count] @ np.linalg.solve(held, own[:count])
+            total += own
+        return total[:, :-1], total[:, -1]
+
+    def zero_spreads(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Array:
+        """(joints,) the standard deviation that the images leave in each zero."""
+        normal = self._equations(estimate, sightings, FINE[-1], 1, True)[0] + np.diag(self._doubt**-2)
+        return np.sqrt(np.diag(np.linalg.inv(normal)))[: len(estimate.offsets)]
+
     def refined(
         self,
         estimate: Estimate,
@@ -172,13 +231,8 @@ class Fitter:
         """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`."""
         origin, prior = (self.start, self._doubt**-2) if doubt is None else (estimate, doubt**-2)
         for scale in scales:
-            normal, pull = np.diag(prior), prior * self._departure(estimate, origin)
-            for match in (self.match(estimate, seen, thinning) for seen in sightings):
-                share = INDEPENDENT_POINTS * thinning / ABOVE_TABLE
-                weights = share / (scale / 2) ** 2 / (1 + np.square(match.spreads / scale / 2)) ** 2
-                normal += match.rows.T @ (match.rows * weights[:, None])
-                pull += match.rows.T @ (match.errors * weights)
-            step = -np.linalg.solve(normal, pull)
+            normal, pull = self._equations(estimate, sightings, scale, thinning, play=doubt is None)
+            step = -np.linalg.solve(normal + np.diag(prior), pull + prior * self._departure(estimate, origin))
             # Where a joint's zero and a mount nearly make up for each other, a full step would overshoot.
             estimate = self._stepped(
                 estimate, step / max(1, np.abs(step[: len(estimate.offsets)]).max() / 0.02)
@@ -191,8 +245,7 @@ class Fitter:
         for seen in reversed(sightings):
             if seen.plane is None:
                 continue
-            self.placed(estimate.joints(seen.raw), 0)
-            pose = self._camera(estimate, seen.camera)
+            pose = self.camera(estimate, seen)
             axis = np.cross(pose[:3, :3] @ seen.plane[:3], (0, 0, 1))
             angle = np.arctan2(np.linalg.norm(axis), pose[2, :3] @ seen.plane[:3])
             turn = geometry.turn_about(axis / (np.linalg.norm(axis) + 1e-12) * angle)
@@ -200,62 +253,23 @@ class Fitter:
             mounts[seen.camera] = estimate.mounts[seen.camera] @ np.linalg.inv(pose) @ level
         return replace(estimate, mounts=mounts)
 
-    def _scored(
-        self, estimate: Estimate, sightings: Sequence[Sighting], lost: bool
-    ) -> tuple[float, Estimate]:
-        """A rough fit from `estimate`, and its cost. Cameras that are `lost` start as given."""
-        if lost:
-            estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
-            # From afar the joints would bend to any side, so the cameras come first.
-            cameras_only = np.r_[np.full(len(estimate.offsets), 1e-7), self._doubt[len(estimate.offsets) :]]
-            estimate = self.refined(estimate, sightings, FAR, 4, cameras_only)
+    def placing_cameras(self, sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+        """From their given poses. From afar the joints would bend to any side, so they are held."""
+        estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
+        cameras_only = np.r_[np.full(len(estimate.offsets), 1e-7), self._doubt[len(estimate.offsets) :]]
+        return self.refined(estimate, sightings, FAR, 4, cameras_only)
+
+    def turning(self, columns: Sequence[int], sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+        """Only the zeros of these joints, from afar."""
+        doubt = np.where(np.isin(np.arange(len(self._doubt)), columns), self._doubt, 1e-7)
+        return self.refined(estimate, sightings, FAR, 4, doubt)
+
+    def scored(self, estimate: Estimate, sightings: Sequence[Sighting]) -> tuple[float, Estimate]:
+        """A rough fit from `estimate`, after its cost."""
         estimate = self.refined(estimate, sightings, ROUGH, 5)
         spreads = [self.match(estimate, seen, 2).spreads for seen in sightings]
         misfit = sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(s / 0.004))) for s in spreads if len(s))
         return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
-
-    def signed(
-        self,
-        estimate: Estimate,
-        sightings: Sequence[Sighting],
-        columns: Sequence[int],
-        lost: bool = False,
-        wariness: float = 1.5,
-    ) -> tuple[Estimate, list[int]]:
-        """Reverse one of these joints after another, for as long as that clearly fits better.
-
-        Also returns those that fit about as well either way.
-        """
-        cost, best = self._scored(estimate, sightings, lost)
-        tried = {tuple(best.signs): (cost, best)}
-        while True:
-            # With few joints and images, every combination is cheap, and two wrong signs can hide each other.
-            most = len(columns) if 2 ** len(columns) * len(sightings) <= 64 else 1
-            groups = (list(g) for size in range(most) for g in itertools.combinations(columns, size + 1))
-            for group in [*groups, *self._mirrors(best, sightings[0], columns)]:
-                signs, offsets = best.signs.copy(), best.offsets.copy()
-                signs[group], offsets[group] = -signs[group], 0
-                if tuple(signs) not in tried:
-                    tried[tuple(signs)] = self._scored(Estimate(best.mounts, signs, offsets), sightings, lost)
-            lowest, other = min(tried.values(), key=lambda trial: trial[0])
-            if lowest > cost - CLEARLY_BETTER:
-                break
-            cost, best = lowest, other
-        # What even the best fit leaves unexplained could as well favour the wrong signs.
-        margin = CLEARLY_BETTER + wariness * max(0.0, lowest - GOOD_FIT * len(sightings))
-        rivals = np.array([signs for signs, trial in tried.items() if trial[0] < cost + margin])
-        return best, np.flatnonzero((rivals != best.signs).any(0)).tolist()
-
-    def _mirrors(self, estimate: Estimate, seen: Sighting, columns: Sequence[int]) -> Iterator[list[int]]:
-        """The joints that, reversed together, mirror an arm in its own plane. A table cannot tell."""
-        self.placed(joints := estimate.joints(seen.raw), 0)
-        data, rig = self._data, self.robot.rig
-        for arm in self.robot.arms:
-            across = np.cross((0, 0, 1), data.site_xpos[rig.tools[arm]] - data.xpos[rig.shoulders[arm]])
-            sideways = np.abs(data.xaxis[self._joints] @ across) < 0.5 * np.linalg.norm(across)
-            yield [
-                c for c in self.robot.columns(arm) if c in columns and sideways[c] and abs(joints[c]) < 0.5
-            ]
 
     def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting]) -> float:
         """[m] between where `estimate` puts the tools and where the images of one pose show them."""
@@ -264,4 +278,6 @@ class Fitter:
         ]
         alone = self.refined(estimate, sightings, FINE, doubt=doubt)
         tools = self.robot.tools(np.array([each.joints(sightings[0].raw) for each in (estimate, alone)]))[0]
-        return float(np.linalg.norm(tools[0] - tools[1], axis=-1).max())
+        # A wrist camera measures from one pose what the tool reaches from another, and each has its error.
+        poses = 2 if len(self.riding) == len(self.cameras) else 1
+        return float(np.sqrt(poses) * np.linalg.norm(tools[0] - tools[1], axis=-1).max())

@@ -1,19 +1,20 @@
 """The poses that a calibration shows to the cameras."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Camera
 from dworld_cli.robot.model import Robot
-from dworld_cli.toolkit.calibrating.fitting import Fitter
+from dworld_cli.toolkit.calibrating.fitting import Estimate, Fitter
 from dworld_cli.toolkit.motion.looking import wrist_cameras
 
 NUDGE_M, NUDGE_RAD = 0.04, 0.4
 """While its sign is unknown, a joint moves no part farther than this, nor turns more."""
-HEADROOM_M = 0.06
+HEADROOM_M, BLIND_HEADROOM_M = 0.06, 0.14
+"""Under the tool; the second where no fixed camera sees the arm, whose zeros are known late."""
 SPREAD_RAD = 1.1
 MARGIN_RAD = 0.15
 DRAWS = 1500
@@ -33,13 +34,27 @@ def resting(robot: Robot, served: Robot) -> Array:
     return np.clip(robot.home, *_limits(robot, served, 0.0))
 
 
-def nudges(fitter: Fitter, joints: Array) -> Array:
-    """(joints,) how far each may move while its sign is unknown, towards the middle of its range."""
-    still, robot = fitter.placed(joints)[0], fitter.robot
-    moved = [fitter.placed(joints + step)[0] - still for step in 0.01 * np.eye(len(joints))]
-    levers = np.linalg.norm(moved, axis=-1).max(1) / 0.01
-    inward = np.where(joints < robot.rig.range.mean(1), 1, -1)
-    return inward * NUDGE_M / np.maximum(levers, NUDGE_M / NUDGE_RAD)
+def headroom(robot: Robot) -> float:
+    fixed = any(
+        camera.depth and name not in wrist_cameras(robot) for name, camera in robot.profile.cameras.items()
+    )
+    return HEADROOM_M if fixed else BLIND_HEADROOM_M
+
+
+def nudges(fitter: Fitter, estimates: Sequence[Estimate], raw: Array) -> Array:
+    """(joints,) how far each may move from `raw` while its sign is unknown, whichever estimate is true."""
+    levers = np.full(len(raw), NUDGE_M / NUDGE_RAD)
+    for columns in map(fitter.robot.columns, fitter.robot.arms):
+        for estimate in {tuple(each.signs[columns]): each for each in reversed(estimates)}.values():
+            levers[columns] = np.maximum(levers, fitter.levers(estimate.joints(raw)))[columns]
+    return NUDGE_M / levers
+
+
+def reined(fitter: Fitter, goal: Array, still: Array, columns: list[int]) -> Array:
+    """`goal` with these joints no more than a nudge from `still`, for an arm that is stretched out so far."""
+    most, held = NUDGE_M / fitter.levers(goal)[columns], goal.copy()
+    held[columns] = np.clip(goal[columns], still[columns] - most, still[columns] + most)
+    return held
 
 
 def spread(
@@ -60,18 +75,19 @@ def spread(
     around = robot.home + rng.uniform(-SPREAD_RAD, SPREAD_RAD, draws.shape)
     draws[:, columns] = np.clip(around, low, high)[:, columns]
     for column, values in tied.items():
-        draws[:, column] = values[turn % 2]
+        draws[:, column] = np.clip(values[turn % 2], *np.array(_limits(robot, served, 0.0))[:, column])
+    least = headroom(robot)
     # Only a base can show how a wrist camera's arm is turned about the vertical.
     for base_in_view in (True, False) if turn % 3 else (False,):
-        pool = itertools.islice((row for row in draws if _telling(robot, arm, row, base_in_view)), 25)
+        pool = itertools.islice((row for row in draws if _telling(robot, arm, row, base_in_view, least)), 25)
         yield from sorted(pool, key=lambda joints: -np.linalg.norm(np.array(shown) - joints, axis=1).min())
 
 
-def _telling(robot: Robot, arm: str, joints: Array, base_in_view: bool) -> bool:
+def _telling(robot: Robot, arm: str, joints: Array, base_in_view: bool, headroom_m: float) -> bool:
     """Whether the tool is in the workspace and the fixed cameras' view, and wrist cameras see the table."""
     profile, data = robot.profile, robot.posed(joints)
     tool, box = robot.rig.frame(data, profile.arms[arm].tool), profile.workspace
-    low, high = np.add(box.low, (0.03, 0.03, HEADROOM_M + 0.02)), np.subtract(box.high, 0.05)
+    low, high = np.add(box.low, (0.03, 0.03, headroom_m + 0.02)), np.subtract(box.high, 0.05)
     if np.any(tool[:3, 3] < low) or np.any(tool[:3, 3] > high) or tool[2, 2] > -0.2:
         return False
     bases = data.xpos[list(robot.rig.shoulders.values())] * (1, 1, 0.2)

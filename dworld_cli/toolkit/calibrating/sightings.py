@@ -12,7 +12,10 @@ from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.perception.planes import tightened
 
 ON_TABLE, ABOVE_TABLE = 150, 700
-"""Points kept of each image."""
+"""Points kept of each image for a fit."""
+OUTLINE_POINTS = 2000
+NEAR_M = 0.4
+"""Nearer points are kept the less often, or a wrist camera's own fingers would crowd out all else."""
 SKIN_POINTS = 9000
 LOWEST_M = 0.015
 """Lower than this, a point could as well be the table."""
@@ -29,6 +32,8 @@ class Sighting:
     table: Array
     above: Array
     """In random order, so that any first few are a fair sample."""
+    beyond: Array
+    """Where rays crossed the table's plane and went on, past its edge."""
     plane: Array | None
     """(4,) the table, if it is in view, with its normal towards the camera."""
 
@@ -40,10 +45,16 @@ def sighting(view: View, raw: Array, rng: np.random.Generator) -> Sighting:
     points = rng.permutation((pixel_rays(view.camera, 2) * depth[..., None])[depth > 0])
     plane = _table(points[:3000], view.camera_to_world[2], rng)
     if plane is None:
-        return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], None)
+        return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], points[:0], None)
     heights, noise = points @ plane[:3] + plane[3], 4 * view.noise * points[:, 2] ** 2
     table, above = np.abs(heights) < 0.003 + noise, heights > LOWEST_M + noise
-    return Sighting(view.name, raw, points[table][:ON_TABLE], points[above][: 4 * ABOVE_TABLE], plane)
+    raised = points[above]
+    raised = raised[np.argsort(rng.exponential(size=len(raised)) / np.minimum(raised[:, 2], NEAR_M))]
+    some = np.arange(len(points)) < OUTLINE_POINTS
+    below = some & (heights < -3 * LOWEST_M - noise)
+    beyond = points[below] * (plane[3] / (plane[3] - heights[below]))[:, None]
+    kept = points[table][: max(ON_TABLE, np.count_nonzero(table & some))]
+    return Sighting(view.name, raw, kept, raised[: 4 * ABOVE_TABLE], beyond, plane)
 
 
 def _table(points: Array, expected: Array, rng: np.random.Generator) -> Array | None:
