@@ -268,3 +268,11 @@ def test_the_server_runs_with_three_libraries(tmp_path):
 )
 def test_serve_names_what_is_wrong(arguments, cause):
     assert cause in dworld("serve", "--port", 0, *arguments, code=2, cwd=HERE, timeout=120).stderr
+
+
+def test_describe_replaces_only_a_description(tmp_path):
+    (path := tmp_path / "arm.json").write_text('{"name": "mine"}')
+    assert "exists" in dworld("serve", "--describe", path, code=2).stderr
+    assert path.read_text() == '{"name": "mine"}'
+    path.write_bytes(describe(load_robot()).encode())
+    dworld("serve", "--describe", path)

@@ -55,6 +55,7 @@ def serve(
     from dworld_cli.formats import files
     from dworld_cli.robot import limits
     from dworld_cli.robot.loading import load_robot
+    from dworld_cli.robot.wire.description import Description
 
     simulated = {"scene": scene, "seed": seed, "truth_out": truth_out}
     given = [f"{name}={value}" for name, value in simulated.items() if value]
@@ -66,6 +67,13 @@ def serve(
         given.append("scene=toaster")
     description = limits.describe(load_robot(robot, robot_model)).encode()
     if describe:
+        try:
+            if describe.exists():
+                Description.parse(files.read_bytes(describe))
+        except ValueError:
+            raise BadInput(
+                f"--describe: {describe} exists and is no description; choose another name"
+            ) from None
         files.write_bytes(describe, description)
         advice = f"serve it with: python -m dworld_cli.robot.wire {describe} --driver DRIVER"
         return Result({"description": str(describe)}, advice)
