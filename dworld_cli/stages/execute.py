@@ -29,9 +29,9 @@ def execute(session: Session) -> Execution:
             last = situation.entries[-1]
             if last.outcome == "refused":
                 raise Refused(f"the chunk was {last.detail}")
-            raise BadInput(
-                f"{record.folder}: no chunk has just passed the gate; next: {situation.progress.next}"
-            )
+            state = situation.progress
+            due = f"next: {state.next}" if state.next else f"the episode has ended ({state.status})"
+            raise BadInput(f"{record.folder}: no chunk has just passed the gate; {due}")
         decision, robot, settings = pending(situation), situation.machine, situation.settings
         consent.require_calibrated(session.link, robot)
         fresh, trial = _gate_again(session, situation, decision)
