@@ -18,7 +18,7 @@ from dworld_cli.toolkit.perception.multiview.matching import agreement
 from dworld_cli.toolkit.perception.multiview.naming import named
 from dworld_cli.toolkit.perception.multiview.peeling import FEWEST, find_solids
 from dworld_cli.toolkit.perception.multiview.searching import Placing
-from dworld_cli.toolkit.perception.multiview.settling import settled
+from dworld_cli.toolkit.perception.multiview.settling import UNSUPPORTED, settled
 from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
 from dworld_cli.toolkit.perception.multiview.tidying import STRAY
 from dworld_cli.toolkit.perception.reading import solids_in, table_height
@@ -90,7 +90,11 @@ def rebuild_twin(
     renewed = _with_partners(
         twin, {n for n in loose if outgrown(n) or (n in found and in_doubt(twin, n))}, bodies
     )
-    renewed, gone = renewed & loose, dropped | _fixed_and_gone(twin, world, bodies, sights)
+    # What leant on something unseen was fixed, and these views may show its support.
+    renewed = renewed & loose | {
+        n for n, t in twin.things.items() if t.note == UNSUPPORTED and n in bodies and bodies[n].leans
+    }
+    gone = dropped | _fixed_and_gone(twin, world, bodies, sights)
     while True:
         dropped = gone | renewed
         kept = {name: s for name, s in bodies.items() if not any(name in world.family(d) for d in dropped)}

@@ -55,7 +55,7 @@ def _peeled(cloud: Cloud, sights: Sequence[Sight], table: float) -> list[Fitted]
                 # It may be a neighbour of the same height, and then the piece has its turn next.
                 members = taken if taken.sum() > FEWEST else members
                 found.append(pierced)
-            elif printed := fit_printed(_top(piece), cloud, table):
+            elif printed := fit_printed(_top(piece), cloud, seen_by, table):
                 members |= printed[1]
                 found.append(printed[0])
             else:

@@ -1,6 +1,6 @@
 """Bring a twin to rest, so that nothing in it overlaps or falls."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import mujoco
 import numpy as np
@@ -16,6 +16,8 @@ from dworld_cli.twin.world import World
 ROUNDS, ROUND_S, LAST_S = 12, 0.1, 0.8
 STILL, FALLEN = 0.0006, 0.006
 """A body that moves less than the first [m] stays as fitted; past the second it has left its points."""
+SLIPPED = 3 * FALLEN
+"""A well-known or leaning body may settle this far [m] and stay free."""
 UNSUPPORTED = "fixed in place, since what holds it up was not seen"
 
 
@@ -60,19 +62,20 @@ def _steadyings(twin: Twin, solid: Solid, others: Collection[Solid]) -> Iterator
     yield from (each | {key: twin.parameters[key].range[1] for key in frictions} for each in weights)
 
 
-def _steadied(twin: Twin, names: Collection[str], held: Collection[str]) -> Twin:
+def _steadied(twin: Twin, moved: Mapping[str, float], held: Collection[str]) -> Twin:
     """The real bodies stay as they lean, so where the twin's slip, a value that no camera sees is wrong."""
     world = World(twin)
     bodies = solids_in(world, world.posed())
-    for name in (name for name in names if bodies[name].leans):
+    for name in (name for name in moved if moved[name] > FALLEN and bodies[name].leans):
+        least, best = min(moved[name] / 2, SLIPPED), dict[str, float]()
         for values in _steadyings(twin, bodies[name], bodies.values()):
-            if _let_go(twin.with_values(values), held)[1][name] < FALLEN:
-                why = f"{name} is seen leaning, and would slip with the value before"
-                found = {
-                    key: twin.parameters[key].at(value).replace(evidence=why) for key, value in values.items()
-                }
-                twin = twin.replace(parameters=twin.parameters | found)
+            if (slip := _let_go(twin.with_values(values), held)[1][name]) < least:
+                least, best = slip, values
+            if slip < FALLEN:
                 break
+        why = f"{name} is seen leaning, and would slip with the value before"
+        found = {key: twin.parameters[key].at(value).replace(evidence=why) for key, value in best.items()}
+        twin = twin.replace(parameters=twin.parameters | found) if found else twin
     return twin
 
 
@@ -82,8 +85,7 @@ def settled(
     """The twin that `write` makes of the named solids, with all but the bodies `held` come to rest."""
     while True:
         rest, moved = _let_go(twin := write(solids), held)
-        slipping = [name for name in moved if moved[name] > FALLEN]
-        if slipping and (steadier := _steadied(twin, slipping, held)) is not twin:
+        if max(moved.values(), default=0) > FALLEN and (steadier := _steadied(twin, moved, held)) is not twin:
             rest, moved = _let_go(twin := steadier, held)
         fallen = [solid for solid in solids if moved.get(solid.name, 0) > FALLEN]
         if not fallen:
@@ -93,7 +95,7 @@ def settled(
         worst = max(
             fallen, key=lambda solid: (not CATEGORIES[solid.category].whole, -solid.corners()[:, 2].min())
         )
-        if (CATEGORIES[worst.category].whole or worst.leans) and moved[worst.name] < 3 * FALLEN:
+        if (CATEGORIES[worst.category].whole or worst.leans) and moved[worst.name] < SLIPPED:
             return twin.replace(
                 state=twin.state.replace(bodies=twin.state.bodies | {name: rest[name] for name in moved})
             )

@@ -22,7 +22,8 @@ from dworld_cli.toolkit.perception.solids import Child, Dimension, Part, Site, S
 
 CELL = 0.002
 NARROWEST, SHORTEST = 0.008, 0.03
-THINNEST_WALL = 0.002
+THINNEST_WALL = 0.003
+"""An opening that is nearer than this [m] to the outline is a corner that the box was wrongly given."""
 PLATE = 0.006
 """The thickness that the unseen support is given [m]."""
 HANDLE = 0.075
@@ -238,6 +239,9 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
             slots.append(opening)
     match = refine(shell, sights, _walls, np.r_[outer, np.ravel(sorted(slots, key=lambda slot: slot[1]))])
     shell, sizes = categorised(match.solid, "slotted"), match.sizes
+    mouths = sizes[3:].reshape(-1, 4)
+    if (sizes[:2] / 2 - np.abs(mouths[:, :2]) - mouths[:, 2:] / 2).min(1).max() < THINNEST_WALL:
+        return None
     priors, slot_names = CATEGORIES[shell.category].priors, _slot_names(len(slots))
     noise = min(sight.noise_at(np.add(shell.pos, [0, 0, sizes[2]])) for sight in sights)
     names = ["length", "width", "height", *(name + key for name in slot_names for key in _SLOT)]
