@@ -74,8 +74,9 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
     ("scene", "seed", "body"), [("moved", 0, "red_block"), ("moved", 6, "green_block"), ("added", 6, "can")]
 )
 def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seed, body):
-    truth, _ = episode(tmp_path, task := "stack the red block on the green block", scene, seed)
+    truth, journal = episode(tmp_path, task := "stack the red block on the green block", scene, seed)
     assert truth["disturbed"] == [body] and truth["solved"][task]
+    assert "depth still shows" not in journal, "a block's old place must not hold its correction back"
 
 
 @pytest.mark.parametrize(

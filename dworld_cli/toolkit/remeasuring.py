@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.checks import revision
 from dworld_cli.formats.decision import Change
-from dworld_cli.formats.errors import Refused
+from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.toolkit.perception.multiview.building import in_doubt, rebuild_twin
@@ -20,9 +20,12 @@ class Structural(Refused):
 
 
 def only_sizes_wanted(twin: Twin) -> bool:
-    """Whether each view that Sense asks for is of a rigid body with a size that it could not see."""
-    subjects = {viewpoint.reason.partition(":")[0] for viewpoint in twin.viewpoints}
-    return all(name in twin.state.bodies and in_doubt(twin, name) for name in subjects)
+    """Whether Sense asks for views because of sizes that it could not see, and doubts no body otherwise.
+
+    Something unexplained on the table is then most often the rest of such a body.
+    """
+    subjects = {viewpoint.reason.partition(":")[0] for viewpoint in twin.viewpoints} - {"table"}
+    return bool(subjects) and all(name in twin.state.bodies and in_doubt(twin, name) for name in subjects)
 
 
 def remeasured(twin: Twin, views: Sequence[View]) -> list[Change]:
@@ -36,7 +39,11 @@ def remeasured(twin: Twin, views: Sequence[View]) -> list[Change]:
         for name, new in seen.parameters.items()
         if (field := _field(twin, name, new))
     ]
-    if misfits := _misshapen(World(revision.with_parameters(twin, changes)), World(seen)):
+    try:
+        misfits = _misshapen(World(revision.with_parameters(twin, changes)), World(seen))
+    except BadInput as error:
+        raise Structural(f"the twin cannot take the sizes that the views show: {error}") from error
+    if misfits:
         raise Structural(f"no parameter gives {misfits[0]} the shape that the views show")
     return changes + [
         Change(field=revision.BODY + name, value=pose, reason="it was seen from nearer", evidence=evidence)
