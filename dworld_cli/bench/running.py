@@ -17,6 +17,7 @@ from dworld_cli.bench.suite import Case
 from dworld_cli.checks.fitting import cores
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
+from dworld_cli.formats.library import load_library
 from dworld_cli.formats.record import require_unused
 from dworld_cli.stages.start import Options
 
@@ -121,7 +122,11 @@ def run(
 ) -> list[Score]:
     """The score of every case. What `folder` holds already is not done again."""
     paths = {case: folder / f"{case.name}.score.json" for case in cases}
-    shared = replace(shared, robot_model=shared.robot_model and shared.robot_model.absolute())
+    # By number, so that a library that grows meanwhile changes no later episode.
+    settings = shared.settings.replace(library=load_library(shared.settings.library).version)
+    shared = replace(
+        shared, robot_model=shared.robot_model and shared.robot_model.absolute(), settings=settings
+    )
     with _claimed(folder, _manifest(shared)):
         scores = {case: Score.load(path) for case, path in paths.items() if path.exists()}
         due = [case for case in cases if case not in scores or (scan and not scores[case].scan)]
