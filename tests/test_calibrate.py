@@ -6,6 +6,8 @@ import runpy
 import numpy as np
 import pytest
 from arms import in_thread
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from running import ROOT, dworld, dworld_json
 
 from dworld_cli.formats.robot import Flaws
@@ -15,6 +17,10 @@ from dworld_cli.robot.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import World
+from dworld_cli.toolkit.calibrating import posing
+from dworld_cli.toolkit.calibrating.fitting import Estimate, Fitter
+from dworld_cli.toolkit.calibrating.levelling import levelled
+from dworld_cli.toolkit.calibrating.sightings import Sighting, skin_of
 
 ARM = ROOT / "examples/arm/arm.json"
 
@@ -78,7 +84,7 @@ def test_a_wrist_camera_alone_finds_reversed_joints_with_no_large_motion_on_a_gu
     truth, found = unit.stored(arm.robot), result["cameras"]["wrist"]
     assert np.linalg.norm(np.subtract(found["pos"], truth.mounts["wrist"].pos)) < 0.002
     for name, encoder in result["joints"].items():
-        allowed = 2 * result["loose_zeros"].get(name, 0.01)
+        allowed = 0.05 if name in result["loose_zeros"] else 0.01
         assert encoder["sign"] == truth.encoders[name].sign
         assert encoder["offset"] == pytest.approx(truth.encoders[name].offset, abs=allowed)
 
@@ -101,6 +107,29 @@ def test_a_joint_that_reads_outside_its_range_is_named_before_anything_moves(tmp
     with arm.served() as url:
         done = dworld("calibrate", "--robot", url, "--out", tmp_path / "out.json", "--yes", code=1)
     assert "pitch reads -1." in done.stderr and not arm.steps
+
+
+@pytest.fixture(scope="module")
+def fitter():
+    return Fitter(robot := load_robot(), skin_of(robot, np.random.default_rng(0)))
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32), play_deg=st.floats(0, 2))
+def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fitter, seed, play_deg):
+    rng, robot, camera = np.random.default_rng(seed), fitter.robot, "left_wrist"
+    count, columns = len(robot.joints), robot.columns("left")
+    astray = geometry.matrix(rng.uniform(-0.06, 0.06, 3), geometry.turn_about(rng.uniform(-0.2, 0.2, 3)))
+    mounts = fitter.start.mounts | {camera: fitter.start.mounts[camera] @ astray}
+    truth = Estimate(mounts, rng.choice([-1.0, 1.0], count), np.radians(rng.uniform(-5, 5, count)))
+    sightings, nothing = [], np.zeros((0, 3))
+    for step in [0, *np.diag(posing.nudges(fitter, [truth], truth.raw(robot.home)))[columns]]:
+        raw = truth.raw(robot.home) + step
+        slipped = raw + np.radians(play_deg) * rng.choice([-0.5, 0.5], count)
+        plane = fitter.camera(truth, Sighting(camera, slipped, nothing, nothing, nothing, None))[2]
+        sightings.append(Sighting(camera, raw, nothing, nothing, nothing, plane))
+    left = {tuple(each.signs[columns]) for each in levelled(fitter, fitter.start, sightings, columns)}
+    assert {(sign, *truth.signs[columns[1:]]) for sign in (1, -1)} <= left and len(left) <= 16
 
 
 def test_it_recovers_a_flawed_so101(outside, tmp_path):

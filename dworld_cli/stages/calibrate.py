@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ LEAST_EXPLAINED, WELL_EXPLAINED = 0.8, 0.9
 UNPLACED, LEVELLED = (0.12, 0.35), (0.09, 0.05)
 """A wrist camera's slack (see `possibilities`) before and after the small motions."""
 LOOSE_RAD = 0.01
+"""A zero that the images leave with a larger standard deviation is reported as barely shown."""
 MOST_OPEN = 64
 """Ways of signing the joints. With more of them, the images have said too little for a large motion."""
 
@@ -46,8 +48,8 @@ class Calibrated:
     """Of the tool, in each pose that the fit did not use."""
     explained: float
     """The share of the points above the table, in those poses, that lie on the model."""
-    loose: dict[str, float]
-    """The joints whose zero the images barely show, each with its standard deviation [rad]."""
+    loose: list[str]
+    """The joints whose zero the images barely show."""
 
     @property
     def error_m(self) -> float:
@@ -161,10 +163,11 @@ def calibrate(
         latest = [each for pose in fitted for each in pose]
         estimate = fitter.refined(_signed(rig, estimates, latest), seen + latest, FINE)
         explained = rig.believe([estimate], [each for pose in unseen for each in pose], (EXPLAINED_M, 0))
-        errors = [fitter.tool_error(estimate, pose) for pose in unseen]
-        spreads = zip(robot.joints, fitter.zero_spreads(estimate, seen + latest).tolist(), strict=True)
-        loose = {joint: spread for joint, spread in spreads if spread > LOOSE_RAD}
-        result = Calibrated(robot, rig.robot, len(fitted), errors, explained, loose)
+        loose = fitter.zero_spreads(estimate, seen + latest) > LOOSE_RAD
+        # A fixed camera sees each joint's motion well, even where its zero and that camera's pose trade off.
+        errors = [fitter.tool_error(estimate, pose, loose & (not rig.fixed(pose))) for pose in unseen]
+        names = list(compress(robot.joints, loose))
+        result = Calibrated(robot, rig.robot, len(fitted), errors, explained, names)
         if result.good:
             rig.believe([estimate], seen + latest)
             rig.move([posing.resting(rig.robot, robot)])

@@ -68,7 +68,7 @@ def _fields(result: "Calibrated") -> dict[str, Any]:
         "cameras": cameras,
         "uncalibrated_cameras": [name for name in result.robot.profile.cameras if name not in cameras],
         "joints": {name: dict(encoder) for name, encoder in calibration.joints.items()},
-        "loose_zeros": {name: round(spread, 4) for name, spread in result.loose.items()},
+        "loose_zeros": result.loose,
         "poses": result.poses,
         "unseen_poses": len(result.errors_m),
         "error_m": round(result.error_m, 5),
@@ -88,8 +88,8 @@ def _text(fields: dict[str, Any], tolerance_m: float) -> str:
         for name, joint in fields["joints"].items()
     ]
     lines += [
-        f"joint {name}: the images barely show its zero, which may be {2 * spread:.2f} rad off"
-        for name, spread in fields["loose_zeros"].items()
+        f"joint {name}: the images barely show its zero, which may still be a few degrees off"
+        for name in fields["loose_zeros"]
     ]
     lines.append(
         f"in {fields['unseen_poses']} poses that the fit did not use, the tool is "

@@ -271,10 +271,13 @@ class Fitter:
         misfit = sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(s / 0.004))) for s in spreads if len(s))
         return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
 
-    def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting]) -> float:
-        """[m] between where `estimate` puts the tools and where the images of one pose show them."""
+    def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting], unseen: Array) -> float:
+        """[m] between where `estimate` puts the tools and where the images of one pose show them.
+
+        The joints that `unseen` marks are held: one image would move them by its noise alone.
+        """
         doubt = np.r_[
-            np.minimum(self._doubt[: len(estimate.offsets)], 0.02), np.full(6 * len(self.cameras), 1e-7)
+            np.where(unseen, 1e-7, np.minimum(self.zero_doubt, 0.02)), [1e-7] * 6 * len(self.cameras)
         ]
         alone = self.refined(estimate, sightings, FINE, doubt=doubt)
         tools = self.robot.tools(np.array([each.joints(sightings[0].raw) for each in (estimate, alone)]))[0]
