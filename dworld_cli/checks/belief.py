@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -119,17 +118,38 @@ class Evidence:
         )
 
 
+def _upset(situation: Situation, twin: Twin, bodies: set[str]) -> list[Executed]:
+    """The chunks after which one of these bodies was put right by far more than any revision had explained.
+
+    `twin` is the one that follows the last chunk.
+    """
+    chunks, upset = situation.chunks, []
+    for executed, following in zip(chunks, [*(later.twin for later in chunks[1:]), twin], strict=False):
+        ended = replay(World(following, situation.robot), executed, situation.settings).advanced().bodies
+        found = following.state.bodies
+        jumps = [math.dist(ended[name].pos, found[name].pos) for name in bodies & ended.keys() & found.keys()]
+        upset += [executed] * (max(jumps, default=0) > 2 * situation.settings.moved_m)
+    return upset
+
+
 _drawn: dict[object, Sample] = {}
 """The latest few, since Plan and then the gate ask for the same."""
 
 
 def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> Sample:
     """About `count` twins that vary the named parameters, and agree with the chunks that met their bodies."""
-    key = (situation.file("observation"), twin.structure, repr(twin.parameters), tuple(names), count)
+    key = (
+        situation.file("observation"),
+        twin.structure,
+        repr((twin.parameters, twin.state)),
+        tuple(names),
+        count,
+    )
     if key not in _drawn:
         world, parameters = World(twin), {name: twin.parameters[name] for name in names}
         bodies = {owner(world, parameter) for parameter in parameters.values()}
-        records = [executed for executed in situation.chunks if dealt_with(world, executed.chunk) & bodies]
+        upset = _upset(situation, twin, bodies)
+        records = [c for c in situation.chunks if dealt_with(world, c.chunk) & bodies and c not in upset]
         excess = Evidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
         if len(_drawn) > 8:
             _drawn.clear()
@@ -141,17 +161,6 @@ def _in_question(situation: Situation, world: World) -> list[str]:
     """The parameters of the bodies that the chunks dealt with; else all."""
     bodies = {body for executed in situation.chunks for body in dealt_with(world, executed.chunk)}
     return parameters_of(world, bodies) or parameters_of(world, world.seen_as)
-
-
-def _upset(situation: Situation, bodies: set[str]) -> list[Executed]:
-    """The chunks after which one of these bodies was put right by far more than any revision had explained."""
-    upset = []
-    for executed, following in pairwise(situation.chunks):
-        ended = replay(World(following.twin, situation.robot), executed, situation.settings).advanced().bodies
-        found = following.twin.state.bodies
-        jumps = [math.dist(ended[name].pos, found[name].pos) for name in bodies & ended.keys() & found.keys()]
-        upset += [executed] * (max(jumps, default=0) > 2 * situation.settings.moved_m)
-    return upset
 
 
 def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) -> JointScan:
@@ -169,7 +178,7 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
     owning = {owner(world, parameter) for parameter in parameters.values()}
     evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
     # Somebody who moves a body leaves a record that no parameter explains, and that must not narrow any.
-    if (upset := _upset(situation, owning)) and consistency.inhabited(evidence, parameters, tries, rng):
+    if (upset := _upset(situation, twin, owning)) and consistency.inhabited(evidence, parameters, tries, rng):
         upset = []
     if upset:
         evidence = Evidence(situation, twin, owning, [c for c in situation.chunks if c not in upset])

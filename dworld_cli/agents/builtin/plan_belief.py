@@ -32,7 +32,7 @@ def _hidden(world: World, step: Step) -> list[str]:
 
 def _belief(situation: Situation, world: World, step: Step) -> Sample | None:
     """Mass and friction vary too: a heavy body bends the arm, which would be blamed on what is hidden."""
-    twin, count = situation.current, TWINS_PER_SAMPLED * situation.settings.sampled_twins
+    twin, count = world.twin, TWINS_PER_SAMPLED * situation.settings.sampled_twins
     if not (hidden := _hidden(world, step)) or not count:
         return None
     own = belief.parameters_of(world, [step.object])

@@ -14,6 +14,9 @@ from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.twin import Pose, Twin
 from dworld_cli.toolkit import explain, mishaps, remeasuring, tasks
 
+RESTING_EXCESS = 2
+"""In tolerances: the least depth residual for which a body that has not moved is given another size."""
+
 
 def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     """What explains the latest record, and the bodies that the cameras find nowhere."""
@@ -53,10 +56,12 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     changes, lost = explain.correct_state(situation, twin, resting)
     revised, residuals = _selected(situation, changes, latest.residuals)
     missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
-    # What lies somewhere else altogether says nothing about its size.
-    if (
-        unexplained := suspects(explain.without_outlines(residuals)) - _carried_off(situation, changes)
-    ) or missed:
+    depths = explain.without_outlines(residuals)
+    # A side seen at a slant turns a camera's mounting error into more depth than the tolerance allows.
+    slight = resting - explain.top_levels(world, explain.troubled(depths, world, RESTING_EXCESS))
+    slight -= playing if explain.troubled(depths, world) & arms else set()
+    # What lies somewhere else altogether says nothing about its size either.
+    if (unexplained := suspects(depths) - slight - _carried_off(situation, changes)) or missed:
         rng = np.random.default_rng(len(situation.entries))
         if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
             changes = fitted + changes
