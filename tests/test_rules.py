@@ -266,6 +266,18 @@ def test_declaring_everything_lifts_no_cap(shared):
     assert checks(verdict_on(shared, api.Chunk(actions=pushing.actions, **EVERYTHING))) == {"contact_force"}
 
 
+@pytest.mark.parametrize(("speed", "refused"), [(0.1, set()), (0.24, {"contact_speed"})])
+def test_the_cap_on_speed_holds_for_what_the_robot_carries(shared, speed, refused):
+    way = path(shared).line("left", down_at(-0.08, -0.1, 0.15)).line("left", down_at(-0.08, -0.1, 0.035), 0.1)
+    way.settle().grip("left", 1).line("left", down_at(-0.08, -0.1, 0.2))
+    way.line("left", down_at(-0.08, -0.1, 0.02), speed)
+    verdict = verdict_on(shared, api.Chunk(actions=way.actions, moves=["block"]))
+    assert checks(verdict) - {"contact_force"} == refused
+    assert all(
+        "block, which the robot holds, meets table" in r.message for r in verdict.refusals[-1:] if refused
+    )
+
+
 def test_a_gentle_push_needs_only_its_declaration(shared):
     way = (
         path(shared)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks import hazards, occupancy, predicates
+from dworld_cli.checks import hazards, loads, occupancy, predicates
 from dworld_cli.checks.occupancy import Cloud
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
@@ -101,6 +101,7 @@ def gate_stream(start: Start, chunk: Chunk, stream: Stream, goal: Sequence[Predi
     refusals = [
         *hazards.workspace(robot, stream, run),
         *hazards.contact_caps(robot, stream, run, settings),
+        *loads.impacts(moved, stream, run, settings.contact_speed),
         *hazards.sweep("keep_out", "a keep-out", keep_outs, moved, stream, run, settings),
         *hazards.sweep(
             "unexplained_depth",
