@@ -27,7 +27,7 @@ def impacts(moved: Sequence[str], stream: Stream, run: Rollout, cap: float) -> I
         held = contacts.touching[:, contacts.bodies.index(name)].reshape(-1, STEPS_PER_TICK).all(1)
         turning = np.abs(run.qvel[1:, world.model.body(name).dofadr[0] + 3 :][:, :3]).max(1) > 0.5
         for tick in 1 + np.flatnonzero((held & ((speeds > cap) | turning))[:-1] & jolts[1:]):
-            other, speed = _closing(run, name, tick)
+            other, speed = _closing(run, name, int(tick))
             if speed > cap:
                 yield Refusal(
                     check="contact_speed",
@@ -45,7 +45,7 @@ def _closing(run: Rollout, load: str, tick: int) -> tuple[str, float]:
     assert world.rig
     own, robot = world.geoms_of(load), np.flatnonzero(world.rig.geoms)
     others = np.setdiff1d(world.geoms, own)
-    owners = np.unique(model.geom_bodyid[others])
+    owners = distance.bodies_near(model, world.posed(run.qpos[tick], world.scratch), own, others, 0.03)
     gaps, places = [], []
     for data in run.frames(np.array([tick - 1, tick])):
         gaps.append(

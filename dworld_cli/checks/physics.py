@@ -41,7 +41,13 @@ def _overlaps(world: World, data: mujoco.MjData) -> Iterator[str]:
     model = world.model
     geoms = {name: world.geoms[model.geom_bodyid[world.geoms] == body] for name, body in world.bodies.items()}
     arms = {f"arm {arm}": world.geoms_of(arm) for arm in (world.robot.arms if world.robot else ())}
-    for first, second in itertools.chain(itertools.combinations(geoms, 2), itertools.product(geoms, arms)):
+    neighbours = [
+        (name, model.body(other).name)
+        for name, body in world.bodies.items()
+        for other in distance.bodies_near(model, data, geoms[name], world.geoms, 0.0)
+        if other > body and model.body(other).name in geoms
+    ]
+    for first, second in itertools.chain(neighbours, itertools.product(geoms, arms)):
         depth = -distance.gap(model, data, geoms[first], (geoms | arms)[second], 0.0)
         if depth > OVERLAP_M:
             yield f"{first} and {second} overlap by {depth * 1e3:.1f} mm"

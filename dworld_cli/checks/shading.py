@@ -12,9 +12,9 @@ DEEP_SHADOW = 0.22
 def alike(seen: ArrayLike, rgb: ArrayLike) -> Array:
     """Whether (..., 3) colours from 0 to 1 are `rgb` under more or less light."""
     seen, own = np.asarray(seen), np.asarray(rgb, np.float32)
-    light = np.clip((seen * own).sum(-1) / ((own * own).sum(-1) + 1e-6), 0.36, 1.7)
-    off = np.linalg.norm(seen - light[..., None] * own, axis=-1)
-    return off < 0.03 + 0.07 * np.linalg.norm(seen, axis=-1)
+    light = np.clip(np.vecdot(seen, own) / (np.vecdot(own, own) + 1e-6), 0.36, 1.7)
+    off = seen - light[..., None] * own
+    return np.sqrt(np.vecdot(off, off)) < 0.03 + 0.07 * np.sqrt(np.vecdot(seen, seen))
 
 
 def alike_any(seen: Array, tones: Array) -> Array:

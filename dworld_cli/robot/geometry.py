@@ -23,6 +23,11 @@ def quat4(values: ArrayLike) -> Quat:
 def rotation(quat: ArrayLike) -> Array:
     """(..., 4) -> (..., 3, 3)."""
     unit = np.asarray(quat, float)
+    if unit.ndim == 1:
+        # Ten times as fast, and nearly every call is for one.
+        turn = np.empty(9)
+        mujoco.mju_quat2Mat(turn, unit / np.sqrt(unit @ unit))
+        return turn.reshape(3, 3)
     w, x, y, z = np.moveaxis(unit / np.linalg.norm(unit, axis=-1, keepdims=True), -1, 0)
     rows = [
         [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],

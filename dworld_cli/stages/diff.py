@@ -41,18 +41,15 @@ def differences(first: Path, second: Path, tolerance: Tolerance) -> list[str]:
 
 
 def _content(path: Path) -> Any:
+    """A folder's files stay paths until they are compared, so that only two are in memory at a time."""
     if (path / JOURNAL).exists() or (path / SETUP).exists():
         listed = [file.name for entry in Record(path).entries for file in entry.files.values()]
-        return {
-            name: _content(path / name)
-            for name in (SETUP, JOURNAL, *listed)
-            if name.endswith((".json", ".h5"))
-        }
+        return {name: path / name for name in (SETUP, JOURNAL, *listed) if name.endswith((".json", ".h5"))}
     if path.is_dir():
         found = [file for file in sorted(path.glob("[!.]*")) if file.suffix in (".json", ".h5")]
         if not found:
             raise BadInput(f"{path}: holds no JSON or HDF5 file to compare")
-        return {file.name: _content(file) for file in found}
+        return {file.name: file for file in found}
     if path.suffix != ".h5":
         return _fields(load_any(path))
     content = files.read_bytes(path, limits.ARRAY_BYTES)
@@ -88,7 +85,9 @@ def _view(view: View) -> dict[str, Any]:
 
 
 def _compare(where: str, first: Any, second: Any, tolerance: Tolerance) -> Iterator[str]:
-    if isinstance(first, dict) and isinstance(second, dict):
+    if isinstance(first, Path) and isinstance(second, Path):
+        yield from _compare(where, _content(first), _content(second), tolerance)
+    elif isinstance(first, dict) and isinstance(second, dict):
         for key in first | second:
             field = f"{where}.{key}" if where else key
             if key in first and key in second:

@@ -60,13 +60,25 @@ def point_distances(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, po
     return distances
 
 
+def _sphere_gaps(model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array) -> Array:
+    """(first, second) distances between bounding spheres, which the geoms' own are never below."""
+    centres = np.linalg.norm(data.geom_xpos[first, None] - data.geom_xpos[second], axis=-1)
+    radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE, np.inf, model.geom_rbound)
+    return centres - radii[first, None] - radii[second]
+
+
+def bodies_near(
+    model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array, within: float
+) -> Array:
+    """The ids of those bodies of the `second` geoms that may be this close to one of the `first`."""
+    return np.unique(model.geom_bodyid[second[(_sphere_gaps(model, data, first, second) <= within).any(0)]])
+
+
 def gap(
     model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array, farthest: float = 0.1
 ) -> float:
     """The least signed distance between two sets of geoms, or `farthest` if it is more than that."""
-    centres = np.linalg.norm(data.geom_xpos[first, None] - data.geom_xpos[second], axis=-1)
-    radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE, np.inf, model.geom_rbound)
-    bounds, least = centres - radii[first, None] - radii[second], farthest
+    bounds, least = _sphere_gaps(model, data, first, second), farthest
     for flat in np.argsort(bounds, axis=None):
         i, j = divmod(flat, len(second))
         if bounds[i, j] > least:

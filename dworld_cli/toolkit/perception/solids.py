@@ -5,6 +5,7 @@ A binding writes `{}` for the solid's name, which is settled last: `geom.{}_wall
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -43,6 +44,10 @@ class Part:
 
     def corners(self) -> Array:
         """(N, 3) points in the body's frame whose hull is the part, or nearly so for a round one."""
+        return self._corners.copy()
+
+    @cached_property
+    def _corners(self) -> Array:
         size, angles = np.asarray(self.size), np.linspace(0, 2 * np.pi, 24, endpoint=False)
         ring = np.stack([np.cos(angles), np.sin(angles), np.zeros(24)], 1)
         if self.vertices is not None:
@@ -140,6 +145,13 @@ class Solid:
     def corners(self) -> Array:
         """(N, 3) world points whose hull holds the solid's own parts."""
         return np.concatenate([part.corners() for part in self.parts]) @ rotation(self.quat).T + self.pos
+
+    @cached_property
+    def reach(self) -> float:
+        """No point of it or of its children is farther than this from `pos` [m]."""
+        parts = [*self.parts, *(part for child in self.children for part in child.parts)]
+        # A round part bulges between its corners.
+        return 1.1 * max(float(np.linalg.norm(part.corners(), axis=1).max()) for part in parts)
 
     @property
     def leans(self) -> bool:

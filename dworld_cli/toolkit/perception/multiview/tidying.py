@@ -1,5 +1,6 @@
 """From shapes that were fitted one by one to objects that stand on each other and leave no points out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -77,6 +78,8 @@ def top_under(solid: Solid, others: Sequence[Solid], table: float) -> float:
     )
     best = table
     for other in others:
+        if math.dist(solid.pos[:2], other.pos[:2]) > solid.reach + other.reach:
+            continue
         distances = marks.distance(other, probes)
         if (distances < 0).any():
             first = (distances < 0).argmax()
