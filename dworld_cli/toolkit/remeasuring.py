@@ -25,7 +25,9 @@ def only_sizes_wanted(twin: Twin) -> bool:
     Something unexplained on the table is then most often the rest of such a body.
     """
     subjects = {viewpoint.reason.partition(":")[0] for viewpoint in twin.viewpoints} - {"table"}
-    return bool(subjects) and all(name in twin.state.bodies and in_doubt(twin, name) for name in subjects)
+    # A lever that was seen badly comes out in another shape, which no parameter gives it.
+    plain = {name for name, thing in twin.things.items() if name in twin.state.bodies and not thing.controls}
+    return bool(subjects) and all(name in plain and in_doubt(twin, name) for name in subjects)
 
 
 def remeasured(twin: Twin, views: Sequence[View]) -> list[Change]:
