@@ -25,6 +25,10 @@ MOST_LOOKS = 4
 MOST_ATTEMPTS = 5
 
 
+class _Exhausted(NoPlan):
+    """No further view would earn the step another attempt."""
+
+
 class BuiltinPlan:
     def decide(self, situation: Situation) -> Decision:
         revising = situation.settings.feedback == "revision" and not _views_pending(situation)
@@ -42,7 +46,7 @@ class BuiltinPlan:
                 trials, goal = _trajectory(situation, search, start, lost)
                 notes = ""
             except Refused as obstacle:
-                if _looks_in_a_row(situation) >= MOST_LOOKS:
+                if isinstance(obstacle, _Exhausted) or _looks_in_a_row(situation) >= MOST_LOOKS:
                     raise
                 look, changes = _look_again(situation, start, changes)
                 trials, notes = [look], f"looking again: {obstacle}"
@@ -94,7 +98,7 @@ def _trajectory(
             trials += planned
             start = trials[-1].end
     if trials and search.attempts(trials[0].chunk.label) >= MOST_ATTEMPTS:
-        raise NoPlan(f"{trials[0].chunk.label} has failed {MOST_ATTEMPTS} times")
+        raise _Exhausted(f"{trials[0].chunk.label} has failed {MOST_ATTEMPTS} times")
     objection = None if trials else situation.objection
     if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
