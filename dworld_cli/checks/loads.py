@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.reports import Refusal
 from dworld_cli.robot.controller import Stream
 from dworld_cli.robot.model import PERIOD
@@ -11,6 +12,7 @@ from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 
 TOUCHING_M = 0.001
+_FARTHEST_M = 0.03
 
 
 def impacts(moved: Sequence[str], stream: Stream, run: Rollout, cap: float) -> Iterator[Refusal]:
@@ -26,8 +28,10 @@ def impacts(moved: Sequence[str], stream: Stream, run: Rollout, cap: float) -> I
         speeds = np.linalg.norm(np.diff(run.qpos[:, world.free[name] :][:, :3], axis=0), axis=1) / PERIOD
         held = contacts.touching[:, contacts.bodies.index(name)].reshape(-1, STEPS_PER_TICK).all(1)
         turning = np.abs(run.qvel[1:, world.model.body(name).dofadr[0] + 3 :][:, :3]).max(1) > 0.5
+        own = world.geoms_of(name)
+        others = np.setdiff1d(world.geoms, own)
         for tick in 1 + np.flatnonzero((held & ((speeds > cap) | turning))[:-1] & jolts[1:]):
-            other, speed = _closing(run, name, int(tick))
+            other, speed = _closing(run, own, others, int(tick))
             if speed > cap:
                 yield Refusal(
                     check="contact_speed",
@@ -39,22 +43,23 @@ def impacts(moved: Sequence[str], stream: Stream, run: Rollout, cap: float) -> I
                 break
 
 
-def _closing(run: Rollout, load: str, tick: int) -> tuple[str, float]:
+def _closing(run: Rollout, own: Array, others: Array, tick: int) -> tuple[str, float]:
     """Of the bodies that the load reaches within the next period, the one that it nears fastest, and how fast."""
     world, model = run.world, run.world.model
     assert world.rig
-    own, robot = world.geoms_of(load), np.flatnonzero(world.rig.geoms)
-    others = np.setdiff1d(world.geoms, own)
-    owners = distance.bodies_near(model, world.posed(run.qpos[tick], world.scratch), own, others, 0.03)
-    gaps, places = [], []
-    for data in run.frames(np.array([tick - 1, tick])):
-        gaps.append(
-            [distance.gap(model, data, own, others[model.geom_bodyid[others] == b], 0.03) for b in owners]
-        )
-        places.append(distance.corners(model, data, robot))
-    before, now = np.array(gaps)
+    robot, data = np.flatnonzero(world.rig.geoms), world.posed(run.qpos[tick], world.scratch)
+    places, owners = (
+        distance.corners(model, data, robot),
+        distance.bodies_near(model, data, own, others, _FARTHEST_M),
+    )
+    parts = [others[model.geom_bodyid[others] == body] for body in owners]
+    now = np.array([distance.gap(model, data, own, part, _FARTHEST_M) for part in parts])
+    world.posed(run.qpos[tick - 1], data)
     # What slips through still fingers is not driven by the robot.
-    steps = np.minimum(before - now, np.linalg.norm(places[1] - places[0], axis=1).max())
+    driven = np.linalg.norm(places - distance.corners(model, data, robot), axis=1).max()
+    steps = np.zeros(len(owners))
+    for i in np.flatnonzero(now < driven + TOUCHING_M):
+        steps[i] = min(distance.gap(model, data, own, parts[i], _FARTHEST_M) - now[i], driven)
     steps = np.r_[0.0, np.where(now < steps + TOUCHING_M, steps, 0.0)]
     fastest = int(steps.argmax())
     return model.body(owners[fastest - 1]).name if fastest else "", float(steps[fastest] / PERIOD)

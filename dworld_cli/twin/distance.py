@@ -62,9 +62,10 @@ def point_distances(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, po
 
 def _sphere_gaps(model: mujoco.MjModel, data: mujoco.MjData, first: Array, second: Array) -> Array:
     """(first, second) distances between bounding spheres, which the geoms' own are never below."""
-    centres = np.linalg.norm(data.geom_xpos[first, None] - data.geom_xpos[second], axis=-1)
-    radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE, np.inf, model.geom_rbound)
-    return centres - radii[first, None] - radii[second]
+    offsets = data.geom_xpos[first, None] - data.geom_xpos[second]
+    # Against a plain integer: an array compares with the enum element by element, in Python.
+    radii = np.where(model.geom_type == _TYPE.mjGEOM_PLANE.value, np.inf, model.geom_rbound)
+    return np.sqrt(np.vecdot(offsets, offsets)) - radii[first, None] - radii[second]
 
 
 def bodies_near(
