@@ -7,7 +7,7 @@ from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.predicates import Beside, Inside, On, Predicate
+from dworld_cli.formats.predicates import Apart, Beside, Inside, On, Predicate
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
@@ -25,9 +25,10 @@ def can_look(situation: Situation) -> bool:
 
 
 def _subjects(world: World, goal: list[Predicate]) -> list[str]:
-    """The free bodies and joints that decide the predicates."""
+    """The free bodies and joints that decide the predicates. What one must only be clear of need not show."""
+    named = ([each.body] if isinstance(each, Apart) else predicates.names(each) for each in goal)
     owners = {site: name for name, thing in world.twin.things.items() for site in thing.cavities}
-    names = [owners.get(name, name) for predicate in goal for name in predicates.names(predicate)]
+    names = [owners.get(name, name) for own in named for name in own]
     return [name for name in dict.fromkeys(names) if name in world.free or name in world.joints]
 
 
