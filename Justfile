@@ -49,6 +49,10 @@ bench:
 bench-speed:
     python benchmarks/speed.py
 
+# Time every command on a usual input and on one ten times as large
+bench-scaling:
+    python benchmarks/scaling.py
+
 # Let robosuite play the robot and judge; try `just robosuite --task Lift --seeds 1`
 [positional-arguments]
 robosuite *options:
