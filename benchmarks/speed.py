@@ -243,8 +243,8 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
         for modules in ("typer, rich.console", "mujoco, h5py, pydantic, typer")
     )
     yield "dworld --help", wall(lambda: [*DWORLD, "--help"]), light, ""
-    for stage in ("gate", "revise"):
-        yield f"dworld {stage}", wall(lambda s=stage: [*DWORLD, s, cut_before(s)]), heavy, ""
+    for words in (["gate"], ["gate", "--twins", "0"], ["revise"]):
+        yield f"dworld {' '.join(words)}", wall(lambda w=words: [*DWORLD, *w, cut_before(w[0])]), heavy, ""
     yield (
         "dworld export",
         wall(lambda: [*DWORLD, "export", RECORD, "--format", "mjcf", "--out", tempfile.mkdtemp(dir=scratch)]),
@@ -293,7 +293,8 @@ if __name__ == "__main__":
         }
         for name, ours, theirs, answers in (row for part in arguments.only or parts for row in parts[part]):
             times = f"{ours * 1e3:8.2f} ms against {theirs * 1e3:8.2f} ms"
+            faster = f" ({theirs / ours:.1f}x faster)" if ours < theirs / 3 else ""
             print(
-                f"{name:34} {times} = {ours / theirs:5.2f} ({theirs / ours:4.1f}x faster)  {answers}",
+                f"{name:34} {times} = {ours / theirs:5.2f}{faster}  {answers}",
                 flush=True,
             )
