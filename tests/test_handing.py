@@ -71,7 +71,13 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scene", "seed", "body"), [("moved", 0, "red_block"), ("moved", 6, "green_block"), ("added", 6, "can")]
+    ("scene", "seed", "body"),
+    [
+        ("moved", 0, "red_block"),
+        ("moved", 6, "green_block"),
+        ("moved", 40, "green_block"),
+        ("added", 6, "can"),
+    ],
 )
 def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seed, body):
     truth, journal = episode(tmp_path, task := "stack the red block on the green block", scene, seed)

@@ -187,6 +187,16 @@ def _best_single(
     return Change(field=name, value=value, reason=reason, evidence=evidence)
 
 
+def out_of_sight(situation: Situation, twin: Twin, bodies: Collection[str]) -> list[str]:
+    """The free ones among these bodies of which the latest views show too little to place them."""
+    from dworld_cli.toolkit.perception.tracking import locate
+
+    if not (names := [name for name in twin.state.bodies if name in bodies]):
+        return []
+    findings = locate(twin, situation.still_views, names).findings
+    return [name for name in names if name in findings and findings[name].verdict == "hidden"]
+
+
 def correct_state(
     situation: Situation, twin: Twin, bodies: Collection[str], least_m: float = 0.003
 ) -> tuple[list[Change], list[str]]:

@@ -10,6 +10,8 @@ from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.toolkit.perception.multiview.building import in_doubt, rebuild_twin
+from dworld_cli.toolkit.recall import own_parameters
+from dworld_cli.twin.fields import element_of
 from dworld_cli.twin.world import World
 
 SAME_M = 0.001
@@ -25,9 +27,13 @@ def only_sizes_wanted(twin: Twin) -> bool:
     Something unexplained on the table is then most often the rest of such a body.
     """
     subjects = {viewpoint.reason.partition(":")[0] for viewpoint in twin.viewpoints} - {"table"}
-    # A lever that was seen badly comes out in another shape, which no parameter gives it.
-    plain = {name for name, thing in twin.things.items() if name in twin.state.bodies and not thing.controls}
-    return bool(subjects) and all(name in plain and in_doubt(twin, name) for name in subjects)
+    return bool(subjects) and all(_one_piece(twin, name) and in_doubt(twin, name) for name in subjects)
+
+
+def _one_piece(twin: Twin, name: str) -> bool:
+    """An appliance, or a slice with the rack around it, is apt to come out of a new fit with other parts."""
+    bindings = (b for parameter in own_parameters(twin, name).values() for b in parameter.bindings)
+    return name in twin.state.bodies and all(element_of(b.field)[1] == name for b in bindings)
 
 
 def remeasured(twin: Twin, views: Sequence[View]) -> list[Change]:

@@ -50,7 +50,9 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
             | felt
         )
 
-    doubted = concerned if situation.objection else set()
+    # What was set down and is far from its place may have found its support gone.
+    astray = explain.top_levels(world, explain.troubled(latest.residuals, world, BYSTANDER_EXCESS)) & playing
+    doubted = concerned if situation.objection else concerned & playing if astray else set()
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
     resting = (suspects(latest.residuals) | doubted) - explain.top_levels(world, latest.moved())
     changes, lost = explain.correct_state(situation, twin, resting)
@@ -63,7 +65,12 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     # What lies somewhere else altogether says nothing about its size either.
     if (unexplained := suspects(depths) - slight - _carried_off(situation, changes)) or missed:
         rng = np.random.default_rng(len(situation.entries))
-        if fitted := explain.fit_parameters(situation, twin, unexplained | playing, rng):
+        # Any size will do for a body that no camera shows, even one that makes it vanish.
+        # One that was touched, or that holds something, is known by that.
+        known = {*twin.cavity_owners.values(), *explain.top_levels(world, last.chunk.touches if last else ())}
+        unseen = explain.out_of_sight(situation, revised, resting - known)
+        bodies = (unexplained | playing) - {*unseen, *lost} - _carried_off(situation, changes)
+        if fitted := explain.fit_parameters(situation, twin, bodies, rng):
             changes = fitted + changes
             revised, residuals = _selected(situation, changes, latest.residuals)
     corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
