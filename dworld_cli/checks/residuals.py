@@ -120,7 +120,7 @@ def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) ->
     picture, redrawn = memory.canvas.draw(world, data, earlier)
     stale = _affected(earlier, picture, redrawn) if earlier and redrawn else set()
     found = {body: sight for body, sight in known.items() if body not in stale}
-    if due := {body: window for body, window in picture.windows().items() if body not in found}:
+    if due := {body: picture.window(body) for body in world.seen_as.values() if body not in found}:
         found |= compared(picture.nearness, picture.body, due, memory.canvas.measured, view, settings)
     memory.last = picture, found
     return {name: sight for name, body in world.seen_as.items() if (sight := found.get(body))}

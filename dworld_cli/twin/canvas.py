@@ -36,12 +36,9 @@ class Picture:
     owners: Array
     """(G + cloths,) the body of each frame."""
 
-    def windows(self) -> dict[int, Window]:
-        """Around the pixels of each body that can have any."""
-        own: dict[int, list[list[int]]] = {}
-        for body, frame in zip(self.owners.tolist(), self.frames.tolist(), strict=True):
-            own.setdefault(body, []).append(frame)
-        return {body: window for body, frames in own.items() if (window := _around(frames))}
+    def window(self, body: int) -> Window:
+        """Around all of a body's pixels."""
+        return _around(self.frames[self.owners == body].tolist()) or np.s_[0:0, 0:0]
 
 
 def _around(frames: list[list[int]]) -> Window | None:
