@@ -1,13 +1,14 @@
 """Outcomes that a fit gets wrong: fingers that closed on nothing, and a press that met no stop."""
 
-from dworld_cli.checks import revision
+from dworld_cli.checks import acceptance, revision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.predicates import Held, Joint, Position
 from dworld_cli.toolkit import explain
 from dworld_cli.twin.world import World
 
-FARTHER_M = 0.01
+FARTHER_M = (0.01, 0.003, 0.0005)
+"""Past where the press got to. If it had met the stop there, Eq. 2 admits only a small step."""
 
 
 def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
@@ -52,14 +53,18 @@ def unstopped(situation: Situation) -> list[Change]:
         for j in model.body(b).jntadr
         if j >= 0
     }
-    return [
-        Change(
-            field=name,
-            value=round(parameter.value + (max(beyond) + FARTHER_M) / binding.scale, 4),
-            reason="the travel is longer, by how much only another press can tell",
-            evidence=f"the tool went {max(beyond) * 1e3:.1f} mm farther than the stop would have let it",
-        )
-        for name, parameter in twin.parameters.items()
-        for binding in parameter.bindings
-        if binding.field in stops
-    ]
+    for farther in FARTHER_M:
+        changes = [
+            Change(
+                field=name,
+                value=round(parameter.value + (max(beyond) + farther) / binding.scale, 4),
+                reason="the travel is longer, by how much only another press can tell",
+                evidence=f"the tool went {max(beyond) * 1e3:.1f} mm farther than the stop would have let it",
+            )
+            for name, parameter in twin.parameters.items()
+            for binding in parameter.bindings
+            if binding.field in stops
+        ]
+        if changes and acceptance.select(situation, changes)[0] != twin:
+            return changes
+    return []

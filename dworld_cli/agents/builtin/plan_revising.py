@@ -25,7 +25,7 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         return _remeasured(situation), []
     if missed_it := mishaps.empty_handed(situation):
         return missed_it
-    if (longer := mishaps.unstopped(situation)) and acceptance.select(situation, longer)[0] != twin:
+    if longer := mishaps.unstopped(situation):
         return longer, []
     latest = replay_latest(situation, twin)
     world, last = latest.world, situation.chunks[-1] if situation.chunks else None
