@@ -231,20 +231,26 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
         times, _ = each_timed(lambda run: subprocess.run(run, check=True, capture_output=True), runs)
         return statistics.median(times[1:])
 
+    # The first round that has a revision, planned again so that its files are what `plan` writes today.
+    first = next(i for i, entry in enumerate(record.entries) if entry.stage == "revise")
+    planned = shutil.copytree(RECORD, scratch / "planned")
+    Journal(entries=record.entries[: first - 1]).save(planned / "journal.json")
+    subprocess.run([*DWORLD, "plan", planned], check=True, capture_output=True)
+    revised = shutil.copytree(planned, scratch / "revised")
+    subprocess.run([*DWORLD, "revise", revised], check=True, capture_output=True)
+
     def cut_before(stage: str) -> Path:
-        """A copy of the record in which that stage is due, in the first round that has a revision."""
-        first = next(i for i, entry in enumerate(record.entries) if entry.stage == "revise")
-        folder = shutil.copytree(RECORD, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True)
-        Journal(entries=record.entries[: first + (stage != "revise")]).save(Path(folder, "journal.json"))
-        return Path(folder)
+        """A copy of the record in which that stage is due."""
+        due = planned if stage == "revise" else revised
+        return Path(shutil.copytree(due, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True))
 
     light, heavy = (
         wall(lambda m=modules: [sys.executable, "-c", f"import {m}"])
         for modules in ("typer, rich.console", "mujoco, h5py, pydantic, typer")
     )
     yield "dworld --help", wall(lambda: [*DWORLD, "--help"]), light, ""
-    for words in (["gate"], ["gate", "--twins", "0"], ["revise"]):
-        yield f"dworld {' '.join(words)}", wall(lambda w=words: [*DWORLD, *w, cut_before(w[0])]), heavy, ""
+    for stage in ("gate", "revise"):
+        yield f"dworld {stage}", wall(lambda s=stage: [*DWORLD, s, cut_before(s)]), heavy, ""
     yield (
         "dworld export",
         wall(lambda: [*DWORLD, "export", RECORD, "--format", "mjcf", "--out", tempfile.mkdtemp(dir=scratch)]),

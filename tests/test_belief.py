@@ -12,9 +12,9 @@ from running import dworld, dworld_json, snapshot
 from dworld_cli.checks import consistency, outlook
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Chunk
+from dworld_cli.formats.decision import Chunk, Decision
 from dworld_cli.formats.record import Record
-from dworld_cli.formats.reports import Verdict
+from dworld_cli.formats.reports import Belief, Verdict
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Binding, Parameter
 from dworld_cli.toolkit import probing, tasks
@@ -144,6 +144,21 @@ def test_a_probe_finds_the_weight_and_the_bar_stays_up(tmp_path):
     grasp = 1 + [executed.chunk.label for executed in situation.history].index("grasp red_box")
     again = dworld_json("gate", folder, "--round", grasp, "--twins", 6, "--corners", 4)["outlook"]
     assert (again["confidence"], again["corners"]["tested"], again["corners"]["hold"]) == (1.0, 4, True)
+
+
+def test_the_gate_finds_the_twins_that_plan_drew(sensed, tmp_path):
+    folder = shutil.copytree(sensed, tmp_path / "record")
+    situation = Situation(Record(folder))
+    start, step = start_of(situation, situation.current), tasks.ground(BALANCE, situation.current).steps[0]
+    Decision(chunk=step.module.plan(Search(), start, step)[0].chunk).save(tmp_path / "grasp.json")
+    dworld("plan", folder, "--from", tmp_path / "grasp.json")
+    drawn = dworld_json("gate", folder, "--out", tmp_path / "drawn")["outlook"]
+    record = Record(folder)
+    with record.writing():
+        kept = Situation(record).latest("belief", Belief)
+        record.append("scan", belief=kept.replace(members=kept.members[:1]))
+    assert (drawn["twins"], dworld_json("gate", folder)["outlook"]["twins"]) == (4, 1)
+    assert dworld_json("gate", folder, "--twins", 3)["outlook"]["twins"] == 3
 
 
 def test_no_probe_where_a_failure_is_cheap(tmp_path):

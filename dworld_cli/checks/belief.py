@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from dworld_cli.checks.consistency import Sample
 from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.residuals import Track
 from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.reports import JointScan
+from dworld_cli.formats.reports import Belief, JointScan
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.twin import fields
@@ -132,19 +134,20 @@ def _upset(situation: Situation, twin: Twin, bodies: set[str]) -> list[Executed]
     return upset
 
 
-_drawn: dict[object, Sample] = {}
-"""The latest few, since Plan and then the gate ask for the same."""
+_drawn: dict[str, Sample] = {}
+"""The latest few, since the Plan agent and then its stage ask for the same."""
+
+
+def _key(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> str:
+    inputs = (situation.file("observation"), twin.structure, twin.parameters, twin.state, [*names], count)
+    return files.digest(repr(inputs).encode())
 
 
 def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> Sample:
     """About `count` twins that vary the named parameters, and agree with the chunks that met their bodies."""
-    key = (
-        situation.file("observation"),
-        twin.structure,
-        repr((twin.parameters, twin.state)),
-        tuple(names),
-        count,
-    )
+    key, kept = _key(situation, twin, names, count), situation.latest("belief", Belief)
+    if kept and kept.drawn_for == key:
+        return Sample(kept.members, kept.centre, kept.missed, kept.evaluations)
     if key not in _drawn:
         world, parameters = World(twin), {name: twin.parameters[name] for name in names}
         bodies = {owner(world, parameter) for parameter in parameters.values()}
@@ -155,6 +158,12 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
             _drawn.clear()
         _drawn[key] = consistency.sample(excess, parameters, count, np.random.default_rng(len(records)))
     return _drawn[key]
+
+
+def stored(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> Belief:
+    """`sampled`, as a file that it finds again under the role `belief`."""
+    sample = sampled(situation, twin, names, count)
+    return Belief(drawn_for=_key(situation, twin, names, count), **asdict(sample))
 
 
 def _in_question(situation: Situation, world: World) -> list[str]:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks import belief, predicates
+from dworld_cli.checks import acceptance, belief, predicates
 from dworld_cli.checks.consistency import Sample, Values
 from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.gate import Trial
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.decision import Chunk, Decision
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.reports import Corners, Outcome, Outlook
+from dworld_cli.formats.reports import Belief, Corners, Outcome, Outlook
 from dworld_cli.twin import shortcut
 from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World
@@ -93,19 +94,34 @@ def corner_margins(trial: Trial, box: Mapping[str, tuple[float, float]], most: i
     )
 
 
-def in_play(situation: Situation, trials: Sequence[Trial], count: int | None = None) -> Sample | None:
-    """The belief about the bodies that these chunks deal with; None if there is nothing to sample.
+def _varied(
+    situation: Situation, world: World, chunks: Sequence[Chunk], count: int | None
+) -> tuple[list[str], int] | None:
+    """The parameters of the bodies that these chunks deal with, and how many twins to draw; or None.
 
     Unless `count` is given, a twin with a cloth is not sampled: its rollouts cost too much.
     """
-    world = trials[0].start.world
     if count is None:
         count = 0 if world.cloths else situation.settings.sampled_twins
-    expecting = [trial.chunk for trial in trials if trial.chunk.expect]
-    names = belief.parameters_of(
-        world, {body for chunk in expecting for body in belief.dealt_with(world, chunk)}
-    )
-    return belief.sampled(situation, world.twin, names, count) if names and count else None
+    bodies = {body for chunk in chunks if chunk.expect for body in belief.dealt_with(world, chunk)}
+    names = belief.parameters_of(world, bodies)
+    return (names, count) if names and count else None
+
+
+def in_play(situation: Situation, trials: Sequence[Trial], count: int | None = None) -> Sample | None:
+    """The belief about the bodies that these chunks deal with; None if there is nothing to sample."""
+    world = trials[0].start.world
+    varied = _varied(situation, world, [trial.chunk for trial in trials], count)
+    return varied and belief.sampled(situation, world.twin, *varied)
+
+
+def behind(situation: Situation, decision: Decision) -> Belief | None:
+    """The belief in which the gate will try a decision's chunk, to be stored with the decision."""
+    if not (decision.chunk and decision.chunk.expect and situation.settings.sampled_twins):
+        return None
+    twin = acceptance.select(situation, decision.revisions)[0] if decision.revisions else situation.current
+    varied = _varied(situation, World(twin), [decision.chunk], None)
+    return varied and belief.stored(situation, twin, *varied)
 
 
 def outlook(

@@ -101,6 +101,19 @@ class Corners(Model):
     hold: bool
 
 
+class Belief(Document):
+    """Sampled twins, drawn for a decision so that the gate has only to try its chunk in them."""
+
+    kind: Literal["belief"] = "belief"
+    drawn_for: str
+    """A hash of the observation, the twin, the parameters that vary and the count."""
+    members: list[dict[str, float]]
+    centre: dict[str, float]
+    missed: dict[int, float]
+    """Empty if they agree with every record; else by how many tolerances the closest misses these entries."""
+    evaluations: int
+
+
 class Outlook(Model):
     """A chunk in the other twins of the belief. It informs and does not veto."""
 

@@ -1,5 +1,8 @@
 """Plan: the next listed chunk, or a planning call."""
 
+from typing import Any
+
+from dworld_cli.checks import outlook
 from dworld_cli.checks.review import validate_decision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Decision
@@ -22,7 +25,8 @@ def plan(session: Session, decision: Decision | None = None, source: object = "P
             validate_decision(situation, revalidated(decision, Decision))
         decision = decision.replace(inputs=situation.hashes("twin", "observation"))
         outcome = "listed" if listed else "revising" if decision.revisions else "planned"
-        session.record.append("plan", outcome, _summary(decision, listed), decision=decision)
+        drawn: dict[str, Any] = {"belief": found} if (found := outlook.behind(situation, decision)) else {}
+        session.record.append("plan", outcome, _summary(decision, listed), decision=decision, **drawn)
     return decision
 
 
