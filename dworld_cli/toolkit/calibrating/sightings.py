@@ -13,7 +13,8 @@ from dworld_cli.toolkit.perception.planes import tightened
 
 ON_TABLE, ABOVE_TABLE = 150, 700
 """Points kept of each image for a fit."""
-OUTLINE_POINTS = 2000
+OUTLINE_POINTS = 6000
+"""Of each image, in which the table's edges are looked for."""
 NEAR_M = 0.4
 """Nearer points are kept the less often, or a wrist camera's own fingers would crowd out all else."""
 SKIN_POINTS = 9000
