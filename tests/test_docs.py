@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -13,8 +14,6 @@ from running import ROOT, dworld, with_dworld_on_path
 from dworld_cli.cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ELSEWHERE = ("python3 -m venv", "dworld episode --task", "dworld calibrate", "dworld bench", "just ")
-"""Installs and whole episodes take minutes together, and have tests of their own. Their options are checked."""
 
 
 def blocks(page):
@@ -22,9 +21,8 @@ def blocks(page):
 
 
 def runnable(page):
-    """A page's examples up to the first slow one, since the later ones may need what that one makes."""
-    found = [block for block in blocks(page) if "python3 -m venv" not in block]
-    return found[: next((i for i, block in enumerate(found) if any(w in block for w in ELSEWHERE)), None)]
+    """All but the installs, which CI itself runs. `test_robots.py` follows the steps of robots.md."""
+    return [block for block in blocks(page) if "python3 -m venv" not in block]
 
 
 def test_the_command_reference_is_current():
@@ -63,7 +61,8 @@ def test_the_shell_examples_run(tmp_path, page):
     for folder in ("examples", "records/ep12"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = with_dworld_on_path()
-    script = "".join(runnable(page))
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        script = "".join(runnable(page)).replace("8470", str(spare.getsockname()[1]))
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
