@@ -111,7 +111,7 @@ def _shortcut(run: Stepper, original: Rollout, changed: Array) -> tuple[int, Arr
     differs[trace.speed_owners[np.abs(run.qvel[now] - original.qvel[now]) > SAME_SPEED]] = True
     if (run.data.tree_asleep[model.dof_treeid[differs[trace.speed_owners]]] < 0).any():
         return None
-    blocked = trace.stirring[now + 1 :, differs].any(1)
+    blocked = np.asarray(trace.stirring[now + 1 :, differs].any(1))
     if blocked[0]:
         return None
     own, data = differs[trace.geom_owners], run.data
@@ -127,7 +127,7 @@ def _clear_ticks(trace: _Trace, ahead: slice, obstacles: Boxes) -> int:
     """For how many of the ticks `ahead` nothing that moves can touch an obstacle. Coarse tests come first."""
     moving, lows, highs = trace.moving[ahead], trace.low[ahead], trace.high[ahead]
     low, high = obstacles.extents()
-    ever = overlap(lows.min(0)[:, None], highs.max(0)[:, None], low, high) & moving.any(0)[:, None]
+    ever = overlap(lows.min(0)[:, None], highs.max(0)[:, None], low, high) & moving.max(0)[:, None]
     geom, box = np.nonzero(ever)
     near = overlap(lows.take(geom, 1), highs.take(geom, 1), low[box], high[box]) & moving.take(geom, 1)
     ticks, pairs = np.nonzero(near)
