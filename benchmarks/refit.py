@@ -24,7 +24,7 @@ import numpy as np
 from mujoco import sysid
 
 from dworld_cli.checks import log_parameters
-from dworld_cli.checks.fitting import cores
+from dworld_cli.cores import cores
 from dworld_cli.formats.logs import POSE, TWIST, Trial
 from dworld_cli.formats.twin import Twin
 from dworld_cli.stages.import_logs import import_logs

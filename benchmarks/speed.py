@@ -29,10 +29,10 @@ from scipy import ndimage
 from dworld_cli.api import Decision, Situation, Twin
 from dworld_cli.checks import residuals, scan
 from dworld_cli.checks.belief import parameters_of
-from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.gate import gate
 from dworld_cli.checks.replay import recorded_paths
 from dworld_cli.checks.review import start_of
+from dworld_cli.cores import cores
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.record import Journal, Record
 from dworld_cli.twin.canvas import UNREAD

@@ -1,5 +1,7 @@
 """The fitter, on functions whose answer is known."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -84,7 +86,7 @@ def test_twenty_coupled_parameters_are_recovered_within_their_intervals():
     result = fit(errors, {f"p{i}": parameter(1, 0.1, 10) for i in range(20)}, rng(), 600)
     estimates = list(result.estimates.values())
     assert [e.value for e in estimates] == pytest.approx(truth, rel=0.03)
-    assert all(e.identified for e in estimates)
+    assert all(e.verdict == "identified" for e in estimates)
     assert sum(e.interval[0] <= t <= e.interval[1] for e, t in zip(estimates, truth, strict=True)) >= 17
 
 
@@ -96,7 +98,12 @@ def test_a_fit_is_never_worse_and_does_not_depend_on_threads(seed, starts, budge
         return 5 * np.sin(waves @ list(values.values()) + 1)
 
     start = {f"p{i}": parameter(value, 0, 1) for i, value in enumerate(starts)}
-    one, three = (fit(errors, start, rng(seed), budget, threads=threads) for threads in (1, 3))
+
+    def on(threads):
+        with mock.patch("dworld_cli.checks.fitting.cores", return_value=threads):
+            return fit(errors, start, rng(seed), budget)
+
+    one, three = on(1), on(3)
     assert one == three
     assert np.sum(errors(one.values) ** 2) == pytest.approx(one.cost)
     assert one.cost <= one.cost_before

@@ -1,12 +1,11 @@
 """The benchmark in one picture."""
 
-import io
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dworld_cli.bench.suite import CONDITIONS
+from dworld_cli.toolkit.figures import png
 
 COLOURS = dict(zip(CONDITIONS, ("#999999", "#e69f00", "#56b4e9", "#0072b2"), strict=True))
 
@@ -41,8 +40,4 @@ def plot(rows: Sequence[Mapping[str, Any]]) -> bytes:
     time.set(xlabel="modelled time of an episode [min]")
     chunks.set(xlabel="failed chunks in an episode", xlim=(0, None))
     figure.legend(loc="outside upper center", ncols=len(conditions), frameon=False)
-    image = io.BytesIO()
-    # A task in a script that the font lacks is drawn as boxes, which needs no warning.
-    with warnings.catch_warnings(action="ignore"):
-        figure.savefig(image, format="png", dpi=90)
-    return image.getvalue()
+    return png(figure)

@@ -3,7 +3,6 @@
 import json
 import logging
 import multiprocessing
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -14,7 +13,8 @@ from typing import Any, Literal
 
 from dworld_cli.bench.scores import Score, run_case, scanned
 from dworld_cli.bench.suite import Case
-from dworld_cli.checks.fitting import cores
+from dworld_cli.cores import cores
+from dworld_cli.formats import folders
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.library import load_library
@@ -43,8 +43,6 @@ def _manifest(shared: Options) -> Manifest:
 @contextmanager
 def _claimed(folder: Path, wanted: Manifest) -> Iterator[None]:
     """Resume a folder with the same options, or start one. Bad input that scores nothing leaves nothing."""
-    from filelock import FileLock, Timeout
-
     existed, resumed = folder.exists(), (folder / MANIFEST).exists()
     if not resumed:
         require_unused(folder)
@@ -53,17 +51,15 @@ def _claimed(folder: Path, wanted: Manifest) -> Iterator[None]:
     for name, value in wanted.options.items():
         if kept.get(name, value) != value:
             raise BadInput(f"{folder}: was run with {name} {kept[name]}, not {value}; choose another --out")
-    try:
-        with FileLock(folder / ".lock", blocking=False):
+    with folders.holding(folder):
+        try:
             yield
-    except Timeout as error:
-        raise BadInput(f"{folder}: another dworld command is working on it") from error
-    except BadInput:
-        if not resumed and not any(folder.glob("*/*.score.json")):
-            shutil.rmtree(folder)
-            if existed:
-                folder.mkdir()
-        raise
+        except BadInput:
+            if not resumed and not any(folder.glob("*/*.score.json")):
+                folders.empty(folder)
+                if not existed:
+                    folder.rmdir()
+            raise
 
 
 def on_cores(jobs: Sequence[Job], most: int | None = None) -> Iterator[Score]:

@@ -26,9 +26,7 @@ def paired(world: World, truth: Truth) -> dict[str, str]:
     data, pairs = world.posed(), {}
     for name in world.free:
         centre = predicates.centre(world, data, name)
-        size = np.sort(
-            np.ptp(predicates.points_of(world, data, name) @ data.body(name).xmat.reshape(3, 3), axis=0)
-        )
+        size = np.sort(predicates.size(world, data, name))
         misfits = {
             true: np.linalg.norm(centre - body["centre"]) + np.abs(size - np.sort(body["size"])).max() / 2
             for true, body in truth["properties"].items()
@@ -44,12 +42,7 @@ def _pose(truth: Truth, body: str) -> Array:
 
 def _only_joint(world: World, name: str, body: Mapping[str, Any]) -> tuple[str, str] | None:
     """The twin's joint and the true one, if each body has just one."""
-    model = world.model
-    own = [
-        joint
-        for joint in world.joints
-        if world.top_level(model.body(model.joint(joint).bodyid[0]).name) == name
-    ]
+    own = [joint for joint in world.joints if world.top_level(world.moved_by(joint)) == name]
     return (own[0], next(iter(body["travels"]))) if len(own) == len(body["travels"]) == 1 else None
 
 

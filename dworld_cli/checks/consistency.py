@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from dworld_cli.checks.fitting import Axis, cores, fit
+from dworld_cli.checks.fitting import Axis, fit
+from dworld_cli.checks.search import latin_cells
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.reports import Ending, Identifiability, Marginal
 from dworld_cli.formats.twin import Parameter
@@ -104,11 +106,6 @@ class Space:
         return self.holds(self.closest())
 
 
-def _stratified(count: int, dimensions: int, rng: np.random.Generator) -> Array:
-    """A Latin hypercube: (count, dimensions)."""
-    return (rng.permuted(np.tile(np.arange(count), (dimensions, 1)), axis=1).T + 0.5) / count
-
-
 def _walk(space: Space, members: Array, inert: Array, tries: int, rng: np.random.Generator) -> list[Array]:
     """Slice sampling along lines. The line through two members follows a ridge, where axes would not."""
     found: list[Array] = []
@@ -156,7 +153,7 @@ def sample(
 ) -> Sample:
     """About `count` members from two or three times as many evaluations: enough to plan with, and no more."""
     space = Space(excess, parameters)
-    points = _stratified(count, len(parameters), rng)
+    points = (latin_cells(rng, count, len(parameters)) + 0.5) / count
     with ThreadPoolExecutor(cores()) as pool:
         holding = list(pool.map(space.holds, points))
     # A sharp measurement leaves a set that hides between the points; in few dimensions, search for it.

@@ -3,7 +3,6 @@
 Plan's online revisions and the offline refit both call `fit`.
 """
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from dworld_cli.checks import search
 from dworld_cli.checks.search import Trial, Trials
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.refit import Verdict
 from dworld_cli.formats.twin import Parameter
@@ -33,10 +33,6 @@ class Estimate:
     value: float
     interval: tuple[float, float]
     verdict: Verdict
-
-    @property
-    def identified(self) -> bool:
-        return self.verdict == "identified"
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,6 @@ def fit(
     rng: np.random.Generator,
     evaluations: int,
     *,
-    threads: int | None = None,
     independent: int | None = None,
     explore: float = 0.4,
     rough: tuple[Errors, int] | None = None,
@@ -132,7 +127,7 @@ def fit(
 
         return residuals
 
-    with ThreadPoolExecutor(threads or cores()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         trials = Trials(in_cube(errors), evaluations - reserved, pool.map)
         (start,) = trials.run([origin])
         if n and rough:
@@ -173,10 +168,6 @@ def fit(
 def softened(errors: Array, knee: Array | float = 3.0) -> Array:
     """Errors whose squares grow only linearly past the knee, so that one gross entry cannot rule a fit."""
     return errors / np.sqrt(np.sqrt(1 + (errors / knee) ** 2))
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _search(trials: Trials, rng: np.random.Generator, share: float) -> search.Cloud | None:

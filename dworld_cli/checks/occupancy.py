@@ -13,7 +13,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.motion import Motion
-from dworld_cli.formats.observation import Observation, View
+from dworld_cli.formats.observation import Observation, View, with_depth
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.reports import Verdict
 from dworld_cli.formats.twin import Twin
@@ -138,7 +138,7 @@ def standing(situation: Situation) -> Cloud:
 def _without_departed(cloud: Cloud, views: Sequence[View], before: Situation, stage: str) -> Cloud:
     """Forget all of a free body when the views see through most of it: the rest has gone along, unseen."""
     floor, through = before.settings.unexplained_m, np.zeros(len(cloud), bool)
-    for view in (view for view in views if view.counts is not None):
+    for view in with_depth(views):
         through |= _seen_through(cloud, view, floor)
     twin = before.latest("gated" if stage == "execute" else "twin", Twin)
     if twin is None or through.sum() < FEWEST_DEPARTED:
@@ -158,7 +158,7 @@ def _without_departed(cloud: Cloud, views: Sequence[View], before: Situation, st
 
 def _moving(situation: Situation) -> list[str]:
     chunk = situation.required("decision", Decision, "plan").chunk
-    return [*chunk.moves, *chunk.touches, *chunk.may_touch] if chunk else []
+    return chunk.declared if chunk else []
 
 
 def _without_moved(cloud: Cloud, situation: Situation) -> Cloud:

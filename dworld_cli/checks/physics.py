@@ -26,8 +26,8 @@ def physics_check(situation: Situation, twin: Twin) -> Physics:
     data = world.posed(start)
     entries = residuals.static_residuals(world, situation.observation.views, situation.settings)
     bodies = {}
-    for name, body in world.seen_as.items():
-        size = np.ptp(predicates.points_of(world, data, name) @ data.xmat[body].reshape(3, 3), axis=0)
+    for name in world.seen_as:
+        size = predicates.size(world, data, name)
         if size.any():
             depth = entries.get(f"depth:{name}")
             bodies[name] = BodyReport(size=geometry.vec3(size), depth_residual=depth.value if depth else None)
@@ -39,7 +39,7 @@ def physics_check(situation: Situation, twin: Twin) -> Physics:
 def _overlaps(world: World, data: mujoco.MjData) -> Iterator[str]:
     """By distance, since fixed bodies, and a part with its parent, overlap without making contacts."""
     model = world.model
-    geoms = {name: world.geoms[model.geom_bodyid[world.geoms] == body] for name, body in world.bodies.items()}
+    geoms = {name: world.own_geoms(name) for name in world.bodies}
     arms = {f"arm {arm}": world.geoms_of(arm) for arm in (world.robot.arms if world.robot else ())}
     neighbours = [
         (name, model.body(other).name)

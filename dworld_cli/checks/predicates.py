@@ -30,7 +30,7 @@ def points_of(world: World, data: mujoco.MjData, name: str) -> Array:
         raise unknown(
             "body or arm", name, [*world.bodies, *world.cloths, *(world.rig.tools if world.rig else ())]
         )
-    own = world.geoms[model.geom_bodyid[world.geoms] == world.bodies[name]]
+    own = world.own_geoms(name)
     return distance.corners(model, data, own) if len(own) else data.xpos[[world.bodies[name]]]
 
 
@@ -42,6 +42,11 @@ def centre(world: World, data: mujoco.MjData, name: str) -> Array:
     axes = data.xmat[world.bodies[name]].reshape(3, 3)
     local = points @ axes
     return axes @ (local.min(0) + local.max(0)) / 2
+
+
+def size(world: World, data: mujoco.MjData, name: str) -> Array:
+    """The sides [m] of a body's or a cloth's bounding box, along its own axes."""
+    return np.ptp(points_of(world, data, name) @ data.xmat[world.seen_as[name]].reshape(3, 3), axis=0)
 
 
 def _gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: float) -> float:

@@ -13,7 +13,7 @@ from dworld_cli.checks.residuals import Sight, Track
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.motion import Motion
-from dworld_cli.formats.observation import View
+from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.twin import State, Twin
@@ -93,7 +93,7 @@ class Replay:
 
     @_Once
     def sights(self) -> list[dict[str, Sight]]:
-        views = [view for view in self.views if view.counts is not None]
+        views = with_depth(self.views)
         # Rounded, so that a body which rests in two replays has the same pose and is not drawn twice.
         qpos = self.rollout.qpos[-1].round(7) if self.motion else self.world.qpos(self.start)
         data = self.world.posed(qpos, self.world.scratch)

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.observation import View
+from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.reports import Residual, Residuals
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.model import Robot
@@ -195,6 +195,4 @@ def depth_residuals(seen: Sequence[dict[str, Sight]], settings: Settings) -> Res
 def static_residuals(world: World, views: Sequence[View], settings: Settings) -> Residuals:
     """The twin as it stands against views of the scene as it stands."""
     data = world.posed()
-    return depth_residuals(
-        [sights(world, data, view, settings) for view in views if view.counts is not None], settings
-    )
+    return depth_residuals([sights(world, data, view, settings) for view in with_depth(views)], settings)

@@ -47,7 +47,7 @@ def validate_decision(situation: Situation, decision: Decision) -> None:
             predicates.margin(world, data, predicate, settings)
         for i, chunk in enumerate(decision.trajectory):
             field = f"later.{i - 1}" if i else "chunk"
-            for name in {*chunk.moves, *chunk.touches, *chunk.may_touch} - world.seen_as.keys():
+            for name in set(chunk.declared) - world.seen_as.keys():
                 raise unknown("body", name, world.seen_as)
             for name in {arm for action in chunk.actions for arm in action.arms} - set(robot.arms):
                 raise unknown("arm", name, robot.arms)

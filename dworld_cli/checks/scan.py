@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.replay import Replay, replay_all
 from dworld_cli.checks.situation import Situation
+from dworld_cli.cores import cores
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.reports import Interval, Residual, Residuals, Scan
 from dworld_cli.formats.twin import Parameter

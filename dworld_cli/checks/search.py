@@ -72,9 +72,13 @@ def explore(trials: Trials, rng: np.random.Generator) -> None:
     trials.run(_latin(rng, max(trials.left, 0), n))
 
 
+def latin_cells(rng: np.random.Generator, count: int, n: int) -> Array:
+    """(count, n) whole numbers below `count`: the cells of a Latin hypercube."""
+    return rng.permuted(np.tile(np.arange(count), (n, 1)), axis=1).T
+
+
 def _latin(rng: np.random.Generator, count: int, n: int) -> Array:
-    cells = rng.permuted(np.tile(np.arange(count), (n, 1)), axis=1).T
-    return (cells + rng.random((count, n))) / max(count, 1)
+    return (latin_cells(rng, count, n) + rng.random((count, n))) / max(count, 1)
 
 
 def _evolve(trials: Trials, rng: np.random.Generator, population: int) -> None:

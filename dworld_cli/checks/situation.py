@@ -170,7 +170,7 @@ class Situation:
             if "execution" in entry.files:
                 executed = self._executed(index)
                 chunk, motion = executed.chunk, executed.motion
-                if chunk.moves or chunk.touches or chunk.may_touch or motion.alerts or motion.stopped:
+                if chunk.declared or motion.alerts or motion.stopped:
                     break
                 moments[:0] = ([view] for view in motion.captures)
             elif (

@@ -45,6 +45,11 @@ class Chunk(Model):
     next: Next = "continue"
 
     @property
+    def declared(self) -> list[str]:
+        """Every body that the robot may touch."""
+        return [*self.moves, *self.touches, *self.may_touch]
+
+    @property
     def only_looks(self) -> bool:
         """It expects nothing, and is no probe."""
         return not (self.expect or self.may_touch)

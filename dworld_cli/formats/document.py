@@ -78,10 +78,7 @@ class Document(Model):
     @classmethod
     def parse(cls, text: str | bytes, source: object) -> Self:
         """Validate JSON text; errors name `source` and the field."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"{source}: not valid JSON: {error}") from error
+        fields = files.parse_json(text, source)
         if not isinstance(fields, dict):
             raise BadInput(f"{source}: expected a JSON object")
         kind = cls.model_fields["kind"].default

@@ -65,11 +65,5 @@ def write_bytes(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def remove_partial(folder: Path) -> None:
-    """What killed writers left. Only for a folder in which nobody else can be writing."""
-    for path in folder.glob(PARTIAL):
-        path.unlink(missing_ok=True)
-
-
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dworld_cli.formats.record import Entry, Setup
+from dworld_cli.formats.record import OFFLINE, Entry, Setup
 
 SUCCESS = "success"
 IDLE_ROUNDS = 2
@@ -79,7 +79,7 @@ def progress(setup: Setup, entries: list[Entry]) -> Progress:
 
 
 def _follow(state: Progress, entry: Entry, setup: Setup) -> None:
-    if entry.stage in ("scan", "refit", "log"):
+    if entry.stage in (*OFFLINE, "log"):
         return
     state.listed = False
     match entry.stage, entry.outcome:

@@ -76,6 +76,15 @@ class Acceptance(Document):
     earlier: list[Effect] = []
     inputs: dict[str, str] = {}
 
+    def most_changed(self, least: float) -> list[str]:
+        """The entries that change by more than `least` tolerances, the largest change first."""
+        shifts = {
+            name: abs(old.value - self.after[name].value) / old.tolerance
+            for name, old in self.before.items()
+            if name in self.after
+        }
+        return sorted((name for name in shifts if shifts[name] > least), key=lambda name: -shifts[name])
+
 
 class Refusal(Model):
     check: str

@@ -53,7 +53,7 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
             if not solution.reached:
                 raise Unreachable(index, arm, solution)
             row[columns] = solution.joints
-            row[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, target.closure)
+            robot.set_closure(row, arm, target.closure)
         rows.append(row)
     return np.array(rows)
 

@@ -60,7 +60,7 @@ def _check_jaws(robot: Robot, name: str, tool: Array) -> None:
     gripper, gaps = robot.profile.arms[name].gripper, []
     for closure in (0.0, 0.8):
         joints = robot.home.copy()
-        joints[robot.joints.index(gripper.joint)] = robot.gripper_position(name, closure)
+        robot.set_closure(joints, name, closure)
         # A hinged jaw swings back as it opens, so the rays lean back too.
         leans = np.linspace(0, 0.6, 7)[:, None] * -tool[:3, 2]
         directions = np.array([-tool[:3, 1] + leans, tool[:3, 1] + leans])

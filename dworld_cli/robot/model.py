@@ -179,9 +179,10 @@ class Robot:
         opened, closed = self._stroke.T
         return (joints[..., self.grippers] - opened) / (closed - opened)
 
-    def gripper_position(self, arm: str, closure: float) -> float:
+    def set_closure(self, joints: Array, arm: str, closure: float) -> None:
+        """Write an arm's closure into `joints`."""
         gripper = self.profile.arms[arm].gripper
-        return gripper.open + closure * (gripper.closed - gripper.open)
+        joints[self.grippers[self.arms.index(arm)]] = gripper.open + closure * (gripper.closed - gripper.open)
 
     def posed(self, joints: Array, skinned: bool = False) -> mujoco.MjData:
         model = self.skinned if skinned else self.model

@@ -2,8 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,6 +14,7 @@ from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, mujoco_version
 from dworld_cli.formats.errors import BadInput, OutsideFailure
+from dworld_cli.formats.folders import holding
 from dworld_cli.formats.home import home
 from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Encoder, RobotFile
@@ -205,21 +206,10 @@ class World:
             files.write_bytes(Path(self.hidden.truth_out), json.dumps(self.truth()).encode())
 
 
-@contextmanager
-def held(handle: str, abandoned: Callable[[], bool]) -> Iterator[None]:
+def held(handle: str, abandoned: Callable[[], bool]) -> AbstractContextManager[None]:
     """One process runs a world. That of a killed command may still be writing its checkpoint, so wait."""
-    from filelock import FileLock, Timeout
-
-    folder = _existing(handle)
-    try:
-        lock = FileLock(folder / ".lock").acquire(HANDOVER_S, cancel_check=abandoned)
-    except Timeout as error:
-        raise BadInput("this record's simulated robot is in use by another dworld command") from error
-    except OSError as error:
-        raise OutsideFailure(f"cannot write in {folder}: {error.strerror}") from error
-    with lock:
-        files.remove_partial(folder)
-        yield
+    busy = "this record's simulated robot is in use by another dworld command"
+    return holding(_existing(handle), busy, HANDOVER_S, abandoned)
 
 
 def _existing(handle: str) -> Path:

@@ -18,14 +18,7 @@ def revise(session: Session) -> Acceptance:
 
 def summary(report: Acceptance) -> str:
     before, after = report.before, report.after
-    gains = {
-        name: (entry.value - after[name].value) / entry.tolerance
-        for name, entry in before.items()
-        if name in after
-    }
-    largest = sorted((name for name in gains if abs(gains[name]) > 0.2), key=lambda name: -abs(gains[name]))[
-        :3
-    ]
+    largest = report.most_changed(0.2)[:3]
     effects = [
         f"{name} {amount(name, before[name].value)} -> {amount(name, after[name].value)}" for name in largest
     ]

@@ -1,4 +1,4 @@
-"""Explaining what the robot measured: by revising a parameter or correcting a pose (Sec. 4.3)."""
+"""Explaining what the robot measured: by revising a parameter (Sec. 4.3)."""
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,10 @@ import numpy as np
 
 from dworld_cli.checks import revision
 from dworld_cli.checks.belief import parameters_of
-from dworld_cli.checks.fitting import Errors, cores, fit, softened
+from dworld_cli.checks.fitting import Errors, fit, softened
 from dworld_cli.checks.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput
@@ -185,54 +186,3 @@ def _best_single(
     evidence = f"in replay, {entry} falls from {first} to {then}"
     reason = f"of {len(names)} parameters, this one explains the latest record best"
     return Change(field=name, value=value, reason=reason, evidence=evidence)
-
-
-def out_of_sight(situation: Situation, twin: Twin, bodies: Collection[str]) -> list[str]:
-    """The free ones among these bodies of which the latest views show too little to place them."""
-    from dworld_cli.toolkit.perception.tracking import locate
-
-    if not (names := [name for name in twin.state.bodies if name in bodies]):
-        return []
-    findings = locate(twin, situation.still_views, names).findings
-    return [name for name in names if name in findings and findings[name].verdict == "hidden"]
-
-
-def correct_state(
-    situation: Situation, twin: Twin, bodies: Collection[str], least_m: float = 0.003
-) -> tuple[list[Change], list[str]]:
-    """Corrections for the bodies and joints that the cameras show elsewhere; and those not found."""
-    from dworld_cli.toolkit.perception.tracking import locate
-
-    world = World(twin)
-    joints = [
-        name
-        for name in world.joints
-        if world.top_level(world.model.body(world.model.joint(name).bodyid[0]).name) in bodies
-    ]
-    names = [*(name for name in world.free if name in bodies), *joints]
-    if not names:
-        return [], []
-    located = locate(twin, situation.still_views, names)
-    changes = []
-    for name, finding in located.findings.items():
-        if finding.verdict != "moved":
-            continue
-        reason = "the cameras show it elsewhere"
-        if name in joints:
-            # Past the joint's range it is the range that is wrong, which is a parameter's business.
-            joint = world.model.joint(name)
-            value = float(
-                np.clip(located.state.joints[name], *joint.range)
-                if joint.limited[0]
-                else located.state.joints[name]
-            )
-            if abs(value - twin.state.joints.get(name, 0.0)) > least_m:
-                changes.append(
-                    Change(field=revision.JOINT + name, value=value, reason=reason, evidence=finding.reason)
-                )
-        else:
-            pose = located.state.bodies[name]
-            changes.append(
-                Change(field=revision.BODY + name, value=pose, reason=reason, evidence=finding.reason)
-            )
-    return changes, [name for name, finding in located.findings.items() if finding.verdict == "missing"]

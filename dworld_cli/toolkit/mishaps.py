@@ -4,7 +4,7 @@ from dworld_cli.checks import acceptance, revision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.predicates import Held, Joint, Position
-from dworld_cli.toolkit import explain
+from dworld_cli.toolkit import correcting
 from dworld_cli.twin.world import World
 
 FARTHER_M = (0.01, 0.003, 0.0005)
@@ -22,7 +22,7 @@ def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
     wanted = {each.body for each in last.chunk.expect if isinstance(each, Held) and each.when == "end"}
     if not (bodies := wanted & last.twin.state.bodies.keys()):
         return None
-    changes, _ = explain.correct_state(situation, twin, bodies)
+    changes, _ = correcting.correct_state(situation, twin, bodies)
     lost = sorted(bodies - {change.field.removeprefix(revision.BODY) for change in changes})
     reason, evidence = "it was not picked up; this is where it was last seen", "the fingers closed on nothing"
     return changes + [

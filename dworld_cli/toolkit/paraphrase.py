@@ -13,10 +13,7 @@ from dworld_cli.twin.world import World
 def in_known_words(goal: Sequence[kinds.Predicate], twin: Twin, arms: Sequence[str]) -> str:
     """A sentence that grounds to the same relations in the same twin; empty if there is none."""
     world = World(twin)
-    owners = twin.cavity_owners | {
-        joint: world.top_level(world.model.body(world.model.joint(joint).bodyid[0]).name)
-        for joint in world.joints
-    }
+    owners = twin.cavity_owners | {joint: world.top_level(world.moved_by(joint)) for joint in world.joints}
 
     def the(name: str) -> str:
         thing = twin.things[owners.get(name, name)]

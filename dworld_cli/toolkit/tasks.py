@@ -41,6 +41,17 @@ class Step:
         """It has `goal(world, step)`, which gives predicates, and `plan(search, start, step)`, which gives trials."""
         return importlib.import_module(f"dworld_cli.toolkit.skills.{self.skill}")
 
+    def require_suited(self, world: World) -> None:
+        if self.object in world.cloths and not getattr(self.module, "TAKES_CLOTH", False):
+            raise BadInput(
+                f"{self.object} is cloth, which the built-in planner can only pick up or put aside. "
+                "For anything else, give --model NAME to plan with a language model."
+            )
+
+    def require_loose(self, world: World) -> None:
+        if self.object not in world.free and self.object not in world.cloths:
+            raise Ungrounded(f"{self.object} is fixed in the twin and cannot be moved")
+
 
 @dataclass(frozen=True)
 class Grounded:
@@ -54,11 +65,7 @@ def ground(task: str, twin: Twin, situation: Situation | None = None) -> Grounde
     steps = [_step(world, clause, situation) for clause in parse(task)]
     objects = [step.object for step in steps]
     for step in steps:
-        if step.object in world.cloths and not getattr(step.module, "TAKES_CLOTH", False):
-            raise BadInput(
-                f"{step.object} is cloth, which the built-in planner can only pick up or put aside. "
-                "For anything else, give --model NAME to plan with a language model."
-            )
+        step.require_suited(world)
         if objects.count(step.object) > 1 or step.object == step.target:
             raise Ungrounded(
                 f"the task asks for two things of {step.object}, and both cannot hold at the end"
@@ -76,7 +83,7 @@ def _step(world: World, clause: Clause, situation: Situation | None) -> Step:
 
 def _compartment(world: World, where: tuple[str, ...], situation: Situation | None) -> tuple[str, str]:
     """A thing with several cavities, and the one that lies farthest that way as the first arm faces it."""
-    owners = {site: name for name, thing in world.twin.things.items() for site in thing.cavities}
+    owners = world.twin.cavity_owners
     places = {
         site: world.posed().site(site).xpos[:2]
         for site in owners

@@ -93,9 +93,3 @@ def corners(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array:
     local = model.geom_aabb[geoms, None, :3] + _SIGNS * model.geom_aabb[geoms, None, 3:]
     turned = local @ data.geom_xmat[geoms].reshape(-1, 3, 3).swapaxes(1, 2)
     return (turned + data.geom_xpos[geoms, None]).reshape(-1, 3)
-
-
-def bounds(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array, body: int) -> tuple[Array, Array]:
-    """The low and high corners of a box around the geoms, in a body's frame."""
-    local = (corners(model, data, geoms) - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
-    return local.min(0), local.max(0)

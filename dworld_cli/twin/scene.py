@@ -25,3 +25,9 @@ def declare(twin: Twin, name: str) -> Twin:
     except BadInput as error:
         raise BadInput(f"{error}. Named parameters: {', '.join(twin.parameters) or 'none'}") from error
     return twin.replace(parameters=twin.parameters | {name: parameter})
+
+
+def scene_model(twin: Twin) -> mujoco.MjModel:
+    """The twin alone, compiled as it is written."""
+    with mjcf_errors("field mjcf"):
+        return scene_spec(twin).compile()

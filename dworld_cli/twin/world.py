@@ -99,6 +99,14 @@ class World:
         """A body and its parts."""
         return [part for part, i in self.bodies.items() if self._descends[i, self.body(name)]]
 
+    def moved_by(self, joint: str) -> str:
+        """The body that a joint belongs to."""
+        return self.model.body(self.model.joint(joint).bodyid[0]).name
+
+    def own_geoms(self, name: str) -> Array:
+        """The colliding geoms of a body, without its parts."""
+        return self.geoms[self.model.geom_bodyid[self.geoms] == self.body(name)]
+
     def geoms_of(self, name: str) -> Array:
         """The colliding geoms of a body with its parts, or of an arm."""
         root = self.rig.shoulders[name] if self.rig and name in self.rig.shoulders else self.body(name)

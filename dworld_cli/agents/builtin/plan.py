@@ -10,7 +10,7 @@ from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change, Chunk, Decision, Next
+from dworld_cli.formats.decision import Change, Chunk, Decision
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.predicates import Predicate
 from dworld_cli.formats.record import Record
@@ -18,7 +18,7 @@ from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit import remeasuring, tasks
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by, holders, holds
+from dworld_cli.toolkit.motion.search import Search, held_by, holds
 
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
@@ -84,7 +84,7 @@ def _trajectory(
     twin = start.world.twin
     if _views_pending(situation):
         revisable = situation.settings.feedback == "revision" and remeasuring.only_sizes_wanted(twin)
-        return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
+        return [looking.look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
     grounded = tasks.ground(situation.task, twin, situation)
@@ -103,7 +103,7 @@ def _trajectory(
     if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
     viewpoints = objection.viewpoints if objection else _result_views(start, grounded.steps)
-    return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
+    return [*trials, looking.look(search, start, viewpoints, "done")], grounded.goal
 
 
 def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
@@ -114,24 +114,14 @@ def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
     return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
 
 
-def _look(search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Next) -> Trial:
-    busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
-    return looking.look(search, start, viewpoints, then, busy)
-
-
 def _look_again(situation: Situation, start: Start, changes: list[Change]) -> tuple[Trial, list[Change]]:
     """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
     try:
-        return _look(Search(), start, _survey(situation, start), "reconstruct"), changes
+        return looking.look(Search(), start, _survey(situation, start), "reconstruct"), changes
     except Refused:
         if not changes:
             raise
         return _look_again(situation, start_of(situation, situation.current), [])
-
-
-def _near_side(start: Start, point: np.ndarray) -> np.ndarray:
-    offsets = [poses.base_of(start.robot, arm) - point for arm in start.robot.arms]
-    return min(offsets, key=lambda offset: float(np.linalg.norm(offset)))
 
 
 def _result_views(start: Start, steps: Sequence[tasks.Step]) -> list[Viewpoint]:
@@ -143,7 +133,7 @@ def _result_views(start: Start, steps: Sequence[tasks.Step]) -> list[Viewpoint]:
         if hasattr(step.module, "viewpoint"):
             views.append(step.module.viewpoint(start, step))
         elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):
-            views.append(looking.viewpoint_on(point, _near_side(start, point)))
+            views.append(looking.viewpoint_on(point, poses.near_side(start.robot, point)))
     return views
 
 
@@ -155,6 +145,8 @@ def _survey(situation: Situation, start: Start) -> list[Viewpoint]:
     middle, half = np.add(box.low, box.high) * (0.5, 0.5, 0), np.subtract(box.high, box.low) * (0.5, 0.5, 0)
     points = [middle + 0.3 * half * (x, y, 0) for x, y in ((-1, -1), (-1, 1), (1, 1), (1, -1))]
     return [
-        looking.viewpoint_on(p, poses.turned(_near_side(start, p), (-1) ** looks * 0.4), 0.38, 0.15 * looks)
+        looking.viewpoint_on(
+            p, poses.turned(poses.near_side(start.robot, p), (-1) ** looks * 0.4), 0.38, 0.15 * looks
+        )
         for p in points
     ]

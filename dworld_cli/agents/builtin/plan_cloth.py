@@ -6,6 +6,7 @@ from dworld_cli.checks import predicates, revision
 from dworld_cli.checks.replay import Replay
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
+from dworld_cli.formats.observation import with_depth
 from dworld_cli.formats.twin import Pose, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit import tasks
@@ -22,7 +23,7 @@ def levelling(situation: Situation, latest: Replay) -> list[Change]:
 
     The two are measured and not searched for, because what lies on the table has to move with it.
     """
-    twin, views = situation.current, [view for view in situation.still_views if view.counts is not None]
+    twin, views = situation.current, with_depth(situation.still_views)
     off = [
         name
         for name in latest.world.cloths.keys() - latest.moved()

@@ -12,7 +12,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.reports import Residuals
 from dworld_cli.formats.twin import Pose, Twin
-from dworld_cli.toolkit import explain, mishaps, remeasuring, tasks
+from dworld_cli.toolkit import correcting, explain, mishaps, remeasuring, tasks
 
 RESTING_EXCESS = 2
 """In tolerances: the least depth residual for which a body that has not moved is given another size."""
@@ -34,7 +34,7 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     steps = _steps(situation, twin)
     concerned = explain.top_levels(world, [name for step in steps for name in (step.object, step.target)])
     if centred := plan_belief.centred(situation, world, steps):
-        corrections, lost = explain.correct_state(
+        corrections, lost = correcting.correct_state(
             situation, acceptance.select(situation, centred)[0], concerned
         )
         return centred + corrections, lost
@@ -55,7 +55,7 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     doubted = concerned if situation.objection else concerned & playing if astray else set()
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
     resting = (suspects(latest.residuals) | doubted) - explain.top_levels(world, latest.moved())
-    changes, lost = explain.correct_state(situation, twin, resting)
+    changes, lost = correcting.correct_state(situation, twin, resting)
     revised, residuals = _selected(situation, changes, latest.residuals)
     missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
     depths = explain.without_outlines(residuals)
@@ -68,12 +68,14 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         # Any size will do for a body that no camera shows, even one that makes it vanish.
         # One that was touched, or that holds something, is known by that.
         known = {*twin.cavity_owners.values(), *explain.top_levels(world, last.chunk.touches if last else ())}
-        unseen = explain.out_of_sight(situation, revised, resting - known)
+        unseen = correcting.out_of_sight(situation, revised, resting - known)
         bodies = (unexplained | playing) - {*unseen, *lost} - _carried_off(situation, changes)
         if fitted := explain.fit_parameters(situation, twin, bodies, rng):
             changes = fitted + changes
             revised, residuals = _selected(situation, changes, latest.residuals)
-    corrections, gone = explain.correct_state(situation, revised, (suspects(residuals) | doubted) - resting)
+    corrections, gone = correcting.correct_state(
+        situation, revised, (suspects(residuals) | doubted) - resting
+    )
     changes += corrections
     stranded = _carried_off(situation, _refused(situation, changes)) & concerned
     return changes, lost + gone + sorted(stranded)

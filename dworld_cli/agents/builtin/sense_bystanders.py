@@ -39,7 +39,7 @@ def doubt(situation: Situation, done: Twin, subjects: Collection[str], tries: in
     if not starts:
         return None
     world, top, now = World(done), table_height(done), situation.still_views
-    handled = {*subjects, *(name for executed in situation.history for name in _declared(executed))}
+    handled = {*subjects, *(name for executed in situation.history for name in executed.chunk.declared)}
     own = _solids(world, handled)
     upset = list(
         dict.fromkeys(reason for start in starts for reason in _displaced(situation, start, handled))
@@ -70,10 +70,6 @@ def doubt(situation: Situation, done: Twin, subjects: Collection[str], tries: in
     )
 
 
-def _declared(executed: Executed) -> list[str]:
-    return [*executed.chunk.moves, *executed.chunk.touches, *executed.chunk.may_touch]
-
-
 def _solids(world: World, names: Collection[str]) -> list[Solid]:
     """Of those of the bodies that the world has, with their parts."""
     parts = {
@@ -93,7 +89,9 @@ def _displaced(situation: Situation, start: Situation, handled: Collection[str])
     since = situation.history[start.progress.chunks :]
     for solid in (solid for solid in bystanders if changes.has_left(solid, then, now)):
         # It may have been handled after all, under the name that a later twin gave it.
-        taken = [each for executed in since for each in _solids(World(executed.twin), _declared(executed))]
+        taken = [
+            each for executed in since for each in _solids(World(executed.twin), executed.chunk.declared)
+        ]
         if changes.has_left(solid, changes.apart_from(then, taken), now) and _passed(
             situation, since, solid.corners(), NEAR_M
         ):

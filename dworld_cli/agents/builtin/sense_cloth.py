@@ -11,7 +11,7 @@ from dworld_cli.checks.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.observation import View
+from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.predicates import On, Predicate
 from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.toolkit import tasks
@@ -88,7 +88,7 @@ def _new_patches(situation: Situation, views: Sequence[View], known: int) -> lis
     wanted = tasks.cloths_named(" ".join([situation.task, *situation.instructions]))[known:]
     if not wanted:
         return []
-    top = float(fit_table([view for view in views if view.counts is not None][:4], level=True).pos[2])
+    top = float(fit_table(with_depth(views)[:4], level=True).pos[2])
     candidates, chosen = patches.lying_patches(views, 0.0 if abs(top) < 0.003 else top), list[Patch]()
     for words in wanted:
         fitting = (p for p in candidates if p not in chosen and (not words or colours.word(p.rgb) in words))

@@ -27,7 +27,7 @@ def can_look(situation: Situation) -> bool:
 def _subjects(world: World, goal: list[Predicate]) -> list[str]:
     """The free bodies and joints that decide the predicates. What one must only be clear of need not show."""
     named = ([each.body] if isinstance(each, Apart) else predicates.names(each) for each in goal)
-    owners = {site: name for name, thing in world.twin.things.items() for site in thing.cavities}
+    owners = world.twin.cavity_owners
     names = [owners.get(name, name) for own in named for name in own]
     return [name for name in dict.fromkeys(names) if name in world.free or name in world.joints]
 
@@ -123,14 +123,7 @@ def answer(situation: Situation, question: str) -> str:
     names = [name for name in _mentioned(question, twin) if name in world.bodies]
     if not names:
         return f"The question names nothing that I know. The twin has: {', '.join(twin.things)}."
-    joints = {
-        name: [
-            j
-            for j in world.joints
-            if world.model.body(world.model.joint(j).bodyid[0]).name in world.family(name)
-        ]
-        for name in names
-    }
+    joints = {name: [j for j in world.joints if world.moved_by(j) in world.family(name)] for name in names}
     moving = [*(name for name in names if name in world.free), *(j for each in joints.values() for j in each)]
     located = locate(twin, situation.still_views, moving)
     data, lines = world.posed(world.qpos(located.state)), []

@@ -45,7 +45,7 @@ def bodies(twin: Twin) -> str:
             continue
         thing = twin.things.get(name)
         what = f" [{' '.join(filter(None, (thing.colour, thing.category)))}]" if thing else ""
-        size = np.ptp(predicates.points_of(world, data, name) @ data.xmat[body].reshape(3, 3), axis=0)
+        size = predicates.size(world, data, name)
         parent = model.body(model.body_parentid[body]).name
         kind = "cloth" if name in world.cloths else "free" if name in world.free else "fixed"
         kind = f"part of {parent}" if kind == "fixed" and parent != "world" else kind

@@ -11,13 +11,12 @@ from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.logs import Logs
-from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.twin import Twin
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.log_replay import LogReplay, addresses
 from dworld_cli.twin.rollout import rollout
-from dworld_cli.twin.scene import scene_spec
+from dworld_cli.twin.scene import scene_model
 from dworld_cli.twin.world import World
 
 LOGGED_S = 10.0
@@ -49,10 +48,7 @@ class Subject:
 
     @cached_property
     def model(self) -> mujoco.MjModel:
-        if not self.from_logs:
-            return self.world.model
-        with mjcf_errors("field mjcf"):
-            return scene_spec(self.twin).compile()
+        return scene_model(self.twin) if self.from_logs else self.world.model
 
     @property
     def present(self) -> Array:

@@ -8,7 +8,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.fitting import cores
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.observation import Intrinsics, View

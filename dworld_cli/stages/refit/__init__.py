@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.checks.fitting import Estimate, cores
+from dworld_cli.checks.fitting import Estimate
+from dworld_cli.cores import cores
 from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.logs import Logs

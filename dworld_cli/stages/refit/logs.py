@@ -7,18 +7,18 @@ import mujoco
 import numpy as np
 
 from dworld_cli.checks import log_parameters, log_residuals
-from dworld_cli.checks.fitting import Errors, cores, fit
+from dworld_cli.checks.fitting import Errors, fit
 from dworld_cli.checks.log_parameters import tuned
 from dworld_cli.checks.log_windows import free_motion, windows
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.logs import Trial
-from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.stages.refit.problem import Assessment, Curve, Solution, choose
 from dworld_cli.twin.lean import Lean
 from dworld_cli.twin.log_replay import LogReplay, actuator_of, measured
-from dworld_cli.twin.scene import scene_spec
+from dworld_cli.twin.scene import scene_model
 
 COARSE_S = {True: 0.004, False: 0.01}
 """Time step of the rough search, with contact and without."""
@@ -31,7 +31,9 @@ GLOBAL_S, ROUGH_S, FINE_S = 15.0, {True: 35.0, False: 75.0}, 150.0
 class LogsProblem:
     def __init__(self, twin: Twin, trials: list[Trial], wanted: Sequence[str], pool: Executor) -> None:
         self.before, self._pool = twin, pool
-        self._model = model = _compiled(twin.with_values({n: p.estimate for n, p in twin.parameters.items()}))
+        self._model = model = scene_model(
+            twin.with_values({n: p.estimate for n, p in twin.parameters.items()})
+        )
         stretches = [stretch for trial in trials for stretch in free_motion(trial, model)]
         if not (pieces := [window for stretch in stretches for window in windows(stretch)]):
             raise BadInput("the logs hold no free motion: throughout, a joint stands far from its target")
@@ -80,7 +82,7 @@ class LogsProblem:
         return Solution(found.estimates, found.evaluations + rough, twin)
 
     def assess(self, twin: Twin) -> dict[bool, Assessment]:
-        model = _compiled(twin) if twin.parameters else self._model
+        model = scene_model(twin) if twin.parameters else self._model
         shares = {False: self._fitted, True: self._held_out}
         return {held: assess(model, share, self._pool) for held, share in shares.items() if share}
 
@@ -104,11 +106,6 @@ class LogsProblem:
             inertia = model.dof_M0[model.joint(joint).dofadr[0]]
             rates.append(abs(model.actuator_biasprm[actuator_of(model, joint), 1]) / inertia)
         return float(max(rates) ** -0.5)
-
-
-def _compiled(twin: Twin) -> mujoco.MjModel:
-    with mjcf_errors("field mjcf"):
-        return scene_spec(twin).compile()
 
 
 def _seconds(pieces: list[Trial]) -> float:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.replay import replay
 from dworld_cli.checks.situation import Situation
+from dworld_cli.cores import cores
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.refit import best_twin
 from dworld_cli.robot.model import PERIOD

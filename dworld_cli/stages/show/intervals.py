@@ -81,11 +81,7 @@ def _spans(record: Record, index: int, number: int, names: list[str]) -> Iterato
 def _worth_scanning(situation: Situation) -> list[str]:
     """Revised parameters, then those of the bodies that were handled: measured ones first, widest first."""
     twins: list[Twin] = [ran.twin for ran in situation.history]
-    handled = {
-        body
-        for ran in situation.history
-        for body in (*ran.chunk.moves, *ran.chunk.touches, *ran.chunk.may_touch)
-    }
+    handled = {body for ran in situation.history for body in ran.chunk.declared}
     ranks = {}
     for twin in twins:
         for name, parameter in twin.parameters.items():

@@ -12,7 +12,7 @@ from dworld_cli.formats import files, limits
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.record import Record
 from dworld_cli.formats.refit import Refit
-from dworld_cli.formats.reports import Acceptance, Residuals, Verdict, amount
+from dworld_cli.formats.reports import Acceptance, Verdict, amount
 from dworld_cli.stages.revise import quantity
 from dworld_cli.stages.show import charts, intervals, pictures
 from dworld_cli.stages.show.film import film
@@ -69,7 +69,7 @@ def _evidence(record: Record, step: Step) -> dict[str, Any]:
         shown["verdict"] = record.read(listed["verdict"], Verdict)
     if "acceptance" in listed:
         report = shown["acceptance"] = record.read(listed["acceptance"], Acceptance)
-        shown["changed"] = _most_changed(report.before, report.after)
+        shown["changed"] = report.most_changed(0.01)[:MOST_RESIDUALS]
     if "execution" in listed:
         executed = situation.history[-1]
         assert executed.report
@@ -81,12 +81,3 @@ def _evidence(record: Record, step: Step) -> dict[str, Any]:
         if (plot := record.folder / f"{step.index:03d}-refit.png").is_file() and not plot.is_symlink():
             shown["plot"] = pictures.data_url("image/png", files.read_bytes(plot))
     return shown
-
-
-def _most_changed(before: Residuals, after: Residuals) -> list[str]:
-    shifts = {
-        name: abs(after[name].value - old.value) / old.tolerance
-        for name, old in before.items()
-        if name in after
-    }
-    return sorted((name for name in shifts if shifts[name] > 0.01), key=lambda n: -shifts[n])[:MOST_RESIDUALS]

@@ -68,7 +68,7 @@ def _set_down(
             pose = _tool_at(start, arm, box, spot)
             if found := poses.leaning(robot, arm, pose, start.targets, most_lean, spot.bottom):
                 pose, joints = found
-                joints[robot.grippers[index]] = robot.gripper_position(arm, opened)
+                robot.set_closure(joints, arm, opened)
                 options.append(
                     ((pose, spot), clearance(start, arm, joints, [body]) - COMFORTABLE_M / 3, joints)
                 )

@@ -94,7 +94,7 @@ def _options(start: Start, box: poses.Box, floor: float) -> list[tuple[Grasp, fl
             if (found := poses.leaning(robot, arm, pose, start.targets, MOST_LEAN, pos)) is None:
                 break
             grasp, joints = Grasp(arm, found[0], width, closure_for(start, arm, width + 2 * spare)), found[1]
-            joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, grasp.closure)
+            robot.set_closure(joints, arm, grasp.closure)
             room = clearance(start, arm, joints)
             # An upright grasp with little room comes before one that leans.
             options.append((grasp, room if found[0] is pose else min(room, 0.001), joints))
@@ -127,8 +127,6 @@ def lifts(search: Search, start: Start, body: str, lift: float = LIFT_M) -> Iter
         search.failures[
             f"no grasp from above fits {body}, is within reach and is clear of its neighbours"
         ] += 1
-    skip = search.attempts(f"grasp {body}") % max(1, len(options))
-    for trial in search.passing(
-        start, options[skip:] + options[:skip], lambda grasp: grasp_chunk(start, body, grasp, lift)
-    ):
+    options = search.in_turn(f"grasp {body}", options)
+    for trial in search.passing(start, options, lambda grasp: grasp_chunk(start, body, grasp, lift)):
         yield next(iter(trial.chunk.actions[-1].arms)), trial

@@ -122,10 +122,8 @@ def _in_the_air(search: Search, start: Start, body: str, giver: str, taker: str)
 
 
 def _lifts(search: Search, start: Start, body: str, grasps: list[Grasp]) -> Iterator[Trial]:
-    skip = search.attempts(f"grasp {body}") % max(1, len(grasps))
-    return search.passing(
-        start, grasps[skip:] + grasps[:skip], lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M)
-    )
+    grasps = search.in_turn(f"grasp {body}", grasps)
+    return search.passing(start, grasps, lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M))
 
 
 def _own_grasps(start: Start, body: str, arm: str) -> list[Grasp]:

@@ -13,7 +13,7 @@ from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path
-from dworld_cli.toolkit.motion.search import Search, clearance, ranked
+from dworld_cli.toolkit.motion.search import Search, clearance, holders, ranked
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
@@ -61,14 +61,9 @@ def view_poses(start: Start, viewpoint: Viewpoint, joints: Array, arms: Sequence
     return []
 
 
-def look(
-    search: Search,
-    start: Start,
-    viewpoints: Sequence[Viewpoint],
-    then: Next,
-    busy: Sequence[str] = (),
-) -> Trial:
-    """One chunk that visits as many viewpoints as it can. `busy` arms hold something and stay as they are."""
+def look(search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Next) -> Trial:
+    """One chunk that visits as many viewpoints as it can. An arm that holds something stays as it is."""
+    busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
     free = [arm for arm in start.robot.arms if arm not in busy]
 
     def write(choice: tuple[Sequence[Viewpoint], int, float]) -> Chunk:

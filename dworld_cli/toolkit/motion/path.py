@@ -148,7 +148,7 @@ class Path:
             raise NoPlan(f"arm {arm} cannot reach {np.round(above[:3, 3], 3).tolist()}")
         goal = found[1]
         if closure is not None:
-            goal[self.robot.grippers[self.robot.arms.index(arm)]] = self.robot.gripper_position(arm, closure)
+            self.robot.set_closure(goal, arm, closure)
         return self.swing(goal).line(arm, pose)
 
     def park(self, *arms: str) -> Self:

@@ -55,7 +55,7 @@ def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
             pos[2] = spots.table_top(start.world) + gripper.reach_m - press
             grasp = Grasp(arm, poses.tool_pose(pos, closing), width, grasping.closure_for(start, arm, width))
             if (joints := poses.reach(robot, arm, grasp.pose, start.targets)) is not None:
-                joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, grasp.closure)
+                robot.set_closure(joints, arm, grasp.closure)
                 options.append((grasp, clearance(start, arm, joints, [table]), joints))
         found += ranked(start, options)[:3]
     return found
@@ -82,10 +82,8 @@ def lifts(search: Search, start: Start, cloth: str) -> Iterator[tuple[str, Trial
     options = pinches(start, cloth, PRESS_M * (1 + min(tried, 3)))
     if not options:
         search.failures[f"no arm gets to the middle of {cloth}"] += 1
-    skip = tried % max(1, len(options))
-    for trial in search.passing(
-        start, options[skip:] + options[:skip], lambda grasp: _pinch_chunk(start, cloth, grasp)
-    ):
+    options = search.in_turn(f"pinch {cloth}", options)
+    for trial in search.passing(start, options, lambda grasp: _pinch_chunk(start, cloth, grasp)):
         yield next(arm for action in trial.chunk.actions[::-1] for arm in action.arms), trial
 
 

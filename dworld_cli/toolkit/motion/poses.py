@@ -52,6 +52,13 @@ def base_of(robot: Robot, arm: str) -> Array:
     return robot.glimpsed(robot.home).xpos[robot.rig.shoulders[arm]].copy()
 
 
+def near_side(robot: Robot, point: Array) -> Array:
+    """From a point to the base of the arm that is nearest to it."""
+    return min(
+        (base_of(robot, arm) - point for arm in robot.arms), key=lambda way: float(np.linalg.norm(way))
+    )
+
+
 def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0.0) -> Array | None:
     """`joints` with one arm at a pose, turned as little as may be; None if it cannot get there."""
     columns = robot.columns(arm)
@@ -135,7 +142,7 @@ class Box:
 def body_box(world: World, data: mujoco.MjData, name: str) -> Box:
     """In the frame of the body's geom if it has just one, else in the body's own."""
     model, body = world.model, world.body(name)
-    own = world.geoms[model.geom_bodyid[world.geoms] == body]
+    own = world.own_geoms(name)
     primitive = len(own) == 1 and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_MESH
     axes = (data.geom_xmat[own[0]] if primitive else data.xmat[body]).reshape(3, 3).copy()
     local = points_of(world, data, name) @ axes

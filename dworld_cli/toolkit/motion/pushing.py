@@ -89,7 +89,7 @@ def reachable(start: Start, wanted: Stroke) -> list[Stroke]:
         ):
             continue
         closure = grasping.closure_for(start, arm, wanted.spread)
-        first[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, closure)
+        robot.set_closure(first, arm, closure)
         pose = poses.shifted(pose, -direction * _front(start, arm, first, direction, box.top))
         options.append(
             (replace(wanted, arm=arm, pose=pose), clearance(start, arm, first, [wanted.body]), first)

@@ -88,6 +88,11 @@ class Search:
     def attempts(self, label: str) -> int:
         return sum(executed.chunk.label == label for executed in self.history)
 
+    def in_turn(self, label: str, options: list[Option]) -> list[Option]:
+        """Rotated, so that every retry of a chunk begins with another option."""
+        skip = self.attempts(label) % max(1, len(options))
+        return options[skip:] + options[:skip]
+
     def passing(
         self,
         start: Start,
@@ -148,7 +153,7 @@ def _touching(start: Start) -> list[str]:
         world.posed(start.qpos),
         np.concatenate([_hand_and_forearm(start, arm) for arm in start.robot.arms]),
     )
-    geoms = {name: world.geoms[model.geom_bodyid[world.geoms] == body] for name, body in world.bodies.items()}
+    geoms = {name: world.own_geoms(name) for name in world.bodies}
     cloths = [
         name
         for name in world.cloths

@@ -10,7 +10,7 @@ from dworld_cli.formats.twin import Viewpoint
 from dworld_cli.toolkit.motion import handing, looking, pinching, poses, spots
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.search import Search, held_by
-from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 TAKES_CLOTH = True
@@ -20,8 +20,7 @@ CARRIED_M = 0.24
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in {*world.free, *world.cloths}:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    step.require_loose(world)
     beside = [
         Apart(body=step.object, other=name, by=0.01) for name in world.free if step.object in world.cloths
     ]
@@ -57,6 +56,5 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
 def viewpoint(start: Start, step: Step) -> Viewpoint:
     """From high enough to take in all of a cloth."""
     point = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
-    sides = [poses.base_of(start.robot, arm) - point for arm in start.robot.arms]
-    side = min(sides, key=lambda offset: float(np.linalg.norm(offset)))
+    side = poses.near_side(start.robot, point)
     return looking.viewpoint_on(point, side, *((0.42, 0.25) if step.object in start.world.cloths else ()))

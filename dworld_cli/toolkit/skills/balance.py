@@ -16,7 +16,7 @@ from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills.place import DROP_M
-from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 NUDGE_M = 0.03
@@ -26,8 +26,7 @@ SAG_M = 0.005
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    step.require_loose(world)
     data = world.posed()
     box, support = (poses.body_box(world, data, name) for name in (step.object, step.target))
     # A bar that has ended up on its end is not balanced.
@@ -53,9 +52,7 @@ def viewpoint(start: Start, step: Step) -> Viewpoint:
     data = start.world.posed(start.qpos)
     across = poses.body_box(start.world, data, step.object).narrow
     point = poses.body_box(start.world, data, step.target).centre
-    side = min(
-        (poses.base_of(start.robot, arm) - point for arm in start.robot.arms), key=lambda way: way @ way
-    )
+    side = poses.near_side(start.robot, point)
     return looking.viewpoint_on(point, across * np.copysign(1, across @ side), slant=0.8)
 
 

@@ -5,15 +5,14 @@ from dworld_cli.formats.predicates import Apart, Held, Predicate
 from dworld_cli.toolkit.motion import handing, spots
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import pick
-from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 KEEPS_HOLD = True
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be handed over")
+    step.require_loose(world)
     taker, *others = step.arms
     apart = (Apart(body=step.object, other=arm) for arm in others)
     return [

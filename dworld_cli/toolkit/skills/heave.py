@@ -67,5 +67,4 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
 
     if not (pairs := _pairs(start, body, centre)):
         search.failures[f"two arms cannot each reach a part of {body} that fits their grippers"] += 1
-    skip = search.attempts(label) % max(1, len(pairs))
-    return [search.first(start, pairs[skip:] + pairs[:skip], write, label)]
+    return [search.first(start, search.in_turn(label, pairs), write, label)]

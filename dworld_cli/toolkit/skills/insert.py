@@ -21,8 +21,7 @@ LEAST_ENTRY_M = 0.022
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    step.require_loose(world)
     valid = [
         name for key, thing in world.twin.things.items() if thing.cavities for name in (key, *thing.cavities)
     ]

@@ -4,7 +4,7 @@ from dworld_cli.checks.gate import Start, Trial
 from dworld_cli.formats.predicates import Apart, Predicate
 from dworld_cli.toolkit.motion import grasping, pinching
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 KEEPS_HOLD = TAKES_CLOTH = True
@@ -14,8 +14,7 @@ LIFT_M = 0.12
 
 def goal(world: World, step: Step) -> list[Predicate]:
     """Clear of everything else."""
-    if step.object not in {*world.free, *world.cloths}:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be picked up")
+    step.require_loose(world)
     own = world.family(step.object) if step.object in world.free else []
     others = [name for name in world.bodies if name not in own and len(world.geoms_of(name))]
     return [

@@ -8,7 +8,7 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handing import deliver
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step, Ungrounded
+from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 DROP_M = 0.003
@@ -17,8 +17,7 @@ SPACING_M = 0.07
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    step.require_loose(world)
     return [On(body=step.object, support=step.target)]
 
 

@@ -126,7 +126,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
                 robot, arm, poses.shifted(pose, push * (control.travel + 0.01)), start.targets
             )
         ) is not None:
-            joints[robot.grippers[robot.arms.index(arm)]] = robot.gripper_position(arm, 1.0)
+            robot.set_closure(joints, arm, 1.0)
             overshoot = max(LEAST_OVERSHOOT_M, FORCE_N * _compliance(start, arm, joints, push))
             options.append(((arm, pose, overshoot), clearance(start, arm, joints, [control.body]), joints))
 

@@ -25,8 +25,7 @@ LEAST_STROKE_M = 0.013
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
-    if step.object not in world.free:
-        raise Ungrounded(f"{step.object} is fixed in the twin and cannot be moved")
+    step.require_loose(world)
     if (target := world.twin.things.get(step.target)) and target.category == "table":
         raise Ungrounded(f"{step.object} can be pushed up to another object, not to a place on the table")
     return [Beside(body=step.object, other=step.target, within=NEXT_TO_M)]

@@ -24,8 +24,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         cavity = poses.site_box(held.world, held.world.posed(held.qpos), step.cavity)
         floor, axes = cavity.along_height(-1), cavity.axes[:, :2]
         room = np.maximum(cavity.half[:2] - box.half[1] - FINGER_ROOM_M, 0)
-        bases = [poses.base_of(held.robot, arm) - floor for arm in held.robot.arms]
-        inwards = axes @ np.clip(min(bases, key=np.linalg.norm) @ axes, -room, room)
+        inwards = axes @ np.clip(poses.near_side(held.robot, floor) @ axes, -room, room)
         directions = [
             poses.turned(cavity.narrow, turn) for turn in np.arange(0, 8, 2 - box.round) * np.pi / 4
         ]

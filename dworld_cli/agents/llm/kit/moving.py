@@ -20,7 +20,7 @@ from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step
 
 SKILLS = [module.name for module in pkgutil.iter_modules(skills.__path__)]
@@ -83,6 +83,7 @@ def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -
     arms = tuple(sorted(start.robot.arms, key=lambda other: other != arm)) if arm else ()
     origin = predicates.centre(start.world, start.world.posed(start.qpos), body)
     step = Step(name, body, target, geometry.vec3(origin), arms)
+    step.require_suited(start.world)
     step.module.goal(start.world, step)
     return step.module.plan(Search(now().history), start, step)
 
@@ -90,5 +91,4 @@ def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -
 def look(start: Start, viewpoints: Sequence[Viewpoint]) -> Trial:
     """A chunk that takes wrist cameras to the viewpoints, or with none parks the arms; its next is
     "reconstruct". An arm that holds something stays."""
-    busy = [arm for body in start.world.free if (arm := held_by(start, body))]
-    return looking.look(Search(now().history), start, viewpoints, "reconstruct", busy)
+    return looking.look(Search(now().history), start, viewpoints, "reconstruct")
