@@ -27,6 +27,7 @@ from dworld_cli.checks import log_parameters
 from dworld_cli.cores import cores
 from dworld_cli.formats.logs import POSE, TWIST, Trial
 from dworld_cli.formats.twin import Twin
+from dworld_cli.robot.model import hold
 from dworld_cli.stages.import_logs import import_logs
 from dworld_cli.stages.refit.logs import assess
 from dworld_cli.twin.lean import Lean
@@ -61,8 +62,7 @@ def sequence(model: mujoco.MjModel, trial: Trial) -> tuple[np.ndarray, sysid.Tim
         data.joint(model.body(body).jntadr[0]).qvel = trial.stacked(body, TWIST)[0]
     for joint in trial.having("target"):
         controls[:, actuator := actuator_of(model, joint)] = trial.columns[f"{joint}.target"]
-        if samples := model.actuator_history[actuator, 0]:
-            mujoco.mj_initCtrlHistory(model, data, actuator, None, np.full(samples, controls[0, actuator]))
+        hold(model, data, actuator, controls[0, actuator])
     state = np.empty(mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_FULLPHYSICS))
     mujoco.mj_getState(model, data, state, mujoco.mjtState.mjSTATE_FULLPHYSICS)
     seen = [trial.columns[f"{joint}.pos"] for joint in trial.joints] + [

@@ -17,7 +17,6 @@ from dworld_cli.formats.robot import RobotFile
 from dworld_cli.formats.twin import Twin
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.stages.export import video
-from dworld_cli.twin.log_replay import hold
 from dworld_cli.twin.world import World
 
 DRAWS = 12
@@ -95,9 +94,7 @@ class TwinEnv(gymnasium.Env[Array, Array]):
         assert world.rig
         data = mujoco.MjData(world.model)
         data.qpos[:] = world.qpos(joints=np.array(self._task.joints))
-        data.ctrl[world.rig.ctrl] = self._task.targets
-        for actuator, target in zip(world.rig.ctrl, self._task.targets, strict=True):
-            hold(world.model, data, actuator, target)
+        world.rig.hold(data, np.array(self._task.targets))
         mujoco.mj_forward(world.model, data)
         return data
 

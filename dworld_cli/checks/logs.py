@@ -8,6 +8,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.logs import POSE, TWIST, Names, Trial
+from dworld_cli.robot import geometry
 from dworld_cli.twin.log_replay import actuator_of, is_hinge, is_servo
 
 GAP_STEPS, GAP_S = 10, 0.1
@@ -94,9 +95,8 @@ def _tracked(trial: Trial, body: str) -> dict[str, Array]:
     for i in np.flatnonzero((hops > FASTEST_BODY * np.diff(trial.time)) & (hops > 0.1))[:1]:
         advice = f"Is it in millimetres? Give metres, or head the columns like `{body}.x [mm]`"
         raise trial.error(i + 1, f"{body} moves {hops[i]:.3g} m in one row. {advice}")
-    # q and -q are one orientation, and trackers give either.
-    signs = np.cumprod(np.where(np.r_[1, np.sum(quat[1:] * quat[:-1], axis=1)] < 0, -1, 1))
-    quat = quat * (signs / lengths)[:, None]
+    # Trackers give either sign.
+    quat = geometry.unflipped(quat) * (1 / lengths)[:, None]
     turning = _rate(quat, trial.time)
     spin = 2 * (
         quat[:, :1] * turning[:, 1:] - turning[:, :1] * quat[:, 1:] - np.cross(quat[:, 1:], turning[:, 1:])

@@ -111,6 +111,12 @@ class Situation:
         return self.machine.vector(self.observation.reading.targets)
 
     @property
+    def gripping(self) -> Array:
+        """(arms,) whether something keeps the fingers from closing as far as they were told to."""
+        squeezes = self.machine.closures(self.targets) - self.machine.closures(self.joints)
+        return squeezes > self.settings.held_closure
+
+    @property
     def instructions(self) -> list[str]:
         """What the operator has typed, oldest first."""
         return [entry.detail for entry in self.entries if entry.stage == "operator"]

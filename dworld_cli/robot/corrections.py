@@ -33,7 +33,11 @@ def _sag(robot: Robot, joints: Array) -> Array:
 def raw_targets(robot: Robot, targets: Array) -> Array:
     if robot.sags:
         targets = np.clip(targets + _sag(robot, targets), *robot.rig.range.T)
-    return (targets - robot.offsets) * robot.signs
+    return raw_joints(robot, targets)
+
+
+def raw_joints(robot: Robot, joints: Array) -> Array:
+    return (joints - robot.offsets) * robot.signs
 
 
 def model_joints(robot: Robot, raw: Array) -> Array:

@@ -23,9 +23,7 @@ def aimed(profile: Profile) -> Profile:
         forward = np.subtract(camera.look_at, camera.mount.pos)
         if not forward.any():
             raise BadInput(f"field cameras.{name}.look_at: is where the camera itself is")
-        right = np.cross(forward, (0, 0, 1)) if forward[:2].any() else np.array([1.0, 0, 0])
-        axes = np.stack([right, np.cross(forward, right), forward], 1)
-        quat = geometry.quat4(geometry.quaternion(axes / np.linalg.norm(axes, axis=0)))
+        quat = geometry.quat4(geometry.quaternion(geometry.upright_camera(forward)))
         turned[name] = camera.replace(mount=camera.mount.replace(quat=quat), look_at=None)
     return profile.replace(cameras=turned)
 

@@ -65,6 +65,19 @@ def angle_between(first: ArrayLike, second: ArrayLike) -> Array:
     return 2 * np.arccos(np.minimum(cosine, 1))
 
 
+def unflipped(quats: Array) -> Array:
+    """(T, ..., 4) with the signs that keep each near the one before. q and -q are one orientation."""
+    flips = np.sum(quats[1:] * quats[:-1], axis=-1, keepdims=True) < 0
+    return np.concatenate([quats[:1], quats[1:] * np.cumprod(np.where(flips, -1, 1), axis=0)])
+
+
+def upright_camera(forward: Array) -> Array:
+    """The (3, 3) axes of a camera that looks along `forward`, with a level x axis."""
+    right = np.cross(forward, (0, 0, 1)) if forward[:2].any() else np.array([1.0, 0, 0])
+    axes = np.stack([right, np.cross(forward, right), forward], 1)
+    return axes / np.linalg.norm(axes, axis=0)
+
+
 def matrix(pos: ArrayLike, turn: Array) -> Array:
     pose = np.eye(4)
     pose[:3, :3], pose[:3, 3] = turn.reshape(3, 3), pos

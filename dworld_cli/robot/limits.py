@@ -8,7 +8,7 @@ from dworld_cli.robot.wire.description import Description, Limits
 
 
 def describe(robot: Robot) -> Description:
-    lower, upper = np.sort((robot.rig.range.T - robot.offsets) * robot.signs, axis=0)
+    lower, upper = np.sort(corrections.raw_joints(robot, robot.rig.range.T), axis=0)
     speed, lead = robot.speed_limits, np.full(len(robot.joints), robot.profile.lead)
     if robot.sags:
         # Its targets lead to hold up its weight, and that lead changes as it moves.

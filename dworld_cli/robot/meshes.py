@@ -1,5 +1,6 @@
 """Making a robot's meshes small: hulls to collide with, and coarse surfaces to look at."""
 
+import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
@@ -7,6 +8,13 @@ from dworld_cli.formats.arrays import Array
 HULL_CORNERS = 40
 CELLS_ACROSS = 22
 FINEST_CELL_M = 0.003
+
+
+def surface(model: mujoco.MjModel, geom: int) -> tuple[Array, Array]:
+    """A mesh geom's (V, 3) vertices in its own frame, and its (F, 3) faces."""
+    mesh = model.geom_dataid[geom]
+    vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    return vertices.astype(float), model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
 
 
 def hull(points: Array, corners: int = HULL_CORNERS) -> Array | None:

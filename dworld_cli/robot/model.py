@@ -1,6 +1,7 @@
 """The robot's MuJoCo model: attaching it to a scene, and finding its parts in the result."""
 
 import threading
+from collections.abc import Iterator
 from functools import cached_property
 
 import mujoco
@@ -20,6 +21,24 @@ PERIOD = 0.02
 
 def tool_site(arm: str) -> str:
     return f"{PREFIX}tool:{arm}"
+
+
+def hold(model: mujoco.MjModel, data: mujoco.MjData, actuator: int | None, target: float) -> None:
+    """Start an actuator at rest on a target. Its delay line and filter would otherwise pull towards zero."""
+    if samples := model.actuator_history[actuator, 0]:
+        mujoco.mj_initCtrlHistory(model, data, actuator, None, np.full(samples, target))
+    if model.actuator_actnum[actuator]:
+        data.act[model.actuator_actadr[actuator]] = target
+
+
+def tied_joints(model: mujoco.MjModel, leaders: list[int]) -> Iterator[tuple[int, int, float, float]]:
+    """For each joint that an equality ties to one of `leaders`: its id, the leader's, an offset and a ratio."""
+    for i in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0)):
+        first, second, (offset, ratio) = model.eq_obj1id[i], model.eq_obj2id[i], model.eq_data[i, :2]
+        if second in leaders and first not in leaders:
+            yield first, second, offset, ratio
+        elif first in leaders and second not in leaders and ratio:
+            yield second, first, -offset / ratio, 1 / ratio
 
 
 class Rig:
@@ -42,13 +61,7 @@ class Rig:
         }
         self.bodies = model.body_rootid == model.body(ROOT).id
         self.geoms = self.bodies[model.geom_bodyid]
-        self._couplings = []
-        for i in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_JOINT):
-            first, second, (offset, slope) = model.eq_obj1id[i], model.eq_obj2id[i], model.eq_data[i, :2]
-            if second in ids and first not in ids:
-                self._couplings.append((first, second, offset, slope))
-            elif first in ids and second >= 0 and second not in ids:
-                self._couplings.append((second, first, -offset / slope, 1 / slope))
+        self._couplings = list(tied_joints(model, ids))
 
     def place(self, qpos: Array, joints: Array) -> None:
         """Write the joints into `qpos`, with those that follow them, such as a second finger."""
@@ -61,8 +74,7 @@ class Rig:
         """Give the servos these targets as of long ago. One with a delay would otherwise start for zero."""
         data.ctrl[self.ctrl] = targets
         for servo in self.ctrl[self.model.actuator_history[self.ctrl, 0] > 0]:
-            past = np.full(self.model.actuator_history[servo, 0], data.ctrl[servo])
-            mujoco.mj_initCtrlHistory(self.model, data, servo, None, past)
+            hold(self.model, data, servo, data.ctrl[servo])
 
     def frame(self, data: mujoco.MjData, frame: Frame) -> Array:
         """(4, 4) frame to world, after kinematics."""

@@ -36,7 +36,7 @@ class _Recorded:
 def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, str, float] | None:
     """The row, joint and distance [rad or m] at which `motion.sent` strays from the clamped (T + 1, joints)."""
     limits, sent = describe(robot).limits, corrections.raw_targets(robot, motion.sent)
-    measured = (motion.joints - robot.offsets) * robot.signs
+    measured = corrections.raw_joints(robot, motion.joints)
     driver = _Recorded(measured, sent)
     servo = Servo(cast(Driver, driver), limits, lockstep=True)
     for target in corrections.raw_targets(robot, targets)[1:]:

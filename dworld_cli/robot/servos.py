@@ -6,7 +6,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.robot import LONGEST_DELAY_S, Profile, Servo
-from dworld_cli.robot.model import PREFIX
+from dworld_cli.robot.model import PREFIX, tied_joints
 
 RESPONSE = 45.0
 """Natural frequency of the servo that stands in for a torque motor's controller [rad/s]."""
@@ -16,14 +16,11 @@ STIFFEST_FINGER = 4000.0
 
 def couplings(model: mujoco.MjModel, profile: Profile) -> dict[str, tuple[str, float, float]]:
     """For each joint that follows a commanded one: the leader, an offset and a ratio."""
-    found = {}
-    for i in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0)):
-        first, second = (model.joint(joint).name for joint in (model.eq_obj1id[i], model.eq_obj2id[i]))
-        offset, ratio = model.eq_data[i, :2]
-        if second in profile.joints and first not in profile.joints:
-            found[first] = (second, offset, ratio)
-        elif first in profile.joints and second not in profile.joints and ratio:
-            found[second] = (first, -offset / ratio, 1 / ratio)
+    tied = tied_joints(model, [model.joint(name).id for name in profile.joints])
+    found = {
+        model.joint(own).name: (model.joint(leader).name, offset, ratio)
+        for own, leader, offset, ratio in tied
+    }
     for gripper in (arm.gripper for arm in profile.arms.values()):
         found |= {name: (gripper.joint, 0.0, ratio) for name, ratio in gripper.followers.items()}
     return found

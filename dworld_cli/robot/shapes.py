@@ -66,12 +66,6 @@ class Shapes:
             )
         return self._named[key]
 
-    def _surface(self, geom: int) -> tuple[Array, Array]:
-        """Vertices in the geom's frame, and faces."""
-        model, mesh = self.model, self.model.geom_dataid[geom]
-        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-        return vertices.astype(float), model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-
     def _like(self, geom: int) -> dict:
         model = self.model
         place = {"pos": model.geom_pos[geom], "quat": model.geom_quat[geom], "rgba": self.colours[geom]}
@@ -81,7 +75,7 @@ class Shapes:
     def _skin(self, body: mujoco.MjsBody, geom: int) -> None:
         model, data, fields = self.model, self.data, self._like(geom)
         if fields["type"] == _MESH:
-            vertices, faces = meshes.coarsened(*self._surface(geom))
+            vertices, faces = meshes.coarsened(*meshes.surface(model, geom))
             for mount in (camera.mount for camera in self.profile.cameras.values() if camera.mount.body):
                 carrier = data.body(mount.body)
                 if model.body_weldid[carrier.id] == model.body_weldid[model.geom_bodyid[geom]]:
@@ -97,7 +91,7 @@ class Shapes:
     def _collider(self, body: mujoco.MjsBody, geom: int) -> None:
         model, fields = self.model, self._like(geom)
         if fields["type"] == _MESH:
-            if (corners := meshes.hull(self._surface(geom)[0])) is None:
+            if (corners := meshes.hull(meshes.surface(model, geom)[0])) is None:
                 return
             fields["meshname"] = self._mesh(corners)
         contact = {"condim": min(4, model.geom_condim[geom]), "friction": model.geom_friction[geom]}
@@ -114,7 +108,7 @@ class Shapes:
             body.add_geom(type=_BOX, group=COLLIDER_GROUP, **place, **_PAD, **_FIRM)
         if not len(geoms):
             return
-        surfaces = [(geom, *self._surface(geom)) for geom in geoms]
+        surfaces = [(geom, *meshes.surface(model, geom)) for geom in geoms]
         triangles = np.vstack(
             [
                 v[f] @ geometry.rotation(model.geom_quat[geom]).T + model.geom_pos[geom]

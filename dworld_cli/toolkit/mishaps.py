@@ -14,9 +14,8 @@ FARTHER_M = (0.01, 0.003, 0.0005)
 def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
     """After a grasp that caught nothing: corrections that take the body out of the twin's gripper, and the
     bodies that the cameras do not find. A fit would make the body thin enough for the closed fingers."""
-    robot, twin = situation.machine, situation.current
-    squeezes = robot.closures(situation.targets) - robot.closures(situation.joints)
-    if not situation.chunks or squeezes.max() > situation.settings.held_closure:
+    twin = situation.current
+    if not situation.chunks or situation.gripping.any():
         return None
     last = situation.chunks[-1]
     wanted = {each.body for each in last.chunk.expect if isinstance(each, Held) and each.when == "end"}

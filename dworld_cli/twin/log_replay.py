@@ -9,6 +9,7 @@ from mujoco import rollout
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.logs import POSE, TWIST, Trial
+from dworld_cli.robot.model import hold
 
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 
@@ -32,14 +33,6 @@ def is_servo(model: mujoco.MjModel, actuator: int) -> bool:
     own = model.actuator(actuator)
     direct = own.trntype[0] == int(mujoco.mjtTrn.mjTRN_JOINT) and own.gear[0] == 1
     return bool(direct and own.gainprm[0] > 0 and own.biasprm[1] == -own.gainprm[0])
-
-
-def hold(model: mujoco.MjModel, data: mujoco.MjData, actuator: int | None, target: float) -> None:
-    """Start an actuator at rest on a target. Its delay line and filter would otherwise pull towards zero."""
-    if samples := model.actuator_history[actuator, 0]:
-        mujoco.mj_initCtrlHistory(model, data, actuator, None, np.full(samples, target))
-    if model.actuator_actnum[actuator]:
-        data.act[model.actuator_actadr[actuator]] = target
 
 
 def measured(window: Trial) -> Array:

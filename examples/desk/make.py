@@ -17,9 +17,7 @@ VGA = Intrinsics(width=640, height=480, fx=560, fy=560, cx=322.5, cy=236.0)
 
 def looking(eye: tuple[float, ...], target: tuple[float, ...], roll: float = 0.0) -> Array:
     """The camera-to-world matrix of a camera at `eye`, turned by `roll` [rad] about its line of sight."""
-    forward = np.subtract(target, eye) / np.linalg.norm(np.subtract(target, eye))
-    right = np.cross(forward, [0, 0, 1]) / np.hypot(*forward[:2])
-    level = np.stack([right, np.cross(forward, right), forward], 1)
+    level = geometry.upright_camera(np.subtract(target, eye))
     return geometry.matrix(eye, level @ geometry.turn_about([0, 0, roll]))
 
 

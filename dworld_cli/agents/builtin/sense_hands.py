@@ -12,9 +12,7 @@ from dworld_cli.twin.world import World
 
 def gripping_tools(situation: Situation) -> Array:
     """(N, 3) where the fingers are that something keeps from closing."""
-    robot = situation.machine
-    squeezes = robot.closures(situation.targets) - robot.closures(situation.joints)
-    return robot.tools(situation.joints[None])[0][0][squeezes > situation.settings.held_closure]
+    return situation.machine.tools(situation.joints[None])[0][0][situation.gripping]
 
 
 def touched(situation: Situation, twin: Twin) -> list[str]:

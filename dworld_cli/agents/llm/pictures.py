@@ -129,8 +129,7 @@ def _still(trial: Trial, action: int) -> Array:
     closing = geometry.rotation(quat)[:, 1]
     heading = np.arctan2(closing[1], closing[0]) + np.pi / 3
     forward = np.array([np.cos(heading), np.sin(heading), -0.5]) / np.sqrt(1.25)
-    right = np.array([np.sin(heading), -np.cos(heading), 0])
-    pose = geometry.matrix(pos - 0.45 * forward, np.stack([right, np.cross(forward, right), forward], 1))
+    pose = geometry.matrix(pos - 0.45 * forward, geometry.upright_camera(forward))
     camera = Intrinsics(width=360, height=270, fx=400, fy=400, cx=179.5, cy=134.5)
     image = np.ascontiguousarray(render.colour(world, world.posed(qpos), View("still", camera, pose)))
     _label(image, f"{trial.chunk.label[:30]}: action {action}", 4, 14)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dworld_cli.cli.operator import Operator, Yes
-from dworld_cli.cli.shell import ROBOT, Result, command, say
+from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
@@ -18,9 +18,7 @@ def calibrate(
         str,
         typer.Option(metavar="NAME|PROFILE|URL", help="A served robot, or one for the simulator to play."),
     ] = "default",
-    robot_model: Annotated[
-        Path | None, typer.Option(metavar="FILE.xml", help="The robot's MJCF, if not where its profile says.")
-    ] = None,
+    robot_model: RobotModel = None,
     flaw: Annotated[
         list[str] | None,
         typer.Option(

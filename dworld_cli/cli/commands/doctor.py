@@ -1,4 +1,3 @@
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dworld_cli.cli.operator import Operator, Yes
-from dworld_cli.cli.shell import ROBOT, Result, command
+from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command
+from dworld_cli.cli.starting import chosen_model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 
 if TYPE_CHECKING:
@@ -19,9 +19,7 @@ def doctor(
         str | None,
         typer.Option(metavar="NAME|PROFILE|URL", help="Check this robot too; a name is simulated."),
     ] = None,
-    robot_model: Annotated[
-        Path | None, typer.Option(metavar="FILE.xml", help="The robot's MJCF, if not where its profile says.")
-    ] = None,
+    robot_model: RobotModel = None,
     model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Send this model one small request. Default: $DWORLD_MODEL."),
@@ -39,7 +37,7 @@ def doctor(
         raise BadInput("--out and --robot-model need --robot")
     if out and (out.exists() or out.suffix.lower() != ".json"):
         raise BadInput(f"--out: {out} must be a new file that ends in .json")
-    findings, written = list(installation.check(model or os.environ.get("DWORLD_MODEL") or "builtin")), None
+    findings, written = list(installation.check(chosen_model(model))), None
     if robot:
         from dworld_cli.stages.doctor.robot import Examination
 

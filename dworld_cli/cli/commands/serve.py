@@ -1,13 +1,14 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import dworld_cli
-from dworld_cli.cli.shell import ROBOT, Result, command
+from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command, option
 from dworld_cli.formats.errors import BadInput
 
 # Takes this package alone from here, so that the other environment's own libraries are the only ones it sees.
@@ -17,8 +18,7 @@ _START = (
 )
 
 
-def _option(text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+_option = partial(option, show_default=False)
 
 
 @command("serve", ROBOT)
@@ -26,9 +26,7 @@ def serve(
     robot: Annotated[
         str, _option("A shipped profile, a profile's file, or the file that `calibrate` wrote.", "NAME|FILE")
     ] = "default",
-    robot_model: Annotated[
-        Path | None, _option("Its MJCF, if not where the profile says.", "FILE.xml")
-    ] = None,
+    robot_model: RobotModel = None,
     driver: Annotated[
         str, _option("simulator (the default), lerobot, or your own package.module:Class.", "DRIVER")
     ] = "simulator",

@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli import __version__
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot import rays
+from dworld_cli.robot import geometry, rays
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages.export import surfaces
 from dworld_cli.stages.export.subject import Subject
@@ -89,8 +89,8 @@ def gltf_files(subject: Subject) -> dict[str, bytes]:
         mujoco.mj_fwdKinematics(model, data)
         frames.append((data.xpos.copy(), data.xquat[:, [1, 2, 3, 0]], data.flexvert_xpos.copy()))
     pos, quat, cloth = map(np.array, zip(*frames, strict=True))
-    # q and -q are one orientation, but a viewer would turn all the way from one to the other.
-    quat[1:] *= np.cumprod(np.where(np.sum(quat[1:] * quat[:-1], axis=2, keepdims=True) < 0, -1, 1), axis=0)
+    # A viewer would turn all the way round from q to -q.
+    quat = geometry.unflipped(quat)
     times, colours, nodes = PERIOD * np.arange(len(pos)), rays.geom_colours(model), []
     shown = np.flatnonzero(np.isin(model.geom_group, rays.VISIBLE) & (model.geom_rgba[:, 3] > 0))
     for body in np.unique(model.geom_bodyid[shown]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.robot import meshes
 
 AROUND = 64
 """Facets around a round shape: a 5 cm radius is then met to 0.06 mm."""
@@ -24,9 +25,8 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
             return _box(size)
         case kinds.mjGEOM_PLANE:
             x, y = np.where(size[:2] > 0, size[:2], 5.0)
-            return np.array([(-x, -y, 0), (x, -y, 0), (x, y, 0), (-x, y, 0)]), np.array(
-                [(0, 1, 2), (0, 2, 3)]
-            )
+            corners = np.array([(-x, -y, 0), (x, -y, 0), (x, y, 0), (-x, y, 0)])
+            return corners, np.array([(0, 1, 2), (0, 2, 3)])
         case kinds.mjGEOM_SPHERE | kinds.mjGEOM_ELLIPSOID:
             vertices, faces = _revolved(arc)
             return vertices * (size if kind == kinds.mjGEOM_ELLIPSOID else size[0]), faces
@@ -37,9 +37,7 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
             # Each rim is there twice, so that it stays sharp.
             return _revolved(np.array([(0, -1), (1, -1), (1, -1), (1, 1), (1, 1), (0, 1)]) * size[:2])
         case kinds.mjGEOM_MESH | kinds.mjGEOM_SDF:
-            mesh = model.geom_dataid[geom]
-            vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-            return vertices, model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+            return meshes.surface(model, geom)
     raise BadInput(f"geom {model.geom(geom).name or geom}: a height field cannot be exported as glTF")
 
 

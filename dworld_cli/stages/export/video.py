@@ -81,6 +81,4 @@ def _view(middle: Array, radius: float, azimuth: float) -> View:
     back = np.array(
         [np.cos(azimuth) * np.cos(ELEVATION), np.sin(azimuth) * np.cos(ELEVATION), np.sin(ELEVATION)]
     )
-    right = np.array([-np.sin(azimuth), np.cos(azimuth), 0])
-    turn = np.column_stack([right, np.cross(-back, right), -back])
-    return View("video", LENS, geometry.matrix(middle + 2.5 * radius * back, turn))
+    return View("video", LENS, geometry.matrix(middle + 2.5 * radius * back, geometry.upright_camera(-back)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Camera
+from dworld_cli.robot import corrections
 from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.calibrating.fitting import Estimate, Fitter
 from dworld_cli.toolkit.motion.looking import wrist_cameras
@@ -22,8 +23,8 @@ DRAWS = 1500
 
 def _limits(robot: Robot, served: Robot, margin_rad: float) -> tuple[Array, Array]:
     """Inside both the model's ranges and those that the driver enforces by `served`'s calibration."""
-    raw = (served.rig.range.T - served.offsets) * served.signs
-    enforced = np.sort(raw * robot.signs + robot.offsets, axis=0)
+    raw = corrections.raw_joints(served, served.rig.range.T)
+    enforced = np.sort(corrections.model_joints(robot, raw), axis=0)
     low, high = np.maximum(enforced[0], robot.rig.range[:, 0]), np.minimum(enforced[1], robot.rig.range[:, 1])
     margin = np.minimum(margin_rad, (high - low) / 8)
     return low + margin, high - margin
