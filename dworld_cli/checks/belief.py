@@ -27,7 +27,7 @@ TRIES = 40
 
 def dealt_with(world: World, chunk: Chunk) -> set[str]:
     """The top-level bodies that a chunk may touch or that its expectations name."""
-    names = {*chunk.moves, *chunk.touches, *chunk.may_touch}
+    names = set(chunk.declared)
     names |= {name for predicate in chunk.expect for name in predicates.names(predicate)}
     return {world.top_level(name) for name in names if name in world.seen_as}
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from dworld_cli.checks import acceptance, belief, predicates
 from dworld_cli.checks.consistency import Sample, Values
-from dworld_cli.checks.fitting import cores
 from dworld_cli.checks.gate import Trial
 from dworld_cli.checks.situation import Situation
+from dworld_cli.cores import cores
 from dworld_cli.formats.decision import Chunk, Decision
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.reports import Belief, Corners, Outcome, Outlook

@@ -18,8 +18,8 @@ from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights
 from dworld_cli.toolkit.perception.solids import Part, Site, Solid, yawed
 
 NARROWEST_HOLE, THINNEST_BAR = 0.015, 0.008
-BARE = 0.0015
-"""A hole's floor that is lower than this [m] is the table."""
+BARE = 0.0025
+"""A hole's floor that is lower than this [m] is the table, seen by a camera that is mounted a little off."""
 MOST_MISFIT, MOST_CELLS = 0.2, 400
 FLAT = 0.04
 """The tallest ring [m]."""
@@ -130,7 +130,7 @@ def _built(
         if hanging[rim].sum() > standing[rim].sum() / 2:
             continue
         number = str(len(sites) + 1) if sites else ""
-        if floor and floor >= 2 * BARE:
+        if floor and floor >= BARE:
             parts.append(part(cells, 0, floor, f"floor{number}"))
         sites.append(Site(f"cavity{number}", "cavity", "box", *box(cells, max(floor or 0, 0), height)))
     shape = "handled" if bars else "ring" if height < FLAT else "walls"
