@@ -1,6 +1,7 @@
 """State corrections: putting bodies and joints where the cameras show them (Sec. 4.3)."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.decision import Change
 from dworld_cli.formats.twin import Twin
 from dworld_cli.twin.world import World
+
+if TYPE_CHECKING:
+    from dworld_cli.toolkit.perception.tracking import Located
 
 LEAST_JOINT_SHIFT = 0.003
 """[m or rad]"""
@@ -36,12 +40,18 @@ def correct_state(
     if not names:
         return [], []
     located = locate(twin, situation.still_views, names)
-    changes = []
+    missing = [name for name, finding in located.findings.items() if finding.verdict == "missing"]
+    return corrections_of(world, located), missing
+
+
+def corrections_of(world: World, located: "Located") -> list[Change]:
+    """For whatever was found to have moved."""
+    twin, changes = world.twin, []
     for name, finding in located.findings.items():
         if finding.verdict != "moved":
             continue
         reason = "the cameras show it elsewhere"
-        if name in joints:
+        if name in world.joints:
             # Past the joint's range it is the range that is wrong, which is a parameter's business.
             joint = world.model.joint(name)
             value = float(
@@ -58,4 +68,4 @@ def correct_state(
             changes.append(
                 Change(field=revision.BODY + name, value=pose, reason=reason, evidence=finding.reason)
             )
-    return changes, [name for name, finding in located.findings.items() if finding.verdict == "missing"]
+    return changes

@@ -84,6 +84,8 @@ class Search:
     """The chunks that have run, so that a retry does not repeat what failed."""
     goal: Sequence[Predicate] = ()
     failures: Counter[str] = field(default_factory=Counter)
+    tell: Callable[[object, str], None] = lambda option, why: None
+    """Is given each option that fails, and why."""
 
     def attempts(self, label: str) -> int:
         return sum(executed.chunk.label == label for executed in self.history)
@@ -110,6 +112,7 @@ class Search:
                 chunk = write(option)
             except Refused as error:
                 self.failures[str(error).split(":")[0]] += 1
+                self.tell(option, str(error))
                 continue
             chunk = chunk.replace(
                 touches=[
@@ -126,6 +129,7 @@ class Search:
                 yield trial
             else:
                 self.failures[f"{chunk.label}: {trial.verdict.refusals[0].message}"] += 1
+                self.tell(option, "; ".join(map(str, trial.verdict.refusals[:3])))
             if not (budget := budget - 1):
                 return
 

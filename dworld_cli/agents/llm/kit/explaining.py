@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.agents.llm import describe
 from dworld_cli.agents.llm.kit.context import now
-from dworld_cli.checks import belief, fitting, revision
+from dworld_cli.checks import belief, fitting
 from dworld_cli.checks.gate import Trial, gate
 from dworld_cli.checks.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
@@ -14,9 +14,10 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit import probing, remeasuring
+from dworld_cli.toolkit import correcting, probing, remeasuring
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.scene import declare
+from dworld_cli.twin.world import World
 
 EVALUATIONS_A_PARAMETER = 12
 
@@ -39,17 +40,9 @@ def corrections(*names: str) -> list[Change]:
     """State corrections that put free bodies and joints (by default all) where the views show them."""
     situation = now()
     located = locate(situation.current, situation.still_views, names or None)
-    changes = []
     for name, finding in located.findings.items():
         print(f"{name}: {finding.verdict}; {finding.reason}")
-        if finding.verdict == "moved":
-            free = name in located.state.bodies
-            field = (revision.BODY if free else revision.JOINT) + name
-            value = located.state.bodies[name] if free else located.state.joints[name]
-            changes.append(
-                Change(field=field, value=value, reason="it is seen elsewhere", evidence=finding.reason)
-            )
-    return changes
+    return correcting.corrections_of(World(situation.current), located)
 
 
 def remeasured() -> list[Change]:

@@ -14,12 +14,11 @@ from dworld_cli.checks.gate import Start, Trial, gate
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.decision import Change, Chunk
-from dworld_cli.formats.errors import Refused, unknown
+from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion import looking, poses
-from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.tasks import Step
 
@@ -60,20 +59,10 @@ def attempt(start: Start, chunk: Chunk) -> Trial:
 def search(start: Start, options: Iterable[Any], write: Callable[[Any], Chunk]) -> Trial:
     """The first option whose chunk, `write(option)`, passes the gate. Prints why each one before it failed,
     and raises if all do."""
-    left = start.settings.rollouts
-    for option in options:
-        try:
-            trial = gate(start, write(option))
-        except Refused as error:
-            print(f"{option}: {error}")
-            continue
-        if trial.verdict.passed:
-            print(f"{option}: {trial.chunk.label!r} passes")
-            return trial
-        print(f"{option}: {'; '.join(map(str, trial.verdict.refusals[:3]))}")
-        if not (left := left - 1):
-            break
-    raise NoPlan("no option passes" if left else f"{start.settings.rollouts} rollouts were refused")
+    telling = Search(tell=lambda option, why: print(f"{option}: {why}"))
+    trial = telling.first(start, options, write, f"pass the gate in {start.settings.rollouts} rollouts")
+    print(f"{trial.chunk.label!r} passes")
+    return trial
 
 
 def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -> list[Trial]:
