@@ -23,6 +23,7 @@ _option = partial(option, show_default=False)
 
 @command("serve", ROBOT)
 def serve(
+    context: typer.Context,
     robot: Annotated[
         str, _option("A shipped profile, a profile's file, or the file that `calibrate` wrote.", "NAME|FILE")
     ] = "default",
@@ -78,7 +79,7 @@ def serve(
 
     arguments = [f"--driver={driver}", f"--host={host}", f"--port={port}"]
     arguments += [f"--option={text}" for text in (*given, *(options or ()))]
-    arguments += ["--json"] if "--json" in sys.argv else []
+    arguments += ["--json"] if context.params["as_json"] else []
     interpreter, root = str(python or sys.executable), str(Path(dworld_cli.__file__).parents[1])
     with tempfile.TemporaryFile() as file:
         file.write(description)
