@@ -48,6 +48,14 @@ def test_a_bar_goes_from_hand_to_hand_to_a_box_that_only_the_other_arm_reaches(t
     assert truth["solved"][task] and "ran 'hand red_box to left'" in journal
 
 
+def test_a_bar_seen_badly_is_not_given_a_slot_without_depth(tmp_path):
+    options = ("--seed", 4019, "--set", "feedback=reconstruction", "--set", "max_rounds=3")
+    summary = dworld_json(
+        "episode", "--task", "put the red bar on the blue box", *options, cwd=tmp_path, code=None
+    )
+    assert summary["reconstructions"] >= 2
+
+
 def test_a_block_too_short_for_two_hands_goes_by_the_table(tmp_path):
     red = stagecraft.BLOCK.replace("-0.08 -0.1 0", "0.37 -0.29 0")
     blue = """<body name="blue" pos="-0.37 0.29 0"><freejoint/>

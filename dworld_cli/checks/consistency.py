@@ -240,9 +240,10 @@ def survey(
     known = [np.array(key) for key in sorted(space.tested) if space.holds(np.array(key))]
     members = _spread(space, known, inert, tries, rng) or [anchor]
     # A finite sample falls short of the set's edge, by about the gap between two members.
-    every = np.array(known + members)
-    gap = np.ptp(every, axis=0) / (len(members) + 1)
-    lows, highs = np.minimum(every.min(0) - gap, alone[:, 0]), np.maximum(every.max(0) + gap, alone[:, 1])
+    # An edge that was bisected is rounded outwards already.
+    gap = np.ptp(known + members, axis=0) / (len(members) + 1)
+    lows = np.min([np.min(members, 0) - gap, *known, alone[:, 0]], 0)
+    highs = np.max([np.max(members, 0) + gap, *known, alone[:, 1]], 0)
     marginals = {}
     for i, (name, axis) in enumerate(space.axes.items()):
         low, high, parameter = max(lows[i], 0.0), min(highs[i], 1.0), parameters[name]

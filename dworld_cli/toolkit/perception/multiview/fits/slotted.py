@@ -29,6 +29,8 @@ PLATE = 0.006
 HANDLE = 0.075
 """No handle is wider than this, or stands out farther [m]."""
 _SLOT = ("_x", "_y", "_length", "_width")
+SHALLOWEST = 0.003
+"""An opening with a floor this near to the top [m] is a mark on it."""
 
 
 def between(corners: ArrayLike, name: str = "") -> Part:
@@ -255,6 +257,8 @@ def fit_slotted(box: Fitted, around: Cloud, sights: Sequence[Sight]) -> Fitted |
         offset = name.endswith(("_x", "_y"))
         dimensions.append(replace(dimension, range=(value - half, value + half)) if offset else dimension)
     support = _support(shell, sizes[3:7], sizes[2], around, priors.get("support_share", 0.2))
+    if sizes[2] - support.value < SHALLOWEST:
+        return None
     dimensions.append(support)
     handles = _protrusions(shell, sizes[:3] / 2, around, sights) if "travel" in priors else []
     # One that sits low is a dial, and the lever may be on a side that was not seen.
