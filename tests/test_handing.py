@@ -84,7 +84,7 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
         ("moved", 0, "red_block"),
         ("moved", 6, "green_block"),
         ("moved", 40, "green_block"),
-        ("added", 6, "can"),
+        ("added", 10, "can"),
     ],
 )
 def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seed, body):
