@@ -84,6 +84,7 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
         ("moved", 0, "red_block"),
         ("moved", 6, "green_block"),
         ("moved", 40, "green_block"),
+        ("moved", 5003, "green_block"),
         ("added", 10, "can"),
     ],
 )

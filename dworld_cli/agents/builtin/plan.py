@@ -84,6 +84,8 @@ def _trajectory(
     twin = start.world.twin
     if _views_pending(situation):
         revisable = situation.settings.feedback == "revision" and remeasuring.only_sizes_wanted(twin)
+        # Only Sense knows to leave a held body in the fingers.
+        revisable &= not any(held_by(start, body) for body in start.world.free)
         return [looking.look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
