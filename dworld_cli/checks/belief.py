@@ -120,17 +120,19 @@ class Evidence:
         )
 
 
-def _upset(situation: Situation, twin: Twin, bodies: set[str]) -> list[Executed]:
-    """The chunks after which one of these bodies was put right by far more than any revision had explained.
+def _upset(situation: Situation, twin: Twin, bodies: set[str], among: Sequence[Executed]) -> list[Executed]:
+    """Those chunks after which one of these bodies was put right by far more than any revision had explained.
 
     `twin` is the one that follows the last chunk.
     """
     chunks, upset = situation.chunks, []
     for executed, following in zip(chunks, [*(later.twin for later in chunks[1:]), twin], strict=False):
+        if executed not in among:
+            continue
         ended = replay(World(following, situation.robot), executed, situation.settings).advanced().bodies
         found = following.state.bodies
         jumps = [math.dist(ended[name].pos, found[name].pos) for name in bodies & ended.keys() & found.keys()]
-        upset += [executed] * (max(jumps, default=0) > 2 * situation.settings.moved_m)
+        upset += [executed] * (max(jumps, default=0) > situation.settings.carried_off_m)
     return upset
 
 
@@ -151,8 +153,9 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
     if key not in _drawn:
         world, parameters = World(twin), {name: twin.parameters[name] for name in names}
         bodies = {owner(world, parameter) for parameter in parameters.values()}
-        upset = _upset(situation, twin, bodies)
-        records = [c for c in situation.chunks if dealt_with(world, c.chunk) & bodies and c not in upset]
+        meeting = [executed for executed in situation.chunks if dealt_with(world, executed.chunk) & bodies]
+        upset = _upset(situation, twin, bodies, meeting)
+        records = [executed for executed in meeting if executed not in upset]
         excess = Evidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
         if len(_drawn) > 8:
             _drawn.clear()
@@ -187,7 +190,8 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
     owning = {owner(world, parameter) for parameter in parameters.values()}
     evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
     # Somebody who moves a body leaves a record that no parameter explains, and that must not narrow any.
-    if (upset := _upset(situation, twin, owning)) and consistency.inhabited(evidence, parameters, tries, rng):
+    upset = _upset(situation, twin, owning, situation.chunks)
+    if upset and consistency.inhabited(evidence, parameters, tries, rng):
         upset = []
     if upset:
         evidence = Evidence(situation, twin, owning, [c for c in situation.chunks if c not in upset])

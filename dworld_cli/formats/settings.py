@@ -95,6 +95,11 @@ class Settings(Model):
     plan_ahead: bool = False
     """Let a model's Plan start on the built-in draft while a model's Sense reconstructs (App. F)."""
 
+    @property
+    def carried_off_m(self) -> float:
+        """A correction this large means that the body was somewhere else, not that it was drawn a little off."""
+        return 2 * self.moved_m
+
 
 def parse_settings(assignments: list[str]) -> Settings:
     return parse_assignments(Settings, assignments, "setting", "--set")

@@ -63,13 +63,14 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     slight = resting - explain.top_levels(world, explain.troubled(depths, world, RESTING_EXCESS))
     slight -= playing if explain.troubled(depths, world) & arms else set()
     # What lies somewhere else altogether says nothing about its size either.
-    if (unexplained := suspects(depths) - slight - _carried_off(situation, changes)) or missed:
+    elsewhere = _carried_off(situation, changes)
+    if (unexplained := suspects(depths) - slight - elsewhere) or missed:
         rng = np.random.default_rng(len(situation.entries))
         # Any size will do for a body that no camera shows, even one that makes it vanish.
         # One that was touched, or that holds something, is known by that.
         known = {*twin.cavity_owners.values(), *explain.top_levels(world, last.chunk.touches if last else ())}
         unseen = correcting.out_of_sight(situation, revised, resting - known)
-        bodies = (unexplained | playing) - {*unseen, *lost} - _carried_off(situation, changes)
+        bodies = (unexplained | playing) - {*unseen, *lost, *elsewhere}
         if fitted := explain.fit_parameters(situation, twin, bodies, rng):
             changes = fitted + changes
             revised, residuals = _selected(situation, changes, latest.residuals)
@@ -94,7 +95,7 @@ def _carried_off(situation: Situation, changes: list[Change]) -> set[str]:
         for change in changes
         if isinstance(change.value, Pose)
         and change.field in places
-        and math.dist(change.value.pos, places[change.field]) > 2 * situation.settings.moved_m
+        and math.dist(change.value.pos, places[change.field]) > situation.settings.carried_off_m
     }
 
 
