@@ -17,7 +17,7 @@ from pathlib import Path
 from PIL import Image
 
 from dworld_cli.agents.llm.agent import Agent
-from dworld_cli.agents.llm.client import load_litellm
+from dworld_cli.agents.llm.backends.litellm_client import load_litellm
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
 from dworld_cli.api import Options, run_episode, start
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.robot import Calibration, Flaws
-from dworld_cli.robot import corrections
-from dworld_cli.robot.consent import Consent
+from dworld_cli.robot.client.connect import Opened
+from dworld_cli.robot.control import joint_mapping
+from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.model import Robot
-from dworld_cli.robot.opening import Opened
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import World
-from dworld_cli.stages.calibrate import calibrate, connect
-from dworld_cli.toolkit.calibrating import posing
+from dworld_cli.toolkit.calibration import pose_selection
+from dworld_cli.workflows.calibrate import calibrate, connect
 
 
 def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
@@ -31,12 +31,12 @@ def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
     world, rng, errors = World.create("table", 0, robot.file), np.random.default_rng(77), []
     shown, placings = [robot.home], []
     for _ in range(poses + 1):
-        shown.append(next(posing.spread(robot, robot, shown, {}, rng)))
+        shown.append(next(pose_selection.spread(robot, robot, shown, {}, rng)))
         mujoco.mj_resetData(world.model, world.data)
         world.rig.place(world.data.qpos, shown[-1])
         for _ in range(25):
-            world.step(corrections.raw_targets(robot, shown[-1]))
-        truly, believed = world.posed(), robot.posed(corrections.model_joints(robot, world.read()))
+            world.step(joint_mapping.raw_targets(robot, shown[-1]))
+        truly, believed = world.posed(), robot.posed(joint_mapping.model_joints(robot, world.read()))
         for placing in placings:
             for arm in robot.profile.arms.values():
                 placed = placing @ world.rig.frame(truly, arm.tool)
@@ -65,7 +65,7 @@ def watched(opened: Opened) -> list[np.ndarray]:
 def true_motion(robot: Robot, raw: list[np.ndarray]) -> str:
     """How low the tools were truly sent, and how far each arm's first joint turned from its start."""
     truth = Robot(robot.file.replace(calibration=Calibration(joints=unit.stored(robot).encoders)))
-    joints = corrections.model_targets(truth, np.array(raw[::5]))
+    joints = joint_mapping.model_targets(truth, np.array(raw[::5]))
     turns = np.abs(joints - joints[0])[:, [robot.columns(arm)[0] for arm in robot.arms]]
     return (
         f"lowest tool {truth.tools(joints)[0][..., 2].min() * 1e3:.0f} mm, first joint {turns.max():.2f} rad"

@@ -23,16 +23,16 @@ import mujoco
 import numpy as np
 from mujoco import sysid
 
-from dworld_cli.checks import log_parameters
+from dworld_cli.checks.identification import log_parameters
 from dworld_cli.cores import cores
-from dworld_cli.formats.logs import POSE, TWIST, Trial
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.logs import POSE, TWIST, Trial
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.model import hold
-from dworld_cli.stages.import_logs import import_logs
-from dworld_cli.stages.refit.logs import assess
-from dworld_cli.twin.lean import Lean
 from dworld_cli.twin.log_replay import actuator_of, addresses, measured
+from dworld_cli.twin.reduced_model import Lean
 from dworld_cli.twin.scene import scene_spec
+from dworld_cli.workflows.import_logs import import_logs
+from dworld_cli.workflows.refit.logs import assess
 
 OPTIMISERS, SCALINGS = ("mujoco", "scipy_parallel_fd", "scipy"), ("none", "jac", "range")
 

@@ -22,8 +22,8 @@ from desks import FLOOR, SAMPLE, TABLE, random_frame, room, score, studio, thing
 from running import dworld
 
 from dworld_cli.formats.observation import Intrinsics, Observation, View
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.frame.draft import draft_twin
 from dworld_cli.toolkit.perception.table import table_frame
 

@@ -27,15 +27,16 @@ import numpy as np
 from scipy import ndimage
 
 from dworld_cli.api import Decision, Situation, Twin
-from dworld_cli.checks import residuals, scan
 from dworld_cli.checks.belief import parameters_of
-from dworld_cli.checks.gate import gate
-from dworld_cli.checks.replay import recorded_paths
+from dworld_cli.checks.gate.verdict import gate
+from dworld_cli.checks.identification import scan
+from dworld_cli.checks.residuals import metrics
+from dworld_cli.checks.residuals.replay import recorded_paths
 from dworld_cli.checks.review import start_of
 from dworld_cli.cores import cores
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.record import Journal, Record
-from dworld_cli.twin.canvas import UNREAD
+from dworld_cli.formats.records.journal import Journal, Record
+from dworld_cli.twin.depth_rasteriser import UNREAD
 from dworld_cli.twin.rollout import STEPS_PER_TICK, recent
 from dworld_cli.twin.world import SCENE_GROUP, World
 
@@ -96,7 +97,7 @@ class Drawn:
 
     def sights(
         self, world: World, data: mujoco.MjData, view: View, settings: Any
-    ) -> dict[str, residuals.Sight]:
+    ) -> dict[str, metrics.Sight]:
         self.model.geom_size[:] = world.model.geom_size
         self.renderer.update_scene(data, scene_option=self.options)
         for eye in self.renderer.scene.camera:
@@ -109,12 +110,12 @@ class Drawn:
         depth = self.renderer.render()
         self.renderer.enable_segmentation_rendering()
         geom = self.renderer.render()[..., 0]
-        every = np.s_[:: residuals.STRIDE, :: residuals.STRIDE]
+        every = np.s_[:: metrics.STRIDE, :: metrics.STRIDE]
         measured = view.depth[every]
         bodies = np.append(self.model.geom_bodyid, -1).astype(np.int16)[geom[every]]
         bodies[np.isnan(measured)] = UNREAD
         windows = {body: window for body, window in enumerate(ndimage.find_objects(bodies + 1)) if window}
-        found = residuals.compared(1 / depth[every], bodies, windows, measured, view, settings)
+        found = metrics.compared(1 / depth[every], bodies, windows, measured, view, settings)
         return {name: sight for name, body in world.seen_as.items() if (sight := found.get(body))}
 
 
@@ -122,7 +123,7 @@ def depth_residuals(situation: Situation, repeats: int) -> Iterator[Row]:
     """No candidate comes twice, and each changes the shape or place of something that the view shows."""
     twin, view, settings = situation.current, situation.observation.depth_views[0], situation.settings
     world, rng = World(twin, situation.robot), np.random.default_rng(0)
-    drawn, shown = Drawn(world, view), residuals.sights(world, world.posed(), view, settings)
+    drawn, shown = Drawn(world, view), metrics.sights(world, world.posed(), view, settings)
     shapes = [
         name
         for name in parameters_of(world, shown)
@@ -135,7 +136,7 @@ def depth_residuals(situation: Situation, repeats: int) -> Iterator[Row]:
         values = ({name: rng.uniform(*twin.parameters[name].range) for name in names} for names in varied)
         worlds = [World(twin.with_values(each), situation.robot) for each in values]
         posed = [(candidate, candidate.posed(), view, settings) for candidate in worlds]
-        ours, seen = each_timed(lambda given: residuals.sights(*given), posed)
+        ours, seen = each_timed(lambda given: metrics.sights(*given), posed)
         theirs, references = each_timed(lambda given: drawn.sights(*given), posed)
         apart = max(
             abs(one[name].offset - other[name].offset)
@@ -169,11 +170,11 @@ def plain_scan(situation: Situation, drawn: Drawn) -> dict[str, tuple[float, flo
         control[:, rig.ctrl] = motion.sent[1:]
         states, _ = mujoco.rollout.rollout(models, datas, start, control.repeat(STEPS_PER_TICK, 0))
         for world, entries, qpos in zip(worlds, found, states[:, :, 1 : 1 + models[0].nq], strict=True):
-            predicted = residuals.Track.of(robot, qpos[motion.ends * STEPS_PER_TICK - 1][:, rig.qpos])
-            own = residuals.motion_residuals(robot.arms, measured, predicted, free, settings)
+            predicted = metrics.Track.of(robot, qpos[motion.ends * STEPS_PER_TICK - 1][:, rig.qpos])
+            own = metrics.motion_residuals(robot.arms, measured, predicted, free, settings)
             if executed is situation.chunks[-1]:
                 data, views = world.posed(qpos[-1]), situation.observation.depth_views
-                own |= residuals.depth_residuals(
+                own |= metrics.depth_residuals(
                     [drawn.sights(world, data, view, settings) for view in views], settings
                 )
             entries |= {(j, name): entry for name, entry in own.items()}

@@ -17,10 +17,10 @@ from desks import score
 from staging import Stage
 
 from dworld_cli.formats.observation import Observation
-from dworld_cli.stages.import_rgbd import import_rgbd
 from dworld_cli.toolkit.perception.frame.draft import draft_twin
 from dworld_cli.toolkit.perception.multiview.building import build_twin
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.import_rgbd import import_rgbd
 
 METHODS = {"frame": draft_twin, "multiview": build_twin}
 

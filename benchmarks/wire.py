@@ -6,13 +6,13 @@ import time
 import numpy as np
 
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot import monitor
-from dworld_cli.robot.consent import Consent
-from dworld_cli.robot.controller import Stream
-from dworld_cli.robot.limits import describe
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.client.served import connect
+from dworld_cli.robot.control import monitor
+from dworld_cli.robot.control.consent import Consent
+from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.robot.served import connect
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.service import Service
 

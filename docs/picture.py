@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 from PIL import Image
 
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.record import Record
-from dworld_cli.stages.show.pictures import rows
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.workflows.show.pictures import rows
 
 CAMERA, MOMENTS = "head", ("grasp", "insert", "press")
 CROP = slice(0, 216), slice(80, 400)

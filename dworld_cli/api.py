@@ -3,12 +3,12 @@
 from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Situation
 from dworld_cli.episode import run_episode
-from dworld_cli.formats import predicates
-from dworld_cli.formats.decision import Action, Change, Chunk, Completion, Decision, Target
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Refused
+from dworld_cli.formats.records import predicates
+from dworld_cli.formats.records.decision import Action, Change, Chunk, Completion, Decision, Target
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Twin
-from dworld_cli.robot.consent import Consent
+from dworld_cli.robot.control.consent import Consent
 from dworld_cli.stages.execute import execute
 from dworld_cli.stages.gate import gate
 from dworld_cli.stages.observe import observe

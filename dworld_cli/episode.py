@@ -1,14 +1,14 @@
 """Algorithm 1: run whichever stage the journal says is next, until it says that the episode has ended.
 
-The rules that choose the stage are in `formats/progress.py`, so that a shell script follows the same ones.
+The rules that choose the stage are in `formats/records/progress.py`, so that a shell script follows the same ones.
 """
 
 import contextlib
 from collections.abc import Callable, Iterable
 
 from dworld_cli.formats.errors import Stopped
-from dworld_cli.formats.progress import SUCCESS, Progress
-from dworld_cli.formats.record import Entry
+from dworld_cli.formats.records.journal import Entry
+from dworld_cli.formats.records.progress import SUCCESS, Progress
 from dworld_cli.stages.execute import NotExecuted, execute
 from dworld_cli.stages.gate import gate
 from dworld_cli.stages.observe import observe

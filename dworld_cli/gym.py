@@ -13,11 +13,11 @@ from dworld_cli.formats import files, limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.environment import Demonstration, Environment
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
-from dworld_cli.formats.twin import Twin
 from dworld_cli.robot.model import PERIOD, Robot
-from dworld_cli.stages.export import video
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.export import video
 
 DRAWS = 12
 """Tries to draw a twin whose bodies fit together at the start. Each is closer to the twin's own values."""

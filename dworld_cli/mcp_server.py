@@ -22,15 +22,16 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from dworld_cli import __version__
-from dworld_cli.agents.llm import prompts, tools
+from dworld_cli.agents.llm import prompts
 from dworld_cli.agents.llm.agent import Agent
+from dworld_cli.agents.llm.backends.external import External
 from dworld_cli.agents.llm.background import in_background
-from dworld_cli.agents.llm.external import External
-from dworld_cli.agents.llm.tool import Output, tool
+from dworld_cli.agents.llm.tools import catalogue
+from dworld_cli.agents.llm.tools.definition import Output, tool
 from dworld_cli.episode import run_episode
 from dworld_cli.formats.document import Model, validated
 from dworld_cli.formats.errors import BadInput, DworldError, unknown
-from dworld_cli.formats.record import Entry
+from dworld_cli.formats.records.journal import Entry
 from dworld_cli.stages.session import Session
 from dworld_cli.stages.summary import summarise
 
@@ -83,7 +84,7 @@ class Host:
             try:
                 if name not in TOOLS:
                     raise unknown("tool", name, TOOLS)
-                if TOOLS[name] in tools.EXTERNAL:
+                if TOOLS[name] in catalogue.EXTERNAL:
                     return self._pass_on(name, arguments)
                 return TOOLS[name].run(self, validated(TOOLS[name].arguments, json.dumps(arguments), name))
             except BadInput as error:
@@ -151,7 +152,7 @@ def stop(host: Host, arguments: Stop) -> Output:
     return host.last
 
 
-TOOLS = {each.name: each for each in (start, *tools.EXTERNAL, wait, stop)}
+TOOLS = {each.name: each for each in (start, *catalogue.EXTERNAL, wait, stop)}
 
 
 def _server(host: Host) -> Server:

@@ -77,8 +77,8 @@ class Hardware:
 
 def calibrated_file(path, robot, **cameras):
     """A robot file as `calibrate` leaves it, with the profile's mounts or else `cameras`."""
+    from dworld_cli.formats.records.twin import Pose
     from dworld_cli.formats.robot import Calibration
-    from dworld_cli.formats.twin import Pose
 
     mounts = {name: Pose(pos=c.mount.pos, quat=c.mount.quat) for name, c in robot.profile.cameras.items()}
     robot.file.replace(calibration=Calibration(cameras=mounts | cameras)).save(path)

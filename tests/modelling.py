@@ -8,7 +8,7 @@ from running import invoked
 from scripted import Say, call, text_of
 
 from dworld_cli.agents.llm.transcript import Transcript
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.settings import parse_settings
 
 STACK = "stack the red block on the green block"

@@ -5,7 +5,7 @@ import numpy as np
 
 from dworld_cli import api
 from dworld_cli.checks.review import start_of
-from dworld_cli.formats.twin import Binding, Parameter, Thing
+from dworld_cli.formats.records.twin import Binding, Parameter, Thing
 from dworld_cli.simulator.world import World as TrueWorld
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path

@@ -4,10 +4,11 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.observation import Intrinsics, Observation
+from dworld_cli.formats.records.twin import Pose
 from dworld_cli.formats.robot import Camera, Frame
-from dworld_cli.formats.twin import Pose
-from dworld_cli.robot import cameras, geometry, inverse
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot import cameras, geometry
+from dworld_cli.robot.control import ik
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator.world import World as TrueWorld
 from dworld_cli.toolkit.perception.multiview.building import build_twin
@@ -77,7 +78,7 @@ class Stage:
             tool = robot.rig.frame(robot.posed(robot.home), robot.profile.arms[arm].tool)
             target, joints = geometry.as_pose(camera @ np.linalg.inv(home) @ tool), robot.home.copy()
             for _ in range(4):
-                solution = inverse.solve(robot, arm, tuple(joints[columns]), target.pos, target.quat)
+                solution = ik.solve(robot, arm, tuple(joints[columns]), target.pos, target.quat)
                 joints[columns] = solution.joints
             if solution.reached:
                 self.world.rig.place(self.data.qpos, joints)

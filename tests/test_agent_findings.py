@@ -10,21 +10,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dworld_cli.agents.llm import describe, findings, prompts
-from dworld_cli.agents.llm.editing import with_body, without
-from dworld_cli.agents.llm.external import External
+from dworld_cli.agents.llm import prompts
+from dworld_cli.agents.llm.backends.external import External
+from dworld_cli.agents.llm.backends.model_backend import seconds_left
 from dworld_cli.agents.llm.kit import explaining, shaping
-from dworld_cli.agents.llm.repeats import without_repeats
-from dworld_cli.agents.llm.speaker import seconds_left
+from dworld_cli.agents.llm.prompts import describe
+from dworld_cli.agents.llm.prompts.deduplication import without_repeats
+from dworld_cli.agents.llm.tools import findings
+from dworld_cli.agents.llm.tools.twin_editing import with_body, without
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput, Refused, Stopped
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Thing
+from dworld_cli.formats.records.decision import Change
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Thing
 from dworld_cli.toolkit import picture
+from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.skills import insert
-from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 EPISODE = Path(__file__).parents[1] / "records/ep12"

@@ -8,9 +8,9 @@ import pytest
 from modelling import KEEP_DRAFT, STACK, TAKE_PROPOSAL, brief, recast, results, run, script
 from scripted import MODELS, Say, call, image_count, in_turn, news, provider
 
-from dworld_cli.agents.llm import reference
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
+from dworld_cli.agents.llm.prompts import reference
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 

@@ -9,16 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import dworld, dworld_json, snapshot
 
-from dworld_cli.checks import consistency, outlook
+from dworld_cli.checks import outlook
+from dworld_cli.checks.identification import consistency
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Chunk, Decision
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.reports import Belief, Verdict
+from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.reports import Belief, Verdict
+from dworld_cli.formats.records.twin import Binding, Parameter
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Binding, Parameter
-from dworld_cli.toolkit import probing, tasks
+from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.revision import probing
 
 BALANCE = "balance the red bar on the green block"
 WEIGHT = "red_box.balance_x"
@@ -103,7 +105,10 @@ def test_an_unknown_parameter_changes_nothing(sensed):
 
 def test_looking_separates_no_twins_and_a_nudge_does(sensed):
     situation = Situation(Record(sensed))
-    start, step = start_of(situation, situation.current), tasks.ground(BALANCE, situation.current).steps[0]
+    start, step = (
+        start_of(situation, situation.current),
+        grounding.ground(BALANCE, situation.current).steps[0],
+    )
     twins = [{WEIGHT: offset} for offset in (-0.045, 0.0, 0.045)]
     nudge = next(step.module.probes(Search(), start, step, twins))
     hover = Search().first(start, [None], lambda _: Chunk(actions=nudge.chunk.actions[:3]), "hover")
@@ -149,7 +154,10 @@ def test_a_probe_finds_the_weight_and_the_bar_stays_up(tmp_path):
 def test_the_gate_finds_the_twins_that_plan_drew(sensed, tmp_path):
     folder = shutil.copytree(sensed, tmp_path / "record")
     situation = Situation(Record(folder))
-    start, step = start_of(situation, situation.current), tasks.ground(BALANCE, situation.current).steps[0]
+    start, step = (
+        start_of(situation, situation.current),
+        grounding.ground(BALANCE, situation.current).steps[0],
+    )
     Decision(chunk=step.module.plan(Search(), start, step)[0].chunk).save(tmp_path / "grasp.json")
     dworld("plan", folder, "--from", tmp_path / "grasp.json")
     drawn = dworld_json("gate", folder, "--out", tmp_path / "drawn")["outlook"]

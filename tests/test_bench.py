@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from dworld_cli.bench import suite
 from dworld_cli.bench.figures import wilson
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 
 BALANCE, PUSH = "balance the red bar on the green block", "push the red box up to the green block"
 SLICE = ("--scene", "ballast", "--seeds", 0, "--set", "max_rounds=5")
@@ -74,8 +74,8 @@ def test_a_push_arrives_and_its_intervals_cover_the_truth(tmp_path):
 def test_a_success_that_sense_only_claims_is_false(tmp_path):
     (tmp_path / "boaster.py").write_text(
         "from dworld_cli.agents.builtin.sense import Sense\n"
-        "from dworld_cli.formats.decision import Chunk, Completion, Decision\n"
-        "from dworld_cli.formats.predicates import Closure\n"
+        "from dworld_cli.formats.records.decision import Chunk, Completion, Decision\n"
+        "from dworld_cli.formats.records.predicates import Closure\n"
         "class Boaster(Sense):\n"
         "    def confirm(self, situation):\n"
         "        return Completion(verdict='confirmed', reasons=['surely'])\n"

@@ -12,15 +12,15 @@ from running import ROOT, dworld, dworld_json
 
 from dworld_cli.formats.robot import Flaws
 from dworld_cli.robot import geometry
-from dworld_cli.robot.limits import describe
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import World
-from dworld_cli.toolkit.calibrating import posing
-from dworld_cli.toolkit.calibrating.fitting import Estimate, Fitter
-from dworld_cli.toolkit.calibrating.levelling import levelled
-from dworld_cli.toolkit.calibrating.sightings import Sighting, skin_of
+from dworld_cli.toolkit.calibration import pose_selection
+from dworld_cli.toolkit.calibration.depth_samples import Sighting, skin_of
+from dworld_cli.toolkit.calibration.hand_eye import Estimate, Fitter
+from dworld_cli.toolkit.calibration.table_alignment import levelled
 
 ARM = ROOT / "examples/arm/arm.json"
 
@@ -123,7 +123,7 @@ def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fi
     mounts = fitter.start.mounts | {camera: fitter.start.mounts[camera] @ astray}
     truth = Estimate(mounts, rng.choice([-1.0, 1.0], count), np.radians(rng.uniform(-5, 5, count)))
     sightings, nothing = [], np.zeros((0, 3))
-    for step in [0, *np.diag(posing.nudges(fitter, [truth], truth.raw(robot.home)))[columns]]:
+    for step in [0, *np.diag(pose_selection.nudges(fitter, [truth], truth.raw(robot.home)))[columns]]:
         raw = truth.raw(robot.home) + step
         slipped = raw + np.radians(play_deg) * rng.choice([-0.5, 0.5], count)
         plane = fitter.camera(truth, Sighting(camera, slipped, nothing, nothing, nothing, None))[2]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from running import dworld_json
 from staging import Stage
 
-from dworld_cli.checks import stillness
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.gate import static_scene
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
 from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
@@ -71,10 +71,10 @@ def test_a_bystander_that_has_moved_counts_only_if_the_robot_passed_it(x, y, sta
 def test_views_from_before_a_small_move_are_dropped_together():
     stage = Stage("blocks", 1001)
     room, first, second = stage.robot.profile.workspace, stage.observe().views, stage.observe().views
-    assert stillness.agreeing([first, second], room) == first + second
+    assert static_scene.agreeing([first, second], room) == first + second
     stage.put("red_block", stage.truth.body("red_block").xpos + np.array([0.025, 0, 0]))
     third = stage.observe().views
-    assert stillness.agreeing([first, second, third], room) == third
+    assert static_scene.agreeing([first, second, third], room) == third
 
 
 def test_a_block_whose_side_every_camera_sees_edge_on_needs_no_look():

@@ -13,7 +13,7 @@ from staging import Stage
 from dworld_cli import api
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.observation import Intrinsics, pixel_rays
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
 from dworld_cli.toolkit.perception.table import Table

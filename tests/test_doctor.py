@@ -6,15 +6,15 @@ from arms import Hardware, Ideal, calibrated_file, in_thread
 from running import dworld, dworld_json
 from scripted import MODELS, Say, call, image_count, in_turn, provider
 
-from dworld_cli.formats.twin import Pose
-from dworld_cli.robot import conformance
-from dworld_cli.robot.consent import Consent
-from dworld_cli.robot.limits import describe
-from dworld_cli.robot.loading import load_robot
-from dworld_cli.robot.served import connect
+from dworld_cli.formats.records.twin import Pose
+from dworld_cli.robot.client import conformance
+from dworld_cli.robot.client.served import connect
+from dworld_cli.robot.control.consent import Consent
+from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.wire import service
 from dworld_cli.robot.wire.servo import Servo
-from dworld_cli.stages.doctor import installation
+from dworld_cli.workflows.doctor import installation
 
 
 def examined(tmp_path, *flags, code, fault="", **cameras):

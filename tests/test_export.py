@@ -17,14 +17,14 @@ from gymnasium.utils.env_checker import check_env
 from running import ROOT, dworld, dworld_json, snapshot
 
 from dworld_cli import api
-from dworld_cli.checks.replay import replay
+from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.observation import Observation
-from dworld_cli.formats.record import Record, Setup
-from dworld_cli.formats.twin import Twin
-from dworld_cli.stages.export import export
-from dworld_cli.stages.import_rgbd import import_rgbd
+from dworld_cli.formats.records.journal import Record, Setup
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.export import export
+from dworld_cli.workflows.import_rgbd import import_rgbd
 
 ENVIRONMENT = "dworld_cli.gym:dworld/Twin-v0"
 

@@ -9,15 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dworld_cli import api
-from dworld_cli.checks import residuals, scan
-from dworld_cli.checks.replay import Replay, replay
+from dworld_cli.checks.identification import scan
+from dworld_cli.checks.residuals import metrics
+from dworld_cli.checks.residuals.replay import Replay, replay
 from dworld_cli.formats.observation import Intrinsics, View
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.reports import Residual
-from dworld_cli.robot import geometry, inverse
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.reports import Residual
+from dworld_cli.robot import geometry
+from dworld_cli.robot.control import ik
 from dworld_cli.twin import rollout as rollouts
 from dworld_cli.twin.boxes import Boxes
-from dworld_cli.twin.canvas import UNREAD, Canvas
+from dworld_cli.twin.depth_rasteriser import UNREAD, Canvas
 from dworld_cli.twin.render import render
 from dworld_cli.twin.world import World
 
@@ -151,7 +153,7 @@ def test_sights_do_not_depend_on_the_candidates_before():
             View(**{field: getattr(view, field) for field in View.__dataclass_fields__}),
         )
         data = world.posed()
-        assert residuals.sights(world, data, view, limits) == residuals.sights(world, data, unseen, limits)
+        assert metrics.sights(world, data, view, limits) == metrics.sights(world, data, unseen, limits)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -162,7 +164,7 @@ def test_inverse_kinematics_finds_a_nearby_pose_and_never_leaves_the_limits(seed
     goal[columns] = np.clip(start + rng.uniform(-0.5, 0.5, len(columns)), low, high)
     pos, quat = (tuple(part[0, 0]) for part in ROBOT.tools(goal[None]))
     near, far = (
-        inverse.solve(ROBOT, "left", tuple(start), at, quat) for at in (pos, tuple(rng.normal(3, 0.5, 3)))
+        ik.solve(ROBOT, "left", tuple(start), at, quat) for at in (pos, tuple(rng.normal(3, 0.5, 3)))
     )
     goal[columns] = near.joints
     assert near.reached and np.linalg.norm(ROBOT.tools(goal[None])[0][0, 0] - pos) < 2e-4

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dworld_cli.checks.fitting import fit
-from dworld_cli.formats.twin import Binding, Parameter
+from dworld_cli.formats.records.twin import Binding, Parameter
 
 
 def parameter(value, low, high):

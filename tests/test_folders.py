@@ -12,9 +12,9 @@ from stagecraft import BLOCK, begin, table
 from dworld_cli import api
 from dworld_cli.formats.folders import named_or_numbered
 from dworld_cli.formats.mjcf import load_spec
-from dworld_cli.formats.record import Journal, Record
-from dworld_cli.formats.reports import JointScan, Marginal
-from dworld_cli.formats.twin import State
+from dworld_cli.formats.records.journal import Journal, Record
+from dworld_cli.formats.records.reports import JointScan, Marginal
+from dworld_cli.formats.records.twin import State
 
 
 def run(*arguments, code=0):

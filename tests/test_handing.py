@@ -7,9 +7,9 @@ import pytest
 import stagecraft
 from running import dworld, dworld_json
 
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 from dworld_cli.simulator import building
-from dworld_cli.toolkit.sentences import parse
+from dworld_cli.toolkit.language.task_parser import parse
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from running import dworld, dworld_json
 
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.logs import Logs
-from dworld_cli.formats.record import Record
-from dworld_cli.stages.import_logs import import_logs
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.logs import Logs
+from dworld_cli.workflows.import_logs import import_logs
 
 HEADER, ROWS = logbook.swings(seconds=2)
 CLEAN = logbook.csv_text(HEADER, ROWS)

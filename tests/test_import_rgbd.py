@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from running import dworld, dworld_json, snapshot
 
-from dworld_cli.formats.camera_files import read_calibration
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.importers.camera_files import read_calibration
 from dworld_cli.formats.observation import Observation
-from dworld_cli.stages.import_rgbd import import_rgbd
+from dworld_cli.workflows.import_rgbd import import_rgbd
 
 CAMERA = json.loads((SAMPLE / "camera.json").read_text())
 K = [CAMERA["fx"], 0, CAMERA["cx"], 0, CAMERA["fy"], CAMERA["cy"], 0, 0, 1]

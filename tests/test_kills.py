@@ -20,10 +20,10 @@ from stagecraft import BLOCK, begin, gated, nod, table
 from dworld_cli import api
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation
-from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Journal, Record, Setup, unbegun
-from dworld_cli.stages.show.rounds import rounds
-from dworld_cli.stages.show.verify import verify
+from dworld_cli.formats.records.journal import Journal, Record, Setup, unbegun
+from dworld_cli.formats.records.progress import progress
+from dworld_cli.workflows.show.rounds import rounds
+from dworld_cli.workflows.show.verify import verify
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="follows processes through /proc")
 

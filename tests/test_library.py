@@ -6,12 +6,12 @@ import pytest
 from running import dworld, dworld_json, snapshot
 
 from dworld_cli import api
-from dworld_cli.agents.llm import shelf
-from dworld_cli.agents.llm.desk import Desk
+from dworld_cli.agents.llm import library_files
+from dworld_cli.agents.llm.agent_context import Desk
 from dworld_cli.formats.library import load_library
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.settings import Settings
-from dworld_cli.stages import library
+from dworld_cli.workflows import library
 
 SCRIPT = "open(__file__ + '.ran', 'w')\n"
 
@@ -77,7 +77,7 @@ def test_a_recipe_teaches_the_built_in_planner_new_words(home, tmp_path):
 def test_a_models_scripts_are_kept_as_text_and_offered_to_the_next_model(home, tmp_path):
     assert list(load_library().skills) == ["plan_press"]
     desk = Desk("plan", sensed(tmp_path / "second", 1).situation, None)
-    assert "plan_press.py" in shelf.offer(desk)
+    assert "plan_press.py" in library_files.offer(desk)
     assert (tmp_path / "second/agents/given/library/plan_press.py").read_text() == SCRIPT
     assert not list(tmp_path.rglob("*.ran"))
 

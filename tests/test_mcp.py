@@ -9,8 +9,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 from modelling import STACK, run
 
-from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.progress import progress
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 

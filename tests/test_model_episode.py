@@ -9,7 +9,7 @@ from modelling import KEEP_DRAFT, STACK, TAKE_PROPOSAL, agreeable, brief, job, m
 from running import snapshot
 from scripted import KEY, MODELS, Fail, Say, call, image_count, news, provider, text_of
 
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 

@@ -8,7 +8,7 @@ from modelling import KEEP_DRAFT, STACK, agreeable, job, messages, recast, resul
 from running import snapshot
 from scripted import KEY, MODELS, Fail, Hang, Say, call, in_turn, provider, text_of
 
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 OPENAI, ANTHROPIC = MODELS.values()

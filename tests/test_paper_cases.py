@@ -5,7 +5,7 @@ import stagecraft
 from stagecraft import kitchen
 
 from dworld_cli import api
-from dworld_cli.formats.reports import Acceptance
+from dworld_cli.formats.records.reports import Acceptance
 
 
 def toast(tmp_path, planted, seed):

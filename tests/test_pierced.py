@@ -10,8 +10,8 @@ from running import dworld_json
 from staging import Stage
 
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.toolkit.language.task_parser import parse
 from dworld_cli.toolkit.perception.multiview.fits.lattice import Lattice, holes, rectangles
-from dworld_cli.toolkit.sentences import parse
 
 
 def body(name, x, y, yaw, rgb, boxes, free=True):

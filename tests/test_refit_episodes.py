@@ -9,9 +9,9 @@ from running import dworld, dworld_json, snapshot
 from stagecraft import kitchen
 
 from dworld_cli import api
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
-from dworld_cli.stages.refit import refit
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.workflows.refit import refit
 
 
 def grasp(folder, seed):

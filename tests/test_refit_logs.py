@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 from running import dworld, dworld_json, snapshot
 
-from dworld_cli.checks import log_parameters
-from dworld_cli.formats.logs import Logs
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
-from dworld_cli.stages.import_logs import import_logs
-from dworld_cli.stages.refit import logs, refit
-from dworld_cli.twin.lean import Lean
+from dworld_cli.checks.identification import log_parameters
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.logs import Logs
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.log_replay import LogReplay, measured
+from dworld_cli.twin.reduced_model import Lean
 from dworld_cli.twin.scene import scene_spec
+from dworld_cli.workflows.import_logs import import_logs
+from dworld_cli.workflows.refit import logs, refit
 
 
 def record_of(folder, model, header, rows):

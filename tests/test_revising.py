@@ -8,14 +8,15 @@ from running import dworld, dworld_json
 from stagecraft import BLOCK, begin, gated, nod, table
 
 from dworld_cli import api
-from dworld_cli.agents.llm.editing import without
+from dworld_cli.agents.llm.tools.twin_editing import without
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.predicates import Upright
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.predicates import Upright
+from dworld_cli.formats.records.twin import Thing
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Thing
-from dworld_cli.toolkit import remeasuring, tasks
+from dworld_cli.toolkit.language import grounding
+from dworld_cli.toolkit.revision import remeasurement
 from dworld_cli.twin.world import World
 
 STACK = "stack the red block on the green block"
@@ -45,8 +46,8 @@ def test_a_closer_look_is_a_revision(looked):
 
 def test_a_body_that_the_twin_lacks_is_no_revision(looked):
     situation = looked[1]
-    with pytest.raises(remeasuring.Structural, match="blue_box"):
-        remeasuring.remeasured(without(situation.current, "blue_box"), situation.still_views)
+    with pytest.raises(remeasurement.Structural, match="blue_box"):
+        remeasurement.remeasured(without(situation.current, "blue_box"), situation.still_views)
 
 
 @pytest.mark.parametrize("value", [0.5, {"pos": [0, 0, 0]}])
@@ -86,7 +87,7 @@ def test_a_bar_on_its_end_is_not_balanced():
             "block": Thing(category="block", colour="green"),
         }
         world = World(api.Twin(mjcf=table(BLOCK, bar), things=things))
-        goal = tasks.ground("balance the red bar on the green block", world.twin).goal
+        goal = grounding.ground("balance the red bar on the green block", world.twin).goal
         return all(predicates.margin(world, world.posed(), each, Settings()) > 0 for each in goal)
 
     assert balanced((0.08, 0.016, 0.015)) and not balanced((0.016, 0.015, 0.08))

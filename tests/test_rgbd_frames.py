@@ -6,8 +6,8 @@ import pytest
 from desks import score
 
 from dworld_cli.formats.observation import Observation
-from dworld_cli.stages.import_rgbd import import_rgbd
 from dworld_cli.toolkit.perception.frame.draft import draft_twin
+from dworld_cli.workflows.import_rgbd import import_rgbd
 
 
 def twin_and_score(frame, scratch):

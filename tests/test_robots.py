@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 from running import ROOT, dworld, dworld_json
 
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.record import Record
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import Calibration, Encoder, RobotFile
-from dworld_cli.formats.twin import Twin
-from dworld_cli.robot import cameras, corrections, meshes
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot import cameras
+from dworld_cli.robot.control import joint_mapping
+from dworld_cli.robot.conversion import meshes
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator.world import World
 from dworld_cli.twin import world as twins
@@ -190,7 +192,7 @@ def test_an_arm_that_sags_is_held_where_it_is_sent(outside):
         return np.linalg.norm(np.diff(robot.tools(np.array([goal, world.read()]))[0][:, 0], axis=0))
 
     assert miss(goal) > 0.015
-    assert miss(corrections.raw_targets(robot, goal)) < 0.007
+    assert miss(joint_mapping.raw_targets(robot, goal)) < 0.007
 
 
 def test_the_so101_fills_the_bowl(outside, tmp_path):
@@ -220,9 +222,9 @@ def test_targets_come_back_as_they_were_sent(sagging, joints):
     }
     robot = Robot(sagging.file.replace(calibration=Calibration(joints=encoders)))
     targets = robot.home + np.array([*(step for _, _, step in joints), 0])
-    raw = corrections.raw_targets(robot, targets)
-    assert np.abs(corrections.model_joints(robot, raw) - targets).max() > 1e-3
-    assert corrections.model_targets(robot, raw) == pytest.approx(targets, abs=1e-6)
+    raw = joint_mapping.raw_targets(robot, targets)
+    assert np.abs(joint_mapping.model_joints(robot, raw) - targets).max() > 1e-3
+    assert joint_mapping.model_targets(robot, raw) == pytest.approx(targets, abs=1e-6)
 
 
 @given(st.integers(0, 1000), st.tuples(*[st.floats(0.02, 0.1)] * 3))

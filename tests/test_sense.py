@@ -10,8 +10,8 @@ from staging import Stage, believing, with_fixed_camera
 
 from dworld_cli import api
 from dworld_cli.agents.builtin.sense import make
-from dworld_cli.formats.reports import Physics
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.formats.records.reports import Physics
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
 from dworld_cli.toolkit.perception.multiview.cloud import components
 from dworld_cli.toolkit.perception.multiview.fits.covers import boxes_over

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from stagecraft import BLOCK, table
 
 from dworld_cli.api import BadInput, Twin
-from dworld_cli.formats.twin import Thing
-from dworld_cli.toolkit.sentences import parse, recipes
-from dworld_cli.toolkit.tasks import Ungrounded, ground
+from dworld_cli.formats.records.twin import Thing
+from dworld_cli.toolkit.language.grounding import Ungrounded, ground
+from dworld_cli.toolkit.language.task_parser import parse, recipes
 
 
 def skills(task):

@@ -16,10 +16,10 @@ from arms import Hardware, calibrated_file, in_thread, served
 from running import dworld, dworld_json
 
 from dworld_cli.api import Options, Session, gate, plan, sense, start
-from dworld_cli.formats.motion import Motion
-from dworld_cli.formats.record import TRAIL, Record
-from dworld_cli.robot.limits import describe
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.formats.records.journal import TRAIL, Record
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.conversion.loading import load_robot
 
 TASK = "stack the red block on the green block"
 TOKEN = "correct-horse-battery"

@@ -16,7 +16,7 @@ from test_import_rgbd import SAMPLE, options
 
 from dworld_cli import api
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request
-from dworld_cli.formats.record import JOURNAL, SETUP, Journal, Record
+from dworld_cli.formats.records.journal import JOURNAL, SETUP, Journal, Record
 
 TOAST = ROOT / "records/ep12"
 HOSTILE = '"></title></pre><script>document.title="ran"</script><img src=x id=made>{{ 7*7 }}\x1b[2J\nstatus     success'

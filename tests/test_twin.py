@@ -7,16 +7,17 @@ from hypothesis import strategies as st
 from stagecraft import BLOCK, begin, down_at, parameter, table
 
 from dworld_cli import api
-from dworld_cli.checks import residuals, scan
+from dworld_cli.checks.identification import scan
 from dworld_cli.checks.physics import physics_check
-from dworld_cli.checks.replay import replay
+from dworld_cli.checks.residuals import metrics
+from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats.observation import Intrinsics, View
-from dworld_cli.formats.reports import Residual
+from dworld_cli.formats.records.reports import Residual
 from dworld_cli.robot import geometry
 from dworld_cli.robot.cameras import noise_coefficient
-from dworld_cli.robot.controller import joint_stream
-from dworld_cli.robot.loading import load_robot
+from dworld_cli.robot.control.controller import joint_stream
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.twin.render import render
@@ -54,14 +55,14 @@ def test_an_off_centre_camera_over_a_tilted_plane_sees_the_analytic_depth():
 def test_a_site_in_view_and_a_thin_box_before_a_far_wall_leave_no_residual():
     card = '<body name="card" pos="0 0 0.3"><geom type="box" size="0.03 0.03 0.0005"/></body>'
     twin = api.Twin(mjcf=table(card, '<site name="marker" size="0.02" pos="0.03 0.03 0.4"/>'))
-    entries = residuals.static_residuals(World(twin), [seen(table(card))], api.Settings())
+    entries = metrics.static_residuals(World(twin), [seen(table(card))], api.Settings())
     assert {name.split(":")[1] for name in entries} == {"table", "card"}
     assert max(entry.value for entry in entries.values()) < 1e-4
 
 
 def test_the_depth_residual_is_the_offset_and_its_tolerance_two_percent():
     twin = revised(api.Twin(mjcf=table(BLOCK.replace("-0.08 -0.1", "0 0"))), "geom.block.pos[2]", 0.027)
-    entry = residuals.static_residuals(World(twin), [seen(twin.mjcf)], api.Settings())["depth:block"]
+    entry = metrics.static_residuals(World(twin), [seen(twin.mjcf)], api.Settings())["depth:block"]
     assert (entry.value, entry.tolerance) == pytest.approx((0.007, 0.02 * 0.46), abs=1e-4)
 
 
@@ -76,10 +77,10 @@ def test_the_noise_coefficient_is_that_of_app_c():
 def test_first_resistance_follows_eq_9():
     def track(stop):
         z = -np.minimum(np.arange(10) * 0.01, stop)
-        return residuals.Track(np.c_[0 * z, 0 * z, z][:, None], np.zeros((10, 1, 4)), np.zeros((10, 1)))
+        return metrics.Track(np.c_[0 * z, 0 * z, z][:, None], np.zeros((10, 1, 4)), np.zeros((10, 1)))
 
     def entry(measured, predicted):
-        return residuals.motion_residuals(["a"], track(measured), track(predicted), track(1), api.Settings())[
+        return metrics.motion_residuals(["a"], track(measured), track(predicted), track(1), api.Settings())[
             "resistance:a"
         ].value
 

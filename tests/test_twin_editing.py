@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dworld_cli.agents.llm.briefs import EMPTY
-from dworld_cli.agents.llm.editing import copy_body, hollow_box, uncertain, with_body, without
-from dworld_cli.agents.llm.merging import merged
+from dworld_cli.agents.llm.prompts.prompt_builder import EMPTY
+from dworld_cli.agents.llm.tools.twin_editing import copy_body, hollow_box, uncertain, with_body, without
+from dworld_cli.agents.llm.tools.twin_merging import merged
 from dworld_cli.checks.review import validate_twin
-from dworld_cli.formats.twin import Pose, State, Thing
+from dworld_cli.formats.records.twin import Pose, State, Thing
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 

@@ -14,11 +14,11 @@ from stagecraft import BLOCK, POST, begin, down_at, gated, path, table
 
 from dworld_cli import api
 from dworld_cli.formats import files
-from dworld_cli.formats.motion import Motion
-from dworld_cli.formats.record import JOURNAL, Entry, File, Journal, Record
-from dworld_cli.robot import playback
-from dworld_cli.robot.controller import joint_stream
-from dworld_cli.robot.limits import describe
+from dworld_cli.formats.records.journal import JOURNAL, Entry, File, Journal, Record
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.robot.control import clamp_replay
+from dworld_cli.robot.control.controller import joint_stream
+from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.wire.servo import Servo
 
 TOAST = ROOT / "records/ep12"
@@ -177,7 +177,7 @@ def test_any_one_target_that_is_off_is_found(data):
     # Less than its joint has just moved could be a driver's own limit, at the target that leads the most.
     least = 0.01 + abs(motion.joints[row, column] - motion.joints[row - 1, column])
     sent[row, column] += data.draw(st.sampled_from([-1, 1])) * data.draw(st.floats(least, 1))
-    found = playback.first_departure(robot, motion.sent, dataclasses.replace(motion, sent=sent))
+    found = clamp_replay.first_departure(robot, motion.sent, dataclasses.replace(motion, sent=sent))
     assert found[:2] == (row, robot.joints[column])
 
 
@@ -198,5 +198,5 @@ def test_a_driver_with_a_tighter_limit_of_its_own_is_verified(limit, from_the_jo
     sent, joints = np.swapaxes(rows, 0, 1)
     clipped = dataclasses.replace(motion, sent=sent, joints=joints)
     assert np.abs(sent - motion.sent).max() > 0.01
-    assert playback.first_departure(robot, motion.sent, clipped) is None
-    assert playback.first_departure(robot, 2 * motion.sent[0] - motion.sent, clipped)
+    assert clamp_replay.first_departure(robot, motion.sent, clipped) is None
+    assert clamp_replay.first_departure(robot, 2 * motion.sent[0] - motion.sent, clipped)

@@ -19,14 +19,14 @@ from websockets.sync.client import connect as open_socket
 
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot import monitor
-from dworld_cli.robot.consent import Consent
-from dworld_cli.robot.controller import Stream
-from dworld_cli.robot.limits import describe
-from dworld_cli.robot.link import Declined
-from dworld_cli.robot.loading import load_robot
-from dworld_cli.robot.opening import open_robot, reopen
-from dworld_cli.robot.served import connect
+from dworld_cli.robot.client.connect import open_robot, reopen
+from dworld_cli.robot.client.link import Declined
+from dworld_cli.robot.client.served import connect
+from dworld_cli.robot.control import monitor
+from dworld_cli.robot.control.consent import Consent
+from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.wire import messages, service
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.servo import Servo
@@ -163,7 +163,7 @@ def test_a_driver_that_fails_ends_the_chunk_and_what_ran_is_kept(arm, robot):
 
 
 def test_a_late_reply_is_never_taken_for_the_next(arm, robot, monkeypatch):
-    monkeypatch.setattr("dworld_cli.robot.link.MOVE_REPLY_S", 0.2)
+    monkeypatch.setattr("dworld_cli.robot.client.link.MOVE_REPLY_S", 0.2)
     arm.on_step = lambda count: time.sleep(1.5 * (count == 0))
     link = connect(arm.url)[0]
     _, failure = run(link, robot, ramp(robot, 40))

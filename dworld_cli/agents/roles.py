@@ -4,10 +4,10 @@ import importlib
 from typing import Any, Literal, Protocol
 
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Completion, Decision
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Completion, Decision
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 
 Role = Literal["sense", "plan"]
 BUILTIN = "builtin"

@@ -18,7 +18,7 @@ from dworld_cli.formats import folders
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.library import load_library
-from dworld_cli.formats.record import require_unused
+from dworld_cli.formats.records.journal import require_unused
 from dworld_cli.stages.start import Options
 
 MANIFEST = "bench.json"

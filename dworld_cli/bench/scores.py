@@ -17,9 +17,9 @@ from dworld_cli.episode import run_episode
 from dworld_cli.formats import files
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
-from dworld_cli.formats.progress import SUCCESS
-from dworld_cli.formats.record import Entry, Record
-from dworld_cli.formats.reports import Marginal
+from dworld_cli.formats.records.journal import Entry, Record
+from dworld_cli.formats.records.progress import SUCCESS
+from dworld_cli.formats.records.reports import Marginal
 from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.robot import simulated
+from dworld_cli.robot.client import simulated
 from dworld_cli.stages.start import Options
 
 MOST_SEEDS = 10_000

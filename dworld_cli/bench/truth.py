@@ -9,8 +9,8 @@ import numpy as np
 from dworld_cli.checks import belief, predicates
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin import fields

@@ -6,14 +6,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dworld_cli.checks import occupancy, revision
-from dworld_cli.checks.replay import Replay, replay, replay_latest
+from dworld_cli.checks import revision
+from dworld_cli.checks.gate import occupancy
+from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.reports import Acceptance, Effect, Residuals, Ruling, amount
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Change
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.reports import Acceptance, Effect, Residuals, Ruling, amount
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.world import World
 
 _selections: WeakKeyDictionary[Record, dict[tuple[str, ...], tuple[Twin, Acceptance]]] = WeakKeyDictionary()

@@ -6,18 +6,19 @@ from dataclasses import asdict
 
 import numpy as np
 
-from dworld_cli.checks import consistency, predicates
-from dworld_cli.checks.consistency import Sample
-from dworld_cli.checks.replay import Replay, replay, replay_latest
-from dworld_cli.checks.residuals import Track
+from dworld_cli.checks import predicates
+from dworld_cli.checks.identification import consistency
+from dworld_cli.checks.identification.consistency import Sample
+from dworld_cli.checks.residuals.metrics import Track
+from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.reports import Belief, JointScan
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.reports import Belief, JointScan
+from dworld_cli.formats.records.twin import Parameter, Twin
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Parameter, Twin
 from dworld_cli.twin import fields
 from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks import search
-from dworld_cli.checks.search import Trial, Trials
+from dworld_cli.checks.identification import optimisers
+from dworld_cli.checks.identification.optimisers import Trial, Trials
 from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.refit import Verdict
-from dworld_cli.formats.twin import Parameter
+from dworld_cli.formats.records.refit import Verdict
+from dworld_cli.formats.records.twin import Parameter
 
 Errors = Callable[[Mapping[str, float]], Array]
 
@@ -136,8 +136,8 @@ def fit(
             cloud = _search(sketch, rng, explore)
             trials.run([sketch.best.point])
             if cloud:
-                search.drift(trials, rng, cloud, generations=1)
-            search.polish(trials, radius=0.02)
+                optimisers.drift(trials, rng, cloud, generations=1)
+            optimisers.polish(trials, radius=0.02)
         elif n:
             trials.run([guessed])
             _search(trials, rng, explore)
@@ -170,16 +170,16 @@ def softened(errors: Array, knee: Array | float = 3.0) -> Array:
     return errors / np.sqrt(np.sqrt(1 + (errors / knee) ** 2))
 
 
-def _search(trials: Trials, rng: np.random.Generator, share: float) -> search.Cloud | None:
+def _search(trials: Trials, rng: np.random.Generator, share: float) -> optimisers.Cloud | None:
     limit, n = trials.limit, len(trials.best.point)
     trials.limit = len(trials.tried) + round(share * trials.left)
-    search.explore(trials, rng)
+    optimisers.explore(trials, rng)
     trials.limit = limit
     if n < 3 or trials.left < 4 * (2 * n + 1):
-        search.polish(trials)
+        optimisers.polish(trials)
         return None
-    cloud = search.drift(trials, rng, None, GENERATIONS)
-    search.polish(trials, radius=0.02)
+    cloud = optimisers.drift(trials, rng, None, GENERATIONS)
+    optimisers.polish(trials, radius=0.02)
     return cloud
 
 
@@ -199,7 +199,7 @@ def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tu
         (i, centre.point[i] + sign * inward[i]) for sign in (-1, 1)[not both_sides :] for i in range(n)
     ]
     targets = [(i, to) for i, to in targets if -PROBE / 2 <= to <= 1 + PROBE / 2]
-    probes = trials.run([search.moved(centre.point, i, to) for i, to in targets])
+    probes = trials.run([optimisers.moved(centre.point, i, to) for i, to in targets])
 
     alone = np.ones((2, n))
     for axis in range(n):
@@ -213,7 +213,7 @@ def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tu
             alone[sides, axis] = SIGMAS * np.sqrt(noise / max(curvature, SIGMAS**2 * noise))
 
     # Each range acts as a prior, so that a parameter without effect does not widen the others.
-    jacobian = search.slopes(centre, probes)
+    jacobian = optimisers.slopes(centre, probes)
     information = jacobian.T @ jacobian / noise + SIGMAS**2 * np.eye(n)
     inflation = np.sqrt(np.diag(information) * np.diag(np.linalg.pinv(information, rtol=1e-14)))
     return alone, alone * np.maximum(inflation, 1.0)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks import acceptance, belief, predicates
-from dworld_cli.checks.consistency import Sample, Values
-from dworld_cli.checks.gate import Trial
+from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.identification.consistency import Sample, Values
 from dworld_cli.checks.situation import Situation
 from dworld_cli.cores import cores
-from dworld_cli.formats.decision import Chunk, Decision
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.reports import Belief, Corners, Outcome, Outlook
-from dworld_cli.twin import shortcut
+from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.reports import Belief, Corners, Outcome, Outlook
+from dworld_cli.twin import incremental_rollout
 from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World
 
@@ -43,7 +43,7 @@ def _forecast(trials: Sequence[Trial], values: Values) -> list[Forecast]:
     qpos, found = start.qpos, []
     for trial in trials:
         assert trial.stream and trial.rollout
-        if (run := shortcut.varied(trial.rollout, world, qpos)).diverged:
+        if (run := incremental_rollout.varied(trial.rollout, world, qpos)).diverged:
             break
         due = [outcome.predicate for outcome in trial.verdict.expectations]
         found.append(

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from dworld_cli.checks import predicates, residuals
+from dworld_cli.checks import predicates
+from dworld_cli.checks.residuals import metrics
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.reports import BodyReport, Physics
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.reports import BodyReport, Physics
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import hold_still
@@ -24,7 +25,7 @@ def physics_check(situation: Situation, twin: Twin) -> Physics:
     world = World(twin, situation.robot)
     start = world.qpos(joints=situation.joints if situation.robot else None)
     data = world.posed(start)
-    entries = residuals.static_residuals(world, situation.observation.views, situation.settings)
+    entries = metrics.static_residuals(world, situation.observation.views, situation.settings)
     bodies = {}
     for name in world.seen_as:
         size = predicates.size(world, data, name)

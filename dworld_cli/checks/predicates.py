@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 import mujoco
 import numpy as np
 
-from dworld_cli.formats import predicates as kinds
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.predicates import Predicate
-from dworld_cli.formats.reports import Outcome
+from dworld_cli.formats.records import predicates as kinds
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.records.reports import Outcome
 from dworld_cli.formats.settings import Settings
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World

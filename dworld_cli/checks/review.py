@@ -2,14 +2,15 @@
 
 import mujoco
 
-from dworld_cli.checks import acceptance, occupancy, predicates, revision
-from dworld_cli.checks.gate import Start, Trial, gate, refused
+from dworld_cli.checks import acceptance, predicates, revision
+from dworld_cli.checks.gate import occupancy
+from dworld_cli.checks.gate.verdict import Start, Trial, gate, refused
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Chunk, Decision
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.observation import Observation
-from dworld_cli.formats.reports import Acceptance, Refusal
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.reports import Acceptance, Refusal
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin import fields
 from dworld_cli.twin.scene import scene_spec

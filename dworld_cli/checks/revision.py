@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.formats.decision import Change
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.formats.records.decision import Change
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from dworld_cli.checks import stillness
+from dworld_cli.checks.gate import static_scene
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk, Completion, Decision
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.motion import Motion
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import Entry, File, Record, Stored
-from dworld_cli.formats.reports import Execution, Verdict
+from dworld_cli.formats.records.decision import Chunk, Completion, Decision
+from dworld_cli.formats.records.journal import Entry, File, Record, Stored
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.formats.records.progress import progress
+from dworld_cli.formats.records.reports import Execution, Verdict
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Twin
 from dworld_cli.robot.model import Robot
 
 S = TypeVar("S", bound=Stored)
@@ -185,7 +185,7 @@ class Situation:
                 or self._cut_off(index)
             ):
                 break
-        return stillness.agreeing(moments, self.robot.profile.workspace if self.robot else None)
+        return static_scene.agreeing(moments, self.robot.profile.workspace if self.robot else None)
 
     def _cut_off(self, index: int) -> bool:
         following = self.entries[index + 1 : index + 2]

@@ -16,7 +16,7 @@ from dworld_cli.cli.shell import say
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped
 
 if TYPE_CHECKING:
-    from dworld_cli.robot.consent import Consent
+    from dworld_cli.robot.control.consent import Consent
     from dworld_cli.stages.session import Session
 
 Yes = Annotated[bool, typer.Option("--yes", help="Move a real robot without asking first; for scripts.")]
@@ -47,7 +47,7 @@ class Operator:
         return [self._said.get() for _ in range(self._said.qsize())]
 
     def consent(self, yes: bool, confirm: str = "first") -> "Consent":
-        from dworld_cli.robot.consent import Consent
+        from dworld_cli.robot.control.consent import Consent
 
         if yes and confirm == "each":
             raise BadInput("--yes never asks and --confirm each always does; give one of them")

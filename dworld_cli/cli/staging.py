@@ -45,7 +45,7 @@ def opened(folder: Path, out: Path | None = None, upto: int | None = None) -> It
 @contextmanager
 def at_decision(folder: Path, out: Path | None, round_number: int | None) -> Iterator["Session"]:
     """Like `opened`. A decision that is no longer pending is taken up as things stood when it was made."""
-    from dworld_cli.formats.record import OFFLINE, Record
+    from dworld_cli.formats.records.journal import OFFLINE, Record
     from dworld_cli.stages.scratch import after_decision
 
     record = Record(folder)
@@ -64,8 +64,8 @@ def staged(
     **more: Any,
 ) -> Result:
     """The last entry's words, the stage's document, and what comes next in `folder`."""
-    from dworld_cli.formats.progress import progress
-    from dworld_cli.formats.record import Record
+    from dworld_cli.formats.records.journal import Record
+    from dworld_cli.formats.records.progress import progress
 
     entry, record = session.record.entries[-1], Record(folder)
     state, kept = progress(record.setup, record.entries), session.record.folder == folder

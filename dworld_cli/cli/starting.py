@@ -11,8 +11,8 @@ from dworld_cli.cli.shell import Result, option, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
-    from dworld_cli.formats.record import Entry
-    from dworld_cli.robot.consent import Consent
+    from dworld_cli.formats.records.journal import Entry
+    from dworld_cli.robot.control.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import Options
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from dworld_cli.formats import arrays
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, Model
-from dworld_cli.formats.predicates import Predicate
+from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.settings import Settings
 
 

@@ -20,8 +20,8 @@ def _descendants(base: type[Document]) -> Iterator[type[Document]]:
 
 @cache
 def kinds() -> dict[str, type[Document]]:
-    for module in pkgutil.iter_modules(formats.__path__):
-        importlib.import_module(f"{formats.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
+        importlib.import_module(module.name)
     ours = (kind for kind in _descendants(Document) if kind.__module__.startswith(formats.__name__))
     return dict(sorted({kind.model_fields["kind"].default: kind for kind in ours}.items()))
 

@@ -12,7 +12,7 @@ from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import holding
 from dworld_cli.formats.home import home
-from dworld_cli.formats.predicates import Predicate
+from dworld_cli.formats.records.predicates import Predicate
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,80}$")]
 

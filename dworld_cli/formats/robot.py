@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from dworld_cli.formats.document import Document, Model, Positive, Vec3
 from dworld_cli.formats.observation import Intrinsics
-from dworld_cli.formats.twin import Pose
+from dworld_cli.formats.records.twin import Pose
 
 SERVED = "served"
 """Stands for the handle of a simulated robot that was reached by its URL."""

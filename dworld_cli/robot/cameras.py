@@ -5,8 +5,9 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.observation import Intrinsics, Observation, View, encode_image, pixel_rays
-from dworld_cli.robot import corrections, rays
-from dworld_cli.robot.link import Link
+from dworld_cli.robot import rays
+from dworld_cli.robot.client.link import Link
+from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.model import Robot
 
 CELL_PIXELS = 20
@@ -61,7 +62,7 @@ def _metres(frame: dict) -> Array:
 
 
 def capture(link: Link, robot: Robot, name: str) -> View:
-    frame = corrections.ask(link, robot, "capture", camera=name, colour=True)
+    frame = joint_mapping.ask(link, robot, "capture", camera=name, colour=True)
     camera = Intrinsics(**{field: frame[field] for field in Intrinsics.model_fields})
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
     image = b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80)
@@ -80,5 +81,5 @@ def capture(link: Link, robot: Robot, name: str) -> View:
 
 def observe(link: Link, robot: Robot) -> Observation:
     views = [capture(link, robot, name) for name in robot.profile.cameras]
-    reply = corrections.ask(link, robot, "read")
+    reply = joint_mapping.ask(link, robot, "read")
     return Observation(views, robot.reading(reply["joints"], reply["targets"]))

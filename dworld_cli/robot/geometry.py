@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Quat, Vec3
-from dworld_cli.formats.twin import Pose
+from dworld_cli.formats.records.twin import Pose
 
 
 def vec3(values: ArrayLike) -> Vec3:

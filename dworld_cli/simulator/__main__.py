@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 
 from dworld_cli.formats.errors import BadInput, DworldError
 from dworld_cli.formats.robot import Flaws, RobotFile
-from dworld_cli.robot.limits import describe
+from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.model import Robot
 from dworld_cli.robot.wire import messages
 from dworld_cli.robot.wire.channels import Pipe

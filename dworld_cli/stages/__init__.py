@@ -1,1 +1,1 @@
-"""The stages of Algorithm 1 and the offline stages, each a function over a record."""
+"""The stages of Algorithm 1, each a function over a record."""

@@ -1,15 +1,16 @@
 """Execute: the only place where the robot moves. It trusts no stored verdict."""
 
-from dworld_cli.checks import freshness
-from dworld_cli.checks.continuation import assess
-from dworld_cli.checks.gate import Trial
+from dworld_cli.checks.gate import freshness
+from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.residuals.continuation import assess
 from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Executed, Situation
-from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
 from dworld_cli.formats.observation import Observation
-from dworld_cli.formats.reports import Execution
-from dworld_cli.robot import cameras, consent, monitor
+from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.reports import Execution
+from dworld_cli.robot import cameras
+from dworld_cli.robot.control import consent, monitor
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages import gate
 from dworld_cli.stages.plan import pending

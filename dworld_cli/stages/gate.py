@@ -2,8 +2,8 @@
 
 from dworld_cli.checks import outlook
 from dworld_cli.checks.review import gate_decision
-from dworld_cli.formats.reports import Outlook, Verdict
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.reports import Outlook, Verdict
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.stages.plan import pending
 from dworld_cli.stages.revise import revise
 from dworld_cli.stages.session import Session

@@ -1,6 +1,6 @@
 """Observe: read every camera and the joints."""
 
-from dworld_cli.checks import freshness
+from dworld_cli.checks.gate import freshness
 from dworld_cli.formats.observation import Observation
 from dworld_cli.robot import cameras
 from dworld_cli.stages.session import Session

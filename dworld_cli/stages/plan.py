@@ -5,9 +5,9 @@ from typing import Any
 from dworld_cli.checks import outlook
 from dworld_cli.checks.review import validate_decision
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.document import revalidated
 from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.records.decision import Decision
 from dworld_cli.stages.session import Session
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.checks.gate import Trial
+from dworld_cli.checks.gate.verdict import Trial
 from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Observation, View, encode_image

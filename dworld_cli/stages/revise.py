@@ -1,8 +1,8 @@
 """Revise: select the decision's revisions by Eq. 2. The candidate takes effect only with an executed chunk."""
 
 from dworld_cli.checks import acceptance
-from dworld_cli.formats.reports import Acceptance, Ruling, amount
-from dworld_cli.formats.twin import Pose
+from dworld_cli.formats.records.reports import Acceptance, Ruling, amount
+from dworld_cli.formats.records.twin import Pose
 from dworld_cli.stages.plan import pending
 from dworld_cli.stages.session import Session
 

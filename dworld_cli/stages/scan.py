@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dworld_cli.checks import belief
-from dworld_cli.checks import scan as sets
-from dworld_cli.formats.reports import JointScan, Scan
+from dworld_cli.checks.identification import scan as sets
+from dworld_cli.formats.records.reports import JointScan, Scan
 from dworld_cli.stages.session import Session
 
 

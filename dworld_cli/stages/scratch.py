@@ -8,10 +8,10 @@ from pathlib import Path
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import JOURNAL, Journal, Record
-from dworld_cli.formats.twin import Twin
-from dworld_cli.stages.folder import twin_files, write_folder
+from dworld_cli.formats.output_folder import twin_files, write_folder
+from dworld_cli.formats.records.journal import JOURNAL, Journal, Record
+from dworld_cli.formats.records.progress import progress
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.stages.session import Session
 
 

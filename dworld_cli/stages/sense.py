@@ -3,11 +3,11 @@
 from dworld_cli.checks.physics import physics_check
 from dworld_cli.checks.review import validate_twin
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Completion
 from dworld_cli.formats.document import revalidated
 from dworld_cli.formats.errors import BadInput, naming
-from dworld_cli.formats.reports import Physics
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.reports import Physics
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.stages.session import Session
 
 

@@ -9,10 +9,10 @@ from typing import Self, TypeVar
 from dworld_cli.agents.roles import Plan, Sense, make_agent
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.record import Record
-from dworld_cli.robot.consent import Consent
-from dworld_cli.robot.link import Link
-from dworld_cli.robot.opening import reopen
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.robot.client.connect import reopen
+from dworld_cli.robot.client.link import Link
+from dworld_cli.robot.control.consent import Consent
 
 T = TypeVar("T")
 

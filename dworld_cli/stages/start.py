@@ -10,16 +10,16 @@ from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats import folders
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.library import load_library
-from dworld_cli.formats.record import Record, Setup, require_unused
+from dworld_cli.formats.records.journal import Record, Setup, require_unused
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
-from dworld_cli.formats.twin import Twin
 from dworld_cli.robot import cameras
-from dworld_cli.robot.consent import Consent, require_calibrated
-from dworld_cli.robot.opening import open_robot
+from dworld_cli.robot.client.connect import open_robot
+from dworld_cli.robot.control.consent import Consent, require_calibrated
 from dworld_cli.stages.observe import summary
 from dworld_cli.stages.sense import sense as run_sense
 from dworld_cli.stages.session import Session
-from dworld_cli.toolkit import recall
+from dworld_cli.toolkit import library_recall
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def start(
         raise BadInput("--task is empty")
     library, said = load_library(options.settings.library), task
     if options.plan == BUILTIN and plan is None:
-        task = recall.understood(task, library)
+        task = library_recall.understood(task, library)
     twin = Twin.load(options.twin) if options.twin else None
 
     with ExitStack() as undo:

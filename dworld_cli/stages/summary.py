@@ -3,9 +3,9 @@
 from typing import Any
 
 from dworld_cli.agents.llm.transcript import usage
-from dworld_cli.formats.progress import progress
-from dworld_cli.formats.record import OFFLINE, Entry, Record
-from dworld_cli.formats.reports import Acceptance
+from dworld_cli.formats.records.journal import OFFLINE, Entry, Record
+from dworld_cli.formats.records.progress import progress
+from dworld_cli.formats.records.reports import Acceptance
 
 _SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
 

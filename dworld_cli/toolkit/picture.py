@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit.differences import noise
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.toolkit.revision.depth_differences import noise
 from dworld_cli.twin import render
 from dworld_cli.twin.world import World
 

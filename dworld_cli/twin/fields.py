@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.twin import Binding, Parameter, Twin
+from dworld_cli.formats.records.twin import Binding, Parameter, Twin
 
 # Attribute -> unit. Whatever is missing here is structure, and only a reconstruction changes it.
 SUPPORTED = {

@@ -8,7 +8,7 @@ import numpy as np
 from mujoco import rollout
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.logs import POSE, TWIST, Trial
+from dworld_cli.formats.records.logs import POSE, TWIST, Trial
 from dworld_cli.robot.model import hold
 
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS

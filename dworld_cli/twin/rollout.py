@@ -11,7 +11,7 @@ import mujoco.rollout
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.twin import State
+from dworld_cli.formats.records.twin import State
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.twin import contacts, fields

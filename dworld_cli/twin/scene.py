@@ -4,7 +4,7 @@ import mujoco
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.mjcf import mjcf_errors
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin import fields
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.mjcf import mjcf_errors
-from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.twin import contacts, rules
+from dworld_cli.twin import contacts, mjcf_rules
 from dworld_cli.twin.scene import scene_spec
 
 TIMESTEP = 0.005
@@ -22,7 +22,7 @@ SCENE_GROUP, UNSEEN_GROUP, ROBOT_GROUP = 0, 3, 2
 
 def world_spec(twin: Twin, robot: Robot | None) -> mujoco.MjSpec:
     """The twin's scene with every body and joint named, and the robot attached."""
-    rules.check_mjcf(twin.mjcf, frozenset(twin.assets))
+    mjcf_rules.check_mjcf(twin.mjcf, frozenset(twin.assets))
     spec = scene_spec(twin)
     for prefix, elements in (("body", spec.bodies), ("joint", spec.joints)):
         for i, element in enumerate(elements):

@@ -7,18 +7,19 @@ import numpy as np
 from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change, Chunk, Decision
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.predicates import Predicate
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.toolkit import remeasuring, tasks
+from dworld_cli.formats.records.decision import Change, Chunk, Decision
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
+from dworld_cli.toolkit.revision import remeasurement
 
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
@@ -34,7 +35,7 @@ class BuiltinPlan:
         revising = situation.settings.feedback == "revision" and not _views_pending(situation)
         try:
             changes, lost = plan_revising.revisions(situation) if revising else ([], [])
-        except remeasuring.Structural as mismatch:
+        except remeasurement.Structural as mismatch:
             return _reconstruction(situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
@@ -83,13 +84,13 @@ def _trajectory(
 ) -> tuple[list[Trial], list[Predicate]]:
     twin = start.world.twin
     if _views_pending(situation):
-        revisable = situation.settings.feedback == "revision" and remeasuring.only_sizes_wanted(twin)
+        revisable = situation.settings.feedback == "revision" and remeasurement.only_sizes_wanted(twin)
         # Only Sense knows to leave a held body in the fingers.
         revisable &= not any(held_by(start, body) for body in start.world.free)
         return [looking.look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
-    grounded = tasks.ground(situation.task, twin, situation)
+    grounded = grounding.ground(situation.task, twin, situation)
     search.goal = grounded.goal
     trials: list[Trial] = []
     for step in grounded.steps:
@@ -108,7 +109,7 @@ def _trajectory(
     return [*trials, looking.look(search, start, viewpoints, "done")], grounded.goal
 
 
-def _finished(search: Search, start: Start, step: tasks.Step) -> bool:
+def _finished(search: Search, start: Start, step: grounding.Step) -> bool:
     skill = step.module
     if hasattr(skill, "unfinished") and skill.unfinished(search, step):
         return False
@@ -126,7 +127,7 @@ def _look_again(situation: Situation, start: Start, changes: list[Change]) -> tu
         return _look_again(situation, start_of(situation, situation.current), [])
 
 
-def _result_views(start: Start, steps: Sequence[tasks.Step]) -> list[Viewpoint]:
+def _result_views(start: Start, steps: Sequence[grounding.Step]) -> list[Viewpoint]:
     """One view of each result, so that Sense can confirm it; none for what an earlier one shows already."""
     views: list[Viewpoint] = []
     data = start.world.posed(start.qpos)

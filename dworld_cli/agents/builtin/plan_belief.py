@@ -9,13 +9,13 @@ from itertools import islice
 from statistics import fmean
 
 from dworld_cli.checks import belief, outlook
-from dworld_cli.checks.consistency import Sample
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change, Chunk
-from dworld_cli.toolkit import probing
+from dworld_cli.formats.records.decision import Change, Chunk
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step
+from dworld_cli.toolkit.revision import probing
 from dworld_cli.twin.world import World
 
 TWINS_PER_SAMPLED = 4

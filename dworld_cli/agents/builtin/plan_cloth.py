@@ -3,13 +3,13 @@
 import numpy as np
 
 from dworld_cli.checks import predicates, revision
-from dworld_cli.checks.replay import Replay
+from dworld_cli.checks.residuals.replay import Replay
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Change
 from dworld_cli.formats.observation import with_depth
-from dworld_cli.formats.twin import Pose, Twin
+from dworld_cli.formats.records.decision import Change
+from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit import tasks
+from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import patch_of
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
@@ -68,8 +68,8 @@ def _only_the_check_is_left(situation: Situation, world: World) -> bool:
     if situation.objection or any(each.margin <= 0 for report in reports for each in report.expectations):
         return False
     try:
-        goal = tasks.ground(situation.task, world.twin, situation).goal
-    except tasks.Ungrounded:
+        goal = grounding.ground(situation.task, world.twin, situation).goal
+    except grounding.Ungrounded:
         return False
     data = world.posed(world.qpos(joints=situation.joints))
     return all(predicates.margin(world, data, predicate, situation.settings) > 0 for predicate in goal)

@@ -9,14 +9,14 @@ import numpy as np
 from dworld_cli.agents.builtin import sense_cloth, sense_judging
 from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Completion
 from dworld_cli.formats.library import Library
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit.library_recall import recalled
 from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
 from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
-from dworld_cli.toolkit.recall import recalled
 
 MOST_VIEWPOINTS = 4
 MOST_LOOKS = 3

@@ -9,8 +9,8 @@ import numpy as np
 
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview import changes
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud

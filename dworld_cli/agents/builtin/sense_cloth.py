@@ -7,14 +7,14 @@ import numpy as np
 
 from dworld_cli.agents.builtin.sense_hands import gripping_tools
 from dworld_cli.checks import predicates
-from dworld_cli.checks.interrupted import likely_twin
+from dworld_cli.checks.residuals.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Completion
 from dworld_cli.formats.observation import View, with_depth
-from dworld_cli.formats.predicates import On, Predicate
-from dworld_cli.formats.twin import Twin, Viewpoint
-from dworld_cli.toolkit import tasks
+from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.predicates import On, Predicate
+from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
 from dworld_cli.toolkit.perception.cloth.following import compare
@@ -85,7 +85,7 @@ def _rewritten(twin: Twin, before: Twin, name: str, seen: _Sighting) -> Twin:
 
 def _new_patches(situation: Situation, views: Sequence[View], known: int) -> list[Patch]:
     """One for each cloth that the task names and the twin lacks."""
-    wanted = tasks.cloths_named(" ".join([situation.task, *situation.instructions]))[known:]
+    wanted = grounding.cloths_named(" ".join([situation.task, *situation.instructions]))[known:]
     if not wanted:
         return []
     top = float(fit_table(with_depth(views)[:4], level=True).pos[2])

@@ -5,7 +5,7 @@ import numpy as np
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 

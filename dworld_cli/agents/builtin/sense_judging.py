@@ -6,13 +6,13 @@ from dworld_cli.agents.builtin import sense_bystanders, sense_cloth
 from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Completion
-from dworld_cli.formats.predicates import Apart, Beside, Inside, On, Predicate
-from dworld_cli.formats.twin import Twin, Viewpoint
+from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.predicates import Apart, Beside, Inside, On, Predicate
+from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit.language.grounding import Ungrounded, ground
+from dworld_cli.toolkit.language.task_parser import vocabulary
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
-from dworld_cli.toolkit.sentences import vocabulary
-from dworld_cli.toolkit.tasks import Ungrounded, ground
 from dworld_cli.twin.world import World
 
 MOST_TRIES = 2

@@ -8,22 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dworld_cli.agents.llm import ahead, briefs, merging, tools
+from dworld_cli.agents.llm import speculative_planning
+from dworld_cli.agents.llm.agent_context import Desk
+from dworld_cli.agents.llm.backends.external import EXTERNAL
+from dworld_cli.agents.llm.backends.litellm_client import Client
+from dworld_cli.agents.llm.backends.model_backend import Speaker
+from dworld_cli.agents.llm.backends.transcript_replay import Replay
 from dworld_cli.agents.llm.background import in_background
-from dworld_cli.agents.llm.client import Client
-from dworld_cli.agents.llm.desk import Desk
-from dworld_cli.agents.llm.external import EXTERNAL
 from dworld_cli.agents.llm.loop import Job, work
-from dworld_cli.agents.llm.replay import Replay
+from dworld_cli.agents.llm.prompts import prompt_builder
 from dworld_cli.agents.llm.sandbox.run import require_sandbox
-from dworld_cli.agents.llm.speaker import Speaker
-from dworld_cli.agents.llm.tool import Tool
+from dworld_cli.agents.llm.tools import catalogue, twin_merging
+from dworld_cli.agents.llm.tools.definition import Tool
 from dworld_cli.agents.roles import Role, make_agent
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Completion, Decision
 from dworld_cli.formats.errors import BadInput, Stopped
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Completion, Decision
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 
 REPLAY = "replay:"
 _OWN_FAILURES = "model_failed", "request_cap"
@@ -52,22 +54,24 @@ class Agent:
 
     def reconstruct(self, situation: Situation) -> Twin:
         with self._desk("sense", situation) as desk:
-            draft, failure = briefs.write_draft(desk)
-            job = Job("reconstruct", briefs.reconstruct(desk, draft, failure), tools.submit_twin)
+            draft, failure = prompt_builder.write_draft(desk)
+            job = Job("reconstruct", prompt_builder.reconstruct(desk, draft, failure), catalogue.submit_twin)
             planning = None if failure else self._plan_ahead(desk, draft)
             twin = self._work("sense", replace(desk, split=_SubAgents(desk, draft).split), job)
             if planning and (decision := _result(planning)[0]):
-                ahead.keep(desk, decision)
+                speculative_planning.keep(desk, decision)
             return twin
 
     def confirm(self, situation: Situation) -> Completion:
         with self._desk("sense", situation) as desk:
-            return self._work("sense", desk, Job("confirm", briefs.confirm(desk), tools.submit_completion))
+            return self._work(
+                "sense", desk, Job("confirm", prompt_builder.confirm(desk), catalogue.submit_completion)
+            )
 
     def answer(self, situation: Situation, question: str) -> str:
         with self._desk("sense", situation) as desk:
             return self._work(
-                "sense", desk, Job("answer", briefs.answer(desk, question), tools.submit_answer)
+                "sense", desk, Job("answer", prompt_builder.answer(desk, question), catalogue.submit_answer)
             )
 
     def decide(self, situation: Situation) -> Decision:
@@ -79,10 +83,10 @@ class Agent:
             return make_agent("sense", situation.record).answer(situation, question)
 
         with self._desk("plan", situation) as desk:
-            decision, overtaken = ahead.take(desk)
+            decision, overtaken = speculative_planning.take(desk)
             if decision:
                 return decision
-            job = Job("decide", briefs.decide(desk, overtaken=overtaken), tools.submit_decision)
+            job = Job("decide", prompt_builder.decide(desk, overtaken=overtaken), catalogue.submit_decision)
             return self._work("plan", replace(desk, consult=consult), job)
 
     @contextmanager
@@ -94,9 +98,12 @@ class Agent:
             desk.dismissed.set()
 
     def _work(self, role: Role, desk: Desk, job: Job) -> Any:
-        own: Sequence[Tool] = tools.SENSE if role == "sense" else tools.PLAN
+        own: Sequence[Tool] = catalogue.SENSE if role == "sense" else catalogue.PLAN
         return work(
-            desk, briefs.instructions(role, desk), own if self.speaker.capped else tools.EXTERNAL, job
+            desk,
+            prompt_builder.instructions(role, desk),
+            own if self.speaker.capped else catalogue.EXTERNAL,
+            job,
         )
 
     def _plan_ahead(self, sense: Desk, draft: Twin) -> Future[Decision] | None:
@@ -106,12 +113,14 @@ class Agent:
             return None
         if not isinstance(plan := make_agent("plan", situation.record), Agent):
             return None
-        on_draft = ahead.OnDraft(situation.record, draft)
+        on_draft = speculative_planning.OnDraft(situation.record, draft)
         desk = Desk("plan", on_draft, plan.speaker, {"DWORLD_ON_DRAFT": "1"}, sense.dismissed)
 
         def decide() -> Decision:
             return plan._work(
-                "plan", desk, Job("plan ahead", briefs.decide(desk, ahead=True), tools.submit_decision)
+                "plan",
+                desk,
+                Job("plan ahead", prompt_builder.decide(desk, ahead=True), catalogue.submit_decision),
             )
 
         return in_background(decide)
@@ -127,7 +136,7 @@ class _SubAgents:
         if len(assignments) > (left := self.lead.settings.sub_agents - self.started):
             raise BadInput(f"this reconstruction has {left} sub-agents left")
         outcomes = [_result(future) for future in [self._start(assignment) for assignment in assignments]]
-        twin, disagreements = merging.merged(self.draft, [edit for edit, _ in outcomes if edit])
+        twin, disagreements = twin_merging.merged(self.draft, [edit for edit, _ in outcomes if edit])
         lines = [f"A sub-agent gave no twin: {failure}" for _, failure in outcomes if failure]
         lines += [f"The sub-agents' notes: {twin.notes}"] if twin.notes else []
         return twin, "\n".join([*lines, *(disagreements or ["The sub-agents do not disagree."])])
@@ -136,10 +145,12 @@ class _SubAgents:
         self.started += 1
         desk = replace(self.lead, name=f"part{self.lead.situation.progress.twins + 1}.{self.started}")
         job = Job(
-            "reconstruct", briefs.reconstruct(desk, self.draft, assignment=assignment), tools.submit_twin
+            "reconstruct",
+            prompt_builder.reconstruct(desk, self.draft, assignment=assignment),
+            catalogue.submit_twin,
         )
-        system = briefs.instructions("sense", desk)
-        return in_background(lambda: work(desk, system, tools.SUB_AGENT, job))
+        system = prompt_builder.instructions("sense", desk)
+        return in_background(lambda: work(desk, system, catalogue.SUB_AGENT, job))
 
 
 def _result(helper: Future[Any]) -> tuple[Any, str]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from dworld_cli.agents.llm import prompts
-from dworld_cli.agents.llm.desk import Desk
-from dworld_cli.agents.llm.repeats import without_repeats
-from dworld_cli.agents.llm.speaker import ContextFull
-from dworld_cli.agents.llm.tool import Output, Tool
+from dworld_cli.agents.llm.agent_context import Desk
+from dworld_cli.agents.llm.backends.model_backend import ContextFull
+from dworld_cli.agents.llm.prompts.deduplication import without_repeats
+from dworld_cli.agents.llm.tools.definition import Output, Tool
 from dworld_cli.agents.llm.transcript import Conversation, Message
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped, unknown

@@ -8,7 +8,7 @@ from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
-    from dworld_cli.stages.calibrate import Calibrated
+    from dworld_cli.workflows.calibrate import Calibrated
 
 
 @command("calibrate", ROBOT)
@@ -32,7 +32,7 @@ def calibrate(
     """Find camera poses and joint signs and zeros from depth images of the arm over a clear table."""
     from dworld_cli.formats.robot import Flaws
     from dworld_cli.formats.settings import parse_assignments
-    from dworld_cli.stages import calibrate as stage
+    from dworld_cli.workflows import calibrate as stage
 
     if out.suffix.lower() != ".json":
         raise BadInput(f"--out: {out} must end in .json")

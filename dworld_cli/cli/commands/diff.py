@@ -21,7 +21,7 @@ def diff(
 
     Versions, hashes and timings are ignored.
     """
-    from dworld_cli.stages.diff import Tolerance, differences
+    from dworld_cli.workflows.diff import Tolerance, differences
 
     found = differences(first, second, Tolerance(absolute, relative))
     lines = found[:SHOWN] + [f"and {len(found) - SHOWN} more"] * (len(found) > SHOWN)

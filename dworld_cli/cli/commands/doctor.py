@@ -10,7 +10,7 @@ from dworld_cli.cli.starting import chosen_model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 
 if TYPE_CHECKING:
-    from dworld_cli.robot.conformance import Finding
+    from dworld_cli.robot.client.conformance import Finding
 
 
 @command("doctor", ROBOT)
@@ -30,8 +30,8 @@ def doctor(
     yes: Yes = False,
 ) -> Result:
     """Check rendering, the sandbox, the model and the robot, and say how to fix each; exit 1 if any fails."""
-    from dworld_cli.robot.conformance import Finding
-    from dworld_cli.stages.doctor import installation
+    from dworld_cli.robot.client.conformance import Finding
+    from dworld_cli.workflows.doctor import installation
 
     if (out or robot_model) and not robot:
         raise BadInput("--out and --robot-model need --robot")
@@ -39,7 +39,7 @@ def doctor(
         raise BadInput(f"--out: {out} must be a new file that ends in .json")
     findings, written = list(installation.check(chosen_model(model))), None
     if robot:
-        from dworld_cli.stages.doctor.robot import Examination
+        from dworld_cli.workflows.doctor.robot import Examination
 
         operator = Operator()
         examination = Examination(robot, robot_model, operator.consent(yes), lambda: operator.stop)

@@ -37,8 +37,8 @@ def export(
 ) -> Result:
     """Write the twin for other programs: the latest refit if there is one, else the current twin."""
     without_opengl()
-    from dworld_cli.formats.record import Record
-    from dworld_cli.stages import export as stage
+    from dworld_cli.formats.records.journal import Record
+    from dworld_cli.workflows import export as stage
 
     placement = (
         stage.Placement(robot or "default", robot_model, base) if robot or robot_model or base else None

@@ -20,7 +20,7 @@ def import_logs(
     ] = None,
 ) -> Result:
     """Make a record from joint logs or tracked body poses, for `dworld refit`."""
-    from dworld_cli.stages import import_logs as stage
+    from dworld_cli.workflows import import_logs as stage
 
     done = stage.import_logs(record, model, logs, units)
     joints = sorted({joint for trial in done.trials for joint in trial.joints})

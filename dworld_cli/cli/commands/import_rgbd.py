@@ -31,7 +31,7 @@ def import_rgbd(
 ) -> Result:
     """Start a record from RGB-D frames of a table. `dworld sense` then makes the twin."""
     from dworld_cli.formats.observation import Observation
-    from dworld_cli.stages import import_rgbd as stage
+    from dworld_cli.workflows import import_rgbd as stage
 
     made = stage.import_rgbd(record, rgb, depth, camera, pose or (), depth_unit, frame or ())
     views, lines = [], []

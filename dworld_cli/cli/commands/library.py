@@ -22,7 +22,7 @@ def library(
 ) -> Result:
     """Keep bodies, recipes and skills from successful episodes. Later episodes start from them."""
     from dworld_cli.formats.library import load_library
-    from dworld_cli.formats.record import Record
+    from dworld_cli.formats.records.journal import Record
 
     if (action == "list") == bool(names):
         raise BadInput(
@@ -33,7 +33,7 @@ def library(
         return _shown(found, names) if names else _listed(found)
     if version is not None:
         raise BadInput("--version is for list and show; a change always follows the latest version")
-    from dworld_cli.stages import library as stage
+    from dworld_cli.workflows import library as stage
 
     assert names
     return _listed(

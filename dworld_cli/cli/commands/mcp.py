@@ -29,12 +29,12 @@ def mcp(
     It speaks on standard input and output. The agent gives the task, unless --task does.
     """
     from dworld_cli.agents.llm.agent import Agent
-    from dworld_cli.agents.llm.external import EXTERNAL
+    from dworld_cli.agents.llm.backends.external import EXTERNAL
     from dworld_cli.agents.llm.sandbox.run import require_sandbox
     from dworld_cli.formats.folders import named_or_numbered
-    from dworld_cli.formats.record import Record, require_unused
+    from dworld_cli.formats.records.journal import Record, require_unused
     from dworld_cli.mcp_server import Host, serve
-    from dworld_cli.robot.consent import Consent
+    from dworld_cli.robot.control.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import start
 

@@ -7,7 +7,7 @@ from dworld_cli.cli.starting import Given, begin, refuse_options, with_starting_
 @with_starting_options
 def observe(given: Given, folder: Folder) -> Result:
     """Start an episode's folder, or add an observation to it."""
-    from dworld_cli.formats.record import JOURNAL, SETUP, unbegun
+    from dworld_cli.formats.records.journal import JOURNAL, SETUP, unbegun
     from dworld_cli.stages.observe import observe
 
     if not any((folder / name).exists() for name in (SETUP, JOURNAL)) or unbegun(folder):

@@ -16,7 +16,7 @@ def plan(
     out: Out = None,
 ) -> Result:
     """Decide the next chunk, with its expectations and any revisions of the twin."""
-    from dworld_cli.formats.decision import Decision
+    from dworld_cli.formats.records.decision import Decision
     from dworld_cli.stages.plan import plan
 
     with opened(folder, out) as session:

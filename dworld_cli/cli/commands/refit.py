@@ -7,7 +7,7 @@ from dworld_cli.cli.shell import OFFLINE, Out, Result, command
 from dworld_cli.cli.wording import span, table
 
 if TYPE_CHECKING:
-    from dworld_cli.formats.refit import Refit
+    from dworld_cli.formats.records.refit import Refit
 
 
 @command("refit", OFFLINE)
@@ -26,8 +26,8 @@ def refit(
     out: Out = None,
 ) -> Result:
     """Fit the twin's parameters to all chunks or logs jointly. The result is never worse than the twin."""
-    from dworld_cli.formats.record import Record
-    from dworld_cli.stages import refit as stage
+    from dworld_cli.formats.records.journal import Record
+    from dworld_cli.workflows import refit as stage
 
     done = stage.refit([Record(folder) for folder in records], param or (), seed, out)
     fields = done.report.model_dump(mode="json") | {"twin": done.twin_file, "plot": done.plot_file}

@@ -23,7 +23,7 @@ def sense(
 ) -> Result:
     """Write the twin from the observations, with a picture of how well it matches."""
     from dworld_cli.formats import files
-    from dworld_cli.formats.twin import Twin
+    from dworld_cli.formats.records.twin import Twin
     from dworld_cli.stages import sense as stage
     from dworld_cli.toolkit.picture import comparison
 

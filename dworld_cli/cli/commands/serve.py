@@ -52,8 +52,8 @@ def serve(
 ) -> Result:
     """Offer a robot, or the simulator, at a URL for --robot. It prints the URL and runs until Ctrl-C."""
     from dworld_cli.formats import files
-    from dworld_cli.robot import limits
-    from dworld_cli.robot.loading import load_robot
+    from dworld_cli.robot.control import driver_limits
+    from dworld_cli.robot.conversion.loading import load_robot
     from dworld_cli.robot.wire.description import Description
 
     simulated = {"scene": scene, "seed": seed, "truth_out": truth_out}
@@ -64,7 +64,7 @@ def serve(
         )
     if driver == "simulator" and not (scene or describe):
         given.append("scene=toaster")
-    description = limits.describe(load_robot(robot, robot_model)).encode()
+    description = driver_limits.describe(load_robot(robot, robot_model)).encode()
     if describe:
         try:
             if describe.exists():

@@ -10,7 +10,7 @@ from dworld_cli.cli.wording import next_step, table
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
-    from dworld_cli.formats.record import Record
+    from dworld_cli.formats.records.journal import Record
 
 RULES = {
     "hash": "listed files match their hashes",
@@ -37,7 +37,7 @@ def show(
     ] = False,
 ) -> Result:
     """Print a record round by round, write it as a page, or check it again."""
-    from dworld_cli.formats.record import Record
+    from dworld_cli.formats.records.journal import Record
 
     if quick and not html:
         raise BadInput("--quick goes with --html")
@@ -46,7 +46,7 @@ def show(
         return _told(record)
     result = _verified(record) if verify else Result({"record": str(folder)}, "")
     if html:
-        from dworld_cli.stages.show.page import write_page
+        from dworld_cli.workflows.show.page import write_page
 
         write_page(record, html, quick)
         return Result(result.fields | {"html": str(html)}, f"{result.text}\nWrote {html}".lstrip(), result.ok)
@@ -54,8 +54,8 @@ def show(
 
 
 def _told(record: "Record") -> Result:
-    from dworld_cli.stages.show.rounds import rounds
     from dworld_cli.stages.summary import summarise
+    from dworld_cli.workflows.show.rounds import rounds
 
     fields: dict[str, Any] = {"task": record.setup.task, **summarise(record), "steps": []}
     lines = [_wrapped("task", record.setup.task), ""] if record.setup.task else []
@@ -92,7 +92,7 @@ def _wrapped(label: str, text: str, mark: str = "") -> str:
 
 
 def _verified(record: "Record") -> Result:
-    from dworld_cli.stages.show.verify import verify
+    from dworld_cli.workflows.show.verify import verify
 
     findings = verify(record)
     failures = [

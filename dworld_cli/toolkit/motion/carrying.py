@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Apart, Predicate
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Apart, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path

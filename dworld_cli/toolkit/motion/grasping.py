@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Closure, Held, Position, Predicate
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Closure, Held, Position, Predicate
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk, Next
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.formats.records.decision import Chunk, Next
+from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.toolkit.motion import poses

@@ -6,11 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start
+from dworld_cli.checks.gate.verdict import Start
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Action, Target
 from dworld_cli.formats.errors import Refused
-from dworld_cli.robot import controller, geometry
+from dworld_cli.formats.records.decision import Action, Target
+from dworld_cli.robot import geometry
+from dworld_cli.robot.control import controller
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.twin import distance

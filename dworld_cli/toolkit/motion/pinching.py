@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Apart, Closure, Held, Predicate
-from dworld_cli.toolkit.motion import grasping, poses, spots
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Apart, Closure, Held, Predicate
+from dworld_cli.toolkit.motion import free_placement, grasping, poses
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
@@ -38,7 +38,7 @@ def hang(start: Start, cloth: str, point: Array) -> float:
 def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
     """About its middle, from which it hangs shortest. Closing along its sides buckles it best."""
     robot, vertices = start.robot, vertices_of(start, cloth)
-    middle, table = vertices.mean(0), spots.table_of(start.world)
+    middle, table = vertices.mean(0), free_placement.table_of(start.world)
     offsets = (vertices - middle) * (1, 1, 0)
     sides = [poses.turned(np.array([1.0, 0, 0]), angle) for angle in np.arange(0, np.pi, np.pi / 60)]
     narrow = min(sides, key=lambda side: np.ptp(offsets @ side) * np.ptp(offsets @ np.cross(UP, side)))
@@ -52,7 +52,7 @@ def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
             )
             width = np.clip(np.ptp(offsets @ closing) - 2 * HEM_M, 0.03, min(WIDEST_M, gripper.opening_m))
             pos = middle + shift * np.cross(UP, closing)
-            pos[2] = spots.table_top(start.world) + gripper.reach_m - press
+            pos[2] = free_placement.table_top(start.world) + gripper.reach_m - press
             grasp = Grasp(arm, poses.tool_pose(pos, closing), width, grasping.closure_for(start, arm, width))
             if (joints := poses.reach(robot, arm, grasp.pose, start.targets)) is not None:
                 robot.set_closure(joints, arm, grasp.closure)
@@ -62,7 +62,7 @@ def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
 
 
 def _pinch_chunk(start: Start, cloth: str, grasp: Grasp) -> Chunk:
-    arm, pose, table = grasp.arm, grasp.pose, spots.table_of(start.world)
+    arm, pose, table = grasp.arm, grasp.pose, free_placement.table_of(start.world)
     hover = poses.shifted(pose, UP * (vertices_of(start, cloth)[:, 2].max() - pose[2, 3] + 0.03))
     path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).line(arm, pose, CAREFUL_SPEED)
     path.wait().grip(arm, 1.0).shift(arm, UP * 0.02, CAREFUL_SPEED)

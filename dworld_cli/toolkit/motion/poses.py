@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot import geometry, inverse
+from dworld_cli.robot import geometry
+from dworld_cli.robot.control import ik
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
 
@@ -67,9 +68,9 @@ def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0
         # In stages, so that the arm stays on its own branch of solutions.
         for share in (0.34, 0.67, 1.0):
             goal = geometry.as_pose(between(start, pose, share))
-            solution = inverse.solve(robot, arm, tuple(values), goal.pos, goal.quat)
+            solution = ik.solve(robot, arm, tuple(values), goal.pos, goal.quat)
             values = solution.joints
-        if solution.reached or (solution.miss_m < slack_m and solution.miss_rad < 3 * inverse.REACHED_RAD):
+        if solution.reached or (solution.miss_m < slack_m and solution.miss_rad < 3 * ik.REACHED_RAD):
             reached = joints.copy()
             reached[columns] = values
             return reached
@@ -95,9 +96,7 @@ def leaning(
         # Five joints lean only in the arm's own plane, so the pose takes the turn that they came to.
         leaned[:3, :3] = tool_of(robot, arm, reached)[:3, :3]
         goal = geometry.as_pose(leaned)
-        if (
-            solution := inverse.solve(robot, arm, tuple(reached[columns]), goal.pos, goal.quat)
-        ).miss_m < 5e-4:
+        if (solution := ik.solve(robot, arm, tuple(reached[columns]), goal.pos, goal.quat)).miss_m < 5e-4:
             reached[columns] = solution.joints
             return tool_of(robot, arm, reached), reached
     return None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start
+from dworld_cli.checks.gate.verdict import Start
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Action
+from dworld_cli.formats.records.decision import Action
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP

@@ -8,12 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import Start, Trial, gate
+from dworld_cli.checks.gate.verdict import Start, Trial, gate
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.predicates import Held, Predicate
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Held, Predicate
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.twin import distance
 

@@ -4,7 +4,7 @@ import colorsys
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.solids import Vector
 

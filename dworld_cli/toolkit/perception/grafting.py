@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from xml.etree import ElementTree
 
-from dworld_cli.formats.twin import State, Twin
+from dworld_cli.formats.records.twin import State, Twin
 from dworld_cli.toolkit.perception.writer import mjcf_text
 
 

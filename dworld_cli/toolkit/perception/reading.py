@@ -5,7 +5,7 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import Thing, Twin
+from dworld_cli.formats.records.twin import Thing, Twin
 from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.robot.rays import geom_colours
 from dworld_cli.toolkit.perception.solids import Part, Solid

@@ -7,10 +7,10 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.shading import alike_any
+from dworld_cli.checks.residuals.colour_similarity import alike_any
 from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.categories import is_rough

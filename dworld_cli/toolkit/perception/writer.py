@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from dworld_cli.formats.twin import Binding, Parameter, Pose, State, Thing, Twin
+from dworld_cli.formats.records.twin import Binding, Parameter, Pose, State, Thing, Twin
 from dworld_cli.robot.geometry import rotation, vec3
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.solids import Dimension, Part, Site, Solid, Vector

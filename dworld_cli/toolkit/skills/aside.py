@@ -3,14 +3,14 @@
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.predicates import Apart, Away, On, Predicate
-from dworld_cli.formats.twin import Viewpoint
-from dworld_cli.toolkit.motion import handing, looking, pinching, poses, spots
+from dworld_cli.formats.records.predicates import Apart, Away, On, Predicate
+from dworld_cli.formats.records.twin import Viewpoint
+from dworld_cli.toolkit.language.grounding import Step
+from dworld_cli.toolkit.motion import free_placement, handover, looking, pinching, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.search import Search, held_by
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 TAKES_CLOTH = True
@@ -26,7 +26,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
     return [
         Away(subject=step.object, point=step.origin, by=ASIDE_M),
-        On(body=step.object, support=spots.table_of(world)),
+        On(body=step.object, support=free_placement.table_of(world)),
         *beside,
     ]
 
@@ -39,18 +39,19 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         radius = pinching.hang(held, step.object, tool)
         # It seldom spreads out again to its full reach, so a crowded table may do with less.
         roomy, tight = (
-            spots.free_places(held, step.object, r, origin, CARRIED_M) for r in (radius, 0.7 * radius)
+            free_placement.free_places(held, step.object, r, origin, CARRIED_M)
+            for r in (radius, 0.7 * radius)
         )
         return roomy[:5] + tight
 
     def for_body(held: Start, box: poses.Box) -> list[list[Spot]]:
-        return handing.spots_at(
-            spots.free_places(held, step.object, handing.room_for(box), origin, CARRIED_M)[:8], box
+        return handover.spots_at(
+            free_placement.free_places(held, step.object, handover.room_for(box), origin, CARRIED_M)[:8], box
         )
 
     if step.object in start.world.cloths:
         return pinching.carry(search, start, step.object, for_cloth, expect, label)
-    return handing.deliver(search, start, step.object, for_body, expect, label)
+    return handover.deliver(search, start, step.object, for_body, expect, label)
 
 
 def viewpoint(start: Start, step: Step) -> Viewpoint:

@@ -5,18 +5,18 @@ from itertools import islice, product
 
 import numpy as np
 
-from dworld_cli.checks.consistency import Values
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Beside, Position, Predicate, Upright
-from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.identification.consistency import Values
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Beside, Position, Predicate, Upright
+from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import looking, poses, pushing
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills.place import DROP_M
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 NUDGE_M = 0.03

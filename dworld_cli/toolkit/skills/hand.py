@@ -1,11 +1,11 @@
 """Get a body into one arm's gripper, from the other's."""
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.predicates import Apart, Held, Predicate
-from dworld_cli.toolkit.motion import handing, spots
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.predicates import Apart, Held, Predicate
+from dworld_cli.toolkit.language.grounding import Step
+from dworld_cli.toolkit.motion import free_placement, handover
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import pick
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 KEEPS_HOLD = True
@@ -18,11 +18,11 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [
         Held(body=step.object, arm=taker),
         *apart,
-        Apart(body=step.object, other=spots.table_of(world), by=pick.CLEAR_M),
+        Apart(body=step.object, other=free_placement.table_of(world), by=pick.CLEAR_M),
     ]
 
 
 def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    if trials := handing.hand(search, start, step.object, step.arms[0]):
+    if trials := handover.hand(search, start, step.object, step.arms[0]):
         return trials
     raise search.no_plan(f"hold {step.object} clear of everything else")

@@ -4,16 +4,16 @@ import itertools
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Held, Position, Predicate, Upright
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Held, Position, Predicate, Upright
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import pick
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 KEEPS_HOLD = True

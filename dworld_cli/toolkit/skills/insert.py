@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.checks.predicates import cavities
-from dworld_cli.formats.predicates import Inside, Predicate
+from dworld_cli.formats.records.predicates import Inside, Predicate
+from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
-from dworld_cli.toolkit.motion.handing import deliver
+from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 DROP_M = 0.005

@@ -1,10 +1,10 @@
 """Lift a body and keep holding it."""
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.predicates import Apart, Predicate
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.predicates import Apart, Predicate
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import grasping, pinching
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 KEEPS_HOLD = TAKES_CLOTH = True

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.predicates import On, Predicate
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.predicates import On, Predicate
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
-from dworld_cli.toolkit.motion.handing import deliver
+from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 DROP_M = 0.003

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
+from dworld_cli.checks.gate.verdict import Start, Trial
 from dworld_cli.checks.predicates import centre
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Joint, Position, Predicate
-from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Joint, Position, Predicate
+from dworld_cli.formats.records.twin import Viewpoint
+from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked
-from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 DOWN = 0.8

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.decision import Chunk
-from dworld_cli.formats.predicates import Beside, Near, Predicate
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Beside, Near, Predicate
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses, pushing
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 NEXT_TO_M = 0.018

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.predicates import Inside, Predicate
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.predicates import Inside, Predicate
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import insert
-from dworld_cli.toolkit.tasks import Step
 from dworld_cli.twin.world import World
 
 FINGER_ROOM_M = 0.015

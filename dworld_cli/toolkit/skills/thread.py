@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate import Start, Trial
-from dworld_cli.formats.predicates import Inside, Position, Predicate
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.records.predicates import Inside, Position, Predicate
+from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step, Ungrounded
 from dworld_cli.twin.world import World
 
 DROP_M = 0.006

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.decision import Decision
 from dworld_cli.formats.document import revalidated
-from dworld_cli.formats.record import Record
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.twin import Twin
 
 D = TypeVar("D", Twin, Decision)
 
@@ -24,7 +24,7 @@ def given(name: str, kind: type[D]) -> D | None:
 def now() -> Situation:
     record = Record(Path(os.environ["DWORLD_RECORD"]))
     if os.environ.get("DWORLD_ON_DRAFT") and (draft := given("draft", Twin)):
-        from dworld_cli.agents.llm.ahead import OnDraft
+        from dworld_cli.agents.llm.speculative_planning import OnDraft
 
         return OnDraft(record, draft)
     return Situation(record)

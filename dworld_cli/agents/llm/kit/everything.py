@@ -4,7 +4,6 @@ from typing import get_args
 
 import numpy as np
 
-from dworld_cli.agents.llm.editing import body_xml, copy_body, hollow_box, uncertain, with_body, without
 from dworld_cli.agents.llm.kit.context import given, now, save
 from dworld_cli.agents.llm.kit.explaining import (
     corrections,
@@ -20,9 +19,17 @@ from dworld_cli.agents.llm.kit.explaining import (
 from dworld_cli.agents.llm.kit.measuring import from_above, point, points, show
 from dworld_cli.agents.llm.kit.moving import attempt, begin, look, pose_of, rotated, search, skill
 from dworld_cli.agents.llm.kit.shaping import fit_box, fit_cylinder
-from dworld_cli.formats.decision import Change, Chunk, Decision
-from dworld_cli.formats.predicates import Predicate
-from dworld_cli.formats.twin import Pose, State, Thing, Twin, Viewpoint
+from dworld_cli.agents.llm.tools.twin_editing import (
+    body_xml,
+    copy_body,
+    hollow_box,
+    uncertain,
+    with_body,
+    without,
+)
+from dworld_cli.formats.records.decision import Change, Chunk, Decision
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.records.twin import Pose, State, Thing, Twin, Viewpoint
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.poses import shifted, tool_pose
 

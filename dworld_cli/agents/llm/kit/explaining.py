@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dworld_cli.agents.llm import describe
 from dworld_cli.agents.llm.kit.context import now
+from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.checks import belief, fitting
-from dworld_cli.checks.gate import Trial, gate
-from dworld_cli.checks.replay import Replay, replay_all, replay_latest
+from dworld_cli.checks.gate.verdict import Trial, gate
+from dworld_cli.checks.residuals.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import BadInput, Refused
-from dworld_cli.formats.twin import Twin
-from dworld_cli.toolkit import correcting, probing, remeasuring
+from dworld_cli.formats.records.decision import Change, Chunk
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.tracking import locate
+from dworld_cli.toolkit.revision import probing, remeasurement, state_correction
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
 
@@ -42,13 +42,13 @@ def corrections(*names: str) -> list[Change]:
     located = locate(situation.current, situation.still_views, names or None)
     for name, finding in located.findings.items():
         print(f"{name}: {finding.verdict}; {finding.reason}")
-    return correcting.corrections_of(World(situation.current), located)
+    return state_correction.corrections_of(World(situation.current), located)
 
 
 def remeasured() -> list[Change]:
     """After a closer look: revisions of the sizes that were out of sight, and of poses, with no
     reconstruction. Raises if the views show other bodies or shapes than the twin has."""
-    return remeasuring.remeasured(now().current, now().still_views)
+    return remeasurement.remeasured(now().current, now().still_views)
 
 
 def fit_parameters(ranges: Mapping[str, tuple[float, float] | None], reason: str) -> list[Change]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dworld_cli.agents.llm import pictures
 from dworld_cli.agents.llm.kit.context import now
+from dworld_cli.agents.llm.tools import pictures
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import encode_image, with_depth

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dworld_cli.agents.llm import describe
 from dworld_cli.agents.llm.kit.context import now
+from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.checks import acceptance, predicates
-from dworld_cli.checks.gate import Start, Trial, gate
+from dworld_cli.checks.gate.verdict import Start, Trial, gate
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.decision import Change, Chunk
 from dworld_cli.formats.errors import unknown
-from dworld_cli.formats.twin import Viewpoint
+from dworld_cli.formats.records.decision import Change, Chunk
+from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
+from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.tasks import Step
 
 SKILLS = [module.name for module in pkgutil.iter_modules(skills.__path__)]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.agents.llm import describe
+from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.robot.geometry import rotation

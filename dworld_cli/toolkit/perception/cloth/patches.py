@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps

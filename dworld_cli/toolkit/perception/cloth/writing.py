@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
 from dworld_cli.checks.predicates import points_of
-from dworld_cli.formats.twin import Binding, Parameter, Thing, Twin
+from dworld_cli.formats.records.twin import Binding, Parameter, Thing, Twin
 from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet

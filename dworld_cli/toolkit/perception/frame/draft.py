@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.frame.bodies import arranged, fit_body
 from dworld_cli.toolkit.perception.frame.foreground import foreground_of
 from dworld_cli.toolkit.perception.frame.segments import segments_of

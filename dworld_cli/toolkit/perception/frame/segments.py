@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.frame.colour_cuts import cut_by_colour

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dworld_cli.checks.shading import alike
-from dworld_cli.checks.stillness import COLOUR_STEP, STRIDE
+from dworld_cli.checks.gate.static_scene import COLOUR_STEP, STRIDE
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box

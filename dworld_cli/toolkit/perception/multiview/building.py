@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike_any
+from dworld_cli.checks.residuals.colour_similarity import alike_any
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.grafting import grafted
 from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.cloud import cloud_of, joined_to

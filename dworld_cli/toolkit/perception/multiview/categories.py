@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from dworld_cli.formats.document import Model
-from dworld_cli.formats.twin import Thing
+from dworld_cli.formats.records.twin import Thing
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.solids import Solid
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dworld_cli.checks import stillness
-from dworld_cli.checks.shading import alike_any
+from dworld_cli.checks.gate import static_scene
+from dworld_cli.checks.residuals.colour_similarity import alike_any
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
@@ -83,15 +83,15 @@ def has_left(solid: Solid, then: Cloud, now: Sequence[Sight]) -> bool:
 def _differences(then: Sequence[View], now: Sequence[View]) -> Iterator[tuple[View, Array, Array]]:
     """For each unmoved camera without depth: its last view, the samples that changed, and those it can judge."""
     for new in {view.name: view for view in now if view.counts is None}.values():
-        if old := next((view for view in then if stillness.same_place(view, new)), None):
-            steps = cv2.absdiff(old.rgb, new.rgb)[:: stillness.STRIDE, :: stillness.STRIDE].max(-1)
-            clear = stillness.off_robot(old, new)
-            yield new, clear & (steps > 255 * stillness.COLOUR_STEP), clear
+        if old := next((view for view in then if static_scene.same_place(view, new)), None):
+            steps = cv2.absdiff(old.rgb, new.rgb)[:: static_scene.STRIDE, :: static_scene.STRIDE].max(-1)
+            clear = static_scene.off_robot(old, new)
+            yield new, clear & (steps > 255 * static_scene.COLOUR_STEP), clear
 
 
 def _samples(view: View, points: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """The rows and columns of (N, 3) points in a grid of that shape; its border, for those out of view."""
-    columns, rows = np.rint(view.project(points)[:, :2] / stillness.STRIDE).astype(int).T
+    columns, rows = np.rint(view.project(points)[:, :2] / static_scene.STRIDE).astype(int).T
     return rows.clip(0, shape[0] - 1), columns.clip(0, shape[1] - 1)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.colours import well_lit
 from dworld_cli.toolkit.perception.multiview.sights import Sight

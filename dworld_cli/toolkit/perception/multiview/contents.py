@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import Twin
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.reading import solids_in
 from dworld_cli.toolkit.perception.solids import Solid
 from dworld_cli.twin.distance import corners, shape_distance

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.shading import DEEP_SHADOW, alike_any
+from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike_any
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation, turn_about
 from dworld_cli.toolkit.perception.multiview.marks import CONTOUR, CREASE, FACE, Marks, marks_of

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike
-from dworld_cli.formats.twin import Twin
+from dworld_cli.checks.residuals.colour_similarity import alike
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
 from dworld_cli.toolkit.perception.multiview.marks import distance

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.checks.shading import DEEP_SHADOW, alike, alike_any
+from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike, alike_any
 from dworld_cli.toolkit.perception.colours import well_lit
 from dworld_cli.toolkit.perception.multiview.cloud import Cloud
 from dworld_cli.toolkit.perception.multiview.marks import distance

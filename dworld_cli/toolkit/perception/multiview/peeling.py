@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dworld_cli.checks.shading import DEEP_SHADOW, alike
+from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import upright

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.twin import Pose, State, Twin
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.multiview.categories import CATEGORIES
 from dworld_cli.toolkit.perception.multiview.tidying import gap_between

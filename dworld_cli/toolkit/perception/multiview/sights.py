@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
-from dworld_cli.checks.shading import alike_any
+from dworld_cli.checks.residuals.colour_similarity import alike_any
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.colours import typical

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from dworld_cli.checks.shading import alike
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks

@@ -7,17 +7,17 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
+from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.formats.robot import Box
-from dworld_cli.formats.twin import Twin, Viewpoint
 from dworld_cli.robot.geometry import rotation, vec3
+from dworld_cli.toolkit.language.grounding import Ungrounded, find
+from dworld_cli.toolkit.language.task_parser import parse, vocabulary
 from dworld_cli.toolkit.perception.multiview.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.fits import sizing
 from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
 from dworld_cli.toolkit.perception.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.solids import Solid
-from dworld_cli.toolkit.sentences import parse, vocabulary
-from dworld_cli.toolkit.tasks import Ungrounded, find
 from dworld_cli.twin.world import World
 
 RANGE = 0.27

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.checks.shading import DEEP_SHADOW, alike
+from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception import shapes, upright
 from dworld_cli.toolkit.perception.multiview import marks

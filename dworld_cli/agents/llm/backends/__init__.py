@@ -1,0 +1,1 @@
+"""Whoever answers the agent loop: a model, a stored transcript or an external agent."""

@@ -1,0 +1,45 @@
+"""What the loop needs from whoever answers it: a model, a stored transcript or an external agent."""
+
+import math
+from typing import Any, Protocol
+
+from dworld_cli.agents.llm.transcript import Conversation, Message, usage
+from dworld_cli.formats.errors import Stopped
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.settings import Settings
+
+
+class ContextFull(Exception):
+    """The provider refused the conversation as too long."""
+
+
+class Speaker(Protocol):
+    @property
+    def capped(self) -> bool:
+        """Whether the episode's caps on requests, tokens, money and time apply."""
+
+    def full(self, conversation: Conversation) -> bool:
+        """Whether it is time to start afresh."""
+
+    def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
+        """The next assistant's message, within `seconds`."""
+
+
+def seconds_left(speaker: Speaker, record: Record, settings: Settings) -> float:
+    """Time that the agents may still take. Ends the episode once any cap is reached.
+
+    Caps count from the latest stop, which only the user's `--resume` gets past.
+    """
+    if not speaker.capped:
+        return math.inf
+    stops = [i + 1 for i, entry in enumerate(record.entries) if entry.stage == "stop"]
+    used = usage(record.folder, max(stops, default=0))
+    caps = (
+        ("token_cap", "max_tokens", used.tokens, "tokens"),
+        ("cost_cap", "max_cost_usd", used.priced_usd, "USD"),
+        ("time_cap", "max_model_s", used.seconds, "s"),
+    )
+    for status, setting, spent, unit in caps:
+        if spent >= (cap := getattr(settings, setting)):
+            raise Stopped(status, f"the agents have used {spent:,} {unit}; the cap {setting} is {cap:,}")
+    return settings.max_model_s - used.seconds

@@ -1,0 +1,189 @@
+"""What the gate refuses whatever a chunk declares: limits, self-collision, hard contact, unexplained depth."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.decision import Action
+from dworld_cli.formats.records.reports import Refusal
+from dworld_cli.formats.robot import Box
+from dworld_cli.formats.settings import Settings
+from dworld_cli.robot import geometry
+from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.model import PERIOD, PREFIX, Robot
+from dworld_cli.twin import distance
+from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
+
+SWEEP_TICKS = 2
+"""At full speed the robot moves a centimetre in this many periods."""
+SPRINGING_TICKS = 4
+KEEP_OUT_SPACING_M = 0.01
+_ROUNDING = 1.01
+
+
+def step_limits(
+    robot: Robot, start: Array, actions: Sequence[Action], settings: Settings
+) -> Iterator[Refusal]:
+    if len(actions) > settings.max_actions:
+        message = f"{len(actions)} actions are more than the {settings.max_actions} allowed in one chunk"
+        yield Refusal(check="limits", message=message, margin=settings.max_actions - len(actions))
+    pos, quat = robot.tools(start[None])
+    for a, arm in enumerate(robot.arms):
+        indices = [i for i, action in enumerate(actions) if arm in action.arms]
+        targets = [actions[i].arms[arm] for i in indices]
+        quats = np.array([quat[0, a], *(target.quat for target in targets)])
+        steps = np.linalg.norm(np.diff([pos[0, a], *(target.pos for target in targets)], axis=0), axis=1)
+        turns = geometry.angle_between(quats[:-1], quats[1:])
+        for sizes, limit, unit in ((steps, settings.max_step_m, "m"), (turns, settings.max_step_rad, "rad")):
+            for i in np.flatnonzero(sizes > limit * _ROUNDING)[:1]:
+                message = f"arm {arm} steps {sizes[i]:.3f} {unit}; one action may take {limit} {unit}"
+                yield Refusal(
+                    check="limits", message=message, action=indices[i], bodies=[arm], margin=limit - sizes[i]
+                )
+
+
+def workspace(robot: Robot, stream: Stream, run: Rollout) -> Iterator[Refusal]:
+    box, ticks = robot.profile.workspace, np.r_[0, stream.ends]
+    for joints in (stream.targets[ticks], run.joints[ticks]):
+        pos, _ = robot.tools(joints)
+        margins = np.minimum(pos - box.low, box.high - pos).min(-1)
+        # An arm that starts outside may come back.
+        for row, a in np.argwhere(margins < np.minimum(margins[0] - 1e-3, 0))[:1]:
+            message = f"arm {robot.arms[a]} leaves the workspace, at {np.round(pos[row, a], 3).tolist()}"
+            yield Refusal(
+                check="workspace",
+                message=message,
+                action=row - 1,
+                bodies=[robot.arms[a]],
+                margin=margins[row, a],
+            )
+            return
+
+
+def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings) -> Iterator[Refusal]:
+    contacts = run.contacts
+    assert contacts
+    for step in np.flatnonzero(contacts.self_contact)[:1]:
+        tick = step // STEPS_PER_TICK + 1
+        links, depth = _colliding_links(run, tick)
+        message = f"the robot runs into itself: {' and '.join(links)}"
+        yield Refusal(
+            check="self_collision", message=message, action=stream.action_at(tick), bodies=links, margin=depth
+        )
+    for check, values, names, cap, text in (
+        (
+            "contact_speed",
+            _impact_speeds(run, settings.contact_speed),
+            contacts.bodies,
+            settings.contact_speed,
+            "the robot meets {} at {:.2f} m/s",
+        ),
+        ("contact_force", contacts.force, robot.arms, settings.contact_force, "arm {} pushes with {:.0f} N"),
+    ):
+        if values.size and values.max() > cap:
+            step, column = np.unravel_index(values.argmax(), values.shape)
+            touched = [
+                body for body, flag in zip(contacts.bodies, contacts.touching[step], strict=True) if flag
+            ]
+            yield Refusal(
+                check=check,
+                message=f"{text.format(names[column], values.max())}; the cap is {cap}",
+                action=stream.action_at(int(step) // STEPS_PER_TICK + 1),
+                bodies=list(dict.fromkeys([names[column], *touched])),
+                margin=cap - values.max(),
+            )
+
+
+def _impact_speeds(run: Rollout, cap: float) -> Array:
+    """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact."""
+    assert run.contacts and run.world.rig
+    speeds, own = run.contacts.speed.copy(), np.flatnonzero(run.world.rig.geoms)
+    for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
+        ticks = np.arange(max(0, tick - 1), tick + 2)
+        corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])
+        if tick < SPRINGING_TICKS and run.world.robot:
+            # Measured fingers spring to the twin's body if that is thicker or thinner than the one they hold.
+            corners = run.world.robot.tools(run.joints[ticks])[0]
+        steps = slice(tick * STEPS_PER_TICK, (tick + 1) * STEPS_PER_TICK)
+        speeds[steps] = np.minimum(
+            speeds[steps], np.linalg.norm(np.diff(corners, axis=0), axis=-1).max() / PERIOD
+        )
+    return speeds
+
+
+def _colliding_links(run: Rollout, tick: int) -> tuple[list[str], float]:
+    """The two links nearest to each other among those that can collide."""
+    world, model = run.world, run.world.model
+    assert world.rig
+    data, weld = world.posed(run.qpos[tick]), model.body_weldid
+    links = np.unique(model.geom_bodyid[world.rig.geoms])
+    geoms = {link: np.flatnonzero(model.geom_bodyid == link) for link in links}
+    gaps = {
+        (a, b): distance.gap(model, data, geoms[a], geoms[b])
+        for a, b in itertools.combinations(links, 2)
+        if weld[a] not in (weld[b], weld[model.body_parentid[weld[b]]])
+        and (a << 16) + b not in model.exclude_signature
+    }
+    pair = min(gaps, key=lambda pair: gaps[pair])
+    return [model.body(link).name.removeprefix(PREFIX) for link in pair], min(gaps[pair], 0.0)
+
+
+def keep_out_points(boxes: Sequence[Box]) -> Array:
+    """Points all over the faces of the boxes."""
+    faces = [np.zeros((0, 3))]
+    for box, axis in itertools.product(boxes, range(3)):
+        spans = zip(box.low, box.high, strict=True)
+        lines = [np.linspace(low, high, int((high - low) / KEEP_OUT_SPACING_M) + 2) for low, high in spans]
+        lines[axis] = lines[axis][[0, -1]]
+        faces.append(np.stack(np.meshgrid(*lines), -1).reshape(-1, 3))
+    return np.vstack(faces)
+
+
+def sweep(
+    check: str,
+    what: str,
+    points: Array,
+    carried: Sequence[str],
+    stream: Stream,
+    run: Rollout,
+    settings: Settings,
+) -> Iterator[Refusal]:
+    """Refuse if the robot, or a body that it moves, comes within the clearance of these points."""
+    world, model = run.world, run.world.model
+    if len(points) < FEWEST_POINTS:
+        return
+    assert world.rig
+    movers = [*world.rig.shoulders, *(name for name in carried if name in world.bodies)]
+    geoms = np.unique(np.concatenate([world.geoms_of(name) for name in movers]))
+    ticks = np.r_[np.arange(0, len(run.qpos) - 1, SWEEP_TICKS), len(run.qpos) - 1]
+    pos, axes = run.geom_poses(ticks, geoms)
+    reach = model.geom_rbound[geoms, None] + settings.clearance_m
+    low, high = pos.min(0) - reach, pos.max(0) + reach
+    points = points[np.all((points > low.min(0)) & (points < high.max(0)), 1)]
+    reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
+    culprit = np.zeros(len(points), int)
+    for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
+        close = np.flatnonzero(((points > low[g]) & (points < high[g])).all(1))
+        for batch in (close[i : i + 2000] for i in range(0, len(close), 2000)):
+            apart = distance.local_distances(
+                model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
+            )
+            # What is that close already may be left, but not approached.
+            inside = apart < np.minimum(settings.clearance_m, apart[0] - 0.003)
+            when = np.where(inside.any(0), inside.argmax(0), len(ticks))
+            culprit[batch[when < reached[batch]]] = geom
+            reached[batch] = np.minimum(reached[batch], when)
+            nearest[batch] = np.minimum(nearest[batch], apart.min(0))
+    if len(hit := np.flatnonzero(reached < len(ticks))) >= FEWEST_POINTS:
+        first = hit[reached[hit].argmin()]
+        part = model.body(model.geom_bodyid[culprit[first]]).name.removeprefix(PREFIX)
+        yield Refusal(
+            check=check,
+            message=f"{part} sweeps through {what}, at {np.round(points[first], 3).tolist()}",
+            action=stream.action_at(ticks[reached[first]]),
+            bodies=[part],
+            margin=nearest[hit].min() - settings.clearance_m,
+        )

@@ -1,0 +1,1 @@
+"""System identification: consistency sets, optimisers, and the residuals of logs."""

@@ -1,0 +1,1 @@
+"""Replays of what the robot did, and their residuals against what it measured (Eq. 1)."""

@@ -1,0 +1,46 @@
+"""Writing into a folder of the user's without overwriting anything that dworld did not put there."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from dworld_cli.formats import files, limits
+from dworld_cli.formats.document import Document
+from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.records.twin import Twin
+
+MANIFEST = ".dworld-written.json"
+
+
+class Manifest(Document):
+    kind: Literal["written"] = "written"
+    hashes: dict[str, str] = {}
+
+
+def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: str = "") -> None:
+    """Write every file, or none if one would replace a file that is not an earlier result, unedited.
+
+    Earlier results whose names match the pattern `superseded` are removed, unless they were edited.
+    """
+    manifest = Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
+    hashes = {name: files.digest(content) for name, content in contents.items()}
+    for name in contents:
+        if _hash(path := folder / name) not in (None, hashes[name], manifest.hashes.get(name)):
+            raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
+    for name, content in contents.items():
+        files.write_bytes(folder / name, content)
+    for path in folder.glob(superseded) if superseded else ():
+        name = path.relative_to(folder).as_posix()
+        if name not in contents and name in manifest.hashes and _hash(path) == manifest.hashes[name]:
+            path.unlink()
+    Manifest(hashes=manifest.hashes | hashes).save(folder / MANIFEST)
+
+
+def _hash(path: Path) -> str | None:
+    return files.digest(files.read_bytes(path, limits.ARRAY_BYTES)) if path.exists() else None
+
+
+def twin_files(twin: Twin, file: str = "twin.json") -> dict[str, bytes]:
+    """What `Twin.load(folder / file)` reads."""
+    assets = {f"assets/{twin.assets[name]}": content for name, content in twin.asset_contents().items()}
+    return {file: twin.encode(), **assets}

@@ -1,0 +1,1 @@
+"""The documents and arrays that a record holds."""

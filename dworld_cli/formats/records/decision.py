@@ -1,0 +1,114 @@
+"""What Plan hands to the harness (Eq. 4), and what Sense says of a finished task."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from dworld_cli.formats import limits
+from dworld_cli.formats.document import Document, Model, Quat, Share, Vec3
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.records.twin import Pose, Viewpoint
+
+Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Next = Literal["continue", "reconstruct", "done"]
+
+
+class Target(Model):
+    """A tool frame in the world: z points out of the gripper, and the fingers close along y."""
+
+    pos: Vec3
+    quat: Quat
+    closure: Share
+    """0 is open and 1 is closed."""
+
+
+class Action(Model):
+    """A fifth of a second, or longer where the joints need it. An arm that is not named holds still."""
+
+    arms: dict[str, Target] = {}
+    capture: list[str] = []
+    """Cameras to read once this action has ended and the robot has come to rest."""
+
+
+class Chunk(Model):
+    label: str = ""
+    actions: list[Action] = Field(default=[], max_length=limits.ACTIONS)
+    expect: list[Predicate] = []
+    moves: list[str] = []
+    """Bodies that the chunk moves; the robot may touch them."""
+    touches: list[str] = []
+    """Bodies that the robot touches and that stay where they are."""
+    may_touch: list[str] = []
+    """For a probe: bodies that the robot may or may not touch or move."""
+    confidence: Share = 0.5
+    """How likely the expectations are to hold on the real robot. It gates nothing."""
+    next: Next = "continue"
+
+    @property
+    def declared(self) -> list[str]:
+        """Every body that the robot may touch."""
+        return [*self.moves, *self.touches, *self.may_touch]
+
+    @property
+    def only_looks(self) -> bool:
+        """It expects nothing, and is no probe."""
+        return not (self.expect or self.may_touch)
+
+
+class Change(Model):
+    """One assignment of a revision."""
+
+    field: str
+    """A parameter's name; a path such as `geom.NAME.friction[0]`; `state.bodies.NAME` or `state.joints.NAME`."""
+    value: float | Pose
+    """A pose for `state.bodies.NAME`, and for `state.cloths.NAME`, whose middle goes there; otherwise a number."""
+    reason: Sentence
+    evidence: Sentence
+    range: tuple[float, float] | None = None
+    """For a parameter that the cameras have measured again: its new range, for which `reason` is the reason."""
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if self.range and (isinstance(self.value, Pose) or not self.range[0] <= self.value <= self.range[1]):
+            raise ValueError(f"range {list(self.range)} needs a value that is a number within it")
+        return self
+
+
+class Decision(Document):
+    kind: Literal["decision"] = "decision"
+    chunk: Chunk | None
+    """The part of the trajectory to commit. Null when Plan has found none; `notes` then says why."""
+    later: list[Chunk] = Field(default=[], max_length=100)
+    """The rest of the trajectory. Each chunk runs with no planning call while the continuation checks pass."""
+    revisions: list[Change] = Field(default=[], max_length=100)
+    goal: list[Predicate] = []
+    """The task's predicates. Those with `when: always` are checked on every chunk, the others on `done`."""
+    notes: str = ""
+    inputs: dict[str, str] = {}
+    """Hashes of the twin and the observation that it was made from. The harness fills them in."""
+
+    @property
+    def trajectory(self) -> list[Chunk]:
+        return [self.chunk, *self.later] if self.chunk else []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if any(chunk.next != "continue" for chunk in self.trajectory[:-1]) or (self.later and not self.chunk):
+            raise ValueError("later chunks can only follow a chunk whose next is 'continue'")
+        if self.trajectory and self.trajectory[-1].next == "done" and not self.goal:
+            raise ValueError("a trajectory that ends in 'done' needs the task's predicates in goal")
+        fields = [change.field for change in self.revisions]
+        if repeated := {field for field in fields if fields.count(field) > 1}:
+            raise ValueError(f"revisions assign {min(repeated)} more than once")
+        return self
+
+
+class Completion(Document):
+    """Sense's judgment of a fresh observation."""
+
+    kind: Literal["completion"] = "completion"
+    verdict: Literal["confirmed", "objection", "unseen"]
+    """`unseen`: the cameras do not show enough to tell. With no viewpoints, that ends the episode."""
+    reasons: list[str] = Field(min_length=1)
+    viewpoints: list[Viewpoint] = []
+    inputs: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""The harness's end of the driver protocol."""

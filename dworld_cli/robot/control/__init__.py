@@ -1,0 +1,1 @@
+"""From a chunk to joint targets, and the monitor that runs them."""

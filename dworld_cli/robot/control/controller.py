@@ -1,0 +1,80 @@
+"""From a chunk's actions to the one stream of joint targets that the gate, the robot and replays share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import Refused
+from dworld_cli.formats.records.decision import Action
+from dworld_cli.robot.control import ik
+from dworld_cli.robot.model import PERIOD, Robot
+
+ACTION_TICKS = 10
+"""Control periods in one action: 5 Hz."""
+SETTLE_LAGS = 1.8
+"""Time for the servos to come to rest at a chunk's end and before a capture, in the profile's `lag_s`."""
+
+
+class Unreachable(Refused):
+    def __init__(self, action: int, arm: str, solution: ik.Solution) -> None:
+        super().__init__(
+            f"arm {arm} cannot reach its target within its joint limits: it stays "
+            f"{solution.miss_m * 1e3:.1f} mm and {solution.miss_rad:.3f} rad away"
+        )
+        self.action, self.arm, self.solution = action, arm, solution
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    targets: Array
+    """(T + 1, joints). Row 0 is what the servos hold already; row k is sent in period k."""
+    ends: Array
+    """(H,) the row at which each action is measured; the last is T."""
+
+    @property
+    def seconds(self) -> float:
+        return (len(self.targets) - 1) * PERIOD
+
+    def action_at(self, tick: int) -> int:
+        return min(int(np.searchsorted(self.ends, tick)), len(self.ends) - 1)
+
+
+def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
+    """(H + 1, joints): `start`, and the joint targets at the end of each action."""
+    rows = [start]
+    for index, action in enumerate(actions):
+        row = rows[-1].copy()
+        for arm, target in action.arms.items():
+            columns = robot.columns(arm)
+            solution = ik.solve(robot, arm, tuple(row[columns]), target.pos, target.quat)
+            if not solution.reached:
+                raise Unreachable(index, arm, solution)
+            row[columns] = solution.joints
+            robot.set_closure(row, arm, target.closure)
+        rows.append(row)
+    return np.array(rows)
+
+
+def joint_stream(robot: Robot, start: Array, actions: Sequence[Action]) -> Stream:
+    """`start` is the last commanded targets, not the measured joints: those would sag and drop a grip."""
+    profile = robot.profile
+    # A moving average this long turns the largest possible jump in speed into the acceleration limit.
+    window = math.ceil(2 * profile.joint_speed / profile.joint_acceleration / PERIOD)
+    rest = window + round(SETTLE_LAGS * profile.lag_s / PERIOD)
+    points = waypoints(robot, start, actions)
+    pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
+    for action, before, after in zip(actions, points[:-1], points[1:], strict=True):
+        needed = np.max(np.abs(after - before) / robot.speed_limits) / PERIOD
+        ticks = max(ACTION_TICKS, math.ceil(needed - 1e-3))
+        dwell = rest if action.capture else 0
+        pieces += [np.linspace(before, after, ticks + 1)[1:], np.tile(after, (dwell, 1))]
+        tick += ticks + dwell
+        ends.append(tick if dwell else tick + window // 2)
+    if not (actions and actions[-1].capture):
+        pieces.append(np.tile(points[-1], (rest, 1)))
+    targets = np.lib.stride_tricks.sliding_window_view(np.vstack(pieces), window, axis=0).mean(-1)
+    targets[0], targets[-1] = start, points[-1]
+    return Stream(targets, np.array([*ends[:-1], len(targets) - 1]))

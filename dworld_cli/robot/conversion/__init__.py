@@ -1,0 +1,1 @@
+"""From a user's model and profile to the robot that dworld runs."""

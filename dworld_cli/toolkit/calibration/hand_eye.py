@@ -1,0 +1,286 @@
+"""Camera mounts and joint zeros that lay the model's skin on the measured depth, and the table at z = 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import mujoco
+import numpy as np
+from scipy.spatial import KDTree
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.robot import Calibration, Encoder
+from dworld_cli.robot import geometry
+from dworld_cli.robot.model import PREFIX, Robot
+from dworld_cli.toolkit.calibration.depth_samples import ABOVE_TABLE, ON_TABLE, Sighting, Skin
+
+CAMERA_M, CAMERA_RAD, OFFSET_RAD, OFFSET_M = 0.1, 0.35, 0.06, 0.002
+"""How far the starting values are believed to be off."""
+PLAY = 0.12
+"""By how much a joint differs from its encoder in one image, as a share of the doubt about its zero."""
+FAR = (0.1, 0.08, 0.06, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02)
+ROUGH = (0.02, 0.015, 0.015, 0.01, 0.007, 0.005)
+FINE = (0.01, 0.007, 0.005, 0.004, 0.003, 0.003)
+"""Step by step, the distance [m] at which a point starts to count as something other than the robot."""
+INDEPENDENT_POINTS = 25
+"""In an image. Neighbouring pixels share their errors, so hundreds of them weigh no more than this."""
+EXPLAINED_M = 0.012
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    mounts: dict[str, Array]
+    """(4, 4) for each depth camera, on its body."""
+    signs: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, robot: Robot) -> "Estimate":
+        names = [name for name, camera in robot.profile.cameras.items() if camera.depth]
+        return cls(
+            {name: geometry.pose_matrix(robot.mount(name)) for name in names}, robot.signs, robot.offsets
+        )
+
+    def joints(self, raw: Array) -> Array:
+        return raw * self.signs + self.offsets
+
+    def raw(self, joints: Array) -> Array:
+        return (joints - self.offsets) * self.signs
+
+    def reversed(self, columns: Sequence[int]) -> "Estimate":
+        flipped = np.isin(np.arange(len(self.signs)), columns)
+        return Estimate(self.mounts, np.where(flipped, -self.signs, self.signs), self.offsets * ~flipped)
+
+    def applied(self, robot: Robot, simulated: str) -> Robot:
+        encoders = zip(robot.joints, self.signs, self.offsets, strict=True)
+        calibration = Calibration(
+            cameras={name: geometry.as_pose(mount) for name, mount in self.mounts.items()},
+            joints={
+                name: Encoder(sign=1 if s > 0 else -1, offset=round(o, 5) + 0.0) for name, s, o in encoders
+            },
+            simulated=simulated,
+        )
+        return Robot(robot.file.replace(calibration=calibration))
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """One sighting's points above the table, against the model."""
+
+    points: Array
+    """(N, 3) in the world."""
+    kept: Array
+    """(N,) their indices in the sighting."""
+    distances: Array
+    """(N,) to the nearest point of the skin that faces the camera."""
+    rows: Array
+    errors: Array
+    spreads: Array
+    """With the table's points: derivatives, errors along the normals [m], and the distances to weigh by."""
+
+
+def _visible(points: Array, normals: Array, camera: Array, spacing: float) -> Array:
+    """Indices of the points that a camera sees. Hidden ones would draw a fit inside the robot."""
+    towards = camera[:3, 3] - points
+    facing = np.flatnonzero(np.einsum("ij,ij->i", normals, towards) > 0)
+    ranges = np.linalg.norm(towards[facing], axis=1)
+    cells = np.floor(towards[facing] / ranges[:, None] * np.median(ranges) / (1.5 * spacing)).astype(int)
+    _, cell = np.unique(cells @ (1, 2**20, 2**40), return_inverse=True)
+    nearest = np.full(len(facing), np.inf)
+    np.minimum.at(nearest, cell, ranges)
+    return facing[ranges < nearest[cell] + 2 * spacing]
+
+
+class Fitter:
+    def __init__(self, robot: Robot, skin: Skin) -> None:
+        self.robot, self.skin, self.start = robot, skin, Estimate.of(robot)
+        model, self.cameras = robot.model, list(self.start.mounts)
+        self._data, self._joints = mujoco.MjData(model), model.dof_jntid[robot.rig.dofs]
+        self._hinged = model.jnt_type[self._joints] == mujoco.mjtJoint.mjJNT_HINGE
+        self.moves = np.equal.outer(np.arange(model.nbody), model.jnt_bodyid[self._joints]).astype(float)
+        """(bodies, joints) 1 where a joint moves a body."""
+        for body, parent in enumerate(model.body_parentid):
+            self.moves[body] += self.moves[parent] * (body > 0)
+        mounts = {name: robot.mount(name).body for name in self.cameras}
+        self._carriers = {name: model.body(PREFIX + body).id if body else 0 for name, body in mounts.items()}
+        self.riding = [name for name in self.cameras if len(self.carrying(name))]
+        """The cameras that an arm carries."""
+        self.zero_doubt = zeros = np.where(self._hinged, OFFSET_RAD, OFFSET_M)
+        # Parallel fingers are too small to see well, and their stops give their zero anyway.
+        zeros[robot.grippers[~self._hinged[robot.grippers]]] = 1e-7
+        self._doubt = np.r_[zeros, np.tile([CAMERA_M] * 3 + [CAMERA_RAD] * 3, len(self.cameras))]
+
+    def placed(self, joints: Array, count: int | None = None) -> tuple[Array, Array]:
+        """The skin's first points and their normals, in the world."""
+        data, skin = self._data, self.skin
+        self.robot.rig.place(data.qpos, joints)
+        mujoco.mj_kinematics(self.robot.model, data)
+        axes = data.xmat[skin.bodies[:count]].reshape(-1, 3, 3)
+        points = data.xpos[skin.bodies[:count]] + np.einsum("nij,nj->ni", axes, skin.points[:count])
+        return points, np.einsum("nij,nj->ni", axes, skin.normals[:count])
+
+    def levers(self, joints: Array) -> Array:
+        """(joints,) how far the skin moves at most, for one unit of each joint."""
+        points, data = self.placed(joints, 1500)[0], self._data
+        arms = np.cross(data.xaxis[self._joints], points[:, None] - data.xanchor[self._joints])
+        reach = np.where(self._hinged, np.linalg.norm(arms, axis=-1), 1)
+        return (reach * self.moves[self.skin.bodies[:1500]]).max(0)
+
+    def carrying(self, camera: str) -> Array:
+        """The columns of the joints that move a camera, from the base on."""
+        return np.flatnonzero(self.moves[self._carriers[camera]])
+
+    def axes_at_zero(self, columns: Array) -> tuple[Array, Array, Array]:
+        """These joints' axes and anchors in the world, and which of them are hinges."""
+        self.placed(np.zeros(len(self._joints)), 0)
+        joints = self._joints[columns]
+        return self._data.xaxis[joints], self._data.xanchor[joints], self._hinged[columns]
+
+    def carrier(self, camera: str) -> Array:
+        """(4, 4) the camera's body, as last placed."""
+        body = self._carriers[camera]
+        return geometry.matrix(self._data.xpos[body], self._data.xmat[body])
+
+    def _camera(self, estimate: Estimate, name: str) -> Array:
+        return self.carrier(name) @ estimate.mounts[name]
+
+    def camera(self, estimate: Estimate, seen: Sighting) -> Array:
+        """(4, 4) from where a sighting was taken."""
+        self.placed(estimate.joints(seen.raw), 0)
+        return self._camera(estimate, seen.camera)
+
+    def match(self, estimate: Estimate, seen: Sighting, thinning: int = 1) -> Match:
+        sparse = min(thinning, 3)
+        skin, normals = self.placed(estimate.joints(seen.raw), len(self.skin.points) // sparse)
+        pose, data = self._camera(estimate, seen.camera), self._data
+        above, table = (
+            points @ pose[:3, :3].T + pose[:3, 3] for points in (seen.above, seen.table[:ON_TABLE])
+        )
+        # Walls and people farther off are not taken for the robot.
+        near = np.all((above > skin.min(0) - 0.35) & (above < skin.max(0) + 0.35), 1)
+        kept = np.flatnonzero(near)[:ABOVE_TABLE:thinning]
+        above, table = above[kept], table[::thinning]
+        spacing = self.skin.spacing * np.sqrt(sparse)
+        facing = _visible(skin, normals, pose, spacing)
+        tree = KDTree(skin[facing], balanced_tree=False, compact_nodes=False)
+        distances, nearest = tree.query(above, eps=0.1)
+        nearest = facing[nearest]
+
+        points = np.vstack([above, table])
+        along = np.vstack([normals[nearest], np.tile((0, 0, 1), (len(table), 1))])
+        # Beside the skin, the way to its nearest point says more than the normal there.
+        aside = np.linalg.norm(np.cross(above - skin[nearest], normals[nearest]), axis=1)
+        far = np.flatnonzero(aside > 1.2 * spacing)
+        along[far] = (above - skin[nearest])[far] / distances[far, None]
+        errors = np.sum(along * np.vstack([above - skin[nearest], table]), 1)
+        bodies = np.r_[self.skin.bodies[nearest], np.zeros(len(table), int)]
+
+        axes, anchors = data.xaxis[self._joints], data.xanchor[self._joints]
+        turning = np.cross(points, along) @ axes.T - along @ np.cross(axes, anchors).T
+        rows = np.zeros((len(points), len(self._doubt)))
+        relative = self.moves[self._carriers[seen.camera]] - self.moves[bodies]
+        rows[:, : len(axes)] = np.where(self._hinged, turning, along @ axes.T) * relative
+        first = len(axes) + 6 * self.cameras.index(seen.camera)
+        rows[:, first : first + 3] = along @ pose[:3, :3]
+        rows[:, first + 3 : first + 6] = np.cross(points - pose[:3, 3], along) @ pose[:3, :3]
+        spreads = np.r_[np.maximum(np.abs(errors[: len(above)]), distances / 2), np.abs(errors[len(above) :])]
+        return Match(above, kept, distances, rows, errors, spreads)
+
+    def _departure(self, estimate: Estimate, origin: Estimate) -> Array:
+        parts = [estimate.offsets - origin.offsets]
+        for name, mount in estimate.mounts.items():
+            back = np.linalg.inv(mount) @ origin.mounts[name]
+            parts += [-back[:3, 3], geometry.turn_between(back[:3, :3], np.eye(3))]
+        return np.concatenate(parts)
+
+    def _stepped(self, estimate: Estimate, step: Array) -> Estimate:
+        count = len(estimate.offsets)
+        mounts = {
+            name: estimate.mounts[name] @ geometry.matrix(move[:3], geometry.turn_about(move[3:]))
+            for name, move in zip(self.cameras, step[count:].reshape(-1, 6), strict=True)
+        }
+        return Estimate(mounts, estimate.signs, estimate.offsets + step[:count])
+
+    def _equations(
+        self, estimate: Estimate, sightings: Sequence[Sighting], scale: float, thinning: int, play: bool
+    ) -> tuple[Array, Array]:
+        """With `play`, the joints are free to differ a little in each image of a wrist camera."""
+        count, total = len(self.zero_doubt), np.zeros((len(self._doubt), len(self._doubt) + 1))
+        for seen in sightings:
+            match, share = self.match(estimate, seen, thinning), INDEPENDENT_POINTS * thinning / ABOVE_TABLE
+            weights = share / (scale / 2) ** 2 / (1 + np.square(match.spreads / scale / 2)) ** 2
+            own = match.rows.T @ (np.c_[match.rows, match.errors] * weights[:, None])
+            if play and seen.camera in self.riding:
+                held = own[:count, :count] + np.diag((PLAY * self.zero_doubt) ** -2)
+                own -= own[:, :count] @ np.linalg.solve(held, own[:count])
+            total += own
+        return total[:, :-1], total[:, -1]
+
+    def zero_spreads(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Array:
+        """(joints,) the standard deviation that the images leave in each zero."""
+        normal = self._equations(estimate, sightings, FINE[-1], 1, True)[0] + np.diag(self._doubt**-2)
+        return np.sqrt(np.diag(np.linalg.inv(normal)))[: len(estimate.offsets)]
+
+    def refined(
+        self,
+        estimate: Estimate,
+        sightings: Sequence[Sighting],
+        scales: Sequence[float],
+        thinning: int = 1,
+        doubt: Array | None = None,
+    ) -> Estimate:
+        """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`."""
+        origin, prior = (self.start, self._doubt**-2) if doubt is None else (estimate, doubt**-2)
+        for scale in scales:
+            normal, pull = self._equations(estimate, sightings, scale, thinning, play=doubt is None)
+            step = -np.linalg.solve(normal + np.diag(prior), pull + prior * self._departure(estimate, origin))
+            # Where a joint's zero and a mount nearly make up for each other, a full step would overshoot.
+            estimate = self._stepped(
+                estimate, step / max(1, np.abs(step[: len(estimate.offsets)]).max() / 0.02)
+            )
+        return estimate
+
+    def _levelled(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Estimate:
+        """Each camera turned and raised so that the table, as it first saw it, lies at z = 0."""
+        mounts = dict(estimate.mounts)
+        for seen in reversed(sightings):
+            if seen.plane is None:
+                continue
+            pose = self.camera(estimate, seen)
+            axis = np.cross(pose[:3, :3] @ seen.plane[:3], (0, 0, 1))
+            angle = np.arctan2(np.linalg.norm(axis), pose[2, :3] @ seen.plane[:3])
+            turn = geometry.turn_about(axis / (np.linalg.norm(axis) + 1e-12) * angle)
+            level = geometry.matrix((*pose[:2, 3], seen.plane[3]), turn @ pose[:3, :3])
+            mounts[seen.camera] = estimate.mounts[seen.camera] @ np.linalg.inv(pose) @ level
+        return replace(estimate, mounts=mounts)
+
+    def placing_cameras(self, sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+        """From their given poses. From afar the joints would bend to any side, so they are held."""
+        estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
+        cameras_only = np.r_[np.full(len(estimate.offsets), 1e-7), self._doubt[len(estimate.offsets) :]]
+        return self.refined(estimate, sightings, FAR, 4, cameras_only)
+
+    def turning(self, columns: Sequence[int], sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+        """Only the zeros of these joints, from afar."""
+        doubt = np.where(np.isin(np.arange(len(self._doubt)), columns), self._doubt, 1e-7)
+        return self.refined(estimate, sightings, FAR, 4, doubt)
+
+    def scored(self, estimate: Estimate, sightings: Sequence[Sighting]) -> tuple[float, Estimate]:
+        """A rough fit from `estimate`, after its cost."""
+        estimate = self.refined(estimate, sightings, ROUGH, 5)
+        spreads = [self.match(estimate, seen, 2).spreads for seen in sightings]
+        misfit = sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(s / 0.004))) for s in spreads if len(s))
+        return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
+
+    def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting], unseen: Array) -> float:
+        """[m] between where `estimate` puts the tools and where the images of one pose show them.
+
+        The joints that `unseen` marks are held: one image would move them by its noise alone.
+        """
+        doubt = np.r_[
+            np.where(unseen, 1e-7, np.minimum(self.zero_doubt, 0.02)), [1e-7] * 6 * len(self.cameras)
+        ]
+        alone = self.refined(estimate, sightings, FINE, doubt=doubt)
+        tools = self.robot.tools(np.array([each.joints(sightings[0].raw) for each in (estimate, alone)]))[0]
+        # A wrist camera measures from one pose what the tool reaches from another, and each has its error.
+        poses = 2 if len(self.riding) == len(self.cameras) else 1
+        return float(np.sqrt(poses) * np.linalg.norm(tools[0] - tools[1], axis=-1).max())

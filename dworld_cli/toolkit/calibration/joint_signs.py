@@ -1,0 +1,104 @@
+"""Which ways of signing the joints the images leave open. Each is an estimate, and the best comes first."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dworld_cli.toolkit.calibration.depth_samples import Sighting
+from dworld_cli.toolkit.calibration.hand_eye import Estimate, Fitter
+from dworld_cli.toolkit.calibration.table_alignment import levelled
+
+CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
+"""In cost; the second is for one image."""
+SAME_SPOT_M, FEWEST_CLASHES, MORE_CLASHES = 0.005, 60, 3.0
+
+
+def doubtful(estimates: Sequence[Estimate]) -> list[int]:
+    """The columns of the joints on whose sign they differ."""
+    return np.flatnonzero(np.ptp([estimate.signs for estimate in estimates], axis=0)).tolist()
+
+
+def by_skin(
+    fitter: Fitter,
+    estimate: Estimate,
+    sightings: Sequence[Sighting],
+    columns: Sequence[int],
+    approach: Callable[[Estimate], Estimate] = lambda estimate: estimate,
+    wariness: float = 1.5,
+    least: float = CLEARLY_BETTER,
+) -> list[Estimate]:
+    """Reverse one of these joints after another, for as long as the robot's skin then clearly fits better.
+
+    `approach` brings each trial near enough for a rough fit.
+    """
+    cost, best = fitter.scored(approach(estimate), sightings)
+    tried = {tuple(best.signs): (cost, best)}
+    while True:
+        # With few joints and images, every combination is cheap, and two wrong signs can hide each other.
+        most = len(columns) if 2 ** len(columns) * len(sightings) <= 64 else 1 + (len(columns) == 2)
+        for trial in map(best.reversed, _groups(columns, most)):
+            if tuple(trial.signs) not in tried:
+                tried[tuple(trial.signs)] = fitter.scored(approach(trial), sightings)
+        lowest, other = min(tried.values(), key=lambda trial: trial[0])
+        if lowest > cost - CLEARLY_BETTER:
+            break
+        cost, best = lowest, other
+    # What even the best fit leaves unexplained could as well favour the wrong signs.
+    margin = least + wariness * max(0.0, lowest - GOOD_FIT * len(sightings))
+    rivals = [each for score, each in tried.values() if score < cost + margin and each is not best]
+    unsure = doubtful([best, *rivals])
+    untried = (
+        each for each in map(best.reversed, _groups(unsure, len(unsure))) if tuple(each.signs) not in tried
+    )
+    return [best, *rivals, *untried]
+
+
+def _groups(columns: Sequence[int], most: int) -> list[list[int]]:
+    return [list(group) for size in range(most) for group in itertools.combinations(columns, size + 1)]
+
+
+def by_table(
+    fitter: Fitter, estimates: list[Estimate], sightings: Sequence[Sighting], columns: Sequence[int]
+) -> list[Estimate]:
+    """`estimates` with each wrist camera placed, and those of `columns` that carry one signed afresh."""
+    for name in sorted(fitter.riding, key=lambda name: -len(fitter.carrying(name))):
+        own = np.isin(np.arange(len(fitter.start.signs)), np.intersect1d(columns, fitter.carrying(name)))
+        columns = [column for column in columns if not own[column]]
+        views = [seen for seen in sightings if seen.camera == name]
+        ways = levelled(fitter, estimates[0], views, np.flatnonzero(own).tolist())
+        distinct: dict[tuple, Estimate] = {}
+        for each in estimates:
+            distinct.setdefault(tuple(each.signs[~own]), each)
+        estimates = [
+            Estimate(
+                each.mounts | {name: way.mounts[name]},
+                np.where(own, way.signs, each.signs),
+                np.where(own, way.offsets, each.offsets),
+            )
+            for each in distinct.values()
+            for way in ways
+        ]
+    return estimates
+
+
+def by_outline(fitter: Fitter, estimates: list[Estimate], sightings: Sequence[Sighting]) -> list[Estimate]:
+    """Without those by which the table's edge would jump about as a wrist camera moves."""
+    for name in fitter.riding:
+        views = [seen for seen in sightings if seen.camera == name]
+        clashes = np.array([_clashes(fitter, estimate, views) for estimate in estimates])
+        most = MORE_CLASHES * clashes.min() + FEWEST_CLASHES
+        estimates = [estimate for estimate, count in zip(estimates, clashes, strict=True) if count < most]
+    return estimates
+
+
+def _clashes(fitter: Fitter, estimate: Estimate, sightings: Sequence[Sighting]) -> int:
+    """How many spots one image has beyond the table's edge, and another on the table."""
+    table, beyond = [], []
+    for seen in sightings:
+        pose = fitter.camera(estimate, seen)
+        table.append(seen.table @ pose[:2, :3].T + pose[:2, 3])
+        beyond.append(seen.beyond @ pose[:2, :3].T + pose[:2, 3])
+    distances = KDTree(np.vstack(table)).query(np.vstack(beyond), distance_upper_bound=SAME_SPOT_M)[0]
+    return int(np.isfinite(distances).sum())

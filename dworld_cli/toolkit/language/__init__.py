@@ -1,0 +1,1 @@
+"""From a task's words to steps and goal predicates."""

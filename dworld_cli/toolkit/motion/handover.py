@@ -1,0 +1,198 @@
+"""Getting a body from one arm to the other: in the air if two hands fit on it, else by the table."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Apart, Closure, Held, On, Predicate
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import carrying, free_placement, grasping, poses
+from dworld_cli.toolkit.motion.carrying import Spot, Spots
+from dworld_cli.toolkit.motion.grasping import Grasp
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
+from dworld_cli.toolkit.motion.poses import UP, Box
+from dworld_cli.toolkit.motion.search import Search, held_by, holders, ranked
+from dworld_cli.twin import distance
+
+OFF_CENTRE_M = 0.04
+"""How far from the body's middle each hand holds it, where it is long enough."""
+END_M = 0.014
+"""Of the body beyond a hand."""
+HANDS_APART_M = 0.058
+MEETING_M = 0.12
+"""The least height of the meeting."""
+LIFT_M = 0.08
+
+
+def _box(start: Start, body: str) -> Box:
+    return poses.body_box(start.world, start.world.posed(start.qpos), body)
+
+
+def _between_bases(start: Start, first: str, second: str) -> Array:
+    return (poses.base_of(start.robot, first) + poses.base_of(start.robot, second)) * (0.5, 0.5, 0)
+
+
+def _nearest(start: Start, point: Array) -> str:
+    return min(start.robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(start.robot, arm) - point))
+
+
+def _off_centre(box: Box) -> float:
+    return min(OFF_CENTRE_M, float(box.half[1]) - END_M)
+
+
+def _end_grasps(start: Start, body: str, arm: str) -> list[Grasp]:
+    """The arm's grasps across the body, moved towards either end."""
+    box = _box(start, body)
+    if 2 * _off_centre(box) < HANDS_APART_M:
+        return []
+    across = [
+        g for g in grasping.grasps(start, body) if g.arm == arm and abs(g.pose[:3, 1] @ box.narrow) > 0.9
+    ]
+    along = poses.level(box.axes[:, 1]) * _off_centre(box)
+    return [
+        Grasp(arm, poses.shifted(g.pose, end * along), g.width, g.closure) for g in across for end in (1, -1)
+    ]
+
+
+def _meetings(start: Start, body: str, giver: str, taker: str) -> list[tuple[Array, Array]]:
+    """Poses of both tools at the two ends of the held body, in which the arms keep clear of each other."""
+    robot, world, box = start.robot, start.world, _box(start, body)
+    assert world.rig
+    tool, middle = poses.tool_of(robot, giver, start.targets), _between_bases(start, giver, taker)
+    along = poses.level(box.axes[:, 1]) * -np.sign((tool[:3, 3] - box.centre) @ box.axes[:, 1])
+    grip = np.array([*(box.centre + along * _off_centre(box))[:2], tool[2, 3]])
+    if np.linalg.norm(grip - tool[:3, 3]) < HANDS_APART_M:
+        return []
+    middle[2] = max(MEETING_M, Path(start).safe_height(giver, middle, middle, [body]))
+    toward, options = poses.level(poses.base_of(robot, taker) - middle), []
+    for angle, side in itertools.product((np.pi / 2, -np.pi / 2, 0.0), (1, -1)):
+        wanted = poses.turned(toward, angle)
+        turn = geometry.turn_about(np.arctan2(np.cross(along, wanted)[2], along @ wanted) * UP)
+        apart = turn @ (grip - tool[:3, 3])
+        giving = geometry.matrix(middle - apart / 2, turn @ tool[:3, :3])
+        taking = poses.tool_pose(middle + apart / 2, side * turn @ box.narrow)
+        joints = poses.reach(robot, giver, giving, start.targets)
+        if joints is None or (joints := poses.reach(robot, taker, taking, joints)) is None:
+            continue
+        data = world.posed(world.qpos(joints=joints))
+        room = distance.gap(world.model, data, world.geoms_of(giver), world.geoms_of(taker), 0.03)
+        options.append(((giving, taking), room - 0.004, joints))
+    return ranked(start, options)
+
+
+def _let_go(search: Search, start: Start, body: str, giver: str, taker: str) -> Trial:
+    """A chunk of its own, which runs only once the taker's fingers have been felt to close on the body."""
+
+    def write(rise: float) -> Chunk:
+        path = Path(start).grip(
+            giver, grasping.closure_for(start, giver, 2 * _box(start, body).half[0] + 0.02)
+        )
+        path.shift(giver, UP * rise)
+        path.shift(giver, poses.level(path.pose(giver)[:3, 3] - path.pose(taker)[:3, 3]) * 0.06).park(giver)
+        expect: list[Predicate] = [Held(body=body, arm=taker), Apart(body=body, other=giver)]
+        return Chunk(label=f"let go of {body}", actions=path.actions, expect=expect, touches=[body])
+
+    return search.first(start, (0.06, 0.1), write, f"let go of {body}")
+
+
+def _in_the_air(search: Search, start: Start, body: str, giver: str, taker: str) -> list[Trial]:
+    width = 2 * _box(start, body).half[0]
+
+    def write(meeting: tuple[Array, Array]) -> Chunk:
+        giving, taking = meeting
+        path = Path(start).park(taker).travel(giver, giving, load=[body])
+        # From beyond the body's end and above it, since the giver's hand is just beside the grip.
+        hover = poses.shifted(taking, UP * 0.045)
+        outside = poses.shifted(hover, poses.level(taking[:3, 3] - giving[:3, 3]) * 0.06)
+        path.travel(taker, outside, grasping.closure_for(start, taker, width + 2 * grasping.SPARE_M))
+        path.line(taker, hover).line(taker, taking, 2 * CAREFUL_SPEED).grip(taker, 1.0)
+        expect: list[Predicate] = [
+            Held(body=body, arm=taker),
+            Closure(arm=taker, max=round(grasping.closure_for(start, taker, width / 3), 3)),
+        ]
+        return Chunk(label=f"hand {body} to {taker}", actions=path.actions, expect=expect, moves=[body])
+
+    for taken in search.passing(start, _meetings(start, body, giver, taker), write, riders=[body]):
+        return [taken, _let_go(search, taken.end, body, giver, taker)]
+    return []
+
+
+def _lifts(search: Search, start: Start, body: str, grasps: list[Grasp]) -> Iterator[Trial]:
+    grasps = search.in_turn(f"grasp {body}", grasps)
+    return search.passing(start, grasps, lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M))
+
+
+def _own_grasps(start: Start, body: str, arm: str) -> list[Grasp]:
+    return [grasp for grasp in grasping.grasps(start, body) if grasp.arm == arm]
+
+
+def spots_at(places: list[Array], box: Box) -> list[list[Spot]]:
+    """At each place, as the body is turned now or by quarter turns."""
+    turns = [poses.turned(box.narrow, quarter * np.pi / 2) for quarter in range(4)]
+    return [[Spot(place + UP * 0.002, narrow) for narrow in turns] for place in places]
+
+
+def room_for(box: Box) -> float:
+    """The radius that a body needs on the table, with the fingers beside it [m]."""
+    return float(np.hypot(*box.half[:2])) + 0.03
+
+
+def finished(search: Search, start: Start, body: str) -> list[Trial]:
+    """The rest of a hand-over that stopped with both hands on the body."""
+    if len(both := holders(start, body)) < 2:
+        return []
+    expected = [each for executed in search.history[-1:] for each in executed.chunk.expect]
+    giver, taker = both[::-1] if Held(body=body, arm=both[0]) in expected else both
+    return [_let_go(search, start, body, giver, taker)]
+
+
+def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
+    """Chunks after which `taker` alone holds the body."""
+    if trials := finished(search, start, body):
+        start = trials[-1].end
+    if (holder := held_by(start, body)) == taker:
+        return trials
+    if holder and (handed := _in_the_air(search, start, body, holder, taker)):
+        return trials + handed
+    others = [arm for arm in start.robot.arms if arm != taker]
+    for giver in [] if holder else others:
+        for lifted in _lifts(search, start, body, _end_grasps(start, body, giver)):
+            if handed := _in_the_air(search, lifted.end, body, giver, taker):
+                return [lifted, *handed]
+    for lifted in [] if holder else _lifts(search, start, body, _own_grasps(start, body, taker)):
+        return [*trials, lifted]
+    middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
+
+    def halfway(held: Start, box: Box) -> list[list[Spot]]:
+        return spots_at(free_placement.free_places(held, body, room_for(box), middle)[:4], box)
+
+    on_table = On(body=body, support=free_placement.table_of(start.world))
+    trials += carrying.carry(search, start, body, halfway, [on_table], f"set {body} down for {taker}")
+    start = trials[-1].end
+    for lifted in _lifts(search, start, body, _own_grasps(start, body, taker)):
+        return [*trials, lifted]
+    raise search.no_plan(f"get {body} to arm {taker}")
+
+
+def deliver(
+    search: Search, start: Start, body: str, wanted: Spots, expect: list[Predicate], label: str
+) -> list[Trial]:
+    """Carry a body to a spot, through both hands if no arm reaches both the body and the spot."""
+    if trials := finished(search, start, body):
+        start = trials[-1].end
+    try:
+        return trials + carrying.carry(search, start, body, wanted, expect, label)
+    except NoPlan:
+        holder, box = held_by(start, body), _box(start, body)
+        spot = next((spot for group in wanted(start, box) for spot in group), None)
+        if spot is None:
+            raise
+        taker = _nearest(start, spot.bottom)
+        if taker == (holder or _nearest(start, box.centre)):
+            raise
+    trials += hand(search, start, body, taker)
+    return trials + carrying.carry(search, trials[-1].end, body, wanted, expect, label)

@@ -1,0 +1,1 @@
+"""Explaining measurements: state corrections, parameter revisions and probes."""

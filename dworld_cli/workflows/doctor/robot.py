@@ -1,0 +1,132 @@
+"""Checks of a robot: its driver, its cameras, and how closely it follows its twin in free motion."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from dworld_cli.agents.builtin.plan import BuiltinPlan
+from dworld_cli.checks.gate.verdict import Start
+from dworld_cli.checks.review import start_of
+from dworld_cli.formats.errors import DworldError, Refused, Stopped
+from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.formats.robot import RobotFile
+from dworld_cli.robot.client import conformance, served
+from dworld_cli.robot.client.conformance import Finding
+from dworld_cli.robot.control.consent import Consent
+from dworld_cli.stages.execute import execute
+from dworld_cli.stages.gate import gate
+from dworld_cli.stages.plan import plan
+from dworld_cli.stages.sense import sense
+from dworld_cli.stages.session import Session
+from dworld_cli.stages.start import Options, start
+from dworld_cli.toolkit.motion import path, poses
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.twin.rollout import rollout
+from dworld_cli.workflows.doctor import cameras
+
+MARGIN = 1.5
+"""Over the largest deviation of one short exercise, for the poses that it did not visit."""
+FINEST_M, COARSEST_M = 0.003, 0.02
+_FREE_MOTION = "free motion"
+
+
+class Examination:
+    def __init__(
+        self, robot: str, model: Path | None, consent: Consent, stop_reason: Callable[[], str]
+    ) -> None:
+        scene = "" if served.is_url(robot) else "table"
+        self._options = Options("exercise the arms", scene=scene, robot=robot, robot_model=model)
+        self._consent, self._stop_reason = consent, stop_reason
+        self.measured: RobotFile | None = None
+        """The robot with its free-motion tolerance, once that is known."""
+
+    def findings(self) -> Iterator[Finding]:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            start(Path(folder) / "doctor", self._options, plan=BuiltinPlan()) as session,
+        ):
+            session.consent, session.stop_reason = self._consent, self._stop_reason
+            situation, link = session.situation, session.link
+            robot = situation.machine
+            calibrated = link.simulated or robot.calibrated
+            fix = "" if calibrated else "run `dworld calibrate`, and serve the file that it writes"
+            found = [
+                Finding(
+                    "calibration", calibrated, "" if calibrated else "none, so the robot will not move", fix
+                )
+            ]
+            for view in situation.observation.depth_views:
+                found += cameras.check(robot, situation.joints, view)
+            yield from found
+            willing = link.simulated or self._consent.given or bool(self._consent.ask)
+            if willing:
+                try:
+                    self._consent.obtain(link, lambda: _announcement(calibrated))
+                except Stopped:
+                    willing = False
+            found += (rules := list(conformance.check(link, robot)))
+            yield from rules
+            if any(finding.ok is False for finding in found):
+                yield Finding(
+                    _FREE_MOTION, None, "the robot stays still until the faults above are put right"
+                )
+            elif not willing:
+                yield Finding(
+                    _FREE_MOTION, None, "needs the operator's yes; give it at a terminal, or pass --yes"
+                )
+            else:
+                yield self._free_motion(session)
+
+    def _free_motion(self, session: Session) -> Finding:
+        """The exercise is a chunk like any other: planned in a twin of the scene, and gated."""
+        try:
+            twin, _ = sense(session)
+            begin = start_of(session.situation, twin)
+            options = [(size, side) for size in (0.08, 0.04) for side in (1, -1)]
+            trial = Search().first(
+                begin, options, lambda option: _exercise(begin, *option), "exercise the arms"
+            )
+            plan(session, Decision(chunk=trial.chunk))
+            gate(session)
+            if stopped := execute(session).stopped:
+                raise Refused(stopped)
+        except DworldError as error:
+            return Finding(
+                _FREE_MOTION, False, str(error), "clear the space around the arms, and check the profile"
+            )
+        motion, robot = session.record.current("motion", Motion), begin.robot
+        predicted = rollout(begin.world, begin.qpos, motion.sent).joints
+        tools = [robot.tools(joints[motion.ends])[0] for joints in (motion.joints, predicted)]
+        largest = float(np.linalg.norm(tools[0] - tools[1], axis=-1).max())
+        tolerance, used = round(max(FINEST_M, MARGIN * largest), 4), session.situation.settings.position_m
+        detail = (
+            f"the tools stay within {largest * 1e3:.1f} mm of the twin's, so the tolerance is "
+            f"{tolerance * 1e3:.1f} mm; episodes now use {used * 1e3:.1f} mm"
+        )
+        if tolerance > COARSEST_M:
+            return Finding(
+                _FREE_MOTION, False, detail, "give the profile the real `servos`, or a lower `joint_speed`"
+            )
+        self.measured = robot.file.replace(calibration=robot.file.calibration.replace(position_m=tolerance))
+        ok = largest <= used
+        return Finding(_FREE_MOTION, ok, detail, "" if ok else "pass --out FILE.json, and serve that file")
+
+
+def _announcement(calibrated: bool) -> str:
+    moves = ", then move each tool about 8 cm up and around and back, if the gate finds that clear"
+    return f"doctor will have the robot hold its pose{moves if calibrated else ''}"
+
+
+def _exercise(begin: Start, size: float, side: int) -> Chunk:
+    """Each tool goes up, aside and towards its base, and comes back."""
+    route = path.Path(begin)
+    for arm in begin.robot.arms:
+        first = route.pose(arm)
+        inwards = poses.level(poses.base_of(begin.robot, arm) - first[:3, 3])
+        for offset in (poses.UP * 0.5, poses.turned(inwards, side * np.pi / 2), inwards * 0.5):
+            route.shift(arm, size * offset)
+        route.line(arm, first)
+    return Chunk(label="exercise", actions=route.actions)

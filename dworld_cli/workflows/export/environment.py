@@ -1,0 +1,108 @@
+"""The files from which `dworld_cli.gym` builds a Gymnasium environment."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.formats import files
+from dworld_cli.formats.document import validated
+from dworld_cli.formats.environment import Demonstration, Environment, Goal
+from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.output_folder import twin_files
+from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.records.refit import latest_refit, scan_in
+from dworld_cli.toolkit.language.grounding import Ungrounded, ground
+from dworld_cli.twin import distance
+from dworld_cli.workflows.export.subject import Subject
+
+
+def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes]:
+    if subject.from_logs:
+        raise BadInput(
+            "logs hold no scene and no task. To use a refitted robot, export it as MJCF, "
+            "and give that as --robot-model when you export a scene"
+        )
+    assert subject.robot and subject.world.rig
+    goal = [predicate for text in goals for predicate in _read_goal(text, subject)] or _recorded_goal(subject)
+    if not goal:
+        raise BadInput(
+            "an environment takes its reward from a goal, and this record has none. Give --goal with a task "
+            """in words, or with predicates such as '{"kind": "on", "body": "A", "support": "B"}'"""
+        )
+    chunks, world, settings = subject.chunks, subject.world, subject.situation.settings
+    start = subject.start_of(chunks[0]) if chunks else subject.present
+    with naming("the goal"):
+        outcomes = predicates.outcomes(world, [start], goal, settings)
+    if all(outcome.margin >= 0 for outcome in outcomes):
+        raise BadInput("the goal holds from the start, so every action would earn the reward")
+    if subject.record.setup.source == "rgbd":
+        _require_room(subject)
+    joints = start[subject.world.rig.qpos]
+    sent = np.vstack([chunk.motion.sent[1:] for chunk in chunks]) if chunks else np.zeros((0, len(joints)))
+    environment = Environment(
+        task=subject.record.setup.task,
+        goal=goal,
+        belief=_belief(subject),
+        joints=joints.tolist(),
+        targets=(chunks[0].motion.sent[0] if chunks else joints).tolist(),
+        steps=max(1500, 2 * len(sent)),
+        settings=settings,
+    )
+    return {
+        "environment.json": environment.encode(),
+        "robot.json": subject.robot.file.encode(),
+        "demonstration.h5": Demonstration(sent).encode(),
+        **twin_files(subject.twin.replace(state=world.state(start))),
+    }
+
+
+def _read_goal(text: str, subject: Subject) -> list[Predicate]:
+    source: object = "--goal"
+    if text.casefold().endswith(".json"):
+        source, text = text, files.read_text(Path(text))
+    elif not text.lstrip().startswith(("{", "[")):
+        try:
+            return ground(text, subject.twin).goal
+        except Ungrounded as error:
+            raise BadInput(f"--goal: {error}") from error
+    written = files.parse_json(text, source)
+    listed = written if isinstance(written, list) else [written]
+    return validated(Goal, json.dumps({"goal": listed}), source).goal
+
+
+def _recorded_goal(subject: Subject) -> list[Predicate]:
+    decisions = (entry.files.get("decision") for entry in reversed(subject.record.entries))
+    return next(
+        (goal for file in decisions if file and (goal := subject.record.read(file, Decision).goal)), []
+    )
+
+
+def _require_room(subject: Subject) -> None:
+    world, robot = subject.world, subject.robot
+    assert robot
+    data = world.posed()
+    for arm in robot.arms:
+        for name in world.free:
+            if distance.gap(world.model, data, world.geoms_of(arm), world.geoms_of(name), 0.01) < 0:
+                raise BadInput(f"at this --base, the arm {arm} stands in {name}")
+
+
+def _belief(subject: Subject) -> dict[str, tuple[float, float]]:
+    """For each uncertain parameter, the refit's interval, or else the last scan's, or else Sense's range."""
+    parameters = subject.twin.parameters
+    intervals = {name: parameter.range for name, parameter in parameters.items()}
+    for entry in subject.situation.since("sense"):
+        if report := scan_in(subject.record, entry):
+            intervals |= {name: found.interval for name, found in report.parameters.items()}
+    if refit := latest_refit(subject.record):
+        intervals |= {name: fitted.interval for name, fitted in refit[0].parameters.items()}
+    values = subject.twin.values
+    return {
+        n: (min(low, values[n]), max(high, values[n]))
+        for n, (low, high) in intervals.items()
+        if n in values and low < high
+    }

@@ -1,0 +1,94 @@
+"""Start a record from RGB-D frames, with no robot and no task."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from dworld_cli.formats import limits
+from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.importers.camera_files import Calibration, read_calibration, read_pose
+from dworld_cli.formats.importers.frame_files import FARTHEST, read_view
+from dworld_cli.formats.observation import Observation, View
+from dworld_cli.formats.records.journal import Record, Setup, require_unused
+from dworld_cli.toolkit.perception.table import fit_table, table_frame
+
+MOST_VIEWS = 16
+
+
+def import_rgbd(
+    folder: Path,
+    rgb: Sequence[Path],
+    depth: Sequence[Path],
+    camera: Sequence[Path],
+    poses: Sequence[Path] = (),
+    depth_unit: float | None = None,
+    frames: Sequence[int] = (),
+) -> Record:
+    """One colour and one depth image for each view; one camera file for each, or one for all."""
+    require_unused(folder)
+    limits.require(len(depth), MOST_VIEWS, "views")
+    for option, given, allowed in (
+        ("--rgb", rgb, ()), ("--camera", camera, (1,)), ("--pose", poses, (0,)), ("--frame", frames, (0,)),
+    ):  # fmt: skip
+        if not depth or len(given) not in (len(depth), *allowed):
+            raise BadInput(
+                f"{option} is given {len(given)} times and --depth {len(depth)}: give one for each view"
+            )
+    calibrations = [
+        _calibration(
+            camera[i % len(camera)], path, poses[i] if poses else None, frames[i] if frames else None
+        )
+        for i, path in enumerate(depth)
+    ]
+    posed = all(calibration.camera_to_world is not None for calibration in calibrations)
+    if len(depth) > 1 and not posed:
+        raise BadInput(
+            "several views need poses, as the table does not tell how they line up: add --pose for each"
+        )
+    views = [
+        read_view(f"camera{i + 1}" if i else "camera", *inputs, depth_unit)
+        for i, inputs in enumerate(zip(rgb, depth, calibrations, strict=True))
+    ]
+    _require_agreement(views, depth)
+    observation = Observation(_over_the_table(views, posed, depth))
+    return Record.create(folder, Setup(source="rgbd"), "observe", observation=observation)
+
+
+def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> Calibration:
+    # BOP names each image by its number.
+    if frame is None and (number := re.fullmatch(r"\D*(\d{3,9}|^\d+$)\D*", depth.stem)):
+        frame = int(number[1])
+    calibration = read_calibration(camera, frame)
+    return replace(calibration, camera_to_world=read_pose(pose)) if pose else calibration
+
+
+def _require_agreement(views: list[View], paths: Sequence[Path]) -> None:
+    """With right poses, no view sees through what another has measured."""
+    clouds = [view.points(1 + view.camera.width // 100).reshape(-1, 3) for view in views]
+    for i, j in permutations(range(len(views)), 2):
+        own, measured = views[j].depth_at(clouds[i][np.isfinite(clouds[i][:, 0])])
+        gaps = (measured - own)[np.isfinite(measured)] / (0.015 + 0.015 * own[np.isfinite(measured)] ** 2)
+        if len(gaps) > 200 and (gaps > 1).sum() > 0.3 * (gaps > -1).sum() + 20:
+            raise BadInput(
+                f"{paths[i]} and {paths[j]} do not show the same scene at their poses; a pose goes from the "
+                "camera (x right, y down, z forward) to the world, in metres"
+            )
+
+
+def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path]) -> list[View]:
+    with naming(paths[0]):
+        frame = table_frame(views, posed)
+        views = [replace(view, camera_to_world=frame @ view.camera_to_world) for view in views]
+        table = fit_table(views)
+    for view, path in zip(views, paths, strict=True):
+        points = view.points(4)
+        on_top = (np.abs(table.heights(points)) < 0.02) & table.covers(points)
+        if not on_top.any() or view.origin[2] <= 0:
+            raise BadInput(f"{path}: does not show the table of the other views; check its pose")
+        if (distance := np.median(view.depth[::4, ::4][on_top])) > FARTHEST:
+            raise BadInput(f"{path}: no table within {FARTHEST:g} m: the best is {distance:.1f} m away")
+    return views

@@ -1,0 +1,55 @@
+"""The episode as a video for the page."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.checks.residuals.replay import replay
+from dworld_cli.checks.situation import Situation
+from dworld_cli.cores import cores
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.refit import best_twin
+from dworld_cli.robot.model import PERIOD
+from dworld_cli.twin.world import World
+from dworld_cli.workflows.export import video
+from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.show.pictures import data_url, image_url
+
+FRAME_TICKS = 4
+MOST_FRAMES = 400
+"""A longer episode is played faster."""
+
+
+@dataclass(frozen=True)
+class Film:
+    url: str
+    poster: str
+    caption: str
+
+
+def film(record: Record) -> Film | None:
+    """Every chunk in the twin that it was gated in; for logs, their start in the best twin."""
+    situation = Situation(record)
+    if record.setup.source == "logs":
+        subject = Subject(record, best_twin(record)[0], None)
+        clips, caption = [(subject.model, subject.motion)], "The start of the logs, replayed in the twin"
+    else:
+        runs = [
+            replay(World(ran.twin, situation.robot), ran, situation.settings) for ran in situation.history
+        ]
+        clips = [(run.world.model, run.rollout.qpos) for run in runs if not run.diverged]
+        caption = "The targets that were sent, replayed in the twin that each chunk was gated in"
+    if (total := sum(len(motion) for _, motion in clips)) < 2:
+        return None
+    speed = math.ceil(total / FRAME_TICKS / MOST_FRAMES)
+    framed = max((video.framing(*clip) for clip in clips), key=lambda sphere: sphere[1])
+    shots = [(model, np.array(qpos)) for model, motion in clips for qpos in motion[:: FRAME_TICKS * speed]]
+    with ThreadPoolExecutor(cores()) as pool:
+        images = pool.map(lambda shot: video.frame(shot[0], shot[1], framed), shots)
+        content = video.encoded(images, "vp09", 1 / (FRAME_TICKS * PERIOD))
+    caption += f", at {speed} times the speed" * (speed > 1)
+    return Film(
+        data_url("video/mp4", content), image_url(video.frame(*shots[len(shots) // 3], framed)), caption
+    )
