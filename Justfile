@@ -65,13 +65,13 @@ lerobot model="" env=".venv-lerobot":
     test -d "{{env}}" || uv venv --python 3.12 "{{env}}"
     uv pip install --quiet --python "{{env}}/bin/python" "lerobot[feetech,intelrealsense]==0.7.1" msgpack "websockets>=17,<18" pytest
     dworld serve --robot so101 {{ if model == "" { "" } else { "--robot-model " + quote(model) } }} --describe "{{env}}/so101.json"
-    DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests:tests/so_arm "{{env}}/bin/python" -m pytest -o addopts= --noconftest tests/so_arm/check_lerobot.py
+    DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests/support:tests/so_arm "{{env}}/bin/python" -m pytest -o addopts= --noconftest tests/so_arm/check_lerobot.py
 
 # Render records/ep12 in Blender, and check Blender's geometry against MuJoCo's
 blender out="records/blender" blender="blender":
     dworld export records/ep12 --format gltf --out "{{out}}"
     "{{blender}}" --background --factory-startup --python-exit-code 1 --python examples/blender/render.py -- "{{out}}/scene.glb" "{{out}}/picture.png" 6.5
-    DWORLD_BLENDER="{{blender}}" pytest tests/test_export.py -k blender
+    DWORLD_BLENDER="{{blender}}" pytest tests/workflows/test_export.py -k blender
 
 # Time `dworld refit` beside mujoco.sysid; give --model M.xml --fit LOG... --check LOG...
 [positional-arguments]

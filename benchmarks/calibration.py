@@ -18,7 +18,7 @@ from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.toolkit.calibration import pose_selection
 from dworld_cli.workflows.calibrate import calibrate, connect
 
@@ -28,7 +28,7 @@ def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
 
     There is one for each pose, arm and depth camera.
     """
-    world, rng, errors = World.create("table", 0, robot.file), np.random.default_rng(77), []
+    world, rng, errors = SimulatedRobot.create("table", 0, robot.file), np.random.default_rng(77), []
     shown, placings = [robot.home], []
     for _ in range(poses + 1):
         shown.append(next(pose_selection.spread(robot, robot, shown, {}, rng)))

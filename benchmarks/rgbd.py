@@ -16,7 +16,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 from desks import FLOOR, SAMPLE, TABLE, random_frame, room, score, studio, thing
 from running import dworld

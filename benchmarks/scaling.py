@@ -110,7 +110,7 @@ def pixels(size: int) -> list[str]:
 
 def rows(size: int) -> list[str]:
     """A minute of a servo's log at 50 Hz for each size."""
-    logbook = runpy.run_path(str(ROOT / "tests/logbook.py"))
+    logbook = runpy.run_path(str(ROOT / "tests/support/logbook.py"))
     logbook["saved"](Path(), logbook["ARM_GUESS"], *logbook["swings"](seconds=60 * size))
     return [
         "import logs record --model model.xml log.csv",

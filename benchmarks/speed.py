@@ -97,7 +97,7 @@ class Drawn:
 
     def sights(
         self, world: World, data: mujoco.MjData, view: View, settings: Any
-    ) -> dict[str, metrics.Sight]:
+    ) -> dict[str, metrics.BodyPixels]:
         self.model.geom_size[:] = world.model.geom_size
         self.renderer.update_scene(data, scene_option=self.options)
         for eye in self.renderer.scene.camera:

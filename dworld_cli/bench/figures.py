@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
-from dworld_cli.bench.scores import Estimate, Score
+from dworld_cli.bench.scores import EpisodeScore, ScoredParameter
 
 Z_95 = 1.959964
 MEANS = (
@@ -26,7 +26,7 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return max(0.0, (centre - half) / (trials + Z_95**2)), min(1.0, (centre + half) / (trials + Z_95**2))
 
 
-def _share(estimate: Estimate, length: float) -> float:
+def _share(estimate: ScoredParameter, length: float) -> float:
     return abs(length) / (estimate.range[1] - estimate.range[0])
 
 
@@ -34,7 +34,7 @@ def _median(shares: Sequence[float]) -> float | None:
     return round(median(shares), 3) if shares else None
 
 
-def _parameters(scores: Sequence[Score]) -> dict[str, Any]:
+def _parameters(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
     """Errors and widths are medians, as shares of the range that Sense gave."""
     estimates = [estimate for score in scores for estimate in score.parameters.values()]
     revised = [e for e in estimates if e.value != e.written]
@@ -55,7 +55,7 @@ def _parameters(scores: Sequence[Score]) -> dict[str, Any]:
     }
 
 
-def figures(scores: Sequence[Score]) -> dict[str, Any]:
+def figures(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
     judged = [score for score in scores if score.solved is not None]
     successes = sum(bool(score.solved) for score in judged)
     return {
@@ -72,11 +72,11 @@ def figures(scores: Sequence[Score]) -> dict[str, Any]:
     }
 
 
-def results(scores: Sequence[Score]) -> dict[str, list[dict[str, Any]]]:
+def results(scores: Sequence[EpisodeScore]) -> dict[str, list[dict[str, Any]]]:
     """`tasks` has a row for each task and condition, and `suite` one for each condition."""
 
     def rows(*keys: str) -> list[dict[str, Any]]:
-        groups: dict[tuple[str, ...], list[Score]] = {}
+        groups: dict[tuple[str, ...], list[EpisodeScore]] = {}
         for score in scores:
             groups.setdefault(tuple(getattr(score, key) for key in keys), []).append(score)
         return [dict(zip(keys, values, strict=True)) | figures(group) for values, group in groups.items()]

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from dworld_cli.bench.scores import Score, run_case, scanned
+from dworld_cli.bench.scores import EpisodeScore, run_case, scanned
 from dworld_cli.bench.suite import Case
 from dworld_cli.cores import cores
 from dworld_cli.formats import folders
@@ -22,32 +22,34 @@ from dworld_cli.formats.records.journal import require_unused
 from dworld_cli.stages.start import Options
 
 MANIFEST = "bench.json"
-Job = Callable[[], Score]
-Spread = Callable[[Sequence[Job]], Iterator[Score]]
+Job = Callable[[], EpisodeScore]
+Spread = Callable[[Sequence[Job]], Iterator[EpisodeScore]]
 """Runs jobs, and yields their scores as they come."""
 
 
-class Manifest(Document):
+class BenchManifest(Document):
     """What all of a folder's episodes share, so that a resumed run adds only scores that compare."""
 
     kind: Literal["bench"] = "bench"
     options: dict[str, Any]
 
 
-def _manifest(shared: Options) -> Manifest:
+def _manifest(shared: Options) -> BenchManifest:
     fields = asdict(shared) | shared.settings.model_dump()
     own = fields.keys() - {"task", "scene", "seed", "settings", "truth_out"}
-    return Manifest(options=json.loads(json.dumps({name: fields[name] for name in sorted(own)}, default=str)))
+    return BenchManifest(
+        options=json.loads(json.dumps({name: fields[name] for name in sorted(own)}, default=str))
+    )
 
 
 @contextmanager
-def _claimed(folder: Path, wanted: Manifest) -> Iterator[None]:
+def _claimed(folder: Path, wanted: BenchManifest) -> Iterator[None]:
     """Resume a folder with the same options, or start one. Bad input that scores nothing leaves nothing."""
     existed, resumed = folder.exists(), (folder / MANIFEST).exists()
     if not resumed:
         require_unused(folder)
         wanted.save(folder / MANIFEST)
-    kept = Manifest.load(folder / MANIFEST).options
+    kept = BenchManifest.load(folder / MANIFEST).options
     for name, value in wanted.options.items():
         if kept.get(name, value) != value:
             raise BadInput(f"{folder}: was run with {name} {kept[name]}, not {value}; choose another --out")
@@ -62,7 +64,7 @@ def _claimed(folder: Path, wanted: Manifest) -> Iterator[None]:
             raise
 
 
-def on_cores(jobs: Sequence[Job], most: int | None = None) -> Iterator[Score]:
+def on_cores(jobs: Sequence[Job], most: int | None = None) -> Iterator[EpisodeScore]:
     if (count := min(most or cores(), len(jobs))) <= 1:
         yield from (job() for job in jobs)
         return
@@ -74,7 +76,7 @@ def on_cores(jobs: Sequence[Job], most: int | None = None) -> Iterator[Score]:
         pool.shutdown(cancel_futures=True)
 
 
-def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterator[Score]:
+def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterator[EpisodeScore]:
     """On a running cluster; `auto` finds one. Starting one would open ports, so that is left to the user."""
     if address == "local":
         raise BadInput(
@@ -103,7 +105,9 @@ def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterat
         ray.shutdown()
 
 
-def _completed(case: Case, kept: Score | None, shared: Options, folder: Path, scan: bool) -> Score:
+def _completed(
+    case: Case, kept: EpisodeScore | None, shared: Options, folder: Path, scan: bool
+) -> EpisodeScore:
     score = kept or run_case(case, shared, folder)
     return scanned(score, folder) if scan else score
 
@@ -114,8 +118,8 @@ def run(
     folder: Path,
     spread: Spread = on_cores,
     scan: bool = False,
-    report: Callable[[Score], None] = lambda score: None,
-) -> list[Score]:
+    report: Callable[[EpisodeScore], None] = lambda score: None,
+) -> list[EpisodeScore]:
     """The score of every case. What `folder` holds already is not done again."""
     paths = {case: folder / f"{case.name}.score.json" for case in cases}
     # By number, so that a library that grows meanwhile changes no later episode.
@@ -124,7 +128,7 @@ def run(
         shared, robot_model=shared.robot_model and shared.robot_model.absolute(), settings=settings
     )
     with _claimed(folder, _manifest(shared)):
-        scores = {case: Score.load(path) for case, path in paths.items() if path.exists()}
+        scores = {case: EpisodeScore.load(path) for case, path in paths.items() if path.exists()}
         due = [case for case in cases if case not in scores or (scan and not scores[case].scan)]
         jobs = [partial(_completed, case, scores.get(case), shared, folder.absolute(), scan) for case in due]
         for score in spread(jobs) if jobs else ():

@@ -24,7 +24,7 @@ from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
 
 
-class Estimate(Model):
+class ScoredParameter(Model):
     """One parameter of the last twin, beside its true value."""
 
     true: float
@@ -35,7 +35,7 @@ class Estimate(Model):
     scanned: Marginal | None = None
 
 
-class Score(Document):
+class EpisodeScore(Document):
     kind: Literal["score"] = "score"
     task: str
     scene: str
@@ -57,7 +57,7 @@ class Score(Document):
     """With the simulator's."""
     modelled_s: float
     """Motion, plus every twin and planning call at the costs in the settings."""
-    parameters: dict[str, Estimate]
+    parameters: dict[str, ScoredParameter]
     scan: str = ""
     """The joint scan's outcome, once there is one."""
 
@@ -91,20 +91,20 @@ class _Witness:
             for executed, around in zip(situation.history, states, strict=False)
         )
 
-    def estimates(self, situation: Situation) -> dict[str, Estimate]:
+    def estimates(self, situation: Situation) -> dict[str, ScoredParameter]:
         index = len(situation.entries) - len(situation.since("sense")) - 1
         if not 0 <= index < len(self.seen):
             return {}
         twin, last = Situation(situation.record, index + 1).current, situation.current.values
         return {
-            name: Estimate(
+            name: ScoredParameter(
                 true=true, written=twin.values[name], range=twin.parameters[name].range, value=last[name]
             )
             for name, true in truth.true_values(twin, json.loads(self.seen[index])).items()
         }
 
 
-def run_case(case: Case, shared: Options, folder: Path) -> Score:
+def run_case(case: Case, shared: Options, folder: Path) -> EpisodeScore:
     """One episode, recorded under `folder`. The true final state goes beside its record, once it is over."""
     began, cpu = time.perf_counter(), sum(os.times()[:4])
     record, fault = folder / case.name, {}
@@ -125,8 +125,8 @@ def run_case(case: Case, shared: Options, folder: Path) -> Score:
     files.write_bytes(folder / f"{case.name}.truth.json", final)
     situation, summary = session.situation, summarise(session.record) | fault
     figures: dict[str, Any] = asdict(case) | summary | times
-    score = Score(
-        **{name: value for name, value in figures.items() if name in Score.model_fields},
+    score = EpisodeScore(
+        **{name: value for name, value in figures.items() if name in EpisodeScore.model_fields},
         solved=json.loads(final)["solved"].get(case.task),
         failed_chunks=witness.failed_chunks(situation),
         modelled_s=situation.progress.twins * situation.settings.reconstruction_cost_s,
@@ -136,7 +136,7 @@ def run_case(case: Case, shared: Options, folder: Path) -> Score:
     return score.replace(modelled_s=score.modelled_s + planning_s + score.motion_s)
 
 
-def scanned(score: Score, folder: Path) -> Score:
+def scanned(score: EpisodeScore, folder: Path) -> EpisodeScore:
     """With the intervals that `dworld scan --joint` gives for its record."""
     situation = Situation(Record(folder / score.case.name))
     try:

@@ -66,7 +66,7 @@ def told_apart(one: Array, other: Array) -> bool:
     return bool(np.linalg.norm(one - other, axis=1).max() > 2)
 
 
-class Evidence:
+class BeliefEvidence:
     """Records, as a function from parameter values to the discrepancies that Eq. 6 bounds by 1.
 
     It has the arms' entries and those of `bodies`: that some other body is misplaced says nothing about
@@ -157,7 +157,7 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
         meeting = [executed for executed in situation.chunks if dealt_with(world, executed.chunk) & bodies]
         upset = _upset(situation, twin, bodies, meeting)
         records = [executed for executed in meeting if executed not in upset]
-        excess = Evidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
+        excess = BeliefEvidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
         if len(_drawn) > 8:
             _drawn.clear()
         _drawn[key] = consistency.sample(excess, parameters, count, np.random.default_rng(len(records)))
@@ -189,13 +189,13 @@ def scan(situation: Situation, names: Sequence[str] = (), tries: int = TRIES) ->
     if not (parameters := {name: twin.parameters[name] for name in names or _in_question(situation, world)}):
         raise BadInput(f"{situation.record.folder}: its twin has no parameter with a range")
     owning = {owner(world, parameter) for parameter in parameters.values()}
-    evidence, rng = Evidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
+    evidence, rng = BeliefEvidence(situation, twin, owning, situation.chunks), np.random.default_rng(0)
     # Somebody who moves a body leaves a record that no parameter explains, and that must not narrow any.
     upset = _upset(situation, twin, owning, situation.chunks)
     if upset and consistency.inhabited(evidence, parameters, tries, rng):
         upset = []
     if upset:
-        evidence = Evidence(situation, twin, owning, [c for c in situation.chunks if c not in upset])
+        evidence = BeliefEvidence(situation, twin, owning, [c for c in situation.chunks if c not in upset])
     found = consistency.survey(evidence, parameters, tries, rng)
     return JointScan(
         outcome=found.outcome,

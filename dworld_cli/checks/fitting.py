@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks.identification import optimisers
-from dworld_cli.checks.identification.optimisers import Trial, Trials
+from dworld_cli.checks.identification.optimisers import Evaluation, Trials
 from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.refit import Verdict
@@ -170,7 +170,7 @@ def softened(errors: Array, knee: Array | float = 3.0) -> Array:
     return errors / np.sqrt(np.sqrt(1 + (errors / knee) ** 2))
 
 
-def _search(trials: Trials, rng: np.random.Generator, share: float) -> optimisers.Cloud | None:
+def _search(trials: Trials, rng: np.random.Generator, share: float) -> optimisers.Population | None:
     limit, n = trials.limit, len(trials.best.point)
     trials.limit = len(trials.tried) + round(share * trials.left)
     optimisers.explore(trials, rng)
@@ -183,13 +183,13 @@ def _search(trials: Trials, rng: np.random.Generator, share: float) -> optimiser
     return cloud
 
 
-def _noise(centre: Trial, independent: int | None) -> float:
+def _noise(centre: Evaluation, independent: int | None) -> float:
     """Variance of one measurement: its stated unit, or what the model fails to explain if that is more."""
     count = independent or len(centre.residuals)
     return max(1.0, centre.cost / max(count, 1)) if np.isfinite(centre.cost) else 1.0
 
 
-def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tuple[Array, Array]:
+def _widths(trials: Trials, centre: Evaluation, noise: float, both_sides: bool) -> tuple[Array, Array]:
     """(2, n) reach of each interval below and above the centre: with the other parameters held, and free."""
     n = len(centre.point)
     if not n or not np.isfinite(centre.cost):
@@ -219,7 +219,9 @@ def _widths(trials: Trials, centre: Trial, noise: float, both_sides: bool) -> tu
     return alone, alone * np.maximum(inflation, 1.0)
 
 
-def _restored(trials: Trials, start: Trial, best: Trial, idle: Array, allowance: float) -> Trial:
+def _restored(
+    trials: Trials, start: Evaluation, best: Evaluation, idle: Array, allowance: float
+) -> Evaluation:
     """Put back the parameters that the search moved for no gain: together, or else one by one."""
     allowed = min(best.cost + allowance, start.cost)
     for axes in [idle, *idle[:, None]]:

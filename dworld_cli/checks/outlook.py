@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks import acceptance, belief, predicates
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.identification.consistency import Sample, Values
 from dworld_cli.checks.situation import Situation
 from dworld_cli.cores import cores
@@ -34,7 +34,7 @@ class Forecast:
         return all(outcome.margin > 0 for outcome in self.outcomes)
 
 
-def _forecast(trials: Sequence[Trial], values: Values) -> list[Forecast]:
+def _forecast(trials: Sequence[GateTrial], values: Values) -> list[Forecast]:
     start = trials[0].start
     try:
         world = World(start.world.twin.with_values(values), start.robot)
@@ -53,13 +53,13 @@ def _forecast(trials: Sequence[Trial], values: Values) -> list[Forecast]:
     return found
 
 
-def forecasts(trials: Sequence[Trial], twins: Sequence[Values]) -> list[list[Forecast]]:
+def forecasts(trials: Sequence[GateTrial], twins: Sequence[Values]) -> list[list[Forecast]]:
     """In each twin, consecutive chunks with the same controls, as far as it can be simulated."""
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(lambda values: _forecast(trials, values), twins))
 
 
-def confidences(trials: Sequence[Trial], twins: Sequence[Values]) -> list[float]:
+def confidences(trials: Sequence[GateTrial], twins: Sequence[Values]) -> list[float]:
     """For each chunk, the share of the twins in which it and those before it meet their expectations."""
     lasted = [len(list(itertools.takewhile(lambda f: f.met, own))) for own in forecasts(trials, twins)]
     return [sum(count > i for count in lasted) / len(twins) for i in range(len(trials))]
@@ -80,7 +80,7 @@ def corners_of(box: Mapping[str, tuple[float, float]], most: int) -> list[Values
     return [flat | {name: box[name][side] for name, side in zip(names, row, strict=True)} for row in rows]
 
 
-def corner_margins(trial: Trial, box: Mapping[str, tuple[float, float]], most: int) -> Corners:
+def corner_margins(trial: GateTrial, box: Mapping[str, tuple[float, float]], most: int) -> Corners:
     """Proposition 3: each expectation's least margin over the corners of a box of parameters."""
     corners = corners_of(box, most)
     runs = [own[0].outcomes for own in forecasts([trial], corners) if own]
@@ -108,7 +108,7 @@ def _varied(
     return (names, count) if names and count else None
 
 
-def in_play(situation: Situation, trials: Sequence[Trial], count: int | None = None) -> Sample | None:
+def in_play(situation: Situation, trials: Sequence[GateTrial], count: int | None = None) -> Sample | None:
     """The belief about the bodies that these chunks deal with; None if there is nothing to sample."""
     world = trials[0].start.world
     varied = _varied(situation, world, [trial.chunk for trial in trials], count)
@@ -125,7 +125,7 @@ def behind(situation: Situation, decision: Decision) -> Belief | None:
 
 
 def outlook(
-    situation: Situation, trial: Trial, count: int | None = None, corners: int = CORNERS
+    situation: Situation, trial: GateTrial, count: int | None = None, corners: int = CORNERS
 ) -> Outlook | None:
     """What the gate reports of a chunk that has passed."""
     if not (sample := in_play(situation, [trial], count)) or not sample.members:

@@ -4,7 +4,7 @@ import mujoco
 
 from dworld_cli.checks import acceptance, predicates, revision
 from dworld_cli.checks.gate import occupancy
-from dworld_cli.checks.gate.verdict import Start, Trial, gate, refused
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate, refused
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.observation import Observation
@@ -62,30 +62,30 @@ def validate_decision(situation: Situation, decision: Decision) -> None:
         raise BadInput(f"field {field}: {error}") from error
 
 
-def start_of(situation: Situation, twin: Twin, fresh: Observation | None = None) -> Start:
+def start_of(situation: Situation, twin: Twin, fresh: Observation | None = None) -> ChunkStart:
     """The robot as last observed, or as `fresh` shows it, in `twin`."""
     robot, cloud = situation.machine, occupancy.standing(situation)
     reading = (fresh or situation.observation).reading
     for view in fresh.views if fresh else ():
         cloud = occupancy.with_view(cloud, view, situation)
-    return Start.of(
+    return ChunkStart.of(
         twin, robot, situation.settings, robot.vector(reading.joints), robot.vector(reading.targets), cloud
     )
 
 
 def gate_decision(
     situation: Situation, twin: Twin, decision: Decision, fresh: Observation | None = None
-) -> Trial:
+) -> GateTrial:
     start = start_of(situation, twin, fresh)
     if decision.chunk is None:
         refusal = Refusal(check="no_chunk", message=decision.notes or "Plan found no chunk")
-        return Trial(start, Chunk(), refused(refusal))
+        return GateTrial(start, Chunk(), refused(refusal))
     return gate(start, decision.chunk, decision.goal)
 
 
 def review(
     situation: Situation, decision: Decision, fresh: Observation | None = None
-) -> tuple[Acceptance | None, Trial]:
+) -> tuple[Acceptance | None, GateTrial]:
     """Select the revisions, then gate the chunk in the result, which is `trial.start.world.twin`."""
     twin, report = (
         acceptance.select(situation, decision.revisions) if decision.revisions else (situation.current, None)

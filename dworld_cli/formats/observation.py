@@ -70,6 +70,10 @@ class View:
         valid = self.counts > 0 if self.robot is None else (self.counts > 0) & ~self.robot
         return np.where(valid, self.counts * np.float32(self.depth_unit), np.nan).astype(np.float32)
 
+    def sigma(self, depth: Array | float) -> Array:
+        """The standard deviation [m] of a reading at this depth [m]."""
+        return self.noise * np.square(depth)
+
     @property
     def origin(self) -> Array:
         return self.camera_to_world[:3, 3]

@@ -13,16 +13,18 @@ from dworld_cli.robot.wire.channels import Pipe
 from dworld_cli.robot.wire.messages import Message
 from dworld_cli.robot.wire.service import Service
 from dworld_cli.simulator import building, unit
-from dworld_cli.simulator.world import World, held
+from dworld_cli.simulator.world import SimulatedRobot, held
 
 
-def _open(request: Message, pipe: Connection, holding: contextlib.ExitStack) -> tuple[World, Message]:
+def _open(
+    request: Message, pipe: Connection, holding: contextlib.ExitStack
+) -> tuple[SimulatedRobot, Message]:
     # The harness is waiting for the reply, so the pipe is readable only if it has closed.
     if request["op"] == "resume":
         holding.enter_context(held(request["handle"], pipe.poll))
-        return World.resume(request["handle"]), {}
+        return SimulatedRobot.resume(request["handle"]), {}
     scene = request["scene"] or building.scene_for(request["task"])
-    world = World.create(
+    world = SimulatedRobot.create(
         scene, request["seed"], RobotFile.parse(request["robot"], "robot"), request["truth_out"]
     )
     holding.enter_context(held(world.handle, pipe.poll))

@@ -3,11 +3,11 @@
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot.wire.description import Description
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import SimulatedRobot
 
 
-def open_world(description: Description, scene: str, seed: str = "0", truth_out: str = "") -> World:
+def open_world(description: Description, scene: str, seed: str = "0", truth_out: str = "") -> SimulatedRobot:
     try:
-        return World.create(scene, int(seed), RobotFile.parse(description.robot, "robot"), truth_out)
+        return SimulatedRobot.create(scene, int(seed), RobotFile.parse(description.robot, "robot"), truth_out)
     except BadInput as error:
         raise ValueError(str(error)) from error

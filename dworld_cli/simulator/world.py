@@ -51,7 +51,7 @@ class Checkpoint(Document):
     disturbed: list[str] = []
 
 
-class World:
+class SimulatedRobot:
     def __init__(self, handle: str, hidden: Secrets, model: mujoco.MjModel) -> None:
         self.handle, self.hidden, self.model = handle, hidden, model
         self.robot = Robot(hidden.robot)

@@ -1,7 +1,7 @@
 """Execute: the only place where the robot moves. It trusts no stored verdict."""
 
 from dworld_cli.checks.gate import freshness
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.residuals.continuation import assess
 from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Executed, Situation
@@ -90,7 +90,7 @@ def execute(session: Session) -> Execution:
     return report
 
 
-def _gate_again(session: Session, situation: Situation, decision: Decision) -> tuple[Observation, Trial]:
+def _gate_again(session: Session, situation: Situation, decision: Decision) -> tuple[Observation, GateTrial]:
     """Select the revisions and gate the chunk from a fresh reading, so that an edited file moves nothing."""
     fresh = cameras.observe(session.link, situation.machine)
     if changes := freshness.changes(situation.observation, fresh, situation.machine, situation.settings):

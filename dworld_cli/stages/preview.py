@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Observation, View, encode_image
@@ -14,7 +14,7 @@ _COLOURS = [(255, 60, 200), (0, 210, 255)]
 _HEIGHT = 360
 
 
-def preview(trial: Trial, observation: Observation, picture: Path) -> str:
+def preview(trial: GateTrial, observation: Observation, picture: Path) -> str:
     """A few lines about a chunk that has passed the gate. Draws the tools' paths into `picture`."""
     assert trial.stream
     robot, chunk, targets = trial.start.robot, trial.chunk, trial.stream.targets

@@ -25,7 +25,7 @@ from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.calibration import joint_signs, pose_selection
 from dworld_cli.toolkit.calibration.depth_samples import Sighting, sighting, skin_of
-from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, FINE, Estimate, Fitter
+from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, FINE, Fitter, HandEyeEstimate
 from dworld_cli.toolkit.calibration.safe_motion import Mover, Possibility, possibilities
 from dworld_cli.toolkit.calibration.table_alignment import RULED_OUT
 
@@ -92,7 +92,10 @@ class _Rig:
     open: list[Possibility] = field(default_factory=list)
 
     def believe(
-        self, estimates: list[Estimate], sightings: list[Sighting], slack: tuple[float, float] = LEVELLED
+        self,
+        estimates: list[HandEyeEstimate],
+        sightings: list[Sighting],
+        slack: tuple[float, float] = LEVELLED,
     ) -> float:
         """Returns the share of the points above the table that the first estimate explains."""
         handle = self.robot.file.calibration.simulated or SERVED
@@ -135,8 +138,8 @@ class _Rig:
         return [seen for seen in sightings if seen.camera not in self.fitter.riding]
 
     def weigh(
-        self, estimate: Estimate, sightings: list[Sighting], columns: list[int], lost: bool = False
-    ) -> list[Estimate]:
+        self, estimate: HandEyeEstimate, sightings: list[Sighting], columns: list[int], lost: bool = False
+    ) -> list[HandEyeEstimate]:
         """What stays open. Fixed cameras judge the signs of `columns`, and start as given if `lost`."""
         fitter, estimates, unsure = self.fitter, [estimate], _arm_columns(self.robot)
         if fixed := self.fixed(sightings):
@@ -176,7 +179,7 @@ def calibrate(
         return result
 
 
-def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[Estimate], Array]:
+def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[HandEyeEstimate], Array]:
     """A rough fit to the robot as it stands, then to a nudge of each joint. Also the raw targets before."""
     fitter, seen = rig.fitter, rig.look(near_home=True)
     columns = _arm_columns(rig.robot)
@@ -220,8 +223,12 @@ def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[Es
 
 
 def _large_motions(
-    rig: _Rig, seen: list[Sighting], estimates: list[Estimate], still: Array, report: Callable[[str], None]
-) -> tuple[list[list[Sighting]], list[Estimate]]:
+    rig: _Rig,
+    seen: list[Sighting],
+    estimates: list[HandEyeEstimate],
+    still: Array,
+    report: Callable[[str], None],
+) -> tuple[list[list[Sighting]], list[HandEyeEstimate]]:
     """The sightings of each pose, and what those for the fit leave open.
 
     A joint stays within a nudge of `still` for as long as its sign is in doubt.
@@ -250,7 +257,7 @@ def _large_motions(
     return poses, estimates
 
 
-def _signed(rig: _Rig, estimates: list[Estimate], sightings: list[Sighting]) -> Estimate:
+def _signed(rig: _Rig, estimates: list[HandEyeEstimate], sightings: list[Sighting]) -> HandEyeEstimate:
     """The one way of signing the joints that lays the robot's skin on the depth."""
     if rig.fixed(sightings):
         left = joint_signs.by_skin(rig.fitter, estimates[0], sightings, _arm_columns(rig.robot), wariness=0)
@@ -263,7 +270,7 @@ def _signed(rig: _Rig, estimates: list[Estimate], sightings: list[Sighting]) -> 
     return _few(rig, left, 1)[0]
 
 
-def _few(rig: _Rig, estimates: list[Estimate], most: int = MOST_OPEN) -> list[Estimate]:
+def _few(rig: _Rig, estimates: list[HandEyeEstimate], most: int = MOST_OPEN) -> list[HandEyeEstimate]:
     if len(estimates) > most:
         names = ", ".join(rig.robot.joints[column] for column in joint_signs.doubtful(estimates))
         raise Refused(

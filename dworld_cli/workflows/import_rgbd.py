@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, naming
-from dworld_cli.formats.importers.camera_files import Calibration, read_calibration, read_pose
+from dworld_cli.formats.importers.camera_files import CameraCalibration, read_calibration, read_pose
 from dworld_cli.formats.importers.frame_files import FARTHEST, read_view
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import Record, Setup, require_unused
@@ -58,7 +58,7 @@ def import_rgbd(
     return Record.create(folder, Setup(source="rgbd"), "observe", observation=observation)
 
 
-def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> Calibration:
+def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> CameraCalibration:
     # BOP names each image by its number.
     if frame is None and (number := re.fullmatch(r"\D*(\d{3,9}|^\d+$)\D*", depth.stem)):
         frame = int(number[1])

@@ -7,7 +7,7 @@ import numpy as np
 from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Refused
@@ -80,8 +80,8 @@ def _looks_in_a_row(situation: Situation) -> int:
 
 
 def _trajectory(
-    situation: Situation, search: Search, start: Start, lost: Sequence[str]
-) -> tuple[list[Trial], list[Predicate]]:
+    situation: Situation, search: Search, start: ChunkStart, lost: Sequence[str]
+) -> tuple[list[GateTrial], list[Predicate]]:
     twin = start.world.twin
     if _views_pending(situation):
         revisable = situation.settings.feedback == "revision" and remeasurement.only_sizes_wanted(twin)
@@ -92,7 +92,7 @@ def _trajectory(
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
     grounded = grounding.ground(situation.task, twin, situation)
     search.goal = grounded.goal
-    trials: list[Trial] = []
+    trials: list[GateTrial] = []
     for step in grounded.steps:
         if trials or not _finished(search, start, step):
             planned = step.module.plan(search, start, step)
@@ -109,7 +109,7 @@ def _trajectory(
     return [*trials, looking.look(search, start, viewpoints, "done")], grounded.goal
 
 
-def _finished(search: Search, start: Start, step: grounding.Step) -> bool:
+def _finished(search: Search, start: ChunkStart, step: grounding.Step) -> bool:
     skill = step.module
     if hasattr(skill, "unfinished") and skill.unfinished(search, step):
         return False
@@ -117,7 +117,9 @@ def _finished(search: Search, start: Start, step: grounding.Step) -> bool:
     return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
 
 
-def _look_again(situation: Situation, start: Start, changes: list[Change]) -> tuple[Trial, list[Change]]:
+def _look_again(
+    situation: Situation, start: ChunkStart, changes: list[Change]
+) -> tuple[GateTrial, list[Change]]:
     """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
     try:
         return looking.look(Search(), start, _survey(situation, start), "reconstruct"), changes
@@ -127,7 +129,7 @@ def _look_again(situation: Situation, start: Start, changes: list[Change]) -> tu
         return _look_again(situation, start_of(situation, situation.current), [])
 
 
-def _result_views(start: Start, steps: Sequence[grounding.Step]) -> list[Viewpoint]:
+def _result_views(start: ChunkStart, steps: Sequence[grounding.Step]) -> list[Viewpoint]:
     """One view of each result, so that Sense can confirm it; none for what an earlier one shows already."""
     views: list[Viewpoint] = []
     data = start.world.posed(start.qpos)
@@ -140,7 +142,7 @@ def _result_views(start: Start, steps: Sequence[grounding.Step]) -> list[Viewpoi
     return views
 
 
-def _survey(situation: Situation, start: Start) -> list[Viewpoint]:
+def _survey(situation: Situation, start: ChunkStart) -> list[Viewpoint]:
     """Views for a reconstruction when Plan is stuck: first from home, then of the table's quarters."""
     if not (looks := _looks_in_a_row(situation)):
         return []

@@ -9,7 +9,7 @@ from itertools import islice
 from statistics import fmean
 
 from dworld_cli.checks import belief, outlook
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Change, Chunk
@@ -63,8 +63,8 @@ def centred(situation: Situation, world: World, steps: Sequence[Step]) -> list[C
 
 
 def probe(
-    situation: Situation, search: Search, start: Start, step: Step, trials: Sequence[Trial]
-) -> Trial | None:
+    situation: Situation, search: Search, start: ChunkStart, step: Step, trials: Sequence[GateTrial]
+) -> GateTrial | None:
     """The probe to run in place of a step's `trials`, if Proposition 2 says that one pays."""
     settings = situation.settings
     if not (settings.probing and hasattr(step.module, "probes")):
@@ -81,7 +81,7 @@ def probe(
     return None
 
 
-def with_confidence(situation: Situation, trials: Sequence[Trial]) -> list[Chunk]:
+def with_confidence(situation: Situation, trials: Sequence[GateTrial]) -> list[Chunk]:
     """Where nothing is sampled, the belief is the one twin in which the chunks have passed."""
     sample = outlook.in_play(situation, trials)
     expecting = max((i + 1 for i, trial in enumerate(trials) if trial.chunk.expect), default=0)

@@ -23,7 +23,7 @@ MOST_LOOKS = 3
 """Chunks in a row that only look."""
 
 
-class Sense:
+class BuiltinSense:
     def reconstruct(self, situation: Situation) -> Twin:
         if situation.robot is None:
             from dworld_cli.toolkit.perception.frame.draft import draft_twin
@@ -40,8 +40,8 @@ class Sense:
         return sense_judging.answer(situation, question)
 
 
-def make(role: str, record: Record) -> Sense:
-    return Sense()
+def make(role: str, record: Record) -> BuiltinSense:
+    return BuiltinSense()
 
 
 def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:

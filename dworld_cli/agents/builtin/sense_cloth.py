@@ -18,7 +18,7 @@ from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
 from dworld_cli.toolkit.perception.cloth.following import compare
-from dworld_cli.toolkit.perception.cloth.patches import Patch
+from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
 from dworld_cli.toolkit.perception.multiview.sights import sights_of
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.reading import table_height
@@ -37,7 +37,7 @@ UNSEEN_THICKNESS_M = 0.008
 class _Sighting:
     """Of a cloth that the twin has."""
 
-    patch: Patch | None
+    patch: ClothPatch | None
     tool: Array | None
     """Where the fingers that hold it are."""
     matches: bool
@@ -55,7 +55,7 @@ def _sightings(situation: Situation, twin: Twin) -> dict[str, _Sighting]:
     return found
 
 
-def _doubt(patch: Patch) -> float:
+def _doubt(patch: ClothPatch) -> float:
     """Of its thickness [m]: noise comes in blotches, so averaging removes only part of it."""
     return 0.0007 + 0.3 * float(np.percentile(patch.cloud.noise, 25))
 
@@ -83,13 +83,13 @@ def _rewritten(twin: Twin, before: Twin, name: str, seen: _Sighting) -> Twin:
     return twin.replace(parameters=twin.parameters | kept)
 
 
-def _new_patches(situation: Situation, views: Sequence[View], known: int) -> list[Patch]:
+def _new_patches(situation: Situation, views: Sequence[View], known: int) -> list[ClothPatch]:
     """One for each cloth that the task names and the twin lacks."""
     wanted = grounding.cloths_named(" ".join([situation.task, *situation.instructions]))[known:]
     if not wanted:
         return []
     top = float(fit_table(with_depth(views)[:4], level=True).pos[2])
-    candidates, chosen = patches.lying_patches(views, 0.0 if abs(top) < 0.003 else top), list[Patch]()
+    candidates, chosen = patches.lying_patches(views, 0.0 if abs(top) < 0.003 else top), list[ClothPatch]()
     for words in wanted:
         fitting = (p for p in candidates if p not in chosen and (not words or colours.word(p.rgb) in words))
         chosen += [*fitting][:1]

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dworld_cli.agents.llm import speculative_planning
-from dworld_cli.agents.llm.agent_context import Desk
+from dworld_cli.agents.llm.agent_context import AgentContext
 from dworld_cli.agents.llm.backends.external import EXTERNAL
 from dworld_cli.agents.llm.backends.litellm_client import Client
-from dworld_cli.agents.llm.backends.model_backend import Speaker
-from dworld_cli.agents.llm.backends.transcript_replay import Replay
+from dworld_cli.agents.llm.backends.model_backend import ModelBackend
+from dworld_cli.agents.llm.backends.transcript_replay import TranscriptReplay
 from dworld_cli.agents.llm.background import in_background
 from dworld_cli.agents.llm.loop import Job, work
 from dworld_cli.agents.llm.prompts import prompt_builder
@@ -41,37 +41,41 @@ def make(role: Role, record: Record) -> "Agent":
         )
     require_sandbox()
     if name.startswith(REPLAY):
-        return Agent(Replay(Path(name.removeprefix(REPLAY))))
+        return Agent(TranscriptReplay(Path(name.removeprefix(REPLAY))))
     return Agent(Client(name, record.setup.settings))
 
 
 class Agent:
     """Fills either role. Its memory is the record's transcripts and workspaces."""
 
-    def __init__(self, speaker: Speaker) -> None:
-        self.speaker = speaker
+    def __init__(self, backend: ModelBackend) -> None:
+        self.backend = backend
         self._questions: Counter[int] = Counter()
 
     def reconstruct(self, situation: Situation) -> Twin:
-        with self._desk("sense", situation) as desk:
-            draft, failure = prompt_builder.write_draft(desk)
-            job = Job("reconstruct", prompt_builder.reconstruct(desk, draft, failure), catalogue.submit_twin)
-            planning = None if failure else self._plan_ahead(desk, draft)
-            twin = self._work("sense", replace(desk, split=_SubAgents(desk, draft).split), job)
+        with self._context("sense", situation) as context:
+            draft, failure = prompt_builder.write_draft(context)
+            job = Job(
+                "reconstruct", prompt_builder.reconstruct(context, draft, failure), catalogue.submit_twin
+            )
+            planning = None if failure else self._plan_ahead(context, draft)
+            twin = self._work("sense", replace(context, split=_SubAgents(context, draft).split), job)
             if planning and (decision := _result(planning)[0]):
-                speculative_planning.keep(desk, decision)
+                speculative_planning.keep(context, decision)
             return twin
 
     def confirm(self, situation: Situation) -> Completion:
-        with self._desk("sense", situation) as desk:
+        with self._context("sense", situation) as context:
             return self._work(
-                "sense", desk, Job("confirm", prompt_builder.confirm(desk), catalogue.submit_completion)
+                "sense", context, Job("confirm", prompt_builder.confirm(context), catalogue.submit_completion)
             )
 
     def answer(self, situation: Situation, question: str) -> str:
-        with self._desk("sense", situation) as desk:
+        with self._context("sense", situation) as context:
             return self._work(
-                "sense", desk, Job("answer", prompt_builder.answer(desk, question), catalogue.submit_answer)
+                "sense",
+                context,
+                Job("answer", prompt_builder.answer(context, question), catalogue.submit_answer),
             )
 
     def decide(self, situation: Situation) -> Decision:
@@ -82,45 +86,47 @@ class Agent:
             self._questions[round_number] += 1
             return make_agent("sense", situation.record).answer(situation, question)
 
-        with self._desk("plan", situation) as desk:
-            decision, overtaken = speculative_planning.take(desk)
+        with self._context("plan", situation) as context:
+            decision, overtaken = speculative_planning.take(context)
             if decision:
                 return decision
-            job = Job("decide", prompt_builder.decide(desk, overtaken=overtaken), catalogue.submit_decision)
-            return self._work("plan", replace(desk, consult=consult), job)
+            job = Job(
+                "decide", prompt_builder.decide(context, overtaken=overtaken), catalogue.submit_decision
+            )
+            return self._work("plan", replace(context, consult=consult), job)
 
     @contextmanager
-    def _desk(self, role: Role, situation: Situation) -> Iterator[Desk]:
-        desk = Desk(role, situation, self.speaker)
+    def _context(self, role: Role, situation: Situation) -> Iterator[AgentContext]:
+        context = AgentContext(role, situation, self.backend)
         try:
-            yield desk
+            yield context
         finally:
-            desk.dismissed.set()
+            context.dismissed.set()
 
-    def _work(self, role: Role, desk: Desk, job: Job) -> Any:
+    def _work(self, role: Role, context: AgentContext, job: Job) -> Any:
         own: Sequence[Tool] = catalogue.SENSE if role == "sense" else catalogue.PLAN
         return work(
-            desk,
-            prompt_builder.instructions(role, desk),
-            own if self.speaker.capped else catalogue.EXTERNAL,
+            context,
+            prompt_builder.instructions(role, context),
+            own if self.backend.capped else catalogue.EXTERNAL,
             job,
         )
 
-    def _plan_ahead(self, sense: Desk, draft: Twin) -> Future[Decision] | None:
+    def _plan_ahead(self, sense: AgentContext, draft: Twin) -> Future[Decision] | None:
         """Start Plan on the draft, if the settings ask for it and a model has that role."""
         situation = sense.situation
-        if not (self.speaker.capped and situation.robot and situation.settings.plan_ahead):
+        if not (self.backend.capped and situation.robot and situation.settings.plan_ahead):
             return None
         if not isinstance(plan := make_agent("plan", situation.record), Agent):
             return None
         on_draft = speculative_planning.OnDraft(situation.record, draft)
-        desk = Desk("plan", on_draft, plan.speaker, {"DWORLD_ON_DRAFT": "1"}, sense.dismissed)
+        context = AgentContext("plan", on_draft, plan.backend, {"DWORLD_ON_DRAFT": "1"}, sense.dismissed)
 
         def decide() -> Decision:
             return plan._work(
                 "plan",
-                desk,
-                Job("plan ahead", prompt_builder.decide(desk, ahead=True), catalogue.submit_decision),
+                context,
+                Job("plan ahead", prompt_builder.decide(context, ahead=True), catalogue.submit_decision),
             )
 
         return in_background(decide)
@@ -129,7 +135,7 @@ class Agent:
 class _SubAgents:
     """Parallel perception (App. F), within one reconstruction's budget."""
 
-    def __init__(self, lead: Desk, draft: Twin) -> None:
+    def __init__(self, lead: AgentContext, draft: Twin) -> None:
         self.lead, self.draft, self.started = lead, draft, 0
 
     def split(self, assignments: list[str]) -> tuple[Twin, str]:
@@ -143,14 +149,14 @@ class _SubAgents:
 
     def _start(self, assignment: str) -> Future[Twin]:
         self.started += 1
-        desk = replace(self.lead, name=f"part{self.lead.situation.progress.twins + 1}.{self.started}")
+        context = replace(self.lead, name=f"part{self.lead.situation.progress.twins + 1}.{self.started}")
         job = Job(
             "reconstruct",
-            prompt_builder.reconstruct(desk, self.draft, assignment=assignment),
+            prompt_builder.reconstruct(context, self.draft, assignment=assignment),
             catalogue.submit_twin,
         )
-        system = prompt_builder.instructions("sense", desk)
-        return in_background(lambda: work(desk, system, catalogue.SUB_AGENT, job))
+        system = prompt_builder.instructions("sense", context)
+        return in_background(lambda: work(context, system, catalogue.SUB_AGENT, job))
 
 
 def _result(helper: Future[Any]) -> tuple[Any, str]:

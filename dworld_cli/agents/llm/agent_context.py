@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dworld_cli.agents.llm.backends.model_backend import Speaker, seconds_left
+from dworld_cli.agents.llm.backends.model_backend import ModelBackend, seconds_left
 from dworld_cli.agents.llm.sandbox import workspace
-from dworld_cli.agents.llm.sandbox.run import Limits, Outcome, run
+from dworld_cli.agents.llm.sandbox.run import CommandResult, ResourceLimits, run
 from dworld_cli.agents.llm.transcript import AGENTS
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats import limits
@@ -22,11 +22,11 @@ NOTES, NOTES_CHARACTERS = "notes.md", 6000
 
 
 @dataclass(frozen=True)
-class Desk:
+class AgentContext:
     name: str
     """`sense`, `plan`, or a sub-agent's."""
     situation: Situation
-    speaker: Speaker
+    backend: ModelBackend
     variables: dict[str, str] = field(default_factory=dict)
     """For the environment of its commands."""
     dismissed: threading.Event = field(default_factory=threading.Event)
@@ -59,9 +59,9 @@ class Desk:
     def seconds_left(self) -> float:
         if self.dismissed.is_set():
             raise Stopped("stopped", f"{self.name}'s work is no longer needed")
-        return seconds_left(self.speaker, self.situation.record, self.settings)
+        return seconds_left(self.backend, self.situation.record, self.settings)
 
-    def run(self, command: str) -> Outcome:
+    def run(self, command: str) -> CommandResult:
         """It may read what the journal lists, and nothing else that someone has put in the record."""
         folder = self.folder.resolve()
         listed = [file.name for entry in self.situation.entries for file in entry.files.values()]
@@ -69,7 +69,7 @@ class Desk:
         readable += [self.place(name) for name in (GIVEN, "sense", "plan")]
         seconds = min(self.settings.command_timeout_s, self.seconds_left())
         variables = {"DWORLD_RECORD": str(folder), **self.variables}
-        return run(command, self.place(self.name), Limits(seconds=seconds), readable, variables)
+        return run(command, self.place(self.name), ResourceLimits(seconds=seconds), readable, variables)
 
     def read(self, name: str, limit: int = limits.JSON_BYTES) -> bytes:
         """A file in this agent's workspace or in one beside it."""

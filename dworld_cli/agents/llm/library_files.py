@@ -1,6 +1,6 @@
 """The library as a model sees it: files to read and scripts to run in its sandbox."""
 
-from dworld_cli.agents.llm.agent_context import GIVEN, Desk
+from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
 from dworld_cli.formats import files
 from dworld_cli.formats.library import Library
 
@@ -8,11 +8,11 @@ LISTED = 12
 """Entries of each kind that a brief names."""
 
 
-def offer(desk: Desk) -> str:
+def offer(context: AgentContext) -> str:
     """Leave the record's library where commands find it, and say what is there. Empty without one."""
-    if (library := desk.situation.latest("library", Library)) is None:
+    if (library := context.situation.latest("library", Library)) is None:
         return ""
-    place = desk.place(GIVEN) / "library"
+    place = context.place(GIVEN) / "library"
     if not (place / "library.json").exists():
         for name, skill in library.skills.items():
             files.write_bytes(place / f"{name}.py", skill.script.encode())
@@ -23,7 +23,7 @@ def offer(desk: Desk) -> str:
         "Scripts that worked, to read and adapt": [
             f"{name}.py (for {skill.task!r})"
             for name, skill in library.skills.items()
-            if (skill.role == "plan") == (desk.name == "plan")
+            if (skill.role == "plan") == (context.name == "plan")
         ],
     }
     lines = [f"- {what}: {', '.join(names[-LISTED:])}" for what, names in listed.items() if names]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dworld_cli.agents.llm import prompts
-from dworld_cli.agents.llm.agent_context import Desk
+from dworld_cli.agents.llm.agent_context import AgentContext
 from dworld_cli.agents.llm.backends.model_backend import ContextFull
 from dworld_cli.agents.llm.prompts.deduplication import without_repeats
 from dworld_cli.agents.llm.tools.definition import Output, Tool
@@ -27,60 +27,60 @@ class Job:
     """The tool that ends it."""
 
 
-def work(desk: Desk, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
+def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
     """Carry the agent's conversation on with `job`, and return what it submits."""
-    for folder in desk.name, "transcripts/images":
-        desk.place(folder)
-    conversation = Conversation(desk.folder, desk.name)
+    for folder in context.name, "transcripts/images":
+        context.place(folder)
+    conversation = Conversation(context.folder, context.name)
     opening = [Message(role="system", text=text) for text in system]
     images = [conversation.store(image) for image in job.brief.images]
     brief = Message(role="user", text=job.brief.text, images=images, job=job.name)
     schemas = [{"type": "function", "function": tool.schema()} for tool in tools]
     conversation.add(
         *(_unanswered(conversation) if conversation.messages else opening),
-        brief.replace(text=_news(desk, conversation, brief.text)),
+        brief.replace(text=_news(context, conversation, brief.text)),
     )
     requests, problems = 0, list[str]()
-    while requests < desk.settings.max_requests or not desk.speaker.capped:
+    while requests < context.settings.max_requests or not context.backend.capped:
         requests += 1
-        if desk.speaker.full(conversation):
-            conversation.start_afresh(*opening, _hand_off(desk, conversation, schemas), brief)
+        if context.backend.full(conversation):
+            conversation.start_afresh(*opening, _hand_off(context, conversation, schemas), brief)
         try:
-            reply = _ask(desk, conversation, schemas)
+            reply = _ask(context, conversation, schemas)
         except ContextFull:
             if not conversation.replies:
                 raise OutsideFailure(
-                    f"{desk.name}: the model's context cannot hold the opening prompt"
+                    f"{context.name}: the model's context cannot hold the opening prompt"
                 ) from None
-            conversation.start_afresh(*opening, _resume(desk, conversation, ""), brief)
+            conversation.start_afresh(*opening, _resume(context, conversation, ""), brief)
             continue
-        result, problem = _act(desk, conversation, tools, job, reply)
+        result, problem = _act(context, conversation, tools, job, reply)
         if result is not None:
             return result
         problems = [*problems, problem] if problem else []
-        if len(problems) >= FRUITLESS_REPLIES and desk.speaker.capped:
-            raise Stopped("model_failed", f"{desk.name}: {len(problems)} replies in a row {problem}")
+        if len(problems) >= FRUITLESS_REPLIES and context.backend.capped:
+            raise Stopped("model_failed", f"{context.name}: {len(problems)} replies in a row {problem}")
     raise Stopped(
-        "request_cap", f"{desk.name} submitted nothing in {requests} requests (the cap max_requests)"
+        "request_cap", f"{context.name} submitted nothing in {requests} requests (the cap max_requests)"
     )
 
 
-def _news(desk: Desk, conversation: Conversation, text: str) -> str:
-    # An external agent reads both conversations, and none from before a resume: its speaker shortens.
-    if not desk.speaker.capped:
+def _news(context: AgentContext, conversation: Conversation, text: str) -> str:
+    # An external agent reads both conversations, and none from before a resume: its backend shortens.
+    if not context.backend.capped:
         return text
     return without_repeats(text, (old.text for old in conversation.messages if old.role != "assistant"))
 
 
-def _ask(desk: Desk, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
+def _ask(context: AgentContext, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
     started = time.time()
-    reply = desk.speaker.reply(conversation, schemas, desk.seconds_left())
-    conversation.add(reply.replace(span=(started, time.time()), entry=len(desk.situation.record.entries)))
+    reply = context.backend.reply(conversation, schemas, context.seconds_left())
+    conversation.add(reply.replace(span=(started, time.time()), entry=len(context.situation.record.entries)))
     return conversation.messages[-1]
 
 
 def _act(
-    desk: Desk, conversation: Conversation, tools: Sequence[Tool], job: Job, reply: Message
+    context: AgentContext, conversation: Conversation, tools: Sequence[Tool], job: Job, reply: Message
 ) -> tuple[Any, str]:
     """Answer each call in order. Returns the job's result, if any, and what made the reply useless."""
     if not reply.calls:
@@ -101,10 +101,10 @@ def _act(
                 # Otherwise a script that crashed would get last round's file submitted.
                 output = Output("Not submitted: an earlier call of this reply failed.")
             else:
-                output = _run(desk, tool, arguments, job)
+                output = _run(context, tool, arguments, job)
                 result, failed = output.result, failed or output.failed
         images = [conversation.store(image) for image in output.images]
-        text, span = _news(desk, conversation, output.text), (started, time.time())
+        text, span = _news(context, conversation, output.text), (started, time.time())
         conversation.add(
             Message(role="tool", text=text, images=images, answers=call["id"], span=span, entry=reply.entry)
         )
@@ -123,12 +123,12 @@ def _parse(call: dict[str, Any], tools: Sequence[Tool]) -> tuple[Tool, Any]:
         raise BadInput(f"{error}. Its arguments: {', '.join(tool.arguments.model_fields)}") from error
 
 
-def _run(desk: Desk, tool: Tool, arguments: Any, job: Job) -> Output:
-    desk.seconds_left()
+def _run(context: AgentContext, tool: Tool, arguments: Any, job: Job) -> Output:
+    context.seconds_left()
     try:
         if tool.name.startswith("submit") and tool is not job.submit:
             raise BadInput(f"this job ends with {job.submit.name}")
-        return tool.run(desk, arguments)
+        return tool.run(context, arguments)
     except (Stopped, OutsideFailure):
         raise
     except Exception as error:
@@ -147,16 +147,18 @@ def _unanswered(conversation: Conversation) -> list[Message]:
     return [Message(role="tool", text="Interrupted.", answers=call) for call in waiting]
 
 
-def _hand_off(desk: Desk, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
+def _hand_off(context: AgentContext, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
     """Have the agent sum up a full conversation, and return what opens the next one."""
     conversation.add(Message(role="user", text=prompts.render("hand_off"), job="hand-off"))
     try:
-        summary = _ask(desk, conversation, schemas).text
+        summary = _ask(context, conversation, schemas).text
     except ContextFull:
         summary = ""
-    return _resume(desk, conversation, summary)
+    return _resume(context, conversation, summary)
 
 
-def _resume(desk: Desk, conversation: Conversation, summary: str) -> Message:
+def _resume(context: AgentContext, conversation: Conversation, summary: str) -> Message:
     summary = summary or "\n".join(reply.text for reply in conversation.replies if reply.text)[-2000:]
-    return Message(role="user", text=prompts.render("resume", summary=summary, notes=desk.notes(desk.name)))
+    return Message(
+        role="user", text=prompts.render("resume", summary=summary, notes=context.notes(context.name))
+    )

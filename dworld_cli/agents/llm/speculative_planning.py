@@ -1,6 +1,6 @@
 """Planning ahead of perception (App. F): a decision made on the draft, and tested in the finished twin."""
 
-from dworld_cli.agents.llm.agent_context import GIVEN, Desk
+from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
 from dworld_cli.agents.llm.tools import findings
 from dworld_cli.checks.situation import S, Situation
 from dworld_cli.formats.errors import BadInput
@@ -21,15 +21,15 @@ class OnDraft(Situation):
         return self.draft if role == "twin" else super().latest(role, kind)  # type: ignore[return-value]
 
 
-def keep(desk: Desk, decision: Decision) -> None:
+def keep(context: AgentContext, decision: Decision) -> None:
     """Leave the decision for the planning call that follows this reconstruction, in any process."""
-    inputs = {"entries": str(len(desk.situation.record.entries) + 1)}
-    decision.replace(revisions=[], inputs=inputs).save(desk.place(GIVEN) / "ahead.json")
+    inputs = {"entries": str(len(context.situation.record.entries) + 1)}
+    decision.replace(revisions=[], inputs=inputs).save(context.place(GIVEN) / "ahead.json")
 
 
-def take(desk: Desk) -> tuple[Decision | None, str]:
+def take(context: AgentContext) -> tuple[Decision | None, str]:
     """The decision that was planned ahead if it passes in the finished twin, or else why it does not."""
-    situation, given = desk.situation, desk.place(GIVEN)
+    situation, given = context.situation, context.place(GIVEN)
     if not (given / "ahead.json").exists():
         return None, ""
     decision = Decision.load(given / "ahead.json")

@@ -34,7 +34,7 @@ AROUND_WORKSPACE_M = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Cloud:
+class MeasuredPoints:
     points: Array
     """(N, 3) in the world."""
     slack: Array
@@ -56,12 +56,12 @@ def _voxels(points: Array) -> Array:
     return (cells[:, 0] << 40) | (cells[:, 1] << 20) | cells[:, 2]
 
 
-def _seen_through(cloud: Cloud, view: View, floor: float) -> Array:
+def _seen_through(cloud: MeasuredPoints, view: View, floor: float) -> Array:
     own, measured = view.depth_at(cloud.points)
     return measured - own > np.maximum(cloud.slack, _slack(measured, view, floor))
 
 
-def with_view(cloud: Cloud, view: View, situation: Situation) -> Cloud:
+def with_view(cloud: MeasuredPoints, view: View, situation: Situation) -> MeasuredPoints:
     """Drop what the view sees through, and add what it shows."""
     if view.counts is None:
         return cloud
@@ -76,12 +76,16 @@ def with_view(cloud: Cloud, view: View, situation: Situation) -> Cloud:
     # Far from the camera a voxel is too small to hold several samples.
     coarse = z[near[firsts]] * STRIDE / view.camera.fx > VOXEL_M / 2
     chosen = near[firsts[(counts >= FEWEST_SAMPLES) | coarse]]
-    both = Cloud(np.vstack([points[chosen], kept.points]), np.r_[_slack(z[chosen], view, floor), kept.slack])
+    both = MeasuredPoints(
+        np.vstack([points[chosen], kept.points]), np.r_[_slack(z[chosen], view, floor), kept.slack]
+    )
     sharpest = np.argsort(both.slack, kind="stable")
     return both[sharpest[np.unique(_voxels(both.points[sharpest]), return_index=True)[1]]]
 
 
-def _far_from(world: World, data: mujoco.MjData, cloud: Cloud, geoms: Array, cloths: list[str]) -> Array:
+def _far_from(
+    world: World, data: mujoco.MjData, cloud: MeasuredPoints, geoms: Array, cloths: list[str]
+) -> Array:
     """Indices of the points that none of these geoms and cloths explains."""
     model, left = world.model, np.arange(len(cloud))
     sizes = np.where(model.geom_rbound[geoms] > 0, model.geom_rbound[geoms], np.inf)
@@ -102,15 +106,15 @@ def _far_from(world: World, data: mujoco.MjData, cloud: Cloud, geoms: Array, clo
     return left
 
 
-def unexplained(world: World, cloud: Cloud) -> Array:
+def unexplained(world: World, cloud: MeasuredPoints) -> Array:
     """Indices of the points that lie off every surface of the twin, as it stands."""
     return _far_from(world, world.posed(), cloud, world.geoms, list(world.cloths))
 
 
-_known: WeakKeyDictionary[Record, tuple[int, Cloud]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Record, tuple[int, MeasuredPoints]] = WeakKeyDictionary()
 
 
-def standing(situation: Situation) -> Cloud:
+def standing(situation: Situation) -> MeasuredPoints:
     """What any view of the episode has shown, unless a later one saw through it or a chunk moved it.
 
     A wrist camera sees little at a time; this is how an obstacle counts while it is out of view.
@@ -118,7 +122,7 @@ def standing(situation: Situation) -> Cloud:
     record, entries = situation.record, situation.entries
     done, cloud = _known.get(record, (0, None))
     if cloud is None or done > len(entries):
-        done, cloud = 0, Cloud(np.zeros((0, 3)), np.zeros(0))
+        done, cloud = 0, MeasuredPoints(np.zeros((0, 3)), np.zeros(0))
     for index, entry in enumerate(entries[done:], done):
         if entry.stage == "intent":
             cloud = _without_moved(cloud, Situation(record, index + 1))
@@ -135,7 +139,9 @@ def standing(situation: Situation) -> Cloud:
     return cloud
 
 
-def _without_departed(cloud: Cloud, views: Sequence[View], before: Situation, stage: str) -> Cloud:
+def _without_departed(
+    cloud: MeasuredPoints, views: Sequence[View], before: Situation, stage: str
+) -> MeasuredPoints:
     """Forget all of a free body when the views see through most of it: the rest has gone along, unseen."""
     floor, through = before.settings.unexplained_m, np.zeros(len(cloud), bool)
     for view in with_depth(views):
@@ -161,7 +167,7 @@ def _moving(situation: Situation) -> list[str]:
     return chunk.declared if chunk else []
 
 
-def _without_moved(cloud: Cloud, situation: Situation) -> Cloud:
+def _without_moved(cloud: MeasuredPoints, situation: Situation) -> MeasuredPoints:
     """Forget the points on the bodies that the chunk of the last intent moves, in the twin where it does."""
     if not _moving(situation):
         return cloud

@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate import hazards, occupancy, payload_impact
-from dworld_cli.checks.gate.occupancy import Cloud
+from dworld_cli.checks.gate.occupancy import MeasuredPoints
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Predicate
@@ -21,7 +21,7 @@ from dworld_cli.twin.world import World
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class ChunkStart:
     """Where a chunk begins: a twin that senses contact, and the robot in it."""
 
     world: World
@@ -34,8 +34,14 @@ class Start:
 
     @classmethod
     def of(
-        cls, twin: Twin, robot: Robot, settings: Settings, joints: Array, targets: Array, cloud: Cloud
-    ) -> "Start":
+        cls,
+        twin: Twin,
+        robot: Robot,
+        settings: Settings,
+        joints: Array,
+        targets: Array,
+        cloud: MeasuredPoints,
+    ) -> "ChunkStart":
         world = World(twin, robot, sensing=True)
         return cls(
             world,
@@ -52,29 +58,29 @@ class Start:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class GateTrial:
     """A verdict, with the stream and rollout behind it unless the chunk was refused before either."""
 
-    start: Start
+    start: ChunkStart
     chunk: Chunk
     verdict: Verdict
     stream: Stream | None = None
     rollout: Rollout | None = None
 
     @property
-    def end(self) -> Start:
+    def end(self) -> ChunkStart:
         """Where the next chunk would begin if the twin is right."""
         assert self.stream and self.rollout
         start = self.start
-        return Start(
+        return ChunkStart(
             start.world, start.settings, self.rollout.qpos[-1], self.stream.targets[-1], start.unexplained
         )
 
 
-def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
+def gate(start: ChunkStart, chunk: Chunk, goal: Sequence[Predicate] = ()) -> GateTrial:
     robot, settings = start.robot, start.settings
     if refusals := list(hazards.step_limits(robot, start.targets, chunk.actions, settings)):
-        return Trial(start, chunk, refused(*refusals))
+        return GateTrial(start, chunk, refused(*refusals))
     try:
         stream = joint_stream(robot, start.targets, chunk.actions)
     except Unreachable as error:
@@ -82,16 +88,16 @@ def gate(start: Start, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Trial:
         refusal = Refusal(
             check="reach", message=str(error), action=error.action, bodies=[error.arm], margin=margin
         )
-        return Trial(start, chunk, refused(refusal))
+        return GateTrial(start, chunk, refused(refusal))
     return gate_stream(start, chunk, stream, goal)
 
 
-def gate_stream(start: Start, chunk: Chunk, stream: Stream, goal: Sequence[Predicate] = ()) -> Trial:
+def gate_stream(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Predicate] = ()) -> GateTrial:
     """For joint targets that are made already. `chunk` gives the declarations."""
     robot, settings = start.robot, start.settings
     run = rollout(start.world, start.qpos, stream.targets)
     if run.diverged:
-        return Trial(start, chunk, refused(Refusal(check="diverged", message="the simulation diverges")))
+        return GateTrial(start, chunk, refused(Refusal(check="diverged", message="the simulation diverges")))
 
     assert run.contacts
     shifts = run.displacements(stream.ends)
@@ -134,7 +140,7 @@ def gate_stream(start: Start, chunk: Chunk, stream: Stream, goal: Sequence[Predi
         touched=[run.contacts.bodies[i] for i in np.flatnonzero(run.contacts.touching.any(0))],
         motion_s=round(stream.seconds, 2),
     )
-    return Trial(start, chunk, verdict, stream, run)
+    return GateTrial(start, chunk, verdict, stream, run)
 
 
 def refused(*refusals: Refusal) -> Verdict:

@@ -14,7 +14,7 @@ RISE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Evaluation:
     point: Array
     """(n,) in the unit cube."""
     residuals: Array
@@ -30,25 +30,25 @@ class Trials:
     limit: int
     each: Callable[..., Iterable[Array]] = map
     """`map`, or a thread pool's. Results keep their order, so threads change nothing."""
-    tried: dict[bytes, Trial] = field(default_factory=dict)
+    tried: dict[bytes, Evaluation] = field(default_factory=dict)
 
     @property
     def left(self) -> int:
         return self.limit - len(self.tried)
 
     @property
-    def best(self) -> Trial:
+    def best(self) -> Evaluation:
         """The earliest of the cheapest, so that a flat cost leaves the start where it is."""
         return min(self.tried.values(), key=lambda trial: trial.cost)
 
-    def run(self, points: Sequence[Array] | Array) -> list[Trial]:
+    def run(self, points: Sequence[Array] | Array) -> list[Evaluation]:
         """Evaluate the points in order, leaving out those that the limit does not allow."""
         inside = [np.clip(point, 0.0, 1.0) for point in points]
         fresh = {key: point for point in inside if (key := point.tobytes()) not in self.tried}
         chosen = list(fresh.values())[: max(self.left, 0)]
         for point, residuals in zip(chosen, self.each(self.residuals, chosen), strict=True):
             cost = float(residuals @ residuals) if np.isfinite(residuals).all() else np.inf
-            self.tried[point.tobytes()] = Trial(point, residuals, cost)
+            self.tried[point.tobytes()] = Evaluation(point, residuals, cost)
         return [self.tried[point.tobytes()] for point in inside if point.tobytes() in self.tried]
 
 
@@ -100,35 +100,35 @@ def _evolve(trials: Trials, rng: np.random.Generator, population: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Cloud:
+class Population:
     """Where the next generation of points is drawn: `centre + shape @ z`, for z of unit variance."""
 
     centre: Array
     shape: Array
 
 
-def drift(trials: Trials, rng: np.random.Generator, cloud: Cloud | None, generations: int) -> Cloud:
+def drift(trials: Trials, rng: np.random.Generator, cloud: Population | None, generations: int) -> Population:
     """Gauss-Newton on a linear model fitted to a cloud of points, for budgets of many generations.
 
     Bounces scatter the residuals so much that single secants are mostly noise. Regression averages
     that out, and the cloud stretches along weak parameters until they show.
     """
     n = len(trials.best.point)
-    cloud = cloud or Cloud(trials.best.point, 0.6 * WIDEST * np.eye(n))
-    earlier: list[Trial] = []
+    cloud = cloud or Population(trials.best.point, 0.6 * WIDEST * np.eye(n))
+    earlier: list[Evaluation] = []
     for _ in range(min(generations, trials.left // (2 * n + 1))):
         steps = np.sqrt(n) * (cloud.shape @ np.linalg.qr(rng.normal(size=(n, n)))[0]).T
         drawn = trials.run([cloud.centre, *(cloud.centre + steps), *(cloud.centre - steps)])
         generation = [trial for trial in drawn if np.isfinite(trial.cost)]
         if len(generation) <= n:
-            cloud = Cloud(trials.best.point, cloud.shape / 2)
+            cloud = Population(trials.best.point, cloud.shape / 2)
         elif trials.best.cost > 1e-6:
             cloud, earlier = _next_cloud(cloud, generation + earlier), generation
     trials.run([cloud.centre])
     return cloud
 
 
-def _next_cloud(cloud: Cloud, sample: list[Trial]) -> Cloud:
+def _next_cloud(cloud: Population, sample: list[Evaluation]) -> Population:
     n, whiten = len(cloud.centre), np.linalg.inv(cloud.shape)
     z = (np.array([trial.point for trial in sample]) - cloud.centre) @ whiten.T
     costs = np.array([trial.cost for trial in sample])
@@ -148,10 +148,10 @@ def _next_cloud(cloud: Cloud, sample: list[Trial]) -> Cloud:
     precision = whiten.T @ curvature @ whiten * n / (RISE * costs.min() + 1e-9) + np.eye(n) / WIDEST**2
     strengths, directions = np.linalg.eigh(precision)
     shape = directions / np.sqrt(np.maximum(strengths, WIDEST**-2))
-    return Cloud(np.clip(cloud.centre + cloud.shape @ step, 0, 1), shape)
+    return Population(np.clip(cloud.centre + cloud.shape @ step, 0, 1), shape)
 
 
-def slopes(centre: Trial, neighbours: Iterable[Trial]) -> Array:
+def slopes(centre: Evaluation, neighbours: Iterable[Evaluation]) -> Array:
     """(m, n) secant Jacobian from points that each differ from the centre along one axis."""
     jacobian = np.zeros((len(centre.residuals), len(centre.point)))
     for trial in neighbours:
@@ -175,7 +175,7 @@ def polish(trials: Trials, radius: float = 0.08) -> None:
         side = -side
 
 
-def _descend(trials: Trials, here: Trial, jacobian: Array, reach: float) -> None:
+def _descend(trials: Trials, here: Evaluation, jacobian: Array, reach: float) -> None:
     """Follow one Jacobian, with Broyden's updates, for as long as that pays."""
     misses = 0
     while misses < 2:
@@ -194,7 +194,7 @@ def _descend(trials: Trials, here: Trial, jacobian: Array, reach: float) -> None
         here = there if there.cost < here.cost else here
 
 
-def _step(jacobian: Array, here: Trial, reach: float) -> Array:
+def _step(jacobian: Array, here: Evaluation, reach: float) -> Array:
     """The Levenberg step that moves no coordinate by more than `reach`, and stays in the cube."""
     curvature, gradient = jacobian.T @ jacobian, jacobian.T @ here.residuals
     pinned = ((here.point <= 0) & (gradient > 0)) | ((here.point >= 1) & (gradient < 0))

@@ -87,7 +87,7 @@ def depth_tolerance(z: Array | np.floating, view: View, settings: Settings) -> A
 
 
 @dataclass(frozen=True)
-class Sight:
+class BodyPixels:
     """One body in one camera."""
 
     offset: float
@@ -104,14 +104,14 @@ class _Memory:
     canvas: Canvas
     depth_relative: float
     """The one setting on which a sight depends."""
-    last: tuple[Picture | None, dict[int, Sight | None]]
+    last: tuple[Picture | None, dict[int, BodyPixels | None]]
     """With each body's sight. Replaced whole, as several threads use it."""
 
 
 _memories: WeakKeyDictionary[View, _Memory] = WeakKeyDictionary()
 
 
-def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, Sight]:
+def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, BodyPixels]:
     """By body, for those that the twin puts in sight of this camera."""
     memory = _memories.get(view)
     if memory is None or memory.depth_relative != settings.depth_relative:
@@ -153,9 +153,9 @@ def compared(
     measured: Array,
     view: View,
     settings: Settings,
-) -> dict[int, Sight | None]:
+) -> dict[int, BodyPixels | None]:
     """The sight of each body that has a window, from three images as a `Canvas` has them."""
-    found: dict[int, Sight | None] = {}
+    found: dict[int, BodyPixels | None] = {}
     for body, (rows, columns) in windows.items():
         window = np.s_[max(rows.start - 1, 0) : rows.stop + 1, max(columns.start - 1, 0) : columns.stop + 1]
         labels, found[body] = np.ascontiguousarray(bodies[window]), None
@@ -175,11 +175,11 @@ def compared(
         errors = depths - drawn
         past = np.count_nonzero(errors > 2 * depth_tolerance(depths, view, settings))
         tolerance = float(depth_tolerance(np.float32(_median(depths)), view, settings))
-        found[body] = Sight(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m)
+        found[body] = BodyPixels(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m)
     return found
 
 
-def depth_residuals(seen: Sequence[dict[str, Sight]], settings: Settings) -> Residuals:
+def depth_residuals(seen: Sequence[dict[str, BodyPixels]], settings: Settings) -> Residuals:
     """Eq. 8 from each camera's `sights`: the worst camera sets a body's entry and its tolerance."""
     entries = {}
     for name in dict.fromkeys(name for camera in seen for name in camera):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dworld_cli.checks.residuals import metrics
-from dworld_cli.checks.residuals.metrics import Sight, Track
+from dworld_cli.checks.residuals.metrics import BodyPixels, Track
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View, with_depth
@@ -92,7 +92,7 @@ class Replay:
         return measured, Track.of(self.world.robot, self.rollout.joints[self.motion.ends]), free
 
     @_Once
-    def sights(self) -> list[dict[str, Sight]]:
+    def sights(self) -> list[dict[str, BodyPixels]]:
         views = with_depth(self.views)
         # Rounded, so that a body which rests in two replays has the same pose and is not drawn twice.
         qpos = self.rollout.qpos[-1].round(7) if self.motion else self.world.qpos(self.start)
@@ -113,7 +113,7 @@ class Replay:
         `baseline`, a fit gains nothing by hiding or showing a body: only what that one sees counts, and
         keeps its entries when it goes out of sight. `bodies` limits the depth entries.
         """
-        settings, unseen = self.settings, Sight(0.0, 1.0, 0.0)
+        settings, unseen = self.settings, BodyPixels(0.0, 1.0, 0.0)
         names = [name for name in self.world.seen_as if bodies is None or name in bodies]
         cameras = zip(self.sights, (baseline or self).sights, strict=True)
         every = [

@@ -10,7 +10,7 @@ from dworld_cli.cli.starting import options_from
 from dworld_cli.cli.wording import table
 
 if TYPE_CHECKING:
-    from dworld_cli.bench.scores import Score
+    from dworld_cli.bench.scores import EpisodeScore
 
 
 _SAME = "As for `episode`."
@@ -70,7 +70,7 @@ def bench(
     return Result(results | {"out": str(out)}, "\n\n".join([*tables, f"records, results and plot: {out}"]))
 
 
-def _line(score: "Score") -> str:
+def _line(score: "EpisodeScore") -> str:
     truth = {True: "solved", False: "NOT SOLVED", None: "no judge"}[score.solved]
     ending = "" if score.claimed else f": {score.reason[:300]}"
     return (

@@ -10,7 +10,7 @@ from dworld_cli.cli.starting import chosen_model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 
 if TYPE_CHECKING:
-    from dworld_cli.robot.client.conformance import Finding
+    from dworld_cli.robot.client.conformance import ConformanceResult
 
 
 @command("doctor", ROBOT)
@@ -30,7 +30,7 @@ def doctor(
     yes: Yes = False,
 ) -> Result:
     """Check rendering, the sandbox, the model and the robot, and say how to fix each; exit 1 if any fails."""
-    from dworld_cli.robot.client.conformance import Finding
+    from dworld_cli.robot.client.conformance import ConformanceResult
     from dworld_cli.workflows.doctor import installation
 
     if (out or robot_model) and not robot:
@@ -48,11 +48,11 @@ def doctor(
                 findings.extend(examination.findings())
             except OutsideFailure as error:
                 fix = "start the server, or put right what its driver reports"
-                findings.append(Finding("robot", False, str(error), fix))
+                findings.append(ConformanceResult("robot", False, str(error), fix))
         if out and examination.measured:
             examination.measured.save(written := out)
     else:
-        findings.append(Finding("robot", None, "name one with --robot"))
+        findings.append(ConformanceResult("robot", None, "name one with --robot"))
     ok = all(finding.ok is not False for finding in findings)
     lines = [
         *map(_line, findings),
@@ -62,7 +62,7 @@ def doctor(
     return Result(fields, "\n".join(lines), ok)
 
 
-def _line(finding: "Finding") -> str:
+def _line(finding: "ConformanceResult") -> str:
     verdict = {True: "ok", False: "FAILED", None: "skipped"}[finding.ok]
     line = f"{verdict:<8}{finding.check}" + (f": {finding.detail}" if finding.detail else "")
     return line + (f"\n{'':<8}fix: {finding.fix}" if finding.fix else "")

@@ -21,7 +21,7 @@ _LENSES = {"plumb_bob": (4, 5), "rational_polynomial": (8,), "equidistant": (4,)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class CameraCalibration:
     source: Path
     matrix: Array
     """(3, 3), as OpenCV has it."""
@@ -132,7 +132,7 @@ def _once_each(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def read_calibration(path: Path, frame: int | None = None) -> Calibration:
+def read_calibration(path: Path, frame: int | None = None) -> CameraCalibration:
     """`frame` chooses among the images of BOP's scene_camera.json."""
     fields = _Fields.of(path, _parsed(path))
     if fields.values and all(key.isdecimal() for key in fields.values):
@@ -158,7 +158,7 @@ def read_calibration(path: Path, frame: int | None = None) -> Calibration:
             f"{path}: holds no calibration: expected fx, fy, cx and cy; Open3D's intrinsic_matrix; "
             "ROS's camera_matrix or K; or BOP's cam_K"
         )
-    return Calibration(path, matrix, fields.size(), unit, pose, *_lens(fields))
+    return CameraCalibration(path, matrix, fields.size(), unit, pose, *_lens(fields))
 
 
 def _lens(fields: _Fields) -> tuple[Array, bool]:
@@ -183,14 +183,14 @@ def _bop_frame(fields: _Fields, frame: int | None) -> _Fields:
     return _Fields.of(fields.source, frames[frame])
 
 
-def _bop(fields: _Fields) -> Calibration:
+def _bop(fields: _Fields) -> CameraCalibration:
     """BOP counts in millimetres, and its poses go from the world to the camera."""
     unit = fields.number("depth_scale") / 1000 if fields.first("depth_scale") else None
     pose = None
     if fields.first("cam_R_w2c"):
         inverse = np.c_[fields.numbers("cam_R_w2c", 9).reshape(3, 3), fields.numbers("cam_t_w2c", 3) / 1000]
         pose = np.linalg.inv(_rigid(inverse, f"{fields.source}: field cam_R_w2c"))
-    return Calibration(fields.source, fields.matrix("cam_K"), None, unit, pose)
+    return CameraCalibration(fields.source, fields.matrix("cam_K"), None, unit, pose)
 
 
 def read_array(path: Path, content: bytes) -> Array:

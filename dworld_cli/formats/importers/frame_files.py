@@ -11,7 +11,7 @@ from PIL import Image
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.importers.camera_files import Calibration, read_array
+from dworld_cli.formats.importers.camera_files import CameraCalibration, read_array
 from dworld_cli.formats.observation import View, encode_image
 
 NEAREST, FARTHEST = 0.1, 4.0
@@ -19,7 +19,7 @@ NEAREST, FARTHEST = 0.1, 4.0
 _UNITS = "0.001 for millimetres (ROS, Kinect, RealSense D435), 0.0001 for a D405, 0.00025 for an L515"
 
 
-def read_view(name: str, rgb: Path, depth: Path, calibration: Calibration, unit: float | None) -> View:
+def read_view(name: str, rgb: Path, depth: Path, calibration: CameraCalibration, unit: float | None) -> View:
     """At the calibration's pose, or else at the origin. `unit` [m] overrides the calibration's."""
     raw, (image, pixels) = _read_depth(depth), _read_colour(rgb)
     height, width = raw.shape

@@ -23,7 +23,7 @@ SLOWEST = 1.3
 
 
 @dataclass(frozen=True)
-class Finding:
+class ConformanceResult:
     check: str
     ok: bool | None
     """None for a check that was not made."""
@@ -151,23 +151,25 @@ _PASSIVE = (_reads_joints, _captures_frames, _survives_mistakes)
 _ACTIVE = (_holds_still, _keeps_time, _runs_nothing_twice, _stops, _enforces_speed, _lapses)
 
 
-def check(link: Link, robot: Robot) -> Iterator[Finding]:
+def check(link: Link, robot: Robot) -> Iterator[ConformanceResult]:
     """One finding for each rule. Those that send targets wait for the operator's consent."""
     subject, trusted = _Subject(link, robot), True
     for rule in (*_PASSIVE, *_ACTIVE):
         name = f"driver {rule.__name__.replace('_', ' ').strip()}"
         if rule in _ACTIVE and not (trusted and (link.simulated or link.may_move)):
-            yield Finding(name, None, "needs the operator's yes" if trusted else "needs sound joint readings")
+            yield ConformanceResult(
+                name, None, "needs the operator's yes" if trusted else "needs sound joint readings"
+            )
         elif link.lockstep and rule in (_keeps_time, _lapses):
-            yield Finding(name, None, "it does not run in real time")
+            yield ConformanceResult(name, None, "it does not run in real time")
         else:
             yield (finding := _tried(name, rule, subject))
             trusted &= bool(finding.ok) or rule not in (_reads_joints, _holds_still)
 
 
-def _tried(name: str, rule: Callable[[_Subject], None], subject: _Subject) -> Finding:
+def _tried(name: str, rule: Callable[[_Subject], None], subject: _Subject) -> ConformanceResult:
     try:
         rule(subject)
     except (Broken, OutsideFailure) as error:
-        return Finding(name, False, str(error), rule.__doc__ or "")
-    return Finding(name, True, "")
+        return ConformanceResult(name, False, str(error), rule.__doc__ or "")
+    return ConformanceResult(name, True, "")

@@ -10,7 +10,7 @@ from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.model import Robot
 from dworld_cli.robot.wire.driver import Driver
-from dworld_cli.robot.wire.servo import Servo
+from dworld_cli.robot.wire.servo import TargetLimiter
 
 RESOLUTION = 1e-3
 """Of a joint's range, or of a turn if that is less. A driver may round a target to its servo's steps."""
@@ -38,7 +38,7 @@ def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, 
     limits, sent = describe(robot).limits, joint_mapping.raw_targets(robot, motion.sent)
     measured = joint_mapping.raw_joints(robot, motion.joints)
     driver = _Recorded(measured, sent)
-    servo = Servo(cast(Driver, driver), limits, lockstep=True)
+    servo = TargetLimiter(cast(Driver, driver), limits, lockstep=True)
     for target in joint_mapping.raw_targets(robot, targets)[1:]:
         servo.step(target)
     asked, resolution = (

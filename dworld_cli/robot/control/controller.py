@@ -19,7 +19,7 @@ SETTLE_LAGS = 1.8
 
 
 class Unreachable(Refused):
-    def __init__(self, action: int, arm: str, solution: ik.Solution) -> None:
+    def __init__(self, action: int, arm: str, solution: ik.IkSolution) -> None:
         super().__init__(
             f"arm {arm} cannot reach its target within its joint limits: it stays "
             f"{solution.miss_m * 1e3:.1f} mm and {solution.miss_rad:.3f} rad away"

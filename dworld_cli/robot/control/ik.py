@@ -23,7 +23,7 @@ _TOWARDS_LIMIT = 0.95
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class IkSolution:
     joints: Array
     miss_m: float
     miss_rad: float
@@ -35,7 +35,7 @@ class Solution:
 
 # Plan, the gate and execute each turn the same chunk into joints; only the first pays for it.
 @lru_cache(maxsize=20_000)
-def solve(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Quat) -> Solution:
+def solve(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Quat) -> IkSolution:
     """The arm's joints that bring its tool nearest to a pose, going downhill from `start`."""
     model, rig, columns = robot.model, robot.rig, robot.columns(arm)
     address, dofs, site, limits = rig.qpos[columns], rig.dofs[columns], rig.tools[arm], rig.range[columns].T
@@ -57,7 +57,7 @@ def solve(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Qua
         mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], site)
         low, high = _TOWARDS_LIMIT * (limits - joints)
         joints = joints + _step(_WEIGHTS[:, None] * jacobian[:, dofs], _WEIGHTS * error, low, high)
-    return Solution(joints, miss_m, miss_rad)
+    return IkSolution(joints, miss_m, miss_rad)
 
 
 def _step(jacobian: Array, error: Array, low: Array, high: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dworld_cli.robot.wire.description import Description
 from dworld_cli.robot.wire.driver import Array, DriverError, Frame
-from dworld_cli.robot.wire.servo import Servo
+from dworld_cli.robot.wire.servo import TargetLimiter
 
 PARKING_SPEED = 0.2
 """As a share of the speed limits."""
@@ -111,7 +111,7 @@ class LeRobot:
         limits, start = self._description.limits, self._held
         # The rest pose may lie past the model's range, against the motors' stops.
         wider = replace(limits, lower=np.minimum(limits.lower, goal), upper=np.maximum(limits.upper, goal))
-        servo = Servo(self, wider, lockstep=False)
+        servo = TargetLimiter(self, wider, lockstep=False)
         ticks = int(np.ceil(np.max(np.abs(goal - start) / (PARKING_SPEED * limits.speed * limits.period))))
         for target in np.linspace(start, goal, ticks + 1)[1:]:
             servo.step(target)

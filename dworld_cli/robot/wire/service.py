@@ -11,7 +11,7 @@ from dworld_cli.robot.wire import messages
 from dworld_cli.robot.wire.description import Description
 from dworld_cli.robot.wire.driver import Array, Driver, DriverError
 from dworld_cli.robot.wire.messages import Channel, Message
-from dworld_cli.robot.wire.servo import Servo, joint_row
+from dworld_cli.robot.wire.servo import TargetLimiter, joint_row
 
 LONGEST_PIECE = 25
 """Targets in one request."""
@@ -31,7 +31,7 @@ class Service:
         self._limits, self._simulated = description.limits, simulated
         self._lockstep = simulated or bool(getattr(driver, "lockstep", False))
         self._waiting: deque[Message] = deque()
-        self._servo: Servo | None = None
+        self._servo: TargetLimiter | None = None
         """None unless a chunk is open."""
         self._chunk, self._next, self._ended = "", 0, ""
 
@@ -100,7 +100,7 @@ class Service:
                     raise DriverError(f"no camera {camera!r}; there are: {', '.join(cameras)}")
                 return vars(self._driver.capture(camera, colour)) | {"joints": self._read()}
             case {"op": "begin"}:
-                self._servo = Servo(self._driver, self._limits, self._lockstep)
+                self._servo = TargetLimiter(self._driver, self._limits, self._lockstep)
                 self._chunk, self._next = secrets.token_hex(8), 0
                 return {"chunk": self._chunk}
             case {"op": "move", "chunk": str(chunk), "start": int(start), "targets": np.ndarray() as targets}:

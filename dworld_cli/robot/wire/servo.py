@@ -8,7 +8,7 @@ from dworld_cli.robot.wire.description import Limits
 from dworld_cli.robot.wire.driver import Array, Driver, DriverError
 
 
-class Servo:
+class TargetLimiter:
     """It lives for one motion, which starts from the targets that the driver holds."""
 
     def __init__(self, driver: Driver, limits: Limits, lockstep: bool) -> None:

@@ -27,14 +27,14 @@ EXPLAINED_M = 0.012
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class HandEyeEstimate:
     mounts: dict[str, Array]
     """(4, 4) for each depth camera, on its body."""
     signs: Array
     offsets: Array
 
     @classmethod
-    def of(cls, robot: Robot) -> "Estimate":
+    def of(cls, robot: Robot) -> "HandEyeEstimate":
         names = [name for name, camera in robot.profile.cameras.items() if camera.depth]
         return cls(
             {name: geometry.pose_matrix(robot.mount(name)) for name in names}, robot.signs, robot.offsets
@@ -46,9 +46,11 @@ class Estimate:
     def raw(self, joints: Array) -> Array:
         return (joints - self.offsets) * self.signs
 
-    def reversed(self, columns: Sequence[int]) -> "Estimate":
+    def reversed(self, columns: Sequence[int]) -> "HandEyeEstimate":
         flipped = np.isin(np.arange(len(self.signs)), columns)
-        return Estimate(self.mounts, np.where(flipped, -self.signs, self.signs), self.offsets * ~flipped)
+        return HandEyeEstimate(
+            self.mounts, np.where(flipped, -self.signs, self.signs), self.offsets * ~flipped
+        )
 
     def applied(self, robot: Robot, simulated: str) -> Robot:
         encoders = zip(robot.joints, self.signs, self.offsets, strict=True)
@@ -63,7 +65,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class Correspondences:
     """One sighting's points above the table, against the model."""
 
     points: Array
@@ -92,7 +94,7 @@ def _visible(points: Array, normals: Array, camera: Array, spacing: float) -> Ar
 
 class Fitter:
     def __init__(self, robot: Robot, skin: Skin) -> None:
-        self.robot, self.skin, self.start = robot, skin, Estimate.of(robot)
+        self.robot, self.skin, self.start = robot, skin, HandEyeEstimate.of(robot)
         model, self.cameras = robot.model, list(self.start.mounts)
         self._data, self._joints = mujoco.MjData(model), model.dof_jntid[robot.rig.dofs]
         self._hinged = model.jnt_type[self._joints] == mujoco.mjtJoint.mjJNT_HINGE
@@ -140,15 +142,15 @@ class Fitter:
         body = self._carriers[camera]
         return geometry.matrix(self._data.xpos[body], self._data.xmat[body])
 
-    def _camera(self, estimate: Estimate, name: str) -> Array:
+    def _camera(self, estimate: HandEyeEstimate, name: str) -> Array:
         return self.carrier(name) @ estimate.mounts[name]
 
-    def camera(self, estimate: Estimate, seen: Sighting) -> Array:
+    def camera(self, estimate: HandEyeEstimate, seen: Sighting) -> Array:
         """(4, 4) from where a sighting was taken."""
         self.placed(estimate.joints(seen.raw), 0)
         return self._camera(estimate, seen.camera)
 
-    def match(self, estimate: Estimate, seen: Sighting, thinning: int = 1) -> Match:
+    def match(self, estimate: HandEyeEstimate, seen: Sighting, thinning: int = 1) -> Correspondences:
         sparse = min(thinning, 3)
         skin, normals = self.placed(estimate.joints(seen.raw), len(self.skin.points) // sparse)
         pose, data = self._camera(estimate, seen.camera), self._data
@@ -183,25 +185,30 @@ class Fitter:
         rows[:, first : first + 3] = along @ pose[:3, :3]
         rows[:, first + 3 : first + 6] = np.cross(points - pose[:3, 3], along) @ pose[:3, :3]
         spreads = np.r_[np.maximum(np.abs(errors[: len(above)]), distances / 2), np.abs(errors[len(above) :])]
-        return Match(above, kept, distances, rows, errors, spreads)
+        return Correspondences(above, kept, distances, rows, errors, spreads)
 
-    def _departure(self, estimate: Estimate, origin: Estimate) -> Array:
+    def _departure(self, estimate: HandEyeEstimate, origin: HandEyeEstimate) -> Array:
         parts = [estimate.offsets - origin.offsets]
         for name, mount in estimate.mounts.items():
             back = np.linalg.inv(mount) @ origin.mounts[name]
             parts += [-back[:3, 3], geometry.turn_between(back[:3, :3], np.eye(3))]
         return np.concatenate(parts)
 
-    def _stepped(self, estimate: Estimate, step: Array) -> Estimate:
+    def _stepped(self, estimate: HandEyeEstimate, step: Array) -> HandEyeEstimate:
         count = len(estimate.offsets)
         mounts = {
             name: estimate.mounts[name] @ geometry.matrix(move[:3], geometry.turn_about(move[3:]))
             for name, move in zip(self.cameras, step[count:].reshape(-1, 6), strict=True)
         }
-        return Estimate(mounts, estimate.signs, estimate.offsets + step[:count])
+        return HandEyeEstimate(mounts, estimate.signs, estimate.offsets + step[:count])
 
     def _equations(
-        self, estimate: Estimate, sightings: Sequence[Sighting], scale: float, thinning: int, play: bool
+        self,
+        estimate: HandEyeEstimate,
+        sightings: Sequence[Sighting],
+        scale: float,
+        thinning: int,
+        play: bool,
     ) -> tuple[Array, Array]:
         """With `play`, the joints are free to differ a little in each image of a wrist camera."""
         count, total = len(self.zero_doubt), np.zeros((len(self._doubt), len(self._doubt) + 1))
@@ -215,19 +222,19 @@ class Fitter:
             total += own
         return total[:, :-1], total[:, -1]
 
-    def zero_spreads(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Array:
+    def zero_spreads(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> Array:
         """(joints,) the standard deviation that the images leave in each zero."""
         normal = self._equations(estimate, sightings, FINE[-1], 1, True)[0] + np.diag(self._doubt**-2)
         return np.sqrt(np.diag(np.linalg.inv(normal)))[: len(estimate.offsets)]
 
     def refined(
         self,
-        estimate: Estimate,
+        estimate: HandEyeEstimate,
         sightings: Sequence[Sighting],
         scales: Sequence[float],
         thinning: int = 1,
         doubt: Array | None = None,
-    ) -> Estimate:
+    ) -> HandEyeEstimate:
         """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`."""
         origin, prior = (self.start, self._doubt**-2) if doubt is None else (estimate, doubt**-2)
         for scale in scales:
@@ -239,7 +246,7 @@ class Fitter:
             )
         return estimate
 
-    def _levelled(self, estimate: Estimate, sightings: Sequence[Sighting]) -> Estimate:
+    def _levelled(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> HandEyeEstimate:
         """Each camera turned and raised so that the table, as it first saw it, lies at z = 0."""
         mounts = dict(estimate.mounts)
         for seen in reversed(sightings):
@@ -253,25 +260,29 @@ class Fitter:
             mounts[seen.camera] = estimate.mounts[seen.camera] @ np.linalg.inv(pose) @ level
         return replace(estimate, mounts=mounts)
 
-    def placing_cameras(self, sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+    def placing_cameras(self, sightings: Sequence[Sighting], estimate: HandEyeEstimate) -> HandEyeEstimate:
         """From their given poses. From afar the joints would bend to any side, so they are held."""
         estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
         cameras_only = np.r_[np.full(len(estimate.offsets), 1e-7), self._doubt[len(estimate.offsets) :]]
         return self.refined(estimate, sightings, FAR, 4, cameras_only)
 
-    def turning(self, columns: Sequence[int], sightings: Sequence[Sighting], estimate: Estimate) -> Estimate:
+    def turning(
+        self, columns: Sequence[int], sightings: Sequence[Sighting], estimate: HandEyeEstimate
+    ) -> HandEyeEstimate:
         """Only the zeros of these joints, from afar."""
         doubt = np.where(np.isin(np.arange(len(self._doubt)), columns), self._doubt, 1e-7)
         return self.refined(estimate, sightings, FAR, 4, doubt)
 
-    def scored(self, estimate: Estimate, sightings: Sequence[Sighting]) -> tuple[float, Estimate]:
+    def scored(
+        self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]
+    ) -> tuple[float, HandEyeEstimate]:
         """A rough fit from `estimate`, after its cost."""
         estimate = self.refined(estimate, sightings, ROUGH, 5)
         spreads = [self.match(estimate, seen, 2).spreads for seen in sightings]
         misfit = sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(s / 0.004))) for s in spreads if len(s))
         return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
 
-    def tool_error(self, estimate: Estimate, sightings: Sequence[Sighting], unseen: Array) -> float:
+    def tool_error(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting], unseen: Array) -> float:
         """[m] between where `estimate` puts the tools and where the images of one pose show them.
 
         The joints that `unseen` marks are held: one image would move them by its noise alone.

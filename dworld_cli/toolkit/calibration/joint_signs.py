@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import Estimate, Fitter
+from dworld_cli.toolkit.calibration.hand_eye import Fitter, HandEyeEstimate
 from dworld_cli.toolkit.calibration.table_alignment import levelled
 
 CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
@@ -15,20 +15,20 @@ CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
 SAME_SPOT_M, FEWEST_CLASHES, MORE_CLASHES = 0.005, 60, 3.0
 
 
-def doubtful(estimates: Sequence[Estimate]) -> list[int]:
+def doubtful(estimates: Sequence[HandEyeEstimate]) -> list[int]:
     """The columns of the joints on whose sign they differ."""
     return np.flatnonzero(np.ptp([estimate.signs for estimate in estimates], axis=0)).tolist()
 
 
 def by_skin(
     fitter: Fitter,
-    estimate: Estimate,
+    estimate: HandEyeEstimate,
     sightings: Sequence[Sighting],
     columns: Sequence[int],
-    approach: Callable[[Estimate], Estimate] = lambda estimate: estimate,
+    approach: Callable[[HandEyeEstimate], HandEyeEstimate] = lambda estimate: estimate,
     wariness: float = 1.5,
     least: float = CLEARLY_BETTER,
-) -> list[Estimate]:
+) -> list[HandEyeEstimate]:
     """Reverse one of these joints after another, for as long as the robot's skin then clearly fits better.
 
     `approach` brings each trial near enough for a rough fit.
@@ -60,19 +60,19 @@ def _groups(columns: Sequence[int], most: int) -> list[list[int]]:
 
 
 def by_table(
-    fitter: Fitter, estimates: list[Estimate], sightings: Sequence[Sighting], columns: Sequence[int]
-) -> list[Estimate]:
+    fitter: Fitter, estimates: list[HandEyeEstimate], sightings: Sequence[Sighting], columns: Sequence[int]
+) -> list[HandEyeEstimate]:
     """`estimates` with each wrist camera placed, and those of `columns` that carry one signed afresh."""
     for name in sorted(fitter.riding, key=lambda name: -len(fitter.carrying(name))):
         own = np.isin(np.arange(len(fitter.start.signs)), np.intersect1d(columns, fitter.carrying(name)))
         columns = [column for column in columns if not own[column]]
         views = [seen for seen in sightings if seen.camera == name]
         ways = levelled(fitter, estimates[0], views, np.flatnonzero(own).tolist())
-        distinct: dict[tuple, Estimate] = {}
+        distinct: dict[tuple, HandEyeEstimate] = {}
         for each in estimates:
             distinct.setdefault(tuple(each.signs[~own]), each)
         estimates = [
-            Estimate(
+            HandEyeEstimate(
                 each.mounts | {name: way.mounts[name]},
                 np.where(own, way.signs, each.signs),
                 np.where(own, way.offsets, each.offsets),
@@ -83,7 +83,9 @@ def by_table(
     return estimates
 
 
-def by_outline(fitter: Fitter, estimates: list[Estimate], sightings: Sequence[Sighting]) -> list[Estimate]:
+def by_outline(
+    fitter: Fitter, estimates: list[HandEyeEstimate], sightings: Sequence[Sighting]
+) -> list[HandEyeEstimate]:
     """Without those by which the table's edge would jump about as a wrist camera moves."""
     for name in fitter.riding:
         views = [seen for seen in sightings if seen.camera == name]
@@ -93,7 +95,7 @@ def by_outline(fitter: Fitter, estimates: list[Estimate], sightings: Sequence[Si
     return estimates
 
 
-def _clashes(fitter: Fitter, estimate: Estimate, sightings: Sequence[Sighting]) -> int:
+def _clashes(fitter: Fitter, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> int:
     """How many spots one image has beyond the table's edge, and another on the table."""
     table, beyond = [], []
     for seen in sightings:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dworld_cli.checks.gate.verdict import Start, Trial, gate_stream
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate_stream
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.twin import Twin
@@ -17,7 +17,7 @@ from dworld_cli.robot.control.consent import CALIBRATION_SPEED
 from dworld_cli.robot.control.controller import ACTION_TICKS, SETTLE_LAGS, Stream
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, Estimate, Fitter
+from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, Fitter, HandEyeEstimate
 from dworld_cli.twin.world import World
 
 OBSTACLE_M = 0.04
@@ -32,13 +32,16 @@ _SAMPLES, _POINTS = 16, 300
 class Possibility:
     """One way that the robot may truly be."""
 
-    estimate: Estimate
+    estimate: HandEyeEstimate
     obstacles: Array
     """(N, 3) what the cameras then saw besides the robot and the table."""
 
 
 def possibilities(
-    fitter: Fitter, estimates: Sequence[Estimate], sightings: Sequence[Sighting], slack: tuple[float, float]
+    fitter: Fitter,
+    estimates: Sequence[HandEyeEstimate],
+    sightings: Sequence[Sighting],
+    slack: tuple[float, float],
 ) -> tuple[list[Possibility], float]:
     """Also the share of the points above the table that the first estimate explains.
 
@@ -89,7 +92,7 @@ class Mover:
         raw: dict[str, Array],
         goals: Iterable[Array],
         headroom_m: float = 0.0,
-    ) -> Trial | None:
+    ) -> GateTrial | None:
         """To the first of the goals to which the way is clear in every possibility.
 
         `robot` is as the first of them has it, and `raw` is the driver's reading.
@@ -103,7 +106,7 @@ class Mover:
             for each in cases:
                 own = replace(stream, targets=each.estimate.joints(best.raw(stream.targets)))
                 qpos = self._world.qpos(joints=each.estimate.joints(raw["joints"]))
-                here = Start(self._world, Settings(), qpos, own.targets[0], each.obstacles)
+                here = ChunkStart(self._world, Settings(), qpos, own.targets[0], each.obstacles)
                 trials.append(gate_stream(here, Chunk(), own))
                 if not trials[-1].verdict.passed:
                     break

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import CAMERA_M, CAMERA_RAD, PLAY, Estimate, Fitter
+from dworld_cli.toolkit.calibration.hand_eye import CAMERA_M, CAMERA_RAD, PLAY, Fitter, HandEyeEstimate
 
 PLANE_NOISE = np.array([0.004, 0.004, 0.004, 0.002])
 """Of the table's normal [rad] and distance [m]."""
@@ -70,8 +70,8 @@ def _linearised(chain: _Chain, joints: Array, mounts: Array, planes: Array) -> t
 
 
 def levelled(
-    fitter: Fitter, estimate: Estimate, sightings: Sequence[Sighting], columns: Sequence[int]
-) -> list[Estimate]:
+    fitter: Fitter, estimate: HandEyeEstimate, sightings: Sequence[Sighting], columns: Sequence[int]
+) -> list[HandEyeEstimate]:
     """From one camera's sightings: an estimate for each way to sign `columns` that is still open, best first.
 
     The other joints are taken as `estimate` has them.
@@ -119,5 +119,5 @@ def levelled(
         if costs[i] < costs.min() + RULED_OUT * max(1.0, misfit / 2):
             every, offsets = estimate.signs.copy(), estimate.offsets.copy()
             every[carrying], offsets[carrying] = signs[i], zeros[i] + moved[i, :count]
-            found.append(Estimate(estimate.mounts | {name: mounts[i]}, every, offsets))
+            found.append(HandEyeEstimate(estimate.mounts | {name: mounts[i]}, every, offsets))
     return found

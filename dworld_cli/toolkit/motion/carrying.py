@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Apart, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
-from dworld_cli.toolkit.motion.poses import UP, Box
+from dworld_cli.toolkit.motion.poses import UP, OrientedBox
 from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, clearance, held_by, ranked
 
 LET_GO_M = 0.007
@@ -37,11 +37,11 @@ class Spot:
     """The last part of the way down, taken slowly [m]."""
 
 
-Spots = Callable[[Start, Box], Sequence[Sequence[Spot]]]
+Spots = Callable[[ChunkStart, OrientedBox], Sequence[Sequence[Spot]]]
 """From the start and the held body's box: groups of equally good spots, the best group first."""
 
 
-def _tool_at(start: Start, arm: str, box: Box, spot: Spot) -> Array:
+def _tool_at(start: ChunkStart, arm: str, box: OrientedBox, spot: Spot) -> Array:
     """The commanded pose that brings the body there. One that hangs plainly askew is turned level."""
     angle = np.arctan2(np.cross(box.narrow, spot.narrow)[2], box.narrow @ spot.narrow)
     turn, tool = geometry.turn_about(angle * UP), poses.tool_of(start.robot, arm, start.targets)
@@ -54,8 +54,8 @@ def _tool_at(start: Start, arm: str, box: Box, spot: Spot) -> Array:
 
 
 def _set_down(
-    search: Search, start: Start, arm: str, body: str, spots: Spots, expect: list[Predicate], label: str
-) -> list[Trial]:
+    search: Search, start: ChunkStart, arm: str, body: str, spots: Spots, expect: list[Predicate], label: str
+) -> list[GateTrial]:
     robot, world = start.robot, start.world
     assert world.rig
     box, index = poses.body_box(world, world.posed(start.qpos), body), robot.arms.index(arm)
@@ -99,8 +99,8 @@ def _set_down(
 
 
 def carry(
-    search: Search, start: Start, body: str, spots: Spots, expect: list[Predicate], label: str
-) -> list[Trial]:
+    search: Search, start: ChunkStart, body: str, spots: Spots, expect: list[Predicate], label: str
+) -> list[GateTrial]:
     """Grasp the body unless an arm holds it already, choosing a grasp from which it can also be set down."""
     if arm := held_by(start, body):
         if placed := _set_down(search, start, arm, body, spots, expect, label):

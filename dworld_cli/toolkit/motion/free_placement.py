@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start
+from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.language.grounding import Ungrounded
@@ -39,7 +39,7 @@ def table_top(world: World) -> float:
     return float(distance.corners(world.model, data, widest)[:, 2].max())
 
 
-def free_places(start: Start, body: str, radius: float, near: Array, away: float = 0.0) -> list[Array]:
+def free_places(start: ChunkStart, body: str, radius: float, near: Array, away: float = 0.0) -> list[Array]:
     """Points of the table with `radius` of room for `body`; the nearest to `near` first, from `away` on."""
     world, model, box = start.world, start.world.model, start.robot.profile.workspace
     data, table, top = world.posed(start.qpos), world.geoms_of(table_of(world)), table_top(world)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Closure, Held, Position, Predicate
@@ -36,12 +36,12 @@ class Grasp:
     """On the way in."""
 
 
-def closure_for(start: Start, arm: str, width: float) -> float:
+def closure_for(start: ChunkStart, arm: str, width: float) -> float:
     """At which the pads are `width` apart."""
     return float(np.clip(1 - width / start.robot.profile.arms[arm].gripper.opening_m, 0, 1))
 
 
-def grasps(start: Start, body: str) -> list[Grasp]:
+def grasps(start: ChunkStart, body: str) -> list[Grasp]:
     """Those that an arm can reach without touching anything else, best first."""
     box = poses.body_box(start.world, start.world.posed(start.qpos), body)
     if 2 * box.half[0] > max(arm.gripper.opening_m for arm in start.robot.profile.arms.values()):
@@ -49,12 +49,12 @@ def grasps(start: Start, body: str) -> list[Grasp]:
     return ranked(start, _options(start, box, box.bottom))
 
 
-def part_grasps(start: Start, body: str) -> list[Grasp]:
+def part_grasps(start: ChunkStart, body: str) -> list[Grasp]:
     """Of a body's single boxes, such as a handle. The outermost come first, and leave its middle free."""
     world, data = start.world, start.world.posed(start.qpos)
     whole, model = poses.body_box(world, data, body), world.model
     parts = [
-        poses.Box.upright(
+        poses.OrientedBox.upright(
             data.geom_xpos[geom], data.geom_xmat[geom].reshape(3, 3), model.geom_size[geom], False
         )
         for geom in world.geoms_of(body)
@@ -68,7 +68,7 @@ def part_grasps(start: Start, body: str) -> list[Grasp]:
     ]
 
 
-def _options(start: Start, box: poses.Box, floor: float) -> list[tuple[Grasp, float, Array]]:
+def _options(start: ChunkStart, box: poses.OrientedBox, floor: float) -> list[tuple[Grasp, float, Array]]:
     """Each with its clearance and joints. `floor` is the height of what the body stands on."""
     robot = start.robot
     sides = [(poses.turned(box.narrow, angle), 2 * box.half[0]) for angle in (0, np.pi)]
@@ -103,7 +103,7 @@ def _options(start: Start, box: poses.Box, floor: float) -> list[tuple[Grasp, fl
     return options
 
 
-def grasp_chunk(start: Start, body: str, grasp: Grasp, lift: float = LIFT_M) -> Chunk:
+def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M) -> Chunk:
     arm, pose, world = grasp.arm, grasp.pose, start.world
     box = poses.body_box(world, world.posed(start.qpos), body)
     hover = poses.shifted(pose, -pose[:3, 2] * (box.top - pose[2, 3] + 0.035))
@@ -120,7 +120,9 @@ def grasp_chunk(start: Start, body: str, grasp: Grasp, lift: float = LIFT_M) -> 
     return Chunk(label=f"grasp {body}", actions=path.actions, expect=expect, moves=[body])
 
 
-def lifts(search: Search, start: Start, body: str, lift: float = LIFT_M) -> Iterator[tuple[str, Trial]]:
+def lifts(
+    search: Search, start: ChunkStart, body: str, lift: float = LIFT_M
+) -> Iterator[tuple[str, GateTrial]]:
     """Grasps that pass the gate, each with its arm. Every retry begins with another."""
     options = grasps(start, body)
     if not options:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Apart, Closure, Held, On, Predicate
@@ -14,7 +14,7 @@ from dworld_cli.toolkit.motion import carrying, free_placement, grasping, poses
 from dworld_cli.toolkit.motion.carrying import Spot, Spots
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
-from dworld_cli.toolkit.motion.poses import UP, Box
+from dworld_cli.toolkit.motion.poses import UP, OrientedBox
 from dworld_cli.toolkit.motion.search import Search, held_by, holders, ranked
 from dworld_cli.twin import distance
 
@@ -28,23 +28,23 @@ MEETING_M = 0.12
 LIFT_M = 0.08
 
 
-def _box(start: Start, body: str) -> Box:
+def _box(start: ChunkStart, body: str) -> OrientedBox:
     return poses.body_box(start.world, start.world.posed(start.qpos), body)
 
 
-def _between_bases(start: Start, first: str, second: str) -> Array:
+def _between_bases(start: ChunkStart, first: str, second: str) -> Array:
     return (poses.base_of(start.robot, first) + poses.base_of(start.robot, second)) * (0.5, 0.5, 0)
 
 
-def _nearest(start: Start, point: Array) -> str:
+def _nearest(start: ChunkStart, point: Array) -> str:
     return min(start.robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(start.robot, arm) - point))
 
 
-def _off_centre(box: Box) -> float:
+def _off_centre(box: OrientedBox) -> float:
     return min(OFF_CENTRE_M, float(box.half[1]) - END_M)
 
 
-def _end_grasps(start: Start, body: str, arm: str) -> list[Grasp]:
+def _end_grasps(start: ChunkStart, body: str, arm: str) -> list[Grasp]:
     """The arm's grasps across the body, moved towards either end."""
     box = _box(start, body)
     if 2 * _off_centre(box) < HANDS_APART_M:
@@ -58,7 +58,7 @@ def _end_grasps(start: Start, body: str, arm: str) -> list[Grasp]:
     ]
 
 
-def _meetings(start: Start, body: str, giver: str, taker: str) -> list[tuple[Array, Array]]:
+def _meetings(start: ChunkStart, body: str, giver: str, taker: str) -> list[tuple[Array, Array]]:
     """Poses of both tools at the two ends of the held body, in which the arms keep clear of each other."""
     robot, world, box = start.robot, start.world, _box(start, body)
     assert world.rig
@@ -84,7 +84,7 @@ def _meetings(start: Start, body: str, giver: str, taker: str) -> list[tuple[Arr
     return ranked(start, options)
 
 
-def _let_go(search: Search, start: Start, body: str, giver: str, taker: str) -> Trial:
+def _let_go(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> GateTrial:
     """A chunk of its own, which runs only once the taker's fingers have been felt to close on the body."""
 
     def write(rise: float) -> Chunk:
@@ -99,7 +99,7 @@ def _let_go(search: Search, start: Start, body: str, giver: str, taker: str) -> 
     return search.first(start, (0.06, 0.1), write, f"let go of {body}")
 
 
-def _in_the_air(search: Search, start: Start, body: str, giver: str, taker: str) -> list[Trial]:
+def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
     width = 2 * _box(start, body).half[0]
 
     def write(meeting: tuple[Array, Array]) -> Chunk:
@@ -121,27 +121,27 @@ def _in_the_air(search: Search, start: Start, body: str, giver: str, taker: str)
     return []
 
 
-def _lifts(search: Search, start: Start, body: str, grasps: list[Grasp]) -> Iterator[Trial]:
+def _lifts(search: Search, start: ChunkStart, body: str, grasps: list[Grasp]) -> Iterator[GateTrial]:
     grasps = search.in_turn(f"grasp {body}", grasps)
     return search.passing(start, grasps, lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M))
 
 
-def _own_grasps(start: Start, body: str, arm: str) -> list[Grasp]:
+def _own_grasps(start: ChunkStart, body: str, arm: str) -> list[Grasp]:
     return [grasp for grasp in grasping.grasps(start, body) if grasp.arm == arm]
 
 
-def spots_at(places: list[Array], box: Box) -> list[list[Spot]]:
+def spots_at(places: list[Array], box: OrientedBox) -> list[list[Spot]]:
     """At each place, as the body is turned now or by quarter turns."""
     turns = [poses.turned(box.narrow, quarter * np.pi / 2) for quarter in range(4)]
     return [[Spot(place + UP * 0.002, narrow) for narrow in turns] for place in places]
 
 
-def room_for(box: Box) -> float:
+def room_for(box: OrientedBox) -> float:
     """The radius that a body needs on the table, with the fingers beside it [m]."""
     return float(np.hypot(*box.half[:2])) + 0.03
 
 
-def finished(search: Search, start: Start, body: str) -> list[Trial]:
+def finished(search: Search, start: ChunkStart, body: str) -> list[GateTrial]:
     """The rest of a hand-over that stopped with both hands on the body."""
     if len(both := holders(start, body)) < 2:
         return []
@@ -150,7 +150,7 @@ def finished(search: Search, start: Start, body: str) -> list[Trial]:
     return [_let_go(search, start, body, giver, taker)]
 
 
-def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
+def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateTrial]:
     """Chunks after which `taker` alone holds the body."""
     if trials := finished(search, start, body):
         start = trials[-1].end
@@ -167,7 +167,7 @@ def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
         return [*trials, lifted]
     middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
 
-    def halfway(held: Start, box: Box) -> list[list[Spot]]:
+    def halfway(held: ChunkStart, box: OrientedBox) -> list[list[Spot]]:
         return spots_at(free_placement.free_places(held, body, room_for(box), middle)[:4], box)
 
     on_table = On(body=body, support=free_placement.table_of(start.world))
@@ -179,8 +179,8 @@ def hand(search: Search, start: Start, body: str, taker: str) -> list[Trial]:
 
 
 def deliver(
-    search: Search, start: Start, body: str, wanted: Spots, expect: list[Predicate], label: str
-) -> list[Trial]:
+    search: Search, start: ChunkStart, body: str, wanted: Spots, expect: list[Predicate], label: str
+) -> list[GateTrial]:
     """Carry a body to a spot, through both hands if no arm reaches both the body and the spot."""
     if trials := finished(search, start, body):
         start = trials[-1].end

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import Chunk, Next
@@ -34,7 +34,7 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
     return carriers
 
 
-def view_poses(start: Start, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]) -> list[Option]:
+def view_poses(start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]) -> list[Option]:
     """Ways to look from a viewpoint, or else from a little farther back or higher up; best first."""
     robot, target = start.robot, np.array(viewpoint.look_at)
     home, offset = robot.posed(robot.home), np.subtract(viewpoint.pos, target)
@@ -61,7 +61,7 @@ def view_poses(start: Start, viewpoint: Viewpoint, joints: Array, arms: Sequence
     return []
 
 
-def look(search: Search, start: Start, viewpoints: Sequence[Viewpoint], then: Next) -> Trial:
+def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
     """One chunk that visits as many viewpoints as it can. An arm that holds something stays as it is."""
     busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
     free = [arm for arm in start.robot.arms if arm not in busy]

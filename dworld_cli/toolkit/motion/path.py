@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start
+from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import Action, Target
@@ -30,7 +30,7 @@ class NoPlan(Refused):
 class Path:
     """Actions from a start. Each method adds some and returns the path, or raises `Refused`."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: ChunkStart) -> None:
         self.start, self.robot = start, start.robot
         self.actions: list[Action] = []
         self.joints = start.targets

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
@@ -26,16 +26,16 @@ LET_GO_M = 0.03
 """The tips' height over the place where it is laid."""
 
 
-def vertices_of(start: Start, cloth: str) -> Array:
+def vertices_of(start: ChunkStart, cloth: str) -> Array:
     return points_of(start.world, start.world.posed(start.qpos), cloth)
 
 
-def hang(start: Start, cloth: str, point: Array) -> float:
+def hang(start: ChunkStart, cloth: str, point: Array) -> float:
     """How far it reaches from a point, whether it lies or hangs [m]."""
     return float(np.linalg.norm(vertices_of(start, cloth) - point, axis=1).max())
 
 
-def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
+def pinches(start: ChunkStart, cloth: str, press: float) -> list[Grasp]:
     """About its middle, from which it hangs shortest. Closing along its sides buckles it best."""
     robot, vertices = start.robot, vertices_of(start, cloth)
     middle, table = vertices.mean(0), free_placement.table_of(start.world)
@@ -61,7 +61,7 @@ def pinches(start: Start, cloth: str, press: float) -> list[Grasp]:
     return found
 
 
-def _pinch_chunk(start: Start, cloth: str, grasp: Grasp) -> Chunk:
+def _pinch_chunk(start: ChunkStart, cloth: str, grasp: Grasp) -> Chunk:
     arm, pose, table = grasp.arm, grasp.pose, free_placement.table_of(start.world)
     hover = poses.shifted(pose, UP * (vertices_of(start, cloth)[:, 2].max() - pose[2, 3] + 0.03))
     path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).line(arm, pose, CAREFUL_SPEED)
@@ -76,7 +76,7 @@ def _pinch_chunk(start: Start, cloth: str, grasp: Grasp) -> Chunk:
     return Chunk(label=f"pinch {cloth}", actions=path.actions, expect=expect, moves=[cloth], touches=[table])
 
 
-def lifts(search: Search, start: Start, cloth: str) -> Iterator[tuple[str, Trial]]:
+def lifts(search: Search, start: ChunkStart, cloth: str) -> Iterator[tuple[str, GateTrial]]:
     """Pinches that pass the gate, each with its arm. Every retry begins with another, and presses harder."""
     tried = search.attempts(f"pinch {cloth}")
     options = pinches(start, cloth, PRESS_M * (1 + min(tried, 3)))
@@ -89,13 +89,13 @@ def lifts(search: Search, start: Start, cloth: str) -> Iterator[tuple[str, Trial
 
 def _lay(
     search: Search,
-    start: Start,
+    start: ChunkStart,
     arm: str,
     cloth: str,
     places: Sequence[Array],
     expect: list[Predicate],
     label: str,
-) -> list[Trial]:
+) -> list[GateTrial]:
     robot, tool = start.robot, poses.tool_of(start.robot, arm, start.targets)
     length = hang(start, cloth, tool[:3, 3])
 
@@ -118,12 +118,12 @@ def _lay(
 
 def carry(
     search: Search,
-    start: Start,
+    start: ChunkStart,
     cloth: str,
-    places: Callable[[Start], Sequence[Array]],
+    places: Callable[[ChunkStart], Sequence[Array]],
     expect: list[Predicate],
     label: str,
-) -> list[Trial]:
+) -> list[GateTrial]:
     """Pinch the cloth unless an arm holds it, and lower it onto the first of the places that works."""
     if arm := held_by(start, cloth):
         if laid := _lay(search, start, arm, cloth, places(start), expect, label):

@@ -103,7 +103,7 @@ def leaning(
 
 
 @dataclass(frozen=True, eq=False)
-class Box:
+class OrientedBox:
     """Around a body or a site, with its axes ordered so that the last points most nearly up."""
 
     centre: Array
@@ -114,7 +114,7 @@ class Box:
     """Whether it looks the same from every side."""
 
     @classmethod
-    def upright(cls, centre: Array, axes: Array, half: Array, round_about_z: bool) -> "Box":
+    def upright(cls, centre: Array, axes: Array, half: Array, round_about_z: bool) -> "OrientedBox":
         vertical = int(np.abs(axes[2]).argmax())
         order = [*sorted((i for i in range(3) if i != vertical), key=lambda i: half[i]), vertical]
         signs = [1, 1, np.sign(axes[2, vertical])]
@@ -138,7 +138,7 @@ class Box:
         return 2 * float(self.centre[2]) - self.top
 
 
-def body_box(world: World, data: mujoco.MjData, name: str) -> Box:
+def body_box(world: World, data: mujoco.MjData, name: str) -> OrientedBox:
     """In the frame of the body's geom if it has just one, else in the body's own."""
     model, body = world.model, world.body(name)
     own = world.own_geoms(name)
@@ -146,16 +146,16 @@ def body_box(world: World, data: mujoco.MjData, name: str) -> Box:
     axes = (data.geom_xmat[own[0]] if primitive else data.xmat[body]).reshape(3, 3).copy()
     local = points_of(world, data, name) @ axes
     is_round = primitive and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_BOX
-    return Box.upright(
+    return OrientedBox.upright(
         axes @ (local.min(0) + local.max(0)) / 2, axes, np.ptp(local, axis=0) / 2, bool(is_round)
     )
 
 
-def site_box(world: World, data: mujoco.MjData, name: str) -> Box:
+def site_box(world: World, data: mujoco.MjData, name: str) -> OrientedBox:
     site, pose = world.model.site(name), data.site(name)
     is_box = site.type[0] == mujoco.mjtGeom.mjGEOM_BOX
     half = site.size.copy() if is_box else site.size[[0, 0, 1]]
-    return Box.upright(pose.xpos.copy(), pose.xmat.reshape(3, 3).copy(), half, not is_box)
+    return OrientedBox.upright(pose.xpos.copy(), pose.xmat.reshape(3, 3).copy(), half, not is_box)
 
 
 def turned(direction: Array, angle: float) -> Array:

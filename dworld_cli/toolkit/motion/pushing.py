@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start
+from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Action
 from dworld_cli.toolkit.motion import grasping, poses
@@ -39,7 +39,7 @@ class Stroke:
     """Of the tool as the fingers meet the side."""
 
 
-def weight_offset(start: Start, body: str) -> Array:
+def weight_offset(start: ChunkStart, body: str) -> Array:
     """From the middle of a body's box to its centre of mass, in the world."""
     data = start.world.posed(start.qpos)
     return data.xipos[start.world.body(body)] - poses.body_box(start.world, data, body).centre
@@ -55,7 +55,7 @@ def balance_parameters(world: World, body: str) -> list[str]:
     ]
 
 
-def _front(start: Start, arm: str, joints: Array, direction: Array, top: float) -> float:
+def _front(start: ChunkStart, arm: str, joints: Array, direction: Array, top: float) -> float:
     """How far the parts of the hand below `top` stand out from the tool along a direction [m]."""
     world, qpos = start.world, start.qpos.copy()
     assert world.rig
@@ -69,7 +69,7 @@ def _front(start: Start, arm: str, joints: Array, direction: Array, top: float) 
     return float(np.max((corners[near] - tool) @ direction, initial=0))
 
 
-def reachable(start: Start, wanted: Stroke) -> list[Stroke]:
+def reachable(start: ChunkStart, wanted: Stroke) -> list[Stroke]:
     """The stroke with each arm and pose that can make it without touching anything else; best first."""
     robot, direction = start.robot, wanted.direction
     box = poses.body_box(start.world, start.world.posed(start.qpos), wanted.body)
@@ -97,7 +97,7 @@ def reachable(start: Start, wanted: Stroke) -> list[Stroke]:
     return ranked(start, options)
 
 
-def actions(start: Start, stroke: Stroke) -> Sequence[Action]:
+def actions(start: ChunkStart, stroke: Stroke) -> Sequence[Action]:
     """Come down beside the body, push, and back off and up. `stroke` is one from `reachable`."""
     assert stroke.pose is not None
     arm, direction = stroke.arm, stroke.direction

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate.verdict import Start, Trial, gate
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
@@ -22,7 +22,7 @@ COMFORTABLE_M = 0.006
 Option = TypeVar("Option")
 
 
-def clearance(start: Start, arm: str, joints: Array, ignoring: Sequence[str] = ()) -> float:
+def clearance(start: ChunkStart, arm: str, joints: Array, ignoring: Sequence[str] = ()) -> float:
     """How far an arm at `joints` would be from the scene, as it is at `start`, without the named bodies."""
     world, qpos = start.world, start.qpos.copy()
     assert world.rig
@@ -39,7 +39,7 @@ def clearance(start: Start, arm: str, joints: Array, ignoring: Sequence[str] = (
     return float(np.min(unknown, initial=gap))
 
 
-def _hand_and_forearm(start: Start, arm: str) -> Array:
+def _hand_and_forearm(start: ChunkStart, arm: str) -> Array:
     """The shoulder stands a fixed few millimetres off the table, which says nothing about a candidate."""
     world = start.world
     assert world.rig
@@ -47,13 +47,13 @@ def _hand_and_forearm(start: Start, arm: str) -> Array:
     return geoms[world.model.geom_bodyid[geoms] != world.rig.shoulders[arm]]
 
 
-def _obstacles(start: Start, ignoring: Sequence[str]) -> Array:
+def _obstacles(start: ChunkStart, ignoring: Sequence[str]) -> Array:
     world = start.world
     ignored = [world.bodies[name] for name in ignoring if name in world.bodies]
     return world.geoms[~np.isin(world.model.geom_bodyid[world.geoms], ignored)]
 
 
-def holders(start: Start, body: str) -> list[str]:
+def holders(start: ChunkStart, body: str) -> list[str]:
     """The arms that hold a body: they touch it, and are commanded tighter than they are."""
     robot, world = start.robot, start.world
     assert world.rig
@@ -67,11 +67,11 @@ def holders(start: Start, body: str) -> list[str]:
     ]
 
 
-def held_by(start: Start, body: str) -> str | None:
+def held_by(start: ChunkStart, body: str) -> str | None:
     return next(iter(holders(start, body)), None)
 
 
-def holds(start: Start, goal: Sequence[Predicate]) -> bool:
+def holds(start: ChunkStart, goal: Sequence[Predicate]) -> bool:
     data = start.world.posed(start.qpos)
     return all(predicates.margin(start.world, data, predicate, start.settings) > 0 for predicate in goal)
 
@@ -97,11 +97,11 @@ class Search:
 
     def passing(
         self,
-        start: Start,
+        start: ChunkStart,
         options: Iterable[Option],
         write: Callable[[Option], Chunk],
         riders: Sequence[str] = (),
-    ) -> Iterator[Trial]:
+    ) -> Iterator[GateTrial]:
         """Gate the chunk that `write` makes of each option, and yield those that pass.
 
         `riders` are declared as moved if they turn out to move. What the robot touches already stays allowed.
@@ -135,12 +135,12 @@ class Search:
 
     def first(
         self,
-        start: Start,
+        start: ChunkStart,
         options: Iterable[Option],
         write: Callable[[Option], Chunk],
         what: str,
         riders: Sequence[str] = (),
-    ) -> Trial:
+    ) -> GateTrial:
         for trial in self.passing(start, options, write, riders):
             return trial
         raise self.no_plan(what)
@@ -150,7 +150,7 @@ class Search:
         return NoPlan(f"found no way to {what}" + (f" ({causes})" if causes else ""))
 
 
-def _touching(start: Start) -> list[str]:
+def _touching(start: ChunkStart) -> list[str]:
     world, model = start.world, start.world.model
     assert world.rig
     data, own = (
@@ -166,7 +166,7 @@ def _touching(start: Start) -> list[str]:
     return [name for name in geoms if distance.gap(model, data, own, geoms[name], 0.002) < 0.001] + cloths
 
 
-def ranked(start: Start, options: Iterable[tuple[Option, float, Array]]) -> list[Option]:
+def ranked(start: ChunkStart, options: Iterable[tuple[Option, float, Array]]) -> list[Option]:
     """From (option, clearance, joints): the safe ones first, and among them those that turn the arm least."""
 
     def cost(item: tuple[Option, float, Array]) -> float:

@@ -28,7 +28,7 @@ def noise(rendered: Array, measured: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class DepthDifference:
     """Neighbouring pixels whose depth is wrong in the same direction."""
 
     body: str
@@ -43,7 +43,7 @@ class Patch:
     """(N, 3) on the nearer surface: what the twin lacks if `error` is positive, else what it has too much."""
 
 
-def patches(world: World, data: mujoco.MjData, view: View) -> list[Patch]:
+def patches(world: World, data: mujoco.MjData, view: View) -> list[DepthDifference]:
     """A body's residual is a median, which is blind to an error over less than half of it. These are not."""
     rendering, measured = render.render(world, data, view, STRIDE), view.depth[::STRIDE, ::STRIDE]
     errors = np.nan_to_num(rendering.depth - measured, posinf=0)
@@ -57,7 +57,7 @@ def patches(world: World, data: mujoco.MjData, view: View) -> list[Patch]:
             own = labels == label
             depth = np.minimum(rendering.depth[own], measured[own])
             found.append(
-                Patch(
+                DepthDifference(
                     names.get(int(np.bincount(rendering.body[own]).argmax()), "world"),
                     float(np.median(errors[own])),
                     float(np.sum((STRIDE * depth) ** 2) / (view.camera.fx * view.camera.fy)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dworld_cli.checks import belief, outlook
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.identification.consistency import Values
 from dworld_cli.formats.settings import Settings
 from dworld_cli.twin.rollout import Rollout
@@ -15,12 +15,12 @@ from dworld_cli.twin.rollout import Rollout
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    trial: Trial
+    trial: GateTrial
     separated: float
     """The share of pairs of twins of which it must exclude one, whatever it measures."""
 
 
-def separation(trial: Trial, twins: Sequence[Values]) -> float:
+def separation(trial: GateTrial, twins: Sequence[Values]) -> float:
     """Lemma 1: the share of pairs of twins whose predictions of some entry differ by over two tolerances.
 
     It is 0 if, in any of them, the chunk fails or moves a body that it does not declare.
@@ -35,7 +35,7 @@ def separation(trial: Trial, twins: Sequence[Values]) -> float:
     return float(np.mean([belief.told_apart(*pair) for pair in itertools.combinations(signals, 2)]))
 
 
-def _disturbs(trial: Trial, run: Rollout) -> bool:
+def _disturbs(trial: GateTrial, run: Rollout) -> bool:
     assert trial.stream
     declared = {run.world.top_level(name) for name in trial.chunk.moves + trial.chunk.may_touch}
     return any(
@@ -44,7 +44,7 @@ def _disturbs(trial: Trial, run: Rollout) -> bool:
     )
 
 
-def rank(candidates: Sequence[Trial], twins: Sequence[Values]) -> list[Probe]:
+def rank(candidates: Sequence[GateTrial], twins: Sequence[Values]) -> list[Probe]:
     """Chunks that have passed the gate, the most informative first."""
     probes = [Probe(trial, separation(trial, twins)) for trial in candidates]
     return sorted(probes, key=lambda probe: (-probe.separated, probe.trial.verdict.motion_s))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.predicates import Apart, Away, On, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
@@ -31,10 +31,10 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     origin, expect, label = np.array(step.origin), goal(start.world, step), f"put {step.object} aside"
 
-    def for_cloth(held: Start) -> list[Array]:
+    def for_cloth(held: ChunkStart) -> list[Array]:
         tool = poses.tool_of(held.robot, held_by(held, step.object) or "", held.targets)[:3, 3]
         radius = pinching.hang(held, step.object, tool)
         # It seldom spreads out again to its full reach, so a crowded table may do with less.
@@ -44,7 +44,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
         )
         return roomy[:5] + tight
 
-    def for_body(held: Start, box: poses.Box) -> list[list[Spot]]:
+    def for_body(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         return handover.spots_at(
             free_placement.free_places(held, step.object, handover.room_for(box), origin, CARRIED_M)[:8], box
         )
@@ -54,7 +54,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
     return handover.deliver(search, start, step.object, for_body, expect, label)
 
 
-def viewpoint(start: Start, step: Step) -> Viewpoint:
+def viewpoint(start: ChunkStart, step: Step) -> Viewpoint:
     """From high enough to take in all of a cloth."""
     point = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
     side = poses.near_side(start.robot, point)

@@ -5,7 +5,7 @@ from itertools import islice, product
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.identification.consistency import Values
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Position, Predicate, Upright
@@ -47,7 +47,7 @@ def hidden(world: World, step: Step) -> list[str]:
     return pushing.balance_parameters(world, step.object)
 
 
-def viewpoint(start: Start, step: Step) -> Viewpoint:
+def viewpoint(start: ChunkStart, step: Step) -> Viewpoint:
     """From the side, since from above the body hides its support."""
     data = start.world.posed(start.qpos)
     across = poses.body_box(start.world, data, step.object).narrow
@@ -56,8 +56,8 @@ def viewpoint(start: Start, step: Step) -> Viewpoint:
     return looking.viewpoint_on(point, across * np.copysign(1, across @ side), slant=0.8)
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         support = poses.body_box(held.world, held.world.posed(held.qpos), step.target)
         top = np.array([*support.along_height(1)[:2], support.top + DROP_M])
         along = pushing.weight_offset(held, step.object) @ poses.turned(box.narrow, np.pi / 2)
@@ -72,7 +72,7 @@ def plan(search: Search, start: Start, step: Step) -> list[Trial]:
     return carry(search, start, step.object, spots, goal(start.world, step), label)
 
 
-def probes(search: Search, start: Start, step: Step, twins: Sequence[Values]) -> Iterator[Trial]:
+def probes(search: Search, start: ChunkStart, step: Step, twins: Sequence[Values]) -> Iterator[GateTrial]:
     """Nudges from the side with closed fingers. The heavy end lags, the more so the heavier it is."""
     world, body = start.world, start.world.body(step.object)
     data = world.posed(start.qpos)

@@ -1,6 +1,6 @@
 """Get a body into one arm's gripper, from the other's."""
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Apart, Held, Predicate
 from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import free_placement, handover
@@ -22,7 +22,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     if trials := handover.hand(search, start, step.object, step.arms[0]):
         return trials
     raise search.no_plan(f"hold {step.object} clear of everything else")

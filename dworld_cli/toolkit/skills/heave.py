@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Held, Position, Predicate, Upright
 from dworld_cli.toolkit.language.grounding import Step
@@ -28,7 +28,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [*pick.goal(world, step), Upright(body=step.object, within=0.3)]
 
 
-def _pairs(start: Start, body: str, centre: np.ndarray) -> list[tuple[Grasp, Grasp]]:
+def _pairs(start: ChunkStart, body: str, centre: np.ndarray) -> list[tuple[Grasp, Grasp]]:
     """Best balanced first, and of those the ones that keep the hands farthest apart."""
 
     def cost(pair: tuple[Grasp, Grasp]) -> tuple[int, int]:
@@ -44,7 +44,7 @@ def _pairs(start: Start, body: str, centre: np.ndarray) -> list[tuple[Grasp, Gra
     return sorted((pair for pair in pairs if uncrossed(*pair)), key=cost)
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     body, label = step.object, f"lift {step.object} with two arms"
     centre = poses.body_box(start.world, start.world.posed(start.qpos), body).centre
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import cavities
 from dworld_cli.formats.records.predicates import Inside, Predicate
 from dworld_cli.toolkit.language.grounding import Step, Ungrounded
@@ -31,7 +31,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [Inside(body=step.object, container=step.target)]
 
 
-def _spots_in(cavity: poses.Box, box: poses.Box) -> list[list[Spot]]:
+def _spots_in(cavity: poses.OrientedBox, box: poses.OrientedBox) -> list[list[Spot]]:
     depth, mouth = 2 * cavity.half[2], cavity.along_height(1)
     slot = not cavity.round and cavity.half[0] < box.half[1] + 0.01
     if slot:
@@ -58,8 +58,8 @@ def _spots_in(cavity: poses.Box, box: poses.Box) -> list[list[Spot]]:
     ]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         data = held.world.posed(held.qpos)
         boxes = [poses.site_box(held.world, data, name) for name in cavities(held.world, step.target)]
         roomiest = sorted(boxes, key=lambda cavity: -cavity.half[0])

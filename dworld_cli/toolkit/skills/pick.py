@@ -1,6 +1,6 @@
 """Lift a body and keep holding it."""
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Apart, Predicate
 from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import grasping, pinching
@@ -23,7 +23,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     soft = step.object in start.world.cloths
     for _, trial in (
         pinching.lifts(search, start, step.object)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import On, Predicate
 from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
@@ -21,8 +21,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [On(body=step.object, support=step.target)]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         support = poses.body_box(held.world, held.world.posed(held.qpos), step.target)
         top = np.array([*support.along_height(1)[:2], support.top + DROP_M])
         square = [poses.turned(support.narrow, i * np.pi / 2) for i in range(4)]

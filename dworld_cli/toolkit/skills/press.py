@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import centre
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
@@ -52,7 +52,7 @@ def _joint(world: World, thing: str) -> int:
     return int(joint)
 
 
-def _control(start: Start, thing: str) -> _Control:
+def _control(start: ChunkStart, thing: str) -> _Control:
     world, model = start.world, start.world.model
     data, joint = world.posed(start.qpos), _joint(world, thing)
     handle, owner = (
@@ -93,14 +93,14 @@ def unfinished(search: Search, step: Step) -> bool:
     )
 
 
-def viewpoint(start: Start, step: Step) -> Viewpoint:
+def viewpoint(start: ChunkStart, step: Step) -> Viewpoint:
     """With both the handle and the top of its appliance in view."""
     control, data = _control(start, step.object), start.world.posed(start.qpos)
     top = poses.body_box(start.world, data, step.object).along_height(1)
     return looking.viewpoint_on((control.face + top) / 2, control.outward, 0.32)
 
 
-def _compliance(start: Start, arm: str, joints: Array, direction: Array) -> float:
+def _compliance(start: ChunkStart, arm: str, joints: Array, direction: Array) -> float:
     """How far the tool gives way along a direction for each newton [m/N]."""
     robot, columns = start.robot, start.robot.columns(arm)
     data, jacobian = robot.posed(joints), np.zeros((3, robot.model.nv))
@@ -110,7 +110,7 @@ def _compliance(start: Start, arm: str, joints: Array, direction: Array) -> floa
     return float(np.sum(levers**2 / -robot.model.actuator_biasprm[robot.rig.ctrl[columns], 1]))
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     robot, control = start.robot, _control(start, step.object)
     push, along = control.direction, np.cross(poses.UP, control.outward)
     options = []

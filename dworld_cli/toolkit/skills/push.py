@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Near, Predicate
 from dworld_cli.robot import geometry
@@ -35,7 +35,7 @@ def hidden(world: World, step: Step) -> list[str]:
     return pushing.balance_parameters(world, step.object)
 
 
-def _strokes(start: Start, step: Step) -> Iterator[tuple[Stroke, bool]]:
+def _strokes(start: ChunkStart, step: Step) -> Iterator[tuple[Stroke, bool]]:
     """Each with whether it is the last: those that arrive, then those that line the body up."""
     world = start.world
     data = world.posed(start.qpos)
@@ -63,7 +63,7 @@ def _strokes(start: Start, step: Step) -> Iterator[tuple[Stroke, bool]]:
                 yield stroke(axis, length), False
 
 
-def _passing(search: Search, start: Start, step: Step, stroke: Stroke, last: bool) -> Trial | None:
+def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last: bool) -> GateTrial | None:
     centre = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
     there = geometry.vec3(centre + stroke.direction * stroke.length)
     on_the_way: list[Predicate] = [Near(subject=step.object, point=there, within=0.02)]
@@ -81,7 +81,7 @@ def _passing(search: Search, start: Start, step: Step, stroke: Stroke, last: boo
     return next(search.passing(start, options, write), None)
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     for stroke, last in _strokes(start, step):
         if not (first := _passing(search, start, step, stroke, last)):
             continue

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Inside, Predicate
 from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
@@ -18,8 +18,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
     return [Inside(body=step.object, container=step.cavity) for _ in insert.goal(world, step)]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         """The middle, and then nearer to an arm, since a bin may be larger than its reach."""
         cavity = poses.site_box(held.world, held.world.posed(held.qpos), step.cavity)
         floor, axes = cavity.along_height(-1), cavity.axes[:, :2]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dworld_cli.checks.gate.verdict import Start, Trial
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Inside, Position, Predicate
 from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses
@@ -30,8 +30,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
 
 
-def plan(search: Search, start: Start, step: Step) -> list[Trial]:
-    def spots(held: Start, box: poses.Box) -> list[list[Spot]]:
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         data = held.world.posed(held.qpos)
         peg = poses.body_box(held.world, data, step.target)
         hole = poses.site_box(held.world, data, held.world.twin.things[step.object].cavities[0])

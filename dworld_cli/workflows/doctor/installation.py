@@ -11,7 +11,7 @@ from dworld_cli.formats import files
 from dworld_cli.formats.errors import DworldError, OutsideFailure
 from dworld_cli.formats.home import home
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot.client.conformance import Finding
+from dworld_cli.robot.client.conformance import ConformanceResult
 
 _MODEL_PATIENCE_S = 60.0
 _REPORT = {
@@ -21,26 +21,28 @@ _REPORT = {
 }
 
 
-def check(model: str) -> Iterator[Finding]:
+def check(model: str) -> Iterator[ConformanceResult]:
     yield _tried("rendering", _rendering, "reinstall dworld's pinned mujoco and opencv-python-headless")
     yield _tried("home folder", _home, "set DWORLD_HOME to a folder that you may write in")
     sandbox = _tried(
         "sandbox", _sandbox, "run on such a Linux, or in a container; the built-in agents need none"
     )
     if model == BUILTIN:
-        yield sandbox if sandbox.ok else Finding("sandbox", None, sandbox.detail, sandbox.fix)
-        yield Finding("model", None, "the built-in agents need none; name one with --model or $DWORLD_MODEL")
+        yield sandbox if sandbox.ok else ConformanceResult("sandbox", None, sandbox.detail, sandbox.fix)
+        yield ConformanceResult(
+            "model", None, "the built-in agents need none; name one with --model or $DWORLD_MODEL"
+        )
         return
     yield sandbox
     fix = "check its name and key, and choose a model that takes images and calls tools"
     yield _tried("model", lambda: _model(model), fix)
 
 
-def _tried(name: str, test: Callable[[], str], fix: str) -> Finding:
+def _tried(name: str, test: Callable[[], str], fix: str) -> ConformanceResult:
     try:
-        return Finding(name, True, test())
+        return ConformanceResult(name, True, test())
     except (DworldError, ImportError, OSError) as error:
-        return Finding(name, False, str(error), fix)
+        return ConformanceResult(name, False, str(error), fix)
 
 
 def _rendering() -> str:

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from dworld_cli.agents.builtin.plan import BuiltinPlan
-from dworld_cli.checks.gate.verdict import Start
+from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.errors import DworldError, Refused, Stopped
 from dworld_cli.formats.records.decision import Chunk, Decision
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot.client import conformance, served
-from dworld_cli.robot.client.conformance import Finding
+from dworld_cli.robot.client.conformance import ConformanceResult
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.stages.execute import execute
 from dworld_cli.stages.gate import gate
@@ -43,7 +43,7 @@ class Examination:
         self.measured: RobotFile | None = None
         """The robot with its free-motion tolerance, once that is known."""
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[ConformanceResult]:
         with (
             tempfile.TemporaryDirectory() as folder,
             start(Path(folder) / "doctor", self._options, plan=BuiltinPlan()) as session,
@@ -54,7 +54,7 @@ class Examination:
             calibrated = link.simulated or robot.calibrated
             fix = "" if calibrated else "run `dworld calibrate`, and serve the file that it writes"
             found = [
-                Finding(
+                ConformanceResult(
                     "calibration", calibrated, "" if calibrated else "none, so the robot will not move", fix
                 )
             ]
@@ -70,17 +70,17 @@ class Examination:
             found += (rules := list(conformance.check(link, robot)))
             yield from rules
             if any(finding.ok is False for finding in found):
-                yield Finding(
+                yield ConformanceResult(
                     _FREE_MOTION, None, "the robot stays still until the faults above are put right"
                 )
             elif not willing:
-                yield Finding(
+                yield ConformanceResult(
                     _FREE_MOTION, None, "needs the operator's yes; give it at a terminal, or pass --yes"
                 )
             else:
                 yield self._free_motion(session)
 
-    def _free_motion(self, session: Session) -> Finding:
+    def _free_motion(self, session: Session) -> ConformanceResult:
         """The exercise is a chunk like any other: planned in a twin of the scene, and gated."""
         try:
             twin, _ = sense(session)
@@ -94,7 +94,7 @@ class Examination:
             if stopped := execute(session).stopped:
                 raise Refused(stopped)
         except DworldError as error:
-            return Finding(
+            return ConformanceResult(
                 _FREE_MOTION, False, str(error), "clear the space around the arms, and check the profile"
             )
         motion, robot = session.record.current("motion", Motion), begin.robot
@@ -107,12 +107,14 @@ class Examination:
             f"{tolerance * 1e3:.1f} mm; episodes now use {used * 1e3:.1f} mm"
         )
         if tolerance > COARSEST_M:
-            return Finding(
+            return ConformanceResult(
                 _FREE_MOTION, False, detail, "give the profile the real `servos`, or a lower `joint_speed`"
             )
         self.measured = robot.file.replace(calibration=robot.file.calibration.replace(position_m=tolerance))
         ok = largest <= used
-        return Finding(_FREE_MOTION, ok, detail, "" if ok else "pass --out FILE.json, and serve that file")
+        return ConformanceResult(
+            _FREE_MOTION, ok, detail, "" if ok else "pass --out FILE.json, and serve that file"
+        )
 
 
 def _announcement(calibrated: bool) -> str:
@@ -120,7 +122,7 @@ def _announcement(calibrated: bool) -> str:
     return f"doctor will have the robot hold its pose{moves if calibrated else ''}"
 
 
-def _exercise(begin: Start, size: float, side: int) -> Chunk:
+def _exercise(begin: ChunkStart, size: float, side: int) -> Chunk:
     """Each tool goes up, aside and towards its base, and comes back."""
     route = path.Path(begin)
     for arm in begin.robot.arms:

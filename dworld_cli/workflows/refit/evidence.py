@@ -49,7 +49,7 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class EpisodeEvidence:
     world: World
     bodies: set[str]
     """The top-level bodies that the chunks dealt with."""
@@ -66,7 +66,7 @@ class Evidence:
         return [replace(piece.baseline, world=world) for piece in self.pieces]
 
 
-def evidence_of(record: Record, twin: Twin, named: Sequence[str]) -> Evidence:
+def evidence_of(record: Record, twin: Twin, named: Sequence[str]) -> EpisodeEvidence:
     """The bodies of the `named` parameters are watched too, whether or not a chunk dealt with them."""
     situation = Situation(record)
     if not (chunks := situation.chunks):
@@ -81,7 +81,7 @@ def evidence_of(record: Record, twin: Twin, named: Sequence[str]) -> Evidence:
     static = Replay(world, settings, sensed.observation.views, None, sensed.current.state)
     labels = ["", *(executed.chunk.label for executed in chunks)]
     pieces = [_piece(label, each, bodies) for label, each in zip(labels, (static, *replays), strict=True)]
-    return Evidence(world, bodies, pieces, len(situation.history) - len(chunks))
+    return EpisodeEvidence(world, bodies, pieces, len(situation.history) - len(chunks))
 
 
 def _at_end(replayed: Replay) -> mujoco.MjData:

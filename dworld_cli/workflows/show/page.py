@@ -18,7 +18,7 @@ from dworld_cli.stages.summary import summarise
 from dworld_cli.toolkit.picture import DEEPEST
 from dworld_cli.workflows.show import charts, intervals, pictures
 from dworld_cli.workflows.show.film import film
-from dworld_cli.workflows.show.rounds import Step, rounds
+from dworld_cli.workflows.show.rounds import RoundEntry, rounds
 
 OPENING = "<!doctype html>\n<!-- dworld show -->"
 MOST_RESIDUALS = 6
@@ -56,7 +56,7 @@ def write_page(record: Record, path: Path, quick: bool = False) -> None:
     files.write_bytes(path, f"{OPENING}\n{page}".encode())
 
 
-def _evidence(record: Record, step: Step) -> dict[str, Any]:
+def _evidence(record: Record, step: RoundEntry) -> dict[str, Any]:
     """What the page shows under a step's words."""
     listed, situation = step.entry.files, Situation(record, step.index + 1)
     shown: dict[str, Any] = {}

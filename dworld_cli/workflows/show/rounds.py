@@ -9,7 +9,7 @@ from dworld_cli.formats.records.twin import Twin
 
 
 @dataclass(frozen=True)
-class Step:
+class RoundEntry:
     index: int
     """In the journal."""
     entry: Entry
@@ -23,7 +23,7 @@ class Round:
     number: int | None
     """None for work outside the loop: an import, or a scan or refit after the last round."""
     title: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RoundEntry] = field(default_factory=list)
 
 
 def rounds(record: Record) -> list[Round]:
@@ -36,7 +36,7 @@ def rounds(record: Record) -> list[Round]:
         if not found or found[-1].title != title:
             found.append(Round(number, title))
         if detail := _detail(record, index):
-            found[-1].steps.append(Step(index, entry, detail, _words(record, entry)))
+            found[-1].steps.append(RoundEntry(index, entry, detail, _words(record, entry)))
     return found
 
 

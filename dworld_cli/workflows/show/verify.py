@@ -29,7 +29,7 @@ STATE_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
-class Finding:
+class Verification:
     rule: str
     """`hash`, `revision`, `gate`, `sent` or `success`."""
     subject: str
@@ -37,7 +37,7 @@ class Finding:
     """Empty if the rule holds."""
 
 
-def verify(record: Record) -> list[Finding]:
+def verify(record: Record) -> list[Verification]:
     entries, state = record.entries, progress(record.setup, record.entries)
     found = [
         _checked("hash", file.name, partial(_hash, record, role, file))
@@ -51,19 +51,19 @@ def verify(record: Record) -> list[Finding]:
             found += [_checked("revision", where, chunk.revisions), _checked("gate", where, chunk.gate)]
             found += [_checked("sent", where, chunk.sent)] if chunk.ran else []
         elif "motion" in entry.files and not (index and entries[index - 1].stage == "intent"):
-            found.append(Finding("gate", where, ["the robot moved with no gated chunk before it"]))
+            found.append(Verification("gate", where, ["the robot moved with no gated chunk before it"]))
         elif index and "twin" in entry.files and entry.stage != "sense" and "motion" not in entry.files:
-            found.append(Finding("revision", where, ["the twin changed with neither Sense nor a chunk"]))
+            found.append(Verification("revision", where, ["the twin changed with neither Sense nor a chunk"]))
     if state.status == SUCCESS:
         found.append(_checked("success", "the episode", partial(_confirmation, record)))
     return found
 
 
-def _checked(rule: str, subject: str, problems: Callable[[], Iterator[str]]) -> Finding:
+def _checked(rule: str, subject: str, problems: Callable[[], Iterator[str]]) -> Verification:
     try:
-        return Finding(rule, subject, list(problems()))
+        return Verification(rule, subject, list(problems()))
     except BadInput as error:
-        return Finding(rule, subject, [f"cannot be checked: {error}"])
+        return Verification(rule, subject, [f"cannot be checked: {error}"])
 
 
 def _hash(record: Record, role: str, file: File) -> Iterator[str]:

@@ -15,7 +15,7 @@ EXTERNAL = "external"
 
 
 class External:
-    """Both roles' speaker. The episode's thread calls `reply`; the server uses `calls` and `turns`."""
+    """Both roles' backend. The episode's thread calls `reply`; the server uses `calls` and `turns`."""
 
     # The external agent pays for and manages its own context, and may wait on its user.
     capped = False

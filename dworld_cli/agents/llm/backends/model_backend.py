@@ -13,7 +13,7 @@ class ContextFull(Exception):
     """The provider refused the conversation as too long."""
 
 
-class Speaker(Protocol):
+class ModelBackend(Protocol):
     @property
     def capped(self) -> bool:
         """Whether the episode's caps on requests, tokens, money and time apply."""
@@ -25,12 +25,12 @@ class Speaker(Protocol):
         """The next assistant's message, within `seconds`."""
 
 
-def seconds_left(speaker: Speaker, record: Record, settings: Settings) -> float:
+def seconds_left(backend: ModelBackend, record: Record, settings: Settings) -> float:
     """Time that the agents may still take. Ends the episode once any cap is reached.
 
     Caps count from the latest stop, which only the user's `--resume` gets past.
     """
-    if not speaker.capped:
+    if not backend.capped:
         return math.inf
     stops = [i + 1 for i, entry in enumerate(record.entries) if entry.stage == "stop"]
     used = usage(record.folder, max(stops, default=0))

@@ -10,7 +10,7 @@ from dworld_cli.formats.errors import BadInput, Stopped
 
 
 @dataclass(frozen=True)
-class Replay:
+class TranscriptReplay:
     source: Path
     capped = True
 

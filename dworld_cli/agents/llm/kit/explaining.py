@@ -7,7 +7,7 @@ import numpy as np
 from dworld_cli.agents.llm.kit.context import now
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.checks import belief, fitting
-from dworld_cli.checks.gate.verdict import Trial, gate
+from dworld_cli.checks.gate.verdict import GateTrial, gate
 from dworld_cli.checks.residuals.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
@@ -107,7 +107,7 @@ def stress(chunk: Chunk, names: Sequence[str], count: int = 6) -> float:
     return passed / len(twins)
 
 
-def rank(trials: Sequence[Trial], names: Sequence[str], count: int = 6) -> list[probing.Probe]:
+def rank(trials: Sequence[GateTrial], names: Sequence[str], count: int = 6) -> list[probing.Probe]:
     """Probes that passed the gate, best first. Each has `.trial` and `.separated`, the share of pairs of
     `sampled` twins that it tells apart."""
     twins = [{name: twin.values[name] for name in names} for twin in sampled(names, count)]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dworld_cli.agents.llm.kit.context import now
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.checks import acceptance, predicates
-from dworld_cli.checks.gate.verdict import Start, Trial, gate
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import unknown
@@ -25,7 +25,7 @@ from dworld_cli.toolkit.motion.search import Search
 SKILLS = [module.name for module in pkgutil.iter_modules(skills.__path__)]
 
 
-def begin(revisions: Sequence[Change] = ()) -> Start:
+def begin(revisions: Sequence[Change] = ()) -> ChunkStart:
     """The start of the next chunk: the robot as it stands, in the twin with those revisions that pass."""
     twin = now().current
     if revisions:
@@ -34,7 +34,7 @@ def begin(revisions: Sequence[Change] = ()) -> Start:
     return start_of(now(), twin)
 
 
-def pose_of(start: Start, name: str) -> Array:
+def pose_of(start: ChunkStart, name: str) -> Array:
     """(4, 4) of an arm's tool, or of a body's axes at the centre of its bounding box, at `start`."""
     world, data = start.world, start.world.posed(start.qpos)
     if name in start.robot.arms:
@@ -49,14 +49,14 @@ def rotated(pose: Array, axis: ArrayLike, angle: float, about: ArrayLike | None 
     return geometry.matrix(pivot + turn @ (pose[:3, 3] - pivot), turn @ pose[:3, :3])
 
 
-def attempt(start: Start, chunk: Chunk) -> Trial:
+def attempt(start: ChunkStart, chunk: Chunk) -> GateTrial:
     """Gate a chunk and print how it ends. A trial has `.chunk`, `.verdict` and `.end`, the next start."""
     trial = gate(start, chunk)
     print(describe.trial(trial))
     return trial
 
 
-def search(start: Start, options: Iterable[Any], write: Callable[[Any], Chunk]) -> Trial:
+def search(start: ChunkStart, options: Iterable[Any], write: Callable[[Any], Chunk]) -> GateTrial:
     """The first option whose chunk, `write(option)`, passes the gate. Prints why each one before it failed,
     and raises if all do."""
     telling = Search(tell=lambda option, why: print(f"{option}: {why}"))
@@ -65,7 +65,7 @@ def search(start: Start, options: Iterable[Any], write: Callable[[Any], Chunk]) 
     return trial
 
 
-def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -> list[Trial]:
+def skill(start: ChunkStart, name: str, body: str, target: str = "", arm: str = "") -> list[GateTrial]:
     """Consecutive trials of a built-in skill, which grasps from above. Raises with the cause if it fails."""
     if name not in SKILLS:
         raise unknown("skill", name, SKILLS)
@@ -77,7 +77,7 @@ def skill(start: Start, name: str, body: str, target: str = "", arm: str = "") -
     return step.module.plan(Search(now().history), start, step)
 
 
-def look(start: Start, viewpoints: Sequence[Viewpoint]) -> Trial:
+def look(start: ChunkStart, viewpoints: Sequence[Viewpoint]) -> GateTrial:
     """A chunk that takes wrist cameras to the viewpoints, or with none parks the arms; its next is
     "reconstruct". An arm that holds something stays."""
     return looking.look(Search(now().history), start, viewpoints, "reconstruct")

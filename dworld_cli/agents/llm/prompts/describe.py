@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate import occupancy
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.observation import View
@@ -236,7 +236,7 @@ def acceptance(report: Acceptance) -> str:
     return "\n".join(lines)
 
 
-def trial(tried: Trial) -> str:
+def trial(tried: GateTrial) -> str:
     """The gate's verdict on a chunk, and how its rollout ends."""
     chunk, verdict, run = tried.chunk, tried.verdict, tried.rollout
     word = "passes" if verdict.passed else "is REFUSED"

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dworld_cli.agents.llm import library_files, prompts
-from dworld_cli.agents.llm.agent_context import GIVEN, Desk
+from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
 from dworld_cli.agents.llm.prompts import describe, reference
 from dworld_cli.agents.llm.tools import findings, pictures
 from dworld_cli.agents.llm.tools.definition import Output
@@ -27,11 +27,17 @@ EMPTY = Twin(mjcf="<mujoco><compiler angle='radian'/><option fricmix='min'/><wor
 MAP_MARGIN_M = 0.1
 
 
-def instructions(role: Role, desk: Desk) -> list[str]:
+def instructions(role: Role, context: AgentContext) -> list[str]:
     """What both roles are told, then what this one is."""
-    values = {"settings": desk.settings, "capped": desk.speaker.capped, "reference": reference.sections()}
+    values = {
+        "settings": context.settings,
+        "capped": context.backend.capped,
+        "reference": reference.sections(),
+    }
     robot = (
-        describe.robot(desk.situation) if desk.situation.robot else "There is none: the data was imported."
+        describe.robot(context.situation)
+        if context.situation.robot
+        else "There is none: the data was imported."
     )
     return [prompts.render("common", robot=robot, **values), prompts.render(role, **values)]
 
@@ -46,18 +52,18 @@ def _builtin(role: Role, situation: Situation, work: Callable[[Any], T]) -> tupl
         return None, str(error).partition(". ")[0][:300] or type(error).__name__
 
 
-def _render(prompt: str, desk: Desk, peer: Role, **values: Any) -> str:
-    scripts = sorted(path.name for path in desk.place(peer).glob("*.py"))[:20]
+def _render(prompt: str, context: AgentContext, peer: Role, **values: Any) -> str:
+    scripts = sorted(path.name for path in context.place(peer).glob("*.py"))[:20]
     # An external agent has both roles, and knows what it wrote itself.
     passed = (
-        {"notes": desk.notes(peer), "scripts": scripts}
-        if desk.speaker.capped
+        {"notes": context.notes(peer), "scripts": scripts}
+        if context.backend.capped
         else {"notes": "", "scripts": []}
     )
     text = prompts.render(
-        prompt, situation=desk.situation, describe=describe, peer=peer.title(), **passed, **values
+        prompt, situation=context.situation, describe=describe, peer=peer.title(), **passed, **values
     )
-    return text if prompt == "confirm" else text + library_files.offer(desk)
+    return text if prompt == "confirm" else text + library_files.offer(context)
 
 
 def _photos(situation: Situation, depth_too: bool = False) -> dict[str, bytes]:
@@ -73,22 +79,22 @@ def _statement(situation: Situation) -> str:
     return situation.record.read(planned[-1].files["decision"], Decision).notes if planned else ""
 
 
-def write_draft(desk: Desk) -> tuple[Twin, str]:
+def write_draft(context: AgentContext) -> tuple[Twin, str]:
     """Leave the built-in draft where commands find it. Returns it, and why it is empty if it is."""
-    situation = desk.situation
+    situation = context.situation
 
     def drafted(sense: Any) -> Twin:
         return validate_twin(sense.reconstruct(situation), situation.robot).twin
 
     draft, failure = _builtin("sense", situation, drafted)
-    (draft or EMPTY).save(desk.place(GIVEN) / "draft.json")
+    (draft or EMPTY).save(context.place(GIVEN) / "draft.json")
     if situation.twin:
-        situation.twin.save(desk.place(GIVEN) / "previous.json")
+        situation.twin.save(context.place(GIVEN) / "previous.json")
     return draft or EMPTY, failure
 
 
-def reconstruct(desk: Desk, draft: Twin, failure: str = "", assignment: str = "") -> Output:
-    situation, checked = desk.situation, findings.twin_checked(desk.situation, draft)
+def reconstruct(context: AgentContext, draft: Twin, failure: str = "", assignment: str = "") -> Output:
+    situation, checked = context.situation, findings.twin_checked(context.situation, draft)
     images = _photos(situation)
     if depth := with_depth(situation.still_views):
         images["the depth from above"] = pictures.from_above(depth, *_extent(draft))
@@ -98,7 +104,7 @@ def reconstruct(desk: Desk, draft: Twin, failure: str = "", assignment: str = ""
     images["the draft's comparison"] = checked.images[0]
     values = {"draft": draft, "failure": failure, "assignment": assignment, "chunks": situation.chunks[-6:]}
     values |= {"checked": checked.text, "previous": previous.text, "statement": _statement(situation)}
-    return Output(_render("reconstruct", desk, "plan", captions=[*images], **values), [*images.values()])
+    return Output(_render("reconstruct", context, "plan", captions=[*images], **values), [*images.values()])
 
 
 def _extent(twin: Twin) -> tuple[Sequence[float], Sequence[float]]:
@@ -111,21 +117,21 @@ def _extent(twin: Twin) -> tuple[Sequence[float], Sequence[float]]:
     return (places.min(0) - MAP_MARGIN_M).tolist(), (places.max(0) + MAP_MARGIN_M).tolist()
 
 
-def confirm(desk: Desk) -> Output:
-    situation = desk.situation
+def confirm(context: AgentContext) -> Output:
+    situation = context.situation
     checked = findings.compared(situation, situation.current, latest_only=True)
     images = _photos(situation, depth_too=True) | {"the comparison": checked.images[0]}
     hint, _ = _builtin("sense", situation, lambda sense: sense.confirm(situation))
     values = {"checked": checked.text, "hint": hint, "statement": _statement(situation)}
-    return Output(_render("confirm", desk, "plan", captions=[*images], **values), [*images.values()])
+    return Output(_render("confirm", context, "plan", captions=[*images], **values), [*images.values()])
 
 
-def answer(desk: Desk, question: str) -> Output:
-    return Output(prompts.render("answer", situation=desk.situation, describe=describe, question=question))
+def answer(context: AgentContext, question: str) -> Output:
+    return Output(prompts.render("answer", situation=context.situation, describe=describe, question=question))
 
 
-def decide(desk: Desk, ahead: bool = False, overtaken: str = "") -> Output:
-    situation, twin = desk.situation, desk.situation.current
+def decide(context: AgentContext, ahead: bool = False, overtaken: str = "") -> Output:
+    situation, twin = context.situation, context.situation.current
     called = max((i for i, entry in enumerate(situation.entries) if entry.calls_plan), default=-1)
     news = situation.entries[called + 1 :]
     ran = sum("execution" in entry.files for entry in news)
@@ -142,7 +148,7 @@ def decide(desk: Desk, ahead: bool = False, overtaken: str = "") -> Output:
 
     found, failure = _builtin("plan", situation, proposed)
     proposal, reviewed = found or (None, "")
-    _leave(proposal, desk.place(GIVEN) / "proposal.json")
+    _leave(proposal, context.place(GIVEN) / "proposal.json")
     asking = situation.objection or (twin if not situation.chunks else None)
     values = {
         "ahead": ahead,
@@ -156,14 +162,14 @@ def decide(desk: Desk, ahead: bool = False, overtaken: str = "") -> Output:
         "proposal": proposal,
         "reviewed": reviewed,
         "failure": failure,
-        "remaining": _remaining(desk),
+        "remaining": _remaining(context),
     }
-    return Output(_render("decide", desk, "sense", captions=[*images], **values), [*images.values()])
+    return Output(_render("decide", context, "sense", captions=[*images], **values), [*images.values()])
 
 
-def _remaining(desk: Desk) -> str:
+def _remaining(context: AgentContext) -> str:
     """Leave the chunks that were listed and have not run, and say what the gate makes of them now."""
-    situation, path = desk.situation, desk.place(GIVEN) / "remaining.json"
+    situation, path = context.situation, context.place(GIVEN) / "remaining.json"
     last, since = situation.latest("decision", Decision), situation.since("plan")
     ran = any("execution" in entry.files for entry in since) and not any(e.stage == "sense" for e in since)
     rest = (

@@ -23,7 +23,7 @@ COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument.
 
 
 @dataclass(frozen=True)
-class Limits:
+class ResourceLimits:
     seconds: float = 120.0
     memory: int = 4 * 2**30
     """Bytes, for all of the command's processes together."""
@@ -35,7 +35,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     output: str
     """Standard output and standard error together."""
     code: int
@@ -46,10 +46,10 @@ class Outcome:
 def run(
     command: str,
     workspace: Path,
-    limits: Limits,
+    limits: ResourceLimits,
     read: Iterable[Path] = (),
     variables: Mapping[str, str] | None = None,
-) -> Outcome:
+) -> CommandResult:
     """Run `command` with bash in `workspace`. It may also read `read`. No process of it outlives the call."""
     input_limits.require(len(command.encode()), COMMAND_BYTES, "command: size in bytes")
     if "\0" in command:
@@ -85,10 +85,10 @@ def run(
                 output, stopped = _watch(process.pid, process.stdout.fileno(), workspace, limits, disk)
             finally:
                 os.killpg(process.pid, signal.SIGKILL)
-    return Outcome(output.decode(errors="replace"), process.returncode, stopped)
+    return CommandResult(output.decode(errors="replace"), process.returncode, stopped)
 
 
-def _watch(group: int, pipe: int, workspace: Path, limits: Limits, disk: int) -> tuple[bytes, str]:
+def _watch(group: int, pipe: int, workspace: Path, limits: ResourceLimits, disk: int) -> tuple[bytes, str]:
     """Collect output until the command ends or passes a limit."""
     output, started, measured = bytearray(), time.monotonic(), 0.0
     while True:
@@ -108,7 +108,7 @@ def _watch(group: int, pipe: int, workspace: Path, limits: Limits, disk: int) ->
                 return bytes(output), excess
 
 
-def _excess(group: int, workspace: Path, limits: Limits, disk: int) -> str:
+def _excess(group: int, workspace: Path, limits: ResourceLimits, disk: int) -> str:
     processes = memory = unlinked = 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # It has just ended.
@@ -126,7 +126,7 @@ def _excess(group: int, workspace: Path, limits: Limits, disk: int) -> str:
     return ""
 
 
-def _disk_used(workspace: Path, limits: Limits) -> int:
+def _disk_used(workspace: Path, limits: ResourceLimits) -> int:
     """Bytes, with a block for each name. A folder that cannot be read counts as full."""
     errors: list[OSError] = []
     used = 0
@@ -149,7 +149,9 @@ def require_sandbox() -> None:
         workspace, outside = Path(folder, "workspace"), Path(folder, "outside")
         workspace.mkdir()
         outside.write_text("leaked")
-        outcome = run("cat ../outside 2>/dev/null; python -c 'import dworld_cli'", workspace, Limits())
+        outcome = run(
+            "cat ../outside 2>/dev/null; python -c 'import dworld_cli'", workspace, ResourceLimits()
+        )
     if outcome.code or "leaked" in outcome.output:
         cause = " ".join(outcome.output.split()[-40:]) or outcome.stopped
         raise OutsideFailure(

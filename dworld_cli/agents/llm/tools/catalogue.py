@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dworld_cli.agents.llm.agent_context import GIVEN, Desk
+from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.agents.llm.tools import findings, pictures
 from dworld_cli.agents.llm.tools.definition import Output, tool
@@ -31,15 +31,15 @@ class Shell(Model):
 
 
 @tool(Shell)
-def shell(desk: Desk, arguments: Shell) -> Output:
-    outcome = desk.run(arguments.command)
+def shell(context: AgentContext, arguments: Shell) -> Output:
+    outcome = context.run(arguments.command)
     text, images, half = outcome.output, [], OUTPUT_CHARACTERS // 2
     if len(text) > OUTPUT_CHARACTERS:
         text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
     names = list(dict.fromkeys(_SHOWN.findall(outcome.output)))
     for name in names[-IMAGES_A_COMMAND:]:
         try:
-            images.append(pictures.shown(desk.read(name)))
+            images.append(pictures.shown(context.read(name)))
         except BadInput as error:
             text += f"\n[cannot show {name[:100]}: {str(error)[:300]}]"
     text += f"\n[only the last {IMAGES_A_COMMAND} images are shown]" if len(names) > IMAGES_A_COMMAND else ""
@@ -50,7 +50,7 @@ def shell(desk: Desk, arguments: Shell) -> Output:
         # The check is what the agent would ask for next.
         check = check_twin if saved[-1] == "twin" else check_decision
         try:
-            checked = check.run(desk, check.arguments())
+            checked = check.run(context, check.arguments())
         except BadInput as error:
             checked = Output(f"Error: {error}", failed=True)
         return Output(f"{text.strip()}\n{checked.text}", [*images, *checked.images], failed=checked.failed)
@@ -67,12 +67,12 @@ class Look(Model):
 
 
 @tool(Look)
-def view(desk: Desk, arguments: Look) -> Output:
+def view(context: AgentContext, arguments: Look) -> Output:
     if not re.fullmatch(r"[0-9]{1,9}", arguments.image):
-        file = desk.read(arguments.image)
+        file = context.read(arguments.image)
         with naming(arguments.image):
             return Output(arguments.image, [pictures.shown(file)])
-    views = desk.situation.still_views
+    views = context.situation.still_views
     if int(arguments.image) >= len(views):
         raise BadInput(f"there is no view {arguments.image}; the views: {describe.views(views)}")
     if len(arguments.box) not in (0, 4):
@@ -88,8 +88,8 @@ class CheckTwin(Model):
 
 
 @tool(CheckTwin)
-def check_twin(desk: Desk, arguments: CheckTwin) -> Output:
-    return findings.twin_checked(desk.situation, desk.read_twin(arguments.file))
+def check_twin(context: AgentContext, arguments: CheckTwin) -> Output:
+    return findings.twin_checked(context.situation, context.read_twin(arguments.file))
 
 
 class CheckDecision(Model):
@@ -100,9 +100,9 @@ class CheckDecision(Model):
 
 
 @tool(CheckDecision)
-def check_decision(desk: Desk, arguments: CheckDecision) -> Output:
+def check_decision(context: AgentContext, arguments: CheckDecision) -> Output:
     return findings.decision_checked(
-        desk.situation, Decision.parse(desk.read(arguments.file), arguments.file)
+        context.situation, Decision.parse(context.read(arguments.file), arguments.file)
     )
 
 
@@ -113,10 +113,10 @@ class Question(Model):
 
 
 @tool(Question)
-def ask_sense(desk: Desk, arguments: Question) -> Output:
-    if desk.consult is None:
+def ask_sense(context: AgentContext, arguments: Question) -> Output:
+    if context.consult is None:
         raise BadInput("Sense is busy and cannot answer now")
-    return Output(desk.consult(arguments.question))
+    return Output(context.consult(arguments.question))
 
 
 class Delegate(Model):
@@ -127,12 +127,12 @@ class Delegate(Model):
 
 
 @tool(Delegate)
-def delegate(desk: Desk, arguments: Delegate) -> Output:
-    if desk.split is None:
+def delegate(context: AgentContext, arguments: Delegate) -> Output:
+    if context.split is None:
         raise BadInput("sub-agents only work on a reconstruction")
-    twin, report = desk.split(arguments.assignments)
-    twin.save(desk.place(GIVEN) / "merged.json")
-    checked = findings.twin_checked(desk.situation, twin)
+    twin, report = context.split(arguments.assignments)
+    twin.save(context.place(GIVEN) / "merged.json")
+    checked = findings.twin_checked(context.situation, twin)
     return Output(f"{report}\nThe merged twin, ../{GIVEN}/merged.json:\n{checked.text}", checked.images)
 
 
@@ -143,10 +143,10 @@ class SubmitTwin(Model):
 
 
 @tool(SubmitTwin)
-def submit_twin(desk: Desk, arguments: SubmitTwin) -> Output:
-    twin = desk.read_twin(arguments.file)
-    validate_twin(twin, desk.situation.robot)
-    problems = physics_check(desk.situation, twin).problems
+def submit_twin(context: AgentContext, arguments: SubmitTwin) -> Output:
+    twin = context.read_twin(arguments.file)
+    validate_twin(twin, context.situation.robot)
+    problems = physics_check(context.situation, twin).problems
     return Output("; ".join(["The twin is submitted", *problems]) + ".", result=twin)
 
 
@@ -161,7 +161,7 @@ class Judgment(Model):
 
 
 @tool(Judgment)
-def submit_completion(desk: Desk, arguments: Judgment) -> Output:
+def submit_completion(context: AgentContext, arguments: Judgment) -> Output:
     viewpoints = [Viewpoint(pos=(x, y, z), look_at=(a, b, c)) for x, y, z, a, b, c in arguments.viewpoints]
     completion = Completion(verdict=arguments.verdict, reasons=arguments.reasons, viewpoints=viewpoints)
     return Output("The judgment is submitted.", result=completion)
@@ -174,7 +174,7 @@ class Answer(Model):
 
 
 @tool(Answer)
-def submit_answer(desk: Desk, arguments: Answer) -> Output:
+def submit_answer(context: AgentContext, arguments: Answer) -> Output:
     return Output("The answer is submitted.", result=arguments.answer)
 
 
@@ -186,10 +186,10 @@ class SubmitDecision(Model):
 
 
 @tool(SubmitDecision)
-def submit_decision(desk: Desk, arguments: SubmitDecision) -> Output:
-    decision = Decision.parse(desk.read(arguments.file), arguments.file)
-    validate_decision(desk.situation, decision)
-    warnings = describe.out_of_range(desk.situation.current, decision.revisions)
+def submit_decision(context: AgentContext, arguments: SubmitDecision) -> Output:
+    decision = Decision.parse(context.read(arguments.file), arguments.file)
+    validate_decision(context.situation, decision)
+    warnings = describe.out_of_range(context.situation.current, decision.revisions)
     return Output("\n".join(["The decision is submitted.", *warnings]), result=decision)
 
 

@@ -22,7 +22,7 @@ class Tool:
     arguments: type[Model]
     """Its docstring is the tool's description."""
     run: Callable[[Any, Any], Output]
-    """Takes the agent's desk and the arguments. It raises BadInput to tell the model what is wrong."""
+    """Takes the agent's context and the arguments. It raises BadInput to tell the model what is wrong."""
 
     @property
     def name(self) -> str:

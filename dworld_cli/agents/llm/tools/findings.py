@@ -7,7 +7,7 @@ import numpy as np
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.agents.llm.tools import pictures
 from dworld_cli.agents.llm.tools.definition import Output
-from dworld_cli.checks.gate.verdict import Trial, gate
+from dworld_cli.checks.gate.verdict import GateTrial, gate
 from dworld_cli.checks.physics import physics_check
 from dworld_cli.checks.residuals import metrics
 from dworld_cli.checks.review import review, validate_decision, validate_twin
@@ -49,7 +49,7 @@ def compared(situation: Situation, twin: Twin, latest_only: bool = False) -> Out
 
 
 def _silhouettes(
-    situation: Situation, world: World, sights: Mapping[int, Mapping[str, metrics.Sight]]
+    situation: Situation, world: World, sights: Mapping[int, Mapping[str, metrics.BodyPixels]]
 ) -> Iterator[str]:
     """The view and the place behind each silhouette that is past its tolerance."""
     for name, body in world.seen_as.items():
@@ -88,7 +88,7 @@ def _patches(situation: Situation, world: World, views: Mapping[int, View]) -> l
     return ["Patches of wrong depth:", *lines, *rest] if lines else ["Patches of wrong depth: none."]
 
 
-def _patch(view: int, patch: depth_differences.Patch) -> str:
+def _patch(view: int, patch: depth_differences.DepthDifference) -> str:
     side, fault = ("in front of", "lacks something") if patch.error > 0 else ("behind", "has too much")
     return (
         f"- view {view}, pixel {describe.vector(np.median(patch.pixels, axis=0), 0)}: "
@@ -103,7 +103,7 @@ def twin_checked(situation: Situation, twin: Twin) -> Output:
     return Output("\n".join([describe.bodies(twin), physics, seen.text]), seen.images)
 
 
-def tried(situation: Situation, decision: Decision) -> tuple[Acceptance | None, list[Trial]]:
+def tried(situation: Situation, decision: Decision) -> tuple[Acceptance | None, list[GateTrial]]:
     """Acceptance, the gate, and each later chunk from where the twin says that the one before ends."""
     validate_decision(situation, decision)
     report, first = review(situation, decision)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from dworld_cli.checks.gate.verdict import Trial
+from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
@@ -90,7 +90,7 @@ def from_above(views: Sequence[View], low: Sequence[float], high: Sequence[float
     return shown(png(figure, dpi=100))
 
 
-def stills(trials: Sequence[Trial]) -> list[bytes]:
+def stills(trials: Sequence[GateTrial]) -> list[bytes]:
     """The working gripper in the twin: where each chunk grips or lets go, is refused, and ends."""
     moments = [(trial, action) for trial in trials if trial.rollout for action in _key_actions(trial)]
     chosen = np.unique(np.linspace(0, len(moments) - 1, min(STILLS, len(moments))).round().astype(int))
@@ -101,7 +101,7 @@ def stills(trials: Sequence[Trial]) -> list[bytes]:
     return [encode_image(np.vstack([np.hstack(tiles[i : i + 3]) for i in range(0, len(tiles), 3)]))]
 
 
-def _key_actions(trial: Trial) -> list[int]:
+def _key_actions(trial: GateTrial) -> list[int]:
     assert trial.stream
     targets = [
         {arm: (target.pos, target.closure) for arm, target in a.arms.items()} for a in trial.chunk.actions
@@ -118,7 +118,7 @@ def _key_actions(trial: Trial) -> list[int]:
     return sorted({*settled, *refused, len(trial.stream.ends) - 1})
 
 
-def _still(trial: Trial, action: int) -> Array:
+def _still(trial: GateTrial, action: int) -> Array:
     assert trial.rollout and trial.stream
     world, robot = trial.start.world, trial.start.robot
     qpos = trial.rollout.qpos[trial.stream.ends[action]]

@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.robot import rays
-from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, Patch, patch_of
+from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, ClothPatch, patch_of
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
 from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
@@ -27,7 +27,7 @@ class Comparison:
     sheet: Sheet
     """The twin's."""
     rgb: Vector
-    patch: Patch | None
+    patch: ClothPatch | None
     """What the views show of it, if anything."""
     stray: float
     """The share of the patch that is far from the sheet."""

@@ -29,7 +29,7 @@ FEWEST = 150
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class ClothPatch:
     cloud: Cloud
     rgb: Vector
     top: float
@@ -95,7 +95,7 @@ def _gathered(sights: Sequence[Sight], top: float) -> tuple[Cloud, Array]:
     return cloud[kept], np.concatenate(origins)[kept]
 
 
-def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[Patch]:
+def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[ClothPatch]:
     """The connected pieces of one colour, largest first."""
     same, patches = np.flatnonzero(alike(cloud.rgb, rgb)), []
     for members in clumps(cloud[same], FEWEST, LINK):
@@ -105,11 +105,11 @@ def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[P
         near = np.abs(piece.z - top - height) < 3 * piece.noise
         share = np.where(near, (origin[:, 2] - top - height) / np.maximum(origin[:, 2] - piece.z, 1e-3), 1)
         slid = origin + np.clip(share, 0.95, 1.05)[:, None] * (piece.points - origin)
-        patches.append(Patch(replace(piece, points=slid), piece.colour(), top, height))
+        patches.append(ClothPatch(replace(piece, points=slid), piece.colour(), top, height))
     return patches
 
 
-def _sheet_like(patch: Patch) -> bool:
+def _sheet_like(patch: ClothPatch) -> bool:
     cloud, heights = patch.cloud, patch.cloud.z - patch.top
     (width, length), tallest = sorted(cv2.minAreaRect(patch.outline)[1]), np.percentile(heights, 90)
     if width < NARROWEST or patch.area < HEAP_AREA or patch.height < THINNEST:
@@ -123,11 +123,11 @@ def _sheet_like(patch: Patch) -> bool:
     return bool(sloping and domed and tallest < min(TALLEST_HEAP, 0.75 * length))
 
 
-def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
+def lying_patches(views: Sequence[View], top: float) -> list[ClothPatch]:
     """Whatever is wide, low and of one colour, largest first. No camera can tell that it is soft."""
     if not (sights := sights_of(views, top)):
         return []
-    (cloud, origins), found = _gathered(sights, top), list[Patch]()
+    (cloud, origins), found = _gathered(sights, top), list[ClothPatch]()
     low = cloud[cloud.z < top + TALLEST_HEAP]
     for _ in range(6):
         if len(low) < FEWEST:
@@ -139,7 +139,7 @@ def lying_patches(views: Sequence[View], top: float) -> list[Patch]:
     return sorted(found, key=lambda patch: -patch.area)
 
 
-def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) -> Patch | None:
+def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) -> ClothPatch | None:
     """A known cloth, whatever its shape: where its (N, 3) vertices are believed to be, or lying elsewhere."""
     if not (sights := sights_of(views, top)):
         return None
@@ -149,10 +149,10 @@ def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) ->
         aloft = cloud[alike(cloud.rgb, rgb) & (cloud.z > top + HANGING_M)]
         aloft = aloft[np.linalg.norm(aloft.points[:, None] - vertices, axis=-1).min(1) < SWING_M]
         if len(aloft) > FEWEST and np.percentile(aloft.z, 75) > top + TALLEST_HEAP:
-            return Patch(aloft, rgb, top, float(np.median(aloft.z)) - top)
+            return ClothPatch(aloft, rgb, top, float(np.median(aloft.z)) - top)
     patches = _patches_of(cloud, origins, rgb, top)
 
-    def there(patch: Patch) -> bool:
+    def there(patch: ClothPatch) -> bool:
         apart = np.linalg.norm(patch.cloud.points[::10, None] - vertices, axis=-1).min(1)
         return patch.height > THINNEST and bool(np.mean(apart < 0.04) > 0.5)
 
@@ -162,7 +162,7 @@ def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) ->
     return next(filter(_sheet_like, patches), None)
 
 
-def without(views: Sequence[View], patches: Sequence[Patch]) -> list[View]:
+def without(views: Sequence[View], patches: Sequence[ClothPatch]) -> list[View]:
     """With the patches' pixels masked as the robot's are, so that no rigid shape is fitted to them."""
     masked = []
     for view in views:

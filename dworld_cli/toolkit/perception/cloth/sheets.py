@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.cloth.patches import Patch
+from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
 
 SPACING = 0.028
 """Between vertices [m]. A gripper's opening has to span a few, and each one slows a rollout."""
@@ -50,7 +50,7 @@ def grid_faces(rows: int, columns: int) -> Array:
     return np.vstack([np.c_[a, b, c], np.c_[a, c, d]])
 
 
-def lying(patch: Patch, thickness: float) -> Sheet:
+def lying(patch: ClothPatch, thickness: float) -> Sheet:
     """A rectangle if the patch is one; otherwise drawn in to its outline and raised over its folds."""
     centre, size, degrees = cv2.minAreaRect(patch.outline)
     cos, sin, half = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.array(size) / 2
@@ -76,7 +76,7 @@ def lying(patch: Patch, thickness: float) -> Sheet:
     return Sheet(np.c_[places, heights - thickness / 2], grid_faces(*counts), thickness, not patch.flat)
 
 
-def hanging(patch: Patch, believed: Sheet, tool: Array) -> Sheet:
+def hanging(patch: ClothPatch, believed: Sheet, tool: Array) -> Sheet:
     """`believed`, drawn to the measured points without stretching much and without leaving the fingers."""
     points = patch.cloud.points[:: 1 + len(patch.cloud) // 500]
     vertices, (first, second) = believed.vertices.copy(), believed.edges.T

@@ -19,7 +19,7 @@ from dworld_cli.formats.records.motion import Motion
 from dworld_cli.robot.control import clamp_replay
 from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.robot.control.driver_limits import describe
-from dworld_cli.robot.wire.servo import Servo
+from dworld_cli.robot.wire.servo import TargetLimiter
 
 TOAST = ROOT / "records/ep12"
 
@@ -193,7 +193,7 @@ def test_a_driver_with_a_tighter_limit_of_its_own_is_verified(limit, from_the_jo
         arm.joints = arm.joints + 0.3 * (arm.held - arm.joints)
         return arm.held
 
-    arm.step, servo = step, Servo(arm, description.limits, lockstep=True)
+    arm.step, servo = step, TargetLimiter(arm, description.limits, lockstep=True)
     rows = [(arm.held, arm.joints), *((servo.step(target), servo.measured) for target in motion.sent[1:])]
     sent, joints = np.swapaxes(rows, 0, 1)
     clipped = dataclasses.replace(motion, sent=sent, joints=joints)

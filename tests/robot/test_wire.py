@@ -29,7 +29,7 @@ from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.wire import messages, service
 from dworld_cli.robot.wire.listener import Listener
-from dworld_cli.robot.wire.servo import Servo
+from dworld_cli.robot.wire.servo import TargetLimiter
 
 TOKEN = "correct-horse-battery"
 
@@ -70,7 +70,7 @@ def test_an_array_survives_the_wire(array):
 def test_what_reaches_a_driver_is_always_within_the_limits(robot, shares, blocked):
     description = describe(robot)
     driver, limits = Ideal(description), description.limits
-    driver.blocked, servo = blocked, Servo(driver, limits, lockstep=True)
+    driver.blocked, servo = blocked, TargetLimiter(driver, limits, lockstep=True)
     for share in shares:
         servo.step(driver.held + share * limits.speed * limits.period)
     rows = np.array([description.home, *driver.steps])

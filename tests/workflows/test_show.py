@@ -12,7 +12,7 @@ import logbook
 import pytest
 from modelling import run
 from running import ROOT, dworld, snapshot
-from test_import_rgbd import SAMPLE, options
+from workflows.test_import_rgbd import SAMPLE, options
 
 from dworld_cli import api
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import dworld_cli
-from dworld_cli.agents.llm.sandbox.run import Limits, require_sandbox, run
+from dworld_cli.agents.llm.sandbox.run import ResourceLimits, require_sandbox, run
 
 ATTEMPT = """
 import json, os, resource, socket, sys
@@ -96,7 +96,9 @@ def main():
             (folder / name).mkdir()
         (folder / "given").write_text("given")
         arguments = ["-c", ATTEMPT, json.dumps(tried | work)]
-        inside = run(shlex.join(["python", *arguments]), folder / "inside", Limits(), [folder / "given"])
+        inside = run(
+            shlex.join(["python", *arguments]), folder / "inside", ResourceLimits(), [folder / "given"]
+        )
         assert inside.code == 0, inside
         unconfined = subprocess.check_output([sys.executable, *arguments], cwd=folder / "unconfined")
     report = {"tried": [*tried], "work": [*work], "user": os.getuid(), "package": dworld_cli.__file__}

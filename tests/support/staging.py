@@ -10,7 +10,7 @@ from dworld_cli.robot import cameras, geometry
 from dworld_cli.robot.control import ik
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
-from dworld_cli.simulator.world import World as TrueWorld
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.toolkit.perception.multiview.building import build_twin
 from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
 from dworld_cli.twin import distance
@@ -45,7 +45,7 @@ def believing(twin, **state):
 class Stage:
     def __init__(self, scene, seed, robot=None):
         self.robot = robot or load_robot()
-        self.world = TrueWorld.create(str(scene), seed, self.robot.file)
+        self.world = SimulatedRobot.create(str(scene), seed, self.robot.file)
         self.model, self.data = self.world.model, self.world.data
 
     @classmethod

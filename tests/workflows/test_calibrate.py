@@ -16,10 +16,10 @@ from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.toolkit.calibration import pose_selection
 from dworld_cli.toolkit.calibration.depth_samples import Sighting, skin_of
-from dworld_cli.toolkit.calibration.hand_eye import Estimate, Fitter
+from dworld_cli.toolkit.calibration.hand_eye import Fitter, HandEyeEstimate
 from dworld_cli.toolkit.calibration.table_alignment import levelled
 
 ARM = ROOT / "examples/arm/arm.json"
@@ -32,7 +32,7 @@ class Real:
 
     def __init__(self, scene, robot=None):
         self.robot, self.steps, self.truly = robot or load_robot(str(ARM)), [], []
-        self.world = world = World.create(scene, 0, self.robot.file)
+        self.world = world = SimulatedRobot.create(scene, 0, self.robot.file)
         self.read, self.targets, self.capture, self.close = (
             world.read,
             world.targets,
@@ -121,7 +121,7 @@ def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fi
     count, columns = len(robot.joints), robot.columns("left")
     astray = geometry.matrix(rng.uniform(-0.06, 0.06, 3), geometry.turn_about(rng.uniform(-0.2, 0.2, 3)))
     mounts = fitter.start.mounts | {camera: fitter.start.mounts[camera] @ astray}
-    truth = Estimate(mounts, rng.choice([-1.0, 1.0], count), np.radians(rng.uniform(-5, 5, count)))
+    truth = HandEyeEstimate(mounts, rng.choice([-1.0, 1.0], count), np.radians(rng.uniform(-5, 5, count)))
     sightings, nothing = [], np.zeros((0, 3))
     for step in [0, *np.diag(pose_selection.nudges(fitter, [truth], truth.raw(robot.home)))[columns]]:
         raw = truth.raw(robot.home) + step

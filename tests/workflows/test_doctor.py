@@ -13,7 +13,7 @@ from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.wire import service
-from dworld_cli.robot.wire.servo import Servo
+from dworld_cli.robot.wire.servo import TargetLimiter
 from dworld_cli.workflows.doctor import installation
 
 
@@ -95,6 +95,6 @@ def test_conformance_finds_each_fault(monkeypatch):
     assert broken_rules(Forgetful) == {"driver holds still"}
     # Whether it keeps time depends on this machine's load.
     assert broken_rules(Ideal) - {"driver keeps time"} == {"driver captures frames"}
-    monkeypatch.setattr(Servo, "require_allowed", lambda self, targets: None)
+    monkeypatch.setattr(TargetLimiter, "require_allowed", lambda self, targets: None)
     monkeypatch.setattr(service.Service, "_end", lambda self, reason: None)
     assert broken_rules(Ideal) >= {"driver enforces speed", "driver stops", "driver lapses"}

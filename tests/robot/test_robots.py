@@ -22,7 +22,7 @@ from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.conversion import meshes
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
-from dworld_cli.simulator.world import World
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.twin import world as twins
 from dworld_cli.twin.rollout import rollout
 
@@ -183,7 +183,7 @@ def test_the_menagerie_package_supplies_the_model(outside, monkeypatch):
 
 def test_an_arm_that_sags_is_held_where_it_is_sent(outside):
     robot = load_robot("aloha", outside / "robots" / MODELS["aloha"])
-    world, goal = World.create("table", 0, robot.file), robot.home.copy()
+    world, goal = SimulatedRobot.create("table", 0, robot.file), robot.home.copy()
     goal[:6] = 0.3, 0.1, 0.0, 0, 1.0, 0
 
     def miss(targets):
@@ -247,7 +247,7 @@ def test_a_refitted_arm_keeps_its_delay_and_offsets_in_the_twin_and_the_simulato
     targets[1:, 0] += 0.02
     twin = twins.World(Twin(mjcf="<mujoco/>"), robot)
     predicted = rollout(twin, twin.qpos(joints=rest), targets).joints[:, 0]
-    world, measured = World.create("table", 0, robot.file), []
+    world, measured = SimulatedRobot.create("table", 0, robot.file), []
     for _ in targets:
         measured.append(world.read()[0])
         world.step(targets[-1])

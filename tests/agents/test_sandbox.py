@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from running import ROOT
 
 from dworld_cli.agents.llm.sandbox import workspace
-from dworld_cli.agents.llm.sandbox.run import Limits, run
+from dworld_cli.agents.llm.sandbox.run import ResourceLimits, run
 from dworld_cli.formats.errors import BadInput
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 NOBODY = 65534
-PROBE = ROOT / "tests/sandbox_probe.py"
+PROBE = ROOT / "tests/support/sandbox_probe.py"
 
 
 def probe(python, script, home, **options):
@@ -78,19 +78,23 @@ def test_denials_for_an_ordinary_user_with_dworld_installed_in_their_home(instal
 @pytest.mark.parametrize(
     ("command", "limits", "cause"),
     [
-        ("sleep 60", Limits(seconds=0.5), "ran longer than 0.5 s"),
-        ("exec >&- 2>&-; sleep 60", Limits(seconds=0.5), "ran longer than 0.5 s"),
-        ("yes", Limits(output=2**20), "printed more than 1 MiB"),
-        ("for i in 1 2 3; do head -c 900K /dev/zero > $i; done", Limits(disk=2**21), "past 2 MiB"),
+        ("sleep 60", ResourceLimits(seconds=0.5), "ran longer than 0.5 s"),
+        ("exec >&- 2>&-; sleep 60", ResourceLimits(seconds=0.5), "ran longer than 0.5 s"),
+        ("yes", ResourceLimits(output=2**20), "printed more than 1 MiB"),
+        ("for i in 1 2 3; do head -c 900K /dev/zero > $i; done", ResourceLimits(disk=2**21), "past 2 MiB"),
         (
             "for i in 3 4 5; do eval exec $i'>f'; rm f; head -c 900K /dev/zero >&$i; done; sleep 60",
-            Limits(disk=2**21),
+            ResourceLimits(disk=2**21),
             "past 2 MiB",
         ),
-        ("for i in {1..20}; do sleep 60 & done; wait", Limits(processes=10), "more than 10 processes"),
+        (
+            "for i in {1..20}; do sleep 60 & done; wait",
+            ResourceLimits(processes=10),
+            "more than 10 processes",
+        ),
         (
             "for i in 1 2 3; do python -c 'import time; a = b\"x\" * 2**26; time.sleep(60)' & done; wait",
-            Limits(memory=2**27),
+            ResourceLimits(memory=2**27),
             "more than 128 MiB of memory",
         ),
     ],
@@ -100,14 +104,14 @@ def test_a_command_past_a_limit_is_ended(tmp_path, command, limits, cause):
 
 
 def test_one_allocation_or_file_past_the_limit_fails(tmp_path):
-    assert "MemoryError" in run("python -c 'bytearray(2**30)'", tmp_path, Limits(memory=2**27)).output
-    run("head -c 5M /dev/zero > big", tmp_path, Limits(disk=2**20))
+    assert "MemoryError" in run("python -c 'bytearray(2**30)'", tmp_path, ResourceLimits(memory=2**27)).output
+    run("head -c 5M /dev/zero > big", tmp_path, ResourceLimits(disk=2**20))
     assert (tmp_path / "big").stat().st_size <= 2**20
 
 
 def test_a_full_workspace_can_be_cleared(tmp_path):
     (tmp_path / "big").write_bytes(bytes(2**21))
-    outcome = run("sleep 0.2; rm big", tmp_path, Limits(disk=2**20))
+    outcome = run("sleep 0.2; rm big", tmp_path, ResourceLimits(disk=2**20))
     assert (outcome.code, outcome.stopped, list(tmp_path.iterdir())) == (0, "", [])
 
 
@@ -124,7 +128,7 @@ def assert_ends(pid):
 
 def test_no_process_outlives_its_command(tmp_path):
     outcome = run(
-        "(nohup sleep 60 >/dev/null 2>&1 & echo $!); set -m; sleep 60 & echo $!", tmp_path, Limits()
+        "(nohup sleep 60 >/dev/null 2>&1 & echo $!); set -m; sleep 60 & echo $!", tmp_path, ResourceLimits()
     )
     pids = [line for line in outcome.output.splitlines() if line.isdigit()]
     assert len(pids) == 2 and not outcome.stopped
@@ -150,7 +154,7 @@ def test_ordinary_work_runs(tmp_path):
     script = "import asyncio, subprocess; asyncio.run(asyncio.sleep(0)); subprocess.run(['cat', 'd/b'])"
     command = "echo é > a; cp -p a b; sed -i s/é/ü/ b; mkdir d; mv b d; "
     command += f'python -c "{script}"; printf "\\377"; exit 7'
-    outcome = run(command, tmp_path, Limits())
+    outcome = run(command, tmp_path, ResourceLimits())
     assert (outcome.output, outcome.code, outcome.stopped) == ("ü\n\ufffd", 7, "")
 
 
@@ -158,7 +162,7 @@ def test_what_an_agent_wrote_is_never_imported_unconfined(tmp_path):
     (folder := tmp_path / "workspace").mkdir()
     for name in "json", "landlockpy", "pyseccomp", "sitecustomize", "usercustomize":
         (folder / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    assert run("true", folder, Limits()).code == 0
+    assert run("true", folder, ResourceLimits()).code == 0
     assert not (tmp_path / "ran").exists()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from dworld_cli import api
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.records.twin import Binding, Parameter, Thing
-from dworld_cli.simulator.world import World as TrueWorld
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path
 
@@ -118,7 +118,7 @@ def checks(verdict):
 def true_world(session):
     """The simulator's own state. The session lets go of the robot, and finds it again as it is left."""
     session.close()
-    return TrueWorld.resume(session.record.setup.link.removeprefix("sim:"))
+    return SimulatedRobot.resume(session.record.setup.link.removeprefix("sim:"))
 
 
 def shove(session, body, offset):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from dworld_cli.cli.app import app
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def dworld(*arguments, code=0, **options):

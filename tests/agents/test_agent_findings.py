@@ -29,7 +29,7 @@ from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.skills import insert
 from dworld_cli.twin.world import World
 
-EPISODE = Path(__file__).parents[1] / "records/ep12"
+EPISODE = Path(__file__).parents[2] / "records/ep12"
 
 
 @pytest.fixture(scope="module")

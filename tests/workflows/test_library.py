@@ -7,7 +7,7 @@ from running import dworld, dworld_json, snapshot
 
 from dworld_cli import api
 from dworld_cli.agents.llm import library_files
-from dworld_cli.agents.llm.agent_context import Desk
+from dworld_cli.agents.llm.agent_context import AgentContext
 from dworld_cli.formats.library import load_library
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.settings import Settings
@@ -76,7 +76,7 @@ def test_a_recipe_teaches_the_built_in_planner_new_words(home, tmp_path):
 
 def test_a_models_scripts_are_kept_as_text_and_offered_to_the_next_model(home, tmp_path):
     assert list(load_library().skills) == ["plan_press"]
-    desk = Desk("plan", sensed(tmp_path / "second", 1).situation, None)
+    desk = AgentContext("plan", sensed(tmp_path / "second", 1).situation, None)
     assert "plan_press.py" in library_files.offer(desk)
     assert (tmp_path / "second/agents/given/library/plan_press.py").read_text() == SCRIPT
     assert not list(tmp_path.rglob("*.ran"))
