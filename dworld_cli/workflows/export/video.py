@@ -46,9 +46,19 @@ def encoded(images: Iterable[Array], codec: str, rate: float) -> bytes:
         writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, (LENS.width, LENS.height))
         if not writer.isOpened():
             raise OutsideFailure(f"this build of OpenCV cannot write {codec} video")
+        count = 0
         for image in images:
             writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+            count += 1
         writer.release()
+        # OpenCV's writer reports no failure, so the file is played back.
+        player = cv2.VideoCapture(str(path))
+        kept = sum(1 for _ in iter(player.grab, False))
+        player.release()
+        if kept != count:
+            raise OutsideFailure(
+                f"cannot write the video in {path.parents[1]}: {kept} of {count} frames were kept; is it full?"
+            )
         return path.read_bytes()
 
 
