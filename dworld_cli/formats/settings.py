@@ -1,8 +1,8 @@
 """Tolerances and budgets. The first block is the paper's Table 2; an episode records them all."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AfterValidator, NonNegativeInt, PositiveInt, ValidationError, ValidationInfo
 
 from dworld_cli.formats.document import M, Model, Positive, explain
 from dworld_cli.formats.errors import BadInput, unknown
@@ -99,6 +99,20 @@ class Settings(Model):
     def carried_off_m(self) -> float:
         """A correction this large means that the body was somewhere else, not that it was drawn a little off."""
         return 2 * self.moved_m
+
+
+WHEN_ABSENT: dict[str, object] = {}
+"""For each setting of a check that is newer than release 0.1, the value that turns it off. A file lists
+every setting that its writer had, so one that it lacks is of a check that did not run."""
+
+
+def _as_written(settings: Settings, info: ValidationInfo) -> Settings:
+    absent = WHEN_ABSENT.keys() - settings.model_fields_set if info.mode == "json" else ()
+    return settings.replace(**{name: WHEN_ABSENT[name] for name in absent})
+
+
+StoredSettings = Annotated[Settings, AfterValidator(_as_written)]
+"""Settings in a file, which is judged by the rules that it was written under."""
 
 
 def parse_settings(assignments: list[str]) -> Settings:

@@ -13,7 +13,7 @@ from dworld_cli.formats import files, limits
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
-from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.settings import Settings, StoredSettings
 
 if TYPE_CHECKING:
     from dworld_cli.formats.records.motion_trail import Trail
@@ -43,7 +43,7 @@ class Setup(Document):
     """Where the robot is: `sim:HANDLE` or a URL."""
     sense: str = "builtin"
     plan: str = "builtin"
-    settings: Settings = Settings()
+    settings: StoredSettings = Settings()
 
 
 class File(Model):
