@@ -1,0 +1,37 @@
+"""A live line on standard error while a command works. Anything but a terminal gets nothing from it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from dworld_cli.cli.shell import plain
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[..., None]]:
+    """Yields `update(done=None, total=None, label=None)`. The bar pulses until it is told a total.
+
+    What `say` prints meanwhile appears above it, and it is gone at the end.
+    """
+    if not sys.stderr.isatty():
+        yield lambda done=None, total=None, label=None: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(file=sys.stderr, soft_wrap=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(plain(label), total=None)
+
+        def update(done: int | None = None, total: int | None = None, label: str | None = None) -> None:
+            bar.update(task, completed=done, total=total, description=label and plain(label))
+
+        yield update
