@@ -1,5 +1,6 @@
 """What commands leave when a write fails, or is aimed at a file of the user's."""
 
+import os
 import resource
 import shutil
 
@@ -19,7 +20,17 @@ def test_a_video_that_cannot_be_written_leaves_the_earlier_one(tmp_path):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
+    # Under the limit, Python would cut its cached bytecode short too.
+    no_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     done = dworld(
-        "export", record, "--format", "video", "--out", tmp_path / "out", code=3, preexec_fn=small_files
+        "export",
+        record,
+        "--format",
+        "video",
+        "--out",
+        tmp_path / "out",
+        code=3,
+        preexec_fn=small_files,
+        env=no_bytecode,
     )
     assert "cannot write the video" in done.stderr and snapshot(tmp_path) == before
