@@ -14,6 +14,10 @@ class Refused(DworldError):
     exit_code = 1
 
 
+class Ungrounded(Refused):
+    """The twin has nothing that a task's words could mean, or more than one thing."""
+
+
 class Stopped(Refused):
     """A cap or the operator ends the episode; `status` is what the record says of it."""
 

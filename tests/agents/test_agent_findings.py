@@ -20,13 +20,12 @@ from dworld_cli.agents.llm.tools import findings
 from dworld_cli.agents.llm.tools.twin_editing import with_body, without
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.errors import BadInput, Refused, Stopped
+from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Thing
 from dworld_cli.toolkit import picture
-from dworld_cli.toolkit.language.grounding import Step, Ungrounded
-from dworld_cli.toolkit.skills import insert
+from dworld_cli.toolkit.skills import Step, insert
 from dworld_cli.twin.world import World
 
 EPISODE = Path(__file__).parents[2] / "records/ep12"

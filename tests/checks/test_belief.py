@@ -21,6 +21,7 @@ from dworld_cli.formats.settings import Settings
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.revision import probing
+from dworld_cli.toolkit.skills import balance
 
 BALANCE = "balance the red bar on the green block"
 WEIGHT = "red_box.balance_x"
@@ -110,14 +111,14 @@ def test_looking_separates_no_twins_and_a_nudge_does(sensed):
         grounding.ground(BALANCE, situation.current).steps[0],
     )
     twins = [{WEIGHT: offset} for offset in (-0.045, 0.0, 0.045)]
-    nudge = next(step.module.probes(Search(), start, step, twins))
+    nudge = next(balance.probes(Search(), start, step, twins))
     hover = Search().first(start, [None], lambda _: Chunk(actions=nudge.chunk.actions[:3]), "hover")
     ranked = probing.rank([hover, nudge], twins)
     assert [(probe.trial, probe.separated) for probe in ranked] == [(nudge, 1.0), (hover, 0.0)]
     assert probing.pays(ranked[0], 0.5, Settings()) and not probing.pays(ranked[0], 0.9, Settings())
     assert not probing.pays(ranked[1], 0.0, Settings())
 
-    trials = step.module.plan(Search(), start, step)
+    trials = balance.plan(Search(), start, step)
     assert outlook.confidences(trials, twins) == [1.0, pytest.approx(1 / 3)]
     narrow, wide = (outlook.corner_margins(trials[1], {WEIGHT: (-by, by)}, 2) for by in (0.005, 0.045))
     assert (narrow.hold, wide.hold, wide.tested, wide.count) == (True, False, 2, 2)
@@ -158,7 +159,7 @@ def test_the_gate_finds_the_twins_that_plan_drew(sensed, tmp_path):
         start_of(situation, situation.current),
         grounding.ground(BALANCE, situation.current).steps[0],
     )
-    Decision(chunk=step.module.plan(Search(), start, step)[0].chunk).save(tmp_path / "grasp.json")
+    Decision(chunk=balance.plan(Search(), start, step)[0].chunk).save(tmp_path / "grasp.json")
     dworld("plan", folder, "--from", tmp_path / "grasp.json")
     drawn = dworld_json("gate", folder, "--out", tmp_path / "drawn")["outlook"]
     record = Record(folder)

@@ -15,6 +15,7 @@ from dworld_cli.formats.records.decision import Change, Chunk, Decision
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
@@ -95,7 +96,7 @@ def _trajectory(
     trials: list[GateTrial] = []
     for step in grounded.steps:
         if trials or not _finished(search, start, step):
-            planned = step.module.plan(search, start, step)
+            planned = skills.named(step.skill).plan(search, start, step)
             if not trials and (probe := plan_belief.probe(situation, search, start, step, planned)):
                 return [probe], grounded.goal
             trials += planned
@@ -109,12 +110,12 @@ def _trajectory(
     return [*trials, looking.look(search, start, viewpoints, "done")], grounded.goal
 
 
-def _finished(search: Search, start: ChunkStart, step: grounding.Step) -> bool:
-    skill = step.module
-    if hasattr(skill, "unfinished") and skill.unfinished(search, step):
+def _finished(search: Search, start: ChunkStart, step: skills.Step) -> bool:
+    skill = skills.named(step.skill)
+    if skill.unfinished(search, step):
         return False
     let_go = step.object not in {*start.world.free, *start.world.cloths} or not held_by(start, step.object)
-    return holds(start, skill.goal(start.world, step)) and let_go != getattr(skill, "KEEPS_HOLD", False)
+    return holds(start, skill.goal(start.world, step)) and let_go != skill.keeps_hold
 
 
 def _look_again(
@@ -129,14 +130,14 @@ def _look_again(
         return _look_again(situation, start_of(situation, situation.current), [])
 
 
-def _result_views(start: ChunkStart, steps: Sequence[grounding.Step]) -> list[Viewpoint]:
+def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewpoint]:
     """One view of each result, so that Sense can confirm it; none for what an earlier one shows already."""
     views: list[Viewpoint] = []
     data = start.world.posed(start.qpos)
     for step in reversed(steps):
         point = predicates.centre(start.world, data, step.object)
-        if hasattr(step.module, "viewpoint"):
-            views.append(step.module.viewpoint(start, step))
+        if viewpoint := skills.named(step.skill).viewpoint:
+            views.append(viewpoint(start, step))
         elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):
             views.append(looking.viewpoint_on(point, poses.near_side(start.robot, point)))
     return views

@@ -1,7 +1,6 @@
 """What built-in Plan does with its belief: centre the twin in it, probe when that pays, state its confidence.
 
-A skill takes part by having `hidden(start, step)`, which names the parameters that it depends on and that no
-camera shows, and perhaps `probes(search, start, step, twins)`, which yields chunks that may reveal them.
+A skill takes part through `Skill.hidden` and `Skill.probes`.
 """
 
 from collections.abc import Sequence
@@ -13,9 +12,10 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Change, Chunk
-from dworld_cli.toolkit.language.grounding import Step
+from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.revision import probing
+from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 
 TWINS_PER_SAMPLED = 4
@@ -27,7 +27,7 @@ NEAR_MISS = 2.0
 
 
 def _hidden(world: World, step: Step) -> list[str]:
-    return step.module.hidden(world, step) if hasattr(step.module, "hidden") else []
+    return skills.named(step.skill).hidden(world, step)
 
 
 def _belief(situation: Situation, world: World, step: Step) -> Sample | None:
@@ -66,15 +66,15 @@ def probe(
     situation: Situation, search: Search, start: ChunkStart, step: Step, trials: Sequence[GateTrial]
 ) -> GateTrial | None:
     """The probe to run in place of a step's `trials`, if Proposition 2 says that one pays."""
-    settings = situation.settings
-    if not (settings.probing and hasattr(step.module, "probes")):
+    settings, probes = situation.settings, skills.named(step.skill).probes
+    if not (settings.probing and probes):
         return None
     if not (sample := _belief(situation, start.world, step)) or not sample.members:
         return None
     confidence = outlook.confidences(trials, sample.members[: 2 * RANKING_TWINS])[-1]
     if confidence >= probing.threshold(settings):
         return None
-    candidates = list(islice(step.module.probes(search, start, step, sample.members), CANDIDATES))
+    candidates = list(islice(probes(search, start, step, sample.members), CANDIDATES))
     for best in probing.rank(candidates, sample.members[:RANKING_TWINS])[:1]:
         if probing.pays(best, confidence, settings) and search.attempts(best.trial.chunk.label) < MOST_PROBES:
             return best.trial

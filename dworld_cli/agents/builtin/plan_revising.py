@@ -14,6 +14,7 @@ from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.revision import failure_detection, parameter_revision, remeasurement, state_correction
+from dworld_cli.toolkit.skills import Step
 
 RESTING_EXCESS = 2
 """In tolerances: the least depth residual for which a body that has not moved is given another size."""
@@ -129,7 +130,7 @@ def _selected(situation: Situation, changes: list[Change], residuals: Residuals)
     return twin, report.after
 
 
-def _steps(situation: Situation, twin: Twin) -> list[grounding.Step]:
+def _steps(situation: Situation, twin: Twin) -> list[Step]:
     try:
         return grounding.ground(situation.task, twin, situation).steps
     except grounding.Ungrounded:

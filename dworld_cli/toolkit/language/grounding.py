@@ -1,56 +1,22 @@
 """Grounding a task's words in a twin: which bodies, which skills, and what must hold at the end."""
 
-import importlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
 from dworld_cli.checks.predicates import centre, points_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.document import Vec3
-from dworld_cli.formats.errors import BadInput, Refused, unknown
+from dworld_cli.formats.errors import BadInput, Ungrounded, unknown
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language.task_parser import Clause, Phrase, parse, vocabulary
+from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
-
-
-class Ungrounded(Refused):
-    """The twin has nothing that the words could mean, or more than one thing."""
-
-
-@dataclass(frozen=True)
-class Step:
-    skill: str
-    object: str
-    """A body of the twin."""
-    target: str = ""
-    origin: Vec3 = (0.0, 0.0, 0.0)
-    """Where the object's centre was before the robot first moved it."""
-    arms: tuple[str, ...] = ()
-    """If the task names an arm: that one, and then the others."""
-    cavity: str = ""
-    """If the task names one of the target's cavities: its site."""
-
-    @property
-    def module(self) -> ModuleType:
-        """It has `goal(world, step)`, which gives predicates, and `plan(search, start, step)`, which gives trials."""
-        return importlib.import_module(f"dworld_cli.toolkit.skills.{self.skill}")
-
-    def require_suited(self, world: World) -> None:
-        if self.object in world.cloths and not getattr(self.module, "TAKES_CLOTH", False):
-            raise BadInput(
-                f"{self.object} is cloth, which the built-in planner can only pick up or put aside. "
-                "For anything else, give --model NAME to plan with a language model."
-            )
-
-    def require_loose(self, world: World) -> None:
-        if self.object not in world.free and self.object not in world.cloths:
-            raise Ungrounded(f"{self.object} is fixed in the twin and cannot be moved")
 
 
 @dataclass(frozen=True)
@@ -70,7 +36,9 @@ def ground(task: str, twin: Twin, situation: Situation | None = None) -> Grounde
             raise Ungrounded(
                 f"the task asks for two things of {step.object}, and both cannot hold at the end"
             )
-    return Grounded(steps, [predicate for step in steps for predicate in step.module.goal(world, step)])
+    return Grounded(
+        steps, [predicate for step in steps for predicate in skills.named(step.skill).goal(world, step)]
+    )
 
 
 def _step(world: World, clause: Clause, situation: Situation | None) -> Step:

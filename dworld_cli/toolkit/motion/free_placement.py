@@ -5,7 +5,7 @@ import numpy as np
 from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.language.grounding import Ungrounded
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World

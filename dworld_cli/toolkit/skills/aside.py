@@ -7,13 +7,12 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.predicates import Apart, Away, On, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import free_placement, handover, looking, pinching, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
-TAKES_CLOTH = True
 ASIDE_M = 0.18
 CARRIED_M = 0.24
 """Farther than the goal asks, as a cloth falls to one side or the other."""
@@ -59,3 +58,6 @@ def viewpoint(start: ChunkStart, step: Step) -> Viewpoint:
     point = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
     side = poses.near_side(start.robot, point)
     return looking.viewpoint_on(point, side, *((0.42, 0.25) if step.object in start.world.cloths else ()))
+
+
+SKILL = Skill(goal, plan, viewpoint=viewpoint, takes_cloth=True)

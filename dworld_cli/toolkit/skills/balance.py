@@ -11,11 +11,11 @@ from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Position, Predicate, Upright
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import looking, poses, pushing
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.toolkit.skills.place import DROP_M
 from dworld_cli.twin.world import World
 
@@ -88,3 +88,6 @@ def probes(search: Search, start: ChunkStart, step: Step, twins: Sequence[Values
     for place, direction in product(np.quantile(places, (0.5, 0.25, 0.75)), (box.narrow, -box.narrow)):
         stroke = Stroke(step.object, direction, NUDGE_M, along * place, spread=0.0)
         yield from islice(search.passing(start, pushing.reachable(start, stroke)[:2], write), 1)
+
+
+SKILL = Skill(goal, plan, viewpoint=viewpoint, hidden=hidden, probes=probes)

@@ -2,13 +2,10 @@
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Apart, Held, Predicate
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import free_placement, handover
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.skills import pick
+from dworld_cli.toolkit.skills import Skill, Step, pick
 from dworld_cli.twin.world import World
-
-KEEPS_HOLD = True
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
@@ -26,3 +23,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     if trials := handover.hand(search, start, step.object, step.arms[0]):
         return trials
     raise search.no_plan(f"hold {step.object} clear of everything else")
+
+
+SKILL = Skill(goal, plan, keeps_hold=True)

@@ -7,16 +7,14 @@ import numpy as np
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Held, Position, Predicate, Upright
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.skills import pick
+from dworld_cli.toolkit.skills import Skill, Step, pick
 from dworld_cli.twin.world import World
 
-KEEPS_HOLD = True
 LIFT_M = 0.15
 HOVER_M = 0.045
 BALANCE_M = 0.02
@@ -68,3 +66,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     if not (pairs := _pairs(start, body, centre)):
         search.failures[f"two arms cannot each reach a part of {body} that fits their grippers"] += 1
     return [search.first(start, search.in_turn(label, pairs), write, label)]
+
+
+SKILL = Skill(goal, plan, keeps_hold=True)

@@ -4,13 +4,14 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import cavities
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import Inside, Predicate
-from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
 DROP_M = 0.005
@@ -68,3 +69,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     return deliver(
         search, start, step.object, spots, goal(start.world, step), f"insert {step.object} in {step.target}"
     )
+
+
+SKILL = Skill(goal, plan)

@@ -2,12 +2,11 @@
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Apart, Predicate
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import grasping, pinching
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
-KEEPS_HOLD = TAKES_CLOTH = True
 CLEAR_M = 0.04
 LIFT_M = 0.12
 
@@ -32,3 +31,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     ):
         return [trial]
     raise search.no_plan(f"pick up {step.object}")
+
+
+SKILL = Skill(goal, plan, keeps_hold=True, takes_cloth=True)

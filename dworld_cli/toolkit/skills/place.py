@@ -4,11 +4,11 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import On, Predicate
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
 DROP_M = 0.003
@@ -42,3 +42,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     return deliver(
         search, start, step.object, spots, goal(start.world, step), f"place {step.object} on {step.target}"
     )
+
+
+SKILL = Skill(goal, plan)

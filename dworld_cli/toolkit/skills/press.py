@@ -10,13 +10,14 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import centre
 from dworld_cli.checks.situation import Executed
 from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Joint, Position, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
-from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
 DOWN = 0.8
@@ -158,3 +159,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     # Finger tips that stick to the handle make the arm stiffer than it is when free, and so the force higher.
     tries = [(arm, pose, share * far) for arm, pose, far in ranked(start, options) for share in (1, 0.6)]
     return [search.first(start, tries, write, f"press the control of {step.object}", riders)]
+
+
+SKILL = Skill(goal, plan, viewpoint=viewpoint, unfinished=unfinished)

@@ -7,13 +7,14 @@ import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Near, Predicate
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses, pushing
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
 NEXT_TO_M = 0.018
@@ -91,3 +92,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
             if arrives and (final := _passing(search, first.end, step, second, True)):
                 return [first, final]
     raise search.no_plan(f"push {step.object} to {step.target}")
+
+
+SKILL = Skill(goal, plan, hidden=hidden)

@@ -4,11 +4,10 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import Inside, Predicate
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.skills import insert
+from dworld_cli.toolkit.skills import Skill, Step, insert
 from dworld_cli.twin.world import World
 
 FINGER_ROOM_M = 0.015
@@ -37,3 +36,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     return carry(
         search, start, step.object, spots, goal(start.world, step), f"put {step.object} in {step.cavity}"
     )
+
+
+SKILL = Skill(goal, plan)

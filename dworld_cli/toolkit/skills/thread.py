@@ -3,11 +3,12 @@
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import Inside, Position, Predicate
-from dworld_cli.toolkit.language.grounding import Step, Ungrounded
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.carrying import Spot, carry
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
 DROP_M = 0.006
@@ -48,3 +49,6 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
 
     label = f"fit {step.object} over {step.target}"
     return carry(search, start, step.object, spots, goal(start.world, step), label)
+
+
+SKILL = Skill(goal, plan)

@@ -1,6 +1,5 @@
 """Writing chunks and trying them in the gate."""
 
-import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,16 +12,15 @@ from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.records.decision import Change, Chunk
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
-from dworld_cli.toolkit.language.grounding import Step
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Step
 
-SKILLS = [module.name for module in pkgutil.iter_modules(skills.__path__)]
+SKILLS = list(skills.NAMES)
 
 
 def begin(revisions: Sequence[Change] = ()) -> ChunkStart:
@@ -67,14 +65,13 @@ def search(start: ChunkStart, options: Iterable[Any], write: Callable[[Any], Chu
 
 def skill(start: ChunkStart, name: str, body: str, target: str = "", arm: str = "") -> list[GateTrial]:
     """Consecutive trials of a built-in skill, which grasps from above. Raises with the cause if it fails."""
-    if name not in SKILLS:
-        raise unknown("skill", name, SKILLS)
+    chosen = skills.named(name)
     arms = tuple(sorted(start.robot.arms, key=lambda other: other != arm)) if arm else ()
     origin = predicates.centre(start.world, start.world.posed(start.qpos), body)
     step = Step(name, body, target, geometry.vec3(origin), arms)
     step.require_suited(start.world)
-    step.module.goal(start.world, step)
-    return step.module.plan(Search(now().history), start, step)
+    chosen.goal(start.world, step)
+    return chosen.plan(Search(now().history), start, step)
 
 
 def look(start: ChunkStart, viewpoints: Sequence[Viewpoint]) -> GateTrial:

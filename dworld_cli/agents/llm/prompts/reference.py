@@ -14,7 +14,7 @@ from dworld_cli.formats.document import Document, descriptions
 from dworld_cli.formats.records.decision import Change, Chunk, Decision
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Pose, State, Thing, Viewpoint
-from dworld_cli.toolkit.language.grounding import Step
+from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path
 
@@ -44,7 +44,7 @@ def sections() -> dict[str, str]:
     }
     predicates = get_args(get_args(Predicate)[0])
     return {name: "\n".join(map(function_line, listed)) for name, listed in functions.items()} | {
-        "skills": "\n".join(f'  - "{name}": {_doc(Step(name, "").module)}' for name in moving.SKILLS),
+        "skills": "\n".join(f'  - "{name}": {skills.summary(name)}' for name in skills.NAMES),
         "twin": "\n".join(model_line(model) for model in (Thing, Viewpoint, State, Pose)),
         "decision": "\n".join(model_line(model, ("inputs",)) for model in (Decision, Chunk, Change)),
         "predicates": "\n".join(model_line(model, ("when",)) for model in predicates),
