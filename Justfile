@@ -63,7 +63,7 @@ robosuite *options:
 # Test the LeRobot driver on the real lerobot; `model` is the SO-101's MJCF, if not from mujoco-menagerie
 lerobot model="" env=".venv-lerobot":
     test -d "{{env}}" || uv venv --python 3.12 "{{env}}"
-    uv pip install --quiet --python "{{env}}/bin/python" "lerobot[feetech,intelrealsense]==0.7.1" msgpack "websockets>=17,<18" pytest
+    uv pip install --quiet --python "{{env}}/bin/python" "lerobot[feetech,damiao,intelrealsense]==0.7.1" msgpack "websockets>=17,<18" pytest
     dworld serve --robot so101 {{ if model == "" { "" } else { "--robot-model " + quote(model) } }} --describe "{{env}}/so101.json"
     DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests/support:tests/so_arm "{{env}}/bin/python" -m pytest -o addopts= --noconftest tests/so_arm/check_lerobot.py
 

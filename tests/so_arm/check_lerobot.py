@@ -12,14 +12,15 @@ import pyrealsense2 as rs
 import pytest
 from arms import running
 from lerobot.motors import SerialMotorsBus
-from lerobot.robots import Robot
+from lerobot.robots import Robot, RobotConfig
 from rig import COUNTS_PER_RAD, MOTORS, RANGES, REST, Servos, SimulatedArm, SoftwareCamera
 from websockets.sync.client import connect
 
-from dworld_cli.robot.wire import messages
+from dworld_cli.robot.wire import lerobot_driver, messages
 from dworld_cli.robot.wire.__main__ import open_driver
 from dworld_cli.robot.wire.description import Description
 from dworld_cli.robot.wire.driver import DriverError, frame_fault
+from dworld_cli.robot.wire.lerobot_units import arms_of
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.realsense import RealSense
 from dworld_cli.robot.wire.service import Service
@@ -66,9 +67,8 @@ def test_joints_are_radians_and_the_gripper_opens_upwards(start, servos):
     assert driver.read()[5] == pytest.approx(limits.lower[5])
     targets = np.array([0.5, -1.0, 1.0, 0.25, -2.0, limits.upper[5]])
     np.testing.assert_allclose(driver.step(targets), targets)
-    np.testing.assert_allclose(
-        servos.values("goal_position"), [*(2048 + targets[:5] * COUNTS_PER_RAD), 3300], atol=1
-    )
+    counts = np.r_[2048 + targets[:5] * COUNTS_PER_RAD, 1900 + np.radians(110) * COUNTS_PER_RAD]
+    np.testing.assert_allclose(servos.values("goal_position"), counts, atol=1.1)
 
 
 def test_the_action_that_lerobot_really_sent_is_reported(start):
@@ -103,7 +103,7 @@ def test_a_frame_is_fresh_and_a_silent_camera_is_an_error(start, camera):
         driver.capture("front", False)
 
 
-def test_it_moves_over_the_protocol_and_is_parked_before_the_torque_goes(start, servos):
+def test_it_moves_over_the_protocol_and_then_holds_where_it_is(start, servos):
     driver, replies = start(), []
 
     def client():
@@ -126,26 +126,140 @@ def test_it_moves_over_the_protocol_and_is_parked_before_the_torque_goes(start, 
         with listener.client(10) as channel:
             Service(channel, driver, DESCRIPTION).run()
     np.testing.assert_allclose(replies[-1]["joints"][-1], DESCRIPTION.home, atol=0.02)
-    assert servos.released_at is None
+    goals, releases = servos.values("goal_position"), servos.releases
     driver.close()
-    np.testing.assert_allclose(servos.released_at[:5], REST[:5], atol=5)
-    assert servos.closed
-
-
-def test_an_arm_that_cannot_park_keeps_its_torque(start, servos):
-    driver = start()
-    driver.step(DESCRIPTION.home + np.array([1, 0, 0, 0, 0, 0]))
-    for _ in range(10):
-        driver.read()
-    servos.blocked = True
-    with pytest.raises(DriverError, match="in the way"):
-        driver.close()
     assert servos.closed and servos.values("torque_enable").all()
+    np.testing.assert_array_equal(servos.values("goal_position"), goals)
+    np.testing.assert_allclose(start().read(), DESCRIPTION.home, atol=0.02)
+    assert servos.releases == releases
 
 
-def test_what_is_wrong_is_named(start):
+@pytest.fixture
+def keyboard(monkeypatch):
+    """The far end of a terminal that this process has in the foreground."""
+    far, near = os.openpty()
+    with os.fdopen(near) as terminal, os.fdopen(far, "wb", 0) as keys:
+        monkeypatch.setattr("sys.stdin", terminal)
+        monkeypatch.setattr(os, "tcgetpgrp", lambda descriptor: os.getpgrp())
+        yield keys
+
+
+@pytest.mark.parametrize(("answer", "holding"), [(b"\n", False), (b"\x04", True)])
+def test_only_an_answer_lets_the_arm_go_limp(start, servos, keyboard, answer, holding):
+    driver, ended = start(), threading.Event()
+    keyboard.write(b"\n")
+
+    def press():
+        while not ended.wait(0.3):
+            keyboard.write(answer)
+
+    (operator := threading.Thread(target=press)).start()
+    driver.close()
+    ended.set()
+    operator.join()
+    assert servos.values("torque_enable").tolist() == [holding] * 6
+
+
+def calibrate(folder, name, motors, low, high):
+    fields = {"drive_mode": 0, "homing_offset": 0, "range_min": low, "range_max": high}
+    entries = {motor: {"id": i} | fields for i, motor in enumerate(motors, 1)}
+    (folder / f"{name}.json").write_text(json.dumps(entries))
+
+
+def described(motors, sliding=False):
+    """A robot with a joint for each motor, whose grippers open from 0 to 0.04 m or 1 rad."""
+    opened, arms, chain = 0.04 if sliding else 1.0, {}, []
+    for motor in motors:
+        if motor.endswith("gripper"):
+            arms[motor], chain = (
+                {"joints": chain, "gripper": {"joint": motor, "open": opened, "closed": 0}},
+                [],
+            )
+        else:
+            chain.append(motor)
+    joints = "".join(f'<joint name="{name}" type="{"slide" if sliding else "hinge"}"/>' for name in arms)
+    profile = {"arms": arms, "joint_speed": 0.25}
+    robot = {"profile": profile, "calibration": {"joints": {}}, "mjcf": f"<mujoco>{joints}</mujoco>"}
+    zeros = np.zeros(len(motors))
+    limits = replace(DESCRIPTION.limits, joints=motors, lower=zeros, upper=zeros + opened)
+    return Description(json.dumps(robot), limits, zeros)
+
+
+# The calibrated range, whether the fingers slide, the option `gripper`, and LeRobot's value when half open.
+FOLLOWERS = {
+    "so_follower": ((2000, 3000), False, "", 0.5 * COUNTS_PER_RAD / 10),
+    "so100_follower": ((2000, 3000), True, "", 50),
+    "so101_follower": ((2000, 3500), False, "", 0.5 * COUNTS_PER_RAD / 15),
+    "koch_follower": ((2000, 2800), False, "", 0.5 * COUNTS_PER_RAD / 8),
+    "omx_follower": ((0, 4095), False, "", 50 + 50 / (2 * np.pi)),
+    "openarm_follower": ((-90, 90), True, "0:-60", -30),
+    "rebot_b601_follower": ((-270, 0), False, "", -np.degrees(0.5)),
+    "yam_follower": ((0, 300), True, "", 50),
+}
+TYPES = [kind for kind in FOLLOWERS if kind != "so_follower"]
+TYPES += [f"bi_{kind}_follower" for kind in ("so", "openarm", "rebot_b601", "yam")]
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_every_follower_is_sent_its_own_units(kind, tmp_path, monkeypatch, keyboard):
+    """LeRobot's own classes, up to where they would talk to the motors."""
+    span, sliding, gripper, half_open = FOLLOWERS[kind.removeprefix("bi_")]
+    options = {"type": kind, "id": "arm", "calibration_dir": str(tmp_path)}
+    for side in ("left_arm_config.", "right_arm_config.") if kind.startswith("bi_") else ("",):
+        options[f"{side}port"] = f"{side}none"
+        options |= {f"{side}side": "left"} if "openarm" in kind else {}
+        options |= {f"{side}gravity_compensation": "false"} if "yam" in kind else {}
+    for name in "yam_follower", "rebot_b601_follower":
+        monkeypatch.setattr(f"lerobot.robots.{name}.{name}.require_package", lambda *_, **__: None)
+    bare = lerobot_driver.follower(options)
+    assert sorted(name for name in RobotConfig.get_known_choices() if "follower" in name) == sorted(TYPES)
+    for arm in arms_of(bare).values():
+        calibrate(tmp_path, arm.id, [key.removesuffix(".pos") for key in arm.action_features], *span)
+    robot, sent = lerobot_driver.follower(options), dict.fromkeys(bare.action_features, 0.0)
+    monkeypatch.setattr(lerobot_driver, "_connect", lambda *_: None)
+    monkeypatch.setattr(type(robot), "is_calibrated", True)
+    robot.get_observation, robot.send_action = lambda: sent, lambda action: sent.update(action) or action
+    description = described([key.removesuffix(".pos") for key in sent], sliding)
+    if gripper:
+        with pytest.raises(ValueError, match="gripper=CLOSED:OPEN"):
+            lerobot_driver.LeRobot(description, robot, {})
+    driver = lerobot_driver.LeRobot(description, robot, {}, gripper=gripper)
+    driver.step(targets := description.limits.upper / 2)
+    wanted = [half_open if "gripper" in key else np.degrees(targets[0]) for key in sent]
+    assert list(sent.values()) == pytest.approx(wanted) and driver.read() == pytest.approx(targets)
+    for arm in arms_of(robot).values():
+        assert getattr(arm.config, "use_degrees", True)
+        assert not getattr(arm.config, "disable_torque_on_disconnect", False)
+
+
+def test_two_arms_each_have_their_own_bus_and_sweep(tmp_path, monkeypatch):
+    buses = {"left": Servos(), "right": Servos()}
+    monkeypatch.setattr(SerialMotorsBus, "_open_bus", lambda bus: buses[bus.port])
+    monkeypatch.setattr(SerialMotorsBus, "ping", lambda bus, motor: 777)
+    options = {"type": "bi_so_follower", "id": "pair", "calibration_dir": str(tmp_path)}
+    for side, high in ("left", 3000), ("right", 3400):
+        calibrate(tmp_path, f"pair_{side}", MOTORS, 1900, high)
+        for registers in buses[side].registers.values():
+            registers.update(min_position_limit=1900, max_position_limit=high)
+        options[f"{side}_arm_config.port"] = side
+    motors = [f"{side}_{motor}" for side in ("right", "left") for motor in MOTORS]
+    description = described([f"model/{motor}" for motor in motors])
+    driver = lerobot_driver.LeRobot(description, lerobot_driver.follower(options), {}, ",".join(motors))
+    driver.step(np.r_[[0] * 5, 0.8, [0] * 5, 0.4])
+    driver.close()
+    for side, angle in ("right", 0.8), ("left", 0.4):
+        assert buses[side].values("goal_position")[5] == pytest.approx(1900 + angle * COUNTS_PER_RAD, abs=1)
+        assert buses[side].values("torque_enable").all()
+
+
+def test_what_is_wrong_is_named(start, tmp_path):
+    calibrate(tmp_path, "narrow", MOTORS, 1900, 2200)
     for option, kind, cause in (
         ("id=other", DriverError, "lerobot-calibrate"),
+        ("id=narrow", ValueError, "whole sweep"),
+        ("type=so102", ValueError, "bi_so_follower"),
+        ("motors=a,b", ValueError, "motors=shoulder_pan,"),
+        ("gripper=3", ValueError, "CLOSED:OPEN"),
         ("speed=3", ValueError, "speed"),
         ("cameras=wrist:1", ValueError, "front:SERIAL"),
     ):

@@ -10,7 +10,8 @@ from dworld_cli.robot.wire import messages
 
 COUNTS_PER_RAD = 4095 / (2 * np.pi)
 MOTORS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
-RANGES = {name: (1900, 3300) if name == "gripper" else (848, 3248) for name in MOTORS}
+RANGES = {name: (1900, 3385) if name == "gripper" else (848, 3248) for name in MOTORS}
+"""The gripper's sweep is 130.5 degrees, against the model's 110."""
 REST = [2048, 880, 3190, 2800, 2048, 1900]
 """Folded up, with the shoulder and the elbow past the model's range."""
 
@@ -20,7 +21,7 @@ class Servos:
 
     def __init__(self):
         self.registers = {id_: defaultdict(int) for id_ in range(1, 7)}
-        self.blocked, self.closed, self.released_at = False, False, None
+        self.blocked, self.closed, self.releases = False, False, 0
         for registers, name, rest in zip(self.registers.values(), MOTORS, REST, strict=True):
             low, high = RANGES[name]
             registers.update(model_number=777, min_position_limit=low, max_position_limit=high)
@@ -48,7 +49,7 @@ class Servos:
 
     def set_torque(self, ids, enabled, retries=0):
         self.sync_write_register(ids, "torque_enable", [int(enabled)] * len(ids))
-        self.released_at = None if enabled else self.values("present_position")
+        self.releases += not enabled
         return {}
 
     def close(self):
@@ -61,9 +62,7 @@ class SimulatedArm(Servos):
     def __init__(self, socket, limits):
         super().__init__()
         self._socket, self._steps = socket, 0
-        low, high = RANGES["gripper"]
-        self._per_rad = np.r_[[COUNTS_PER_RAD] * 5, (high - low) / (limits.upper[5] - limits.lower[5])]
-        self._zero = np.r_[[2048] * 5, low - limits.lower[5] * self._per_rad[5]]
+        self._zero = np.r_[[2048] * 5, RANGES["gripper"][0] - limits.lower[5] * COUNTS_PER_RAD]
         # The simulator's joints move by their physics alone.
         self.blocked, self._chunk = True, self.ask(op="begin")["chunk"]
         self._measure(self.ask(op="read")["joints"])
@@ -76,14 +75,14 @@ class SimulatedArm(Servos):
 
     def _measure(self, joints):
         for registers, counts in zip(
-            self.registers.values(), self._zero + joints * self._per_rad, strict=True
+            self.registers.values(), self._zero + joints * COUNTS_PER_RAD, strict=True
         ):
             registers["present_position"] = round(counts)
 
     def sync_write_register(self, ids, name, values, retries=0):
         super().sync_write_register(ids, name, values)
         if name == "goal_position":
-            targets = (self.values(name) - self._zero) / self._per_rad
+            targets = (self.values(name) - self._zero) / COUNTS_PER_RAD
             reply = self.ask(op="move", chunk=self._chunk, start=self._steps, targets=targets[None])
             self._steps += 1
             self._measure(reply["joints"][0])

@@ -1,81 +1,126 @@
-"""A LeRobot arm with RealSense cameras, as a driver. It runs in LeRobot's environment."""
+"""A LeRobot follower with RealSense cameras, as a driver. It runs in LeRobot's environment."""
 
 import contextlib
-import json
+import importlib
+import math
+import os
+import pkgutil
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dworld_cli.robot.wire.description import Description
 from dworld_cli.robot.wire.driver import Array, DriverError, Frame
-from dworld_cli.robot.wire.servo import TargetLimiter
+from dworld_cli.robot.wire.lerobot_units import DEGREE, arms_of, motor_scales
 
-PARKING_SPEED = 0.2
-"""As a share of the speed limits."""
-NEAR_REST_RAD = 0.3
-BLOCKED_RAD = 0.2
+_FOLLOWER, _RELEASE = "_follower", "disable_torque_on_disconnect"
 
 
-def open_robot(description: Description, cameras: str = "", **fields: str) -> "LeRobot":
-    """`cameras` is `NAME:SERIAL,...`. The other options are the fields of LeRobot's robot configuration."""
+def open_robot(
+    description: Description, cameras: str = "", motors: str = "", gripper: str = "", **fields: str
+) -> "LeRobot":
+    """`cameras` is `NAME:SERIAL,...`, `motors` is LeRobot's for each joint, and `gripper` is `CLOSED:OPEN`.
+
+    The other options are the fields of LeRobot's robot configuration.
+    """
     try:
-        import draccus
-        from lerobot.robots import RobotConfig, koch_follower, make_robot_from_config, so_follower  # noqa: F401
-        from lerobot.utils.import_utils import register_third_party_plugins
-
         from dworld_cli.robot.wire.realsense import RealSense
+
+        robot = follower(fields)
     except ImportError as error:
         raise ValueError(
-            f"{error}; give --python of an environment with lerobot[feetech,intelrealsense]"
+            f"{error}; give --python of an environment with lerobot, its extras for these motors, and "
+            "lerobot[intelrealsense]"
         ) from error
 
     wanted = description.profile["cameras"]
     serials = dict(pair.partition(":")[::2] for pair in cameras.split(",") if pair)
     if (serials or len(wanted) > 1) and serials.keys() != wanted.keys():
         raise ValueError(f"give --option cameras={','.join(f'{name}:SERIAL' for name in wanted)}")
-    register_third_party_plugins()
-    # The torque stays on unless the arm has been parked, whatever ends this process.
-    forced = {"use_degrees": True, "disable_torque_on_disconnect": False}
-    if "max_relative_target" in fields:
-        forced["max_relative_target"] = json.loads(fields["max_relative_target"])
-    try:
-        config = draccus.decode(RobotConfig, {"type": "so101_follower"} | fields | forced)
-    except draccus.utils.DraccusException as error:
-        raise ValueError(f"LeRobot cannot use these options: {error}") from error
-    robot = make_robot_from_config(config)
     with contextlib.ExitStack() as undo:
         opened = {}
         for name, camera in wanted.items():
             size = camera["intrinsics"]["width"], camera["intrinsics"]["height"]
             opened[name] = undo.enter_context(contextlib.closing(RealSense(*size, serials.get(name, ""))))
-        driver = LeRobot(description, robot, opened)
+        driver = LeRobot(description, robot, opened, motors, gripper)
         undo.pop_all()
     return driver
 
 
-class LeRobot:
-    """LeRobot counts arm joints in degrees, and a gripper's whole range from 0 (closed) to 100 (open)."""
+def follower(fields: Mapping[str, str]) -> Any:
+    """LeRobot's robot for these options, not yet connected, counting in degrees and never letting go unasked."""
+    import draccus
+    import yaml
+    from lerobot import robots
+    from lerobot.utils.import_utils import register_third_party_plugins
 
-    def __init__(self, description: Description, robot: Any, cameras: Mapping[str, Any]) -> None:
-        self._robot, self._cameras, self._description = robot, cameras, description
-        self._keys = [f"{joint}.pos" for joint in description.limits.joints]
-        if set(self._keys) != set(robot.action_features):
-            motors = ", ".join(key.removesuffix(".pos") for key in robot.action_features)
-            raise ValueError(f"the profile's joints must be named as LeRobot's motors: {motors}")
-        self._zero, self._unit, self._arm = _scales(description)
-        robot.connect(calibrate=False)
+    # A type is registered by importing it.
+    for module in pkgutil.iter_modules(robots.__path__):
+        if module.name.endswith(_FOLLOWER):
+            importlib.import_module(f"{robots.__name__}.{module.name}")
+    register_third_party_plugins()
+    tree: dict[str, Any] = {"type": "so101_follower"}
+    try:
+        for path, text in fields.items():
+            *parents, name = path.split(".")
+            branch = tree
+            for parent in parents:
+                branch = branch.setdefault(parent, {})
+            branch[name] = yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
+        if tree["type"] not in (known := robots.RobotConfig.get_known_choices()):
+            raise ValueError(f"unknown LeRobot follower {tree['type']!r}; valid: {', '.join(sorted(known))}")
+        config = draccus.decode(robots.RobotConfig, tree)
+    except (draccus.utils.DraccusException, yaml.YAMLError, TypeError, AttributeError) as error:
+        raise ValueError(f"LeRobot cannot use these options: {error}") from error
+    own = type(config).__module__.startswith(robots.__name__)
+    for arm in [value for name, value in vars(config).items() if name.endswith("_arm_config")] or [config]:
+        if not (own or hasattr(arm, "use_degrees")):
+            raise ValueError(f"the type {config.type!r} has no `use_degrees`, so its units are unknown")
+        for name, value in {"use_degrees": True, _RELEASE: False, "idle_mode": "hold"}.items():
+            if hasattr(arm, name):
+                setattr(arm, name, value)
+    return robots.make_robot_from_config(config)
+
+
+class LeRobot:
+    def __init__(
+        self,
+        description: Description,
+        robot: Any,
+        cameras: Mapping[str, Any],
+        motors: str = "",
+        gripper: str = "",
+    ) -> None:
+        self._robot, self._cameras, self._arms = robot, cameras, list(arms_of(robot).values())
+        names = _motor_names(description, robot, motors)
+        self._keys = [f"{name}.pos" for name in names]
+        uncalibrated = DriverError(
+            "LeRobot has no calibration for these motors: run lerobot-calibrate, and give --option id="
+        )
+        if not all(arm.calibration for arm in self._arms):
+            raise uncalibrated
+        self._scales = motor_scales(description, robot, names, _ends(gripper) if gripper else None)
+        for arm in self._arms:
+            if (top := getattr(arm.config, "max_joint_speed_deg_s", math.inf) * DEGREE) < (
+                description.profile["joint_speed"]
+            ):
+                raise ValueError(
+                    f"LeRobot would slow the checked motion to {top:.2f} rad/s: raise "
+                    "`max_joint_speed_deg_s`, or lower the profile's `joint_speed`"
+                )
+        self._holds_alone = all(hasattr(arm.config, _RELEASE) for arm in self._arms)
+        if not (self._holds_alone or _attended()):
+            raise ValueError("this follower goes limp when its server ends: serve it from a terminal")
+        _connect(robot, self._arms)
         if not robot.is_calibrated:
             robot.disconnect()
-            raise DriverError(
-                "LeRobot has no calibration for these motors: run lerobot-calibrate, and give --option id="
-            )
-        self._held = self._rest = self.read()
+            raise uncalibrated
+        self._held = self.read()
 
     def _joints(self, values: Mapping[str, float]) -> Array:
-        return self._zero + self._unit * np.array([values[key] for key in self._keys], float)
+        return self._scales.joints(np.array([values[key] for key in self._keys], float))
 
     def read(self) -> Array:
         return self._joints(self._robot.get_observation())
@@ -84,7 +129,7 @@ class LeRobot:
         return self._held
 
     def step(self, targets: Array) -> Array:
-        action = dict(zip(self._keys, ((targets - self._zero) / self._unit).tolist(), strict=True))
+        action = dict(zip(self._keys, self._scales.values(targets).tolist(), strict=True))
         # LeRobot may clip an action, and returns the one that it sent.
         self._held = self._joints(self._robot.send_action(action))
         return self._held
@@ -94,46 +139,71 @@ class LeRobot:
         return frame
 
     def close(self) -> None:
-        """A limp arm falls, so the torque goes off only once it is back where it was found, at rest."""
+        """No gate is left to check a motion, and a limp arm falls: it holds until someone has it in hand."""
         try:
-            far = np.abs(self.read() - self._rest)[self._arm].max() > NEAR_REST_RAD
-            print("parking the arm; Ctrl-C again leaves it where it is, with its torque on", file=sys.stderr)
-            # Home is clear of the table, which the straight way to the rest pose may not be.
-            for goal in [self._description.home, self._rest] if far else [self._rest]:
-                self._creep(np.where(self._arm, goal, self._held))
-            self._robot.config.disable_torque_on_disconnect = True
+            if self._released():
+                for arm in self._arms:
+                    setattr(arm.config, _RELEASE, True)
         finally:
             self._robot.disconnect()
             for camera in self._cameras.values():
                 camera.close()
 
-    def _creep(self, goal: Array) -> None:
-        limits, start = self._description.limits, self._held
-        # The rest pose may lie past the model's range, against the motors' stops.
-        wider = replace(limits, lower=np.minimum(limits.lower, goal), upper=np.maximum(limits.upper, goal))
-        servo = TargetLimiter(self, wider, lockstep=False)
-        ticks = int(np.ceil(np.max(np.abs(goal - start) / (PARKING_SPEED * limits.speed * limits.period))))
-        for target in np.linspace(start, goal, ticks + 1)[1:]:
-            servo.step(target)
-            if np.abs(servo.measured - target)[self._arm].max() > BLOCKED_RAD:
-                self.step(np.where(self._arm, servo.measured, self._held))
-                raise DriverError(
-                    "something is in the way of parking; the arm holds where it is, with its torque on"
-                )
+    def _released(self) -> bool:
+        otherwise = "leaves it holding" if self._holds_alone else "does so too"
+        # The terminal may be gone.
+        with contextlib.suppress(OSError, KeyboardInterrupt):
+            print("the arm holds where it is, with its torque on", file=sys.stderr)
+            if _attended():
+                print(f"support it and press Enter to let it go limp; Ctrl-C {otherwise}", file=sys.stderr)
+                return _next_line().endswith("\n")
+        return False
 
 
-def _scales(description: Description) -> tuple[Array, Array, Array]:
-    """A joint is `zero + unit * LeRobot's value`. Also which joints are not grippers."""
-    limits, encoders = description.limits, json.loads(description.robot)["calibration"]["joints"]
-    zero, unit = np.zeros(len(limits.joints)), np.full(len(limits.joints), np.pi / 180)
-    arm = np.ones(len(limits.joints), bool)
-    for gripper in (each["gripper"] for each in description.profile["arms"].values()):
-        i, encoder = (
-            limits.joints.index(gripper["joint"]),
-            encoders.get(gripper["joint"], {"sign": 1, "offset": 0}),
+def _attended() -> bool:
+    """Whether this process has the keyboard."""
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _next_line() -> str:
+    """An Enter that was pressed while the server ran is no answer."""
+    import termios
+
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return sys.stdin.readline()
+
+
+def _motor_names(description: Description, robot: Any, given: str) -> list[str]:
+    joints, own = description.limits.joints, [key.removesuffix(".pos") for key in robot.action_features]
+    own = [name for name in own if name.rpartition(".")[2] not in ("vel", "torque")]
+    names = given.split(",") if given else joints
+    if len(own) != len(joints):
+        raise ValueError(f"the profile has {len(joints)} joints, and LeRobot has the motors {', '.join(own)}")
+    if sorted(names) != sorted(own):
+        raise ValueError(
+            f"name LeRobot's motor for each of {', '.join(joints)}, as in --option motors={','.join(own)}"
         )
-        # The model's own range, since a reading must mean the same before and after `calibrate`.
-        ends = np.sort(np.array([limits.lower[i], limits.upper[i]]) * encoder["sign"] + encoder["offset"])
-        closed, opened = ends if gripper["open"] > gripper["closed"] else ends[::-1]
-        zero[i], unit[i], arm[i] = closed, (opened - closed) / 100, False
-    return zero, unit, arm
+    return names
+
+
+def _ends(text: str) -> tuple[float, float]:
+    with contextlib.suppress(ValueError):
+        closed, opened = map(float, text.split(":"))
+        if 0 < abs(opened - closed) < math.inf:
+            return closed, opened
+    raise ValueError(f"--option gripper takes two different numbers as CLOSED:OPEN, not {text!r}")
+
+
+def _connect(robot: Any, arms: list[Any]) -> None:
+    """LeRobot drops the torque to configure its motors, which an arm that was left holding must be spared."""
+    if not all(hasattr(getattr(arm, "bus", None), "resolution") for arm in arms):
+        robot.connect(calibrate=False)
+        return
+    for arm in arms:
+        arm.bus.connect()
+        if not any(arm.bus.sync_read("Torque_Enable", normalize=False).values()):
+            arm.bus.disconnect(disable_torque=False)
+            arm.connect(calibrate=False)
