@@ -12,7 +12,7 @@ from dworld_cli import __version__
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry, rays
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.workflows.export import surfaces
+from dworld_cli.workflows.appearance import surfaces
 from dworld_cli.workflows.export.subject import Subject
 
 CLOTH_TICKS = 10

@@ -22,7 +22,7 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
     arc, half = np.c_[np.cos(angles), np.sin(angles)], AROUND // 4
     match kind := kinds(int(model.geom_type[geom])):
         case kinds.mjGEOM_BOX:
-            return _box(size)
+            return box(size)
         case kinds.mjGEOM_PLANE:
             x, y = np.where(size[:2] > 0, size[:2], 5.0)
             corners = np.array([(-x, -y, 0), (x, -y, 0), (x, y, 0), (-x, y, 0)])
@@ -41,6 +41,12 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
     raise BadInput(f"geom {model.geom(geom).name or geom}: a height field cannot be exported as glTF")
 
 
+def bounds(model: mujoco.MjModel, geoms: Array) -> tuple[Array, Array]:
+    """(N, 3) the middles and the half sides of the geoms' bounding boxes, in their own frames. A plane has none."""
+    boxes = np.where(model.geom_type[geoms, None] == mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 0, 1, 1, 1], model.geom_aabb[geoms])
+    return boxes[:, :3], np.maximum(boxes[:, 3:], 1e-9)
+
+
 def vertex_normals(vertices: Array, faces: Array) -> Array:
     a, b, c = vertices[faces.T]
     normals = np.tile([0, 0, 1e-20], (len(vertices), 1))
@@ -48,7 +54,7 @@ def vertex_normals(vertices: Array, faces: Array) -> Array:
     return normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
 
-def _box(size: Array) -> Surface:
+def box(size: Array) -> Surface:
     sides = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
     corners = np.array(list(itertools.product((-1, 1), repeat=3))) * size
     return corners, np.array([face for a, b, c, d in sides for face in ((a, b, c), (a, c, d))])
