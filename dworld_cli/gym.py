@@ -17,6 +17,7 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video
 
 DRAWS = 12
@@ -85,7 +86,9 @@ class TwinEnv(gymnasium.Env[Array, Array]):
         return self._observation(), float(success), success or failed, self._steps >= self._task.steps, info
 
     def render(self) -> Any:
-        return video.frame(self.world.model, self.data.qpos, self._framed) if self.render_mode else None
+        with Renderer() as renderer:
+            view = video.overview(*self._framed)
+            return renderer.image(self.world.model, self.data.qpos, view) if self.render_mode else None
 
     def _observation(self) -> Array:
         return np.concatenate([self.data.qpos, self.data.qvel, self._targets]).clip(-1e6, 1e6)

@@ -1,6 +1,6 @@
 """Writing into a folder of the user's without overwriting anything that dworld did not put there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -17,10 +17,10 @@ class Manifest(Document):
     hashes: dict[str, str] = {}
 
 
-def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: str = "") -> None:
+def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: Sequence[str] = ()) -> None:
     """Write every file, or none if one would replace a file that is not an earlier result, unedited.
 
-    Earlier results whose names match the pattern `superseded` are removed, unless they were edited.
+    Earlier results whose names match a pattern of `superseded` are removed, unless they were edited.
     """
     manifest = Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
     hashes = {name: files.digest(content) for name, content in contents.items()}
@@ -29,7 +29,7 @@ def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: str = 
             raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
     for name, content in contents.items():
         files.write_bytes(folder / name, content)
-    for path in folder.glob(superseded) if superseded else ():
+    for path in [path for pattern in superseded for path in folder.glob(pattern)]:
         name = path.relative_to(folder).as_posix()
         if name not in contents and name in manifest.hashes and _hash(path) == manifest.hashes[name]:
             path.unlink()

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 import typer
 
 from dworld_cli.cli.shell import DATA, Folder, Result, command
-from dworld_cli.cli.staging import without_opengl
 
 
 @command("export", DATA)
@@ -36,7 +35,6 @@ def export(
     ] = "",
 ) -> Result:
     """Write the twin for other programs: the latest refit if there is one, else the current twin."""
-    without_opengl()
     from dworld_cli.formats.records.journal import Record
     from dworld_cli.workflows import export as stage
 

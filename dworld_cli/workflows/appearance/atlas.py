@@ -45,7 +45,9 @@ class Atlas:
     def mesh(self) -> tuple[Array, Array, Array, Array]:
         """Vertices in their parts' frames, the part of each, the faces, and the texture coordinates."""
         counts = [len(chart.vertices) for chart in self.charts]
-        faces = [chart.faces + first for chart, first in zip(self.charts, np.cumsum([0, *counts]), strict=False)]
+        faces = [
+            chart.faces + first for chart, first in zip(self.charts, np.cumsum([0, *counts]), strict=False)
+        ]
         texels = [chart.texel + at[::-1] for chart, at in zip(self.charts, self.corners, strict=True)]
         return (
             np.vstack([chart.vertices for chart in self.charts]),
@@ -79,7 +81,11 @@ def _chart(part: int, side: int, vertices: Array, faces: Array, normals: Array, 
     step = np.maximum(extent, 1e-9) / counts
     texel = (vertices[:, across] - low) / step + GUTTER - 0.5
     width, height = counts + 2 * GUTTER
-    face = _nearest_faces(texel, faces, (height, width)) if np.ptp(normals, axis=0).any() else np.zeros((1, 1), int)
+    face = (
+        _nearest_faces(texel, faces, (height, width))
+        if np.ptp(normals, axis=0).any()
+        else np.zeros((1, 1), int)
+    )
     planes = np.c_[normals, np.einsum("ij,ij->i", normals, vertices[faces[:, 0]])].astype(np.float32)[face]
     points = np.empty((height, width, 3), np.float32)
     points[..., across[0]] = low[0] + step[0] * (np.arange(width) - GUTTER + 0.5).clip(0, counts[0])

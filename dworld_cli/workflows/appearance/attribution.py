@@ -18,6 +18,8 @@ from dworld_cli.workflows.appearance.projection import Photo
 NOBODY, BACKDROP = -1, 0
 OUTLINE_M, OUTLINE_ALONE_M = 0.004, 0.0015
 """How far a body's outline may be from the photo's: among several cameras, and in the one that it was fitted to."""
+HALO = 3
+"""The table is kept this many times as clear of a body, whose colours would otherwise stay behind when it moves."""
 AGREEMENT_M, AGREEMENT_SHARE = 0.008, 0.01
 """Depths agree within this, plus this share of the distance, plus three standard deviations."""
 BELONGING_M = 0.05
@@ -53,7 +55,7 @@ def attribute(world: World, data: mujoco.MjData, views: Sequence[View]) -> list[
         outlined = np.where(outlined > BACKDROP, world.model.body_rootid[outlined], NOBODY)
         trust = np.where(gap > 1, DOUBTED, 1.0) * ~(robot | (extra == BACKDROP) & (twin.body >= 0))
         trust *= (extra <= BACKDROP) | (extra == twin.body)
-        trust *= _from_outlines(outlined) > margin / np.fmin(depth, view.depth)
+        trust *= _from_outlines(outlined) > margin * np.where(moves, 1, HALO) / np.fmin(depth, view.depth)
         photo = Photo(view, twin.body.astype(np.float32), depth, trust.astype(np.float32))
         done.append(Attributed(photo, np.where(_kept(view, extra, views, done), extra, NOBODY)))
     return done

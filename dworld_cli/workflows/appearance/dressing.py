@@ -14,14 +14,20 @@ from dworld_cli.twin.world import TIMESTEP, UNSEEN_GROUP, world_spec
 from dworld_cli.workflows.appearance import surfaces
 
 SKIN_GROUP = 1
-PREFIX = "skin/"
+PREFIX = "dworld-skin"
+
+
+def skin_geoms(model: mujoco.MjModel) -> Array:
+    return np.flatnonzero([model.geom(geom).name.startswith(PREFIX) for geom in range(model.ngeom)])
 
 
 def placed(model: mujoco.MjModel, skin: Skin) -> Array:
     """(V, 3) the skin's vertices in its body's frame, around the geoms as large as `model` has them."""
     vertices, held = skin.vertices.astype(float), skin.anchors != NO_GEOM
     geoms = skin.anchors[held]
-    fits = 0 <= skin.body < model.nbody and np.isin(geoms, np.flatnonzero(model.geom_bodyid == skin.body)).all()
+    fits = (
+        0 <= skin.body < model.nbody and np.isin(geoms, np.flatnonzero(model.geom_bodyid == skin.body)).all()
+    )
     if not fits:
         raise BadInput("the appearance is that of another twin")
     middle, half = surfaces.bounds(model, geoms)
@@ -30,9 +36,9 @@ def placed(model: mujoco.MjModel, skin: Skin) -> Array:
     return vertices
 
 
-def dressed_spec(twin: Twin, appearance: Appearance) -> mujoco.MjSpec:
-    """The twin's scene without a robot. The colliders that a skin covers go to a group that is not drawn."""
-    spec = world_spec(twin, None)
+def dressed_spec(twin: Twin, robot: Robot | None, appearance: Appearance) -> mujoco.MjSpec:
+    """`world_spec` with the skins. The colliders that they cover go to a group that is not drawn."""
+    spec = world_spec(twin, robot)
     if not appearance.skins:
         return spec
     with mjcf_errors("field mjcf"):
@@ -43,11 +49,11 @@ def dressed_spec(twin: Twin, appearance: Appearance) -> mujoco.MjSpec:
             geom.group = UNSEEN_GROUP
     bodies, assets = {body.id: body for body in spec.bodies}, dict(spec.assets)
     for index, skin in enumerate(appearance.skins):
-        name, file = f"{PREFIX}{index}", f"dworld-skin{index}"
-        assets |= {f"{file}.obj": _obj(placed(model, skin), skin), f"{file}.png": skin.texture}
+        name = f"{PREFIX}{index}"
+        assets |= {f"{name}.obj": _obj(placed(model, skin), skin), f"{name}.png": skin.texture}
         shell = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
-        spec.add_mesh(name=name, file=f"{file}.obj", inertia=shell, scale=(1, 1, 1))
-        spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D, file=f"{file}.png")
+        spec.add_mesh(name=name, file=f"{name}.obj", inertia=shell, scale=(1, 1, 1))
+        spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D, file=f"{name}.png")
         # The photos have the room's light in them already.
         material = spec.add_material(name=name, emission=1, specular=0, rgba=(1, 1, 1, 1))
         material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
@@ -76,7 +82,7 @@ def dressed_spec(twin: Twin, appearance: Appearance) -> mujoco.MjSpec:
 
 def dressed_model(twin: Twin, robot: Robot | None, appearance: Appearance) -> mujoco.MjModel:
     """For drawing, with the robot in its own skin. It takes the `qpos` of `World(twin, robot)`."""
-    spec = dressed_spec(twin, appearance)
+    spec = dressed_spec(twin, None, appearance)
     with mjcf_errors("field mjcf"):
         return (robot.attach(spec, TIMESTEP, whole=True) if robot else spec).compile()
 
@@ -84,4 +90,6 @@ def dressed_model(twin: Twin, robot: Robot | None, appearance: Appearance) -> mu
 def _obj(vertices: Array, skin: Skin) -> bytes:
     lines = "v %.6f %.6f %.6f\n" * len(vertices) % tuple(vertices.ravel().tolist())
     lines += "vt %.6f %.6f\n" * len(vertices) % tuple((skin.uv * (1, -1) + (0, 1)).ravel().tolist())
-    return (lines + "f %d/%d %d/%d %d/%d\n" * len(skin.faces) % tuple((skin.faces + 1).repeat(2).tolist())).encode()
+    return (
+        lines + "f %d/%d %d/%d %d/%d\n" * len(skin.faces) % tuple((skin.faces + 1).repeat(2).tolist())
+    ).encode()

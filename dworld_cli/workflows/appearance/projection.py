@@ -48,7 +48,9 @@ def blend(photos: Sequence[Photo], body: int, points: Array, normals: Array) -> 
         shown = (owner == body) & (facing > GRAZING) & (z < depth + slack) & (z > 1e-3)
         # The square of the pixels that fall on a square millimetre: the sharpest photo prevails, with no seam.
         weight = shown * trust * np.square(facing * np.square(1e-3 * lens.fx / z))
-        total += weight[..., None] * cv2.remap(view.rgb, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        total += weight[..., None] * cv2.remap(
+            view.rgb, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
         weights += weight
     return total / np.maximum(weights, 1e-30)[..., None], weights > 0
 

@@ -29,7 +29,9 @@ def relief(view: View, mask: Array, cell: int) -> tuple[Array, Array, Array, Arr
     corners = depth[np.minimum(down, height - 1), np.minimum(right, width - 1)]
     corners = np.where(np.abs(corners - middle) > STEEPEST / 2 * cell * middle / lens.fx, middle, corners)
     grid, quads = np.unique(np.stack([right, down, corners], -1).reshape(-1, 3), axis=0, return_inverse=True)
-    rays = np.c_[(grid[:, :2] + (left, top) - 0.5 - (lens.cx, lens.cy)) / (lens.fx, lens.fy), np.ones(len(grid))]
+    rays = np.c_[
+        (grid[:, :2] + (left, top) - 0.5 - (lens.cx, lens.cy)) / (lens.fx, lens.fy), np.ones(len(grid))
+    ]
     vertices = view.origin + grid[:, 2:] * rays @ view.camera_to_world[:3, :3].T
     faces = quads.reshape(-1, 4)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
     # A cell's other pixels show what is in front of it or behind it, which must not stay behind when that moves.

@@ -2,17 +2,21 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import groupby
 from types import TracebackType
 from typing import Any, Self
 
 import mujoco
 import numpy as np
 
+from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
-from dworld_cli.robot import rays
+from dworld_cli.workflows.appearance.software import SKY, SoftwareRenderer
 
-SKY = 214, 219, 226
 NEAREST_M, FARTHEST_M = 0.01, 30.0
 
 
@@ -36,37 +40,54 @@ class Renderer:
         self._model: mujoco.MjModel | None = None
         self._size = 0, 0
 
+    @property
+    def opengl(self) -> bool:
+        return self._gl is not None
+
     def image(self, model: mujoco.MjModel, qpos: Array, view: View) -> Array:
         """(H, W, 3) uint8 RGB. A change of model costs about as much as ten images."""
+        return self._painter(model)(qpos, view)
+
+    def images(self, shots: Iterable[tuple[mujoco.MjModel, Array, View]]) -> Iterator[Array]:
+        """Rays are cast on every core, as OpenGL's own threads are."""
+        with ThreadPoolExecutor(cores()) as pool:
+            for model, run in groupby(shots, lambda shot: shot[0]):
+                _, poses, views = zip(*run, strict=True)
+                yield from (map if self._gl else pool.map)(self._painter(model), poses, views)
+
+    def _painter(self, model: mujoco.MjModel) -> Callable[[Array, View], Array]:
         if model is not self._model:
             self._release()
             self._model, self._data = model, mujoco.MjData(model)
-        self._data.qpos[:] = qpos
+            self._paint = partial(self._rasterised, model) if self._gl else SoftwareRenderer(model).image
+        return self._paint
+
+    def _rasterised(self, model: mujoco.MjModel, qpos: Array, view: View) -> Array:
+        lens, self._data.qpos[:] = view.camera, qpos
         mujoco.mj_fwdKinematics(model, self._data)
-        return self._rasterised(model, view) if self._gl else self._cast(model, view)
-
-    def _cast(self, model: mujoco.MjModel, view: View) -> Array:
-        hits = rays.cast(model, self._data, view.origin, view.rays(), normals=True)
-        image = rays.shade(model, hits, view.camera_to_world[:3, 2])
-        image[hits.geom < 0] = SKY
-        return image
-
-    def _rasterised(self, model: mujoco.MjModel, view: View) -> Array:
-        lens = view.camera
         self._gl.make_current()
         if self._context is None or lens.width > self._size[0] or lens.height > self._size[1]:
             self._prepare(model, max(lens.width, self._size[0]), max(lens.height, self._size[1]))
         scene = self._scene
-        mujoco.mjv_updateScene(model, self._data, self._option, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
+        mujoco.mjv_updateScene(
+            model, self._data, self._option, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, scene
+        )
         for eye in scene.camera:
-            eye.pos, eye.forward, eye.up = view.origin, view.camera_to_world[:3, 2], -view.camera_to_world[:3, 1]
+            eye.pos, eye.forward, eye.up = (
+                view.origin,
+                view.camera_to_world[:3, 2],
+                -view.camera_to_world[:3, 1],
+            )
             eye.frustum_near, eye.frustum_far, eye.orthographic = NEAREST_M, FARTHEST_M, 0
             eye.frustum_top = NEAREST_M * (lens.cy + 0.5) / lens.fy
             eye.frustum_bottom = NEAREST_M * (lens.cy + 0.5 - lens.height) / lens.fy
             eye.frustum_center = NEAREST_M * ((lens.width - 1) / 2 - lens.cx) / lens.fx
             eye.frustum_width = NEAREST_M * lens.width / 2 / lens.fx
         mujoco.mjv_makeLights(model, self._data, scene)
-        window, image = mujoco.MjrRect(0, 0, lens.width, lens.height), np.empty((lens.height, lens.width, 3), np.uint8)
+        window, image = (
+            mujoco.MjrRect(0, 0, lens.width, lens.height),
+            np.empty((lens.height, lens.width, 3), np.uint8),
+        )
         mujoco.mjr_render(window, scene, self._context)
         mujoco.mjr_readPixels(image, None, window, self._context)
         return image[::-1].copy()
@@ -85,7 +106,11 @@ class Renderer:
         self._scene, self._option = mujoco.MjvScene(model, model.ngeom + 1000), mujoco.MjvOption()
         self._camera, self._option.sitegroup = mujoco.MjvCamera(), np.zeros(6, np.uint8)
         flags = mujoco.mjtRndFlag
-        self._scene.flags[[int(flags.mjRND_SHADOW), int(flags.mjRND_REFLECTION), int(flags.mjRND_FOG)]] = 0, 0, 1
+        self._scene.flags[[int(flags.mjRND_SHADOW), int(flags.mjRND_REFLECTION), int(flags.mjRND_FOG)]] = (
+            0,
+            0,
+            1,
+        )
 
     def _release(self) -> None:
         if self._context:

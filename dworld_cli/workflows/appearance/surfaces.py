@@ -43,7 +43,11 @@ def geom_surface(model: mujoco.MjModel, geom: int) -> Surface:
 
 def bounds(model: mujoco.MjModel, geoms: Array) -> tuple[Array, Array]:
     """(N, 3) the middles and the half sides of the geoms' bounding boxes, in their own frames. A plane has none."""
-    boxes = np.where(model.geom_type[geoms, None] == mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 0, 1, 1, 1], model.geom_aabb[geoms])
+    boxes = np.where(
+        model.geom_type[geoms, None] == mujoco.mjtGeom.mjGEOM_PLANE,
+        [0, 0, 0, 1, 1, 1],
+        model.geom_aabb[geoms],
+    )
     return boxes[:, :3], np.maximum(boxes[:, 3:], 1e-9)
 
 

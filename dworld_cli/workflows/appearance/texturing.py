@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import mujoco
 import numpy as np
@@ -37,13 +38,12 @@ def recorded_appearance(situation: Situation) -> Appearance:
     record, entries = situation.record, situation.entries
     if situation.file("observation") is None:
         return Appearance()
-    still = Situation(record, len(entries) - len(situation.since("sense")))
-    for index in range(len(still.entries), len(entries)):
-        if "execution" in entries[index].files:
-            later = Situation(record, index + 1)
-            if not set(still.still_views) & set(later.still_views):
-                break
-            still = later
+    first = len(entries) - len(situation.since("sense"))
+    ends = [index + 1 for index in range(first, len(entries)) if "execution" in entries[index].files]
+    looks = takewhile(
+        lambda ran: not (ran.chunk.declared or ran.motion.alerts or ran.motion.stopped), situation.chunks
+    )
+    still = Situation(record, [first, *ends][len(list(looks))])
     return appearance(still.current, still.still_views)
 
 
@@ -74,12 +74,17 @@ def _plain_bodies(model: mujoco.MjModel) -> list[int]:
 def _cover(world: World, data: mujoco.MjData, body: int, photos: Sequence[Photo]) -> Skin | None:
     """The body's own geoms, textured; None if no photo shows it."""
     model, geoms = world.model, np.flatnonzero(world.model.geom_bodyid == body)
-    shown = [(photo, pixels) for photo in photos if (pixels := (photo.body == body) & (photo.trust > 0)).any()]
+    shown = [
+        (photo, pixels) for photo in photos if (pixels := (photo.body == body) & (photo.trust > 0)).any()
+    ]
     if not shown:
         return None
     parts = [surfaces.geom_surface(model, geom) for geom in geoms]
     poses = [geometry.matrix(data.geom_xpos[geom], data.geom_xmat[geom]) for geom in geoms]
-    area = sum(float(np.linalg.norm(np.cross(b - a, c - a), axis=1).sum()) / 2 for a, b, c in (v[f.T] for v, f in parts))
+    area = sum(
+        float(np.linalg.norm(np.cross(b - a, c - a), axis=1).sum()) / 2
+        for a, b, c in (v[f.T] for v, f in parts)
+    )
     footprint = min(float(np.percentile(p.depth[pixels], 10)) / p.view.camera.fx for p, pixels in shown)
     fixed = not model.body_weldid[body]
     texel_m = max(FINEST_M, 0.7 * footprint, (area / (1 + fixed) / TEXELS_A_BODY) ** 0.5)
@@ -97,7 +102,9 @@ def _cover(world: World, data: mujoco.MjData, body: int, photos: Sequence[Photo]
     return Skin(body, (vertices - middle) / half, geoms[part], faces, uv, projection.png(texture))
 
 
-def _painted(sheet: atlas.Atlas, poses: Sequence[Array], photos: Sequence[Photo], body: int, rgb: Array) -> Array:
+def _painted(
+    sheet: atlas.Atlas, poses: Sequence[Array], photos: Sequence[Photo], body: int, rgb: Array
+) -> Array:
     """A hidden side takes after the opposite one, or else after the rest of its part, or of the body, or `rgb`."""
     points, normals = np.zeros((2, *sheet.shape, 3), np.float32)
     parts = np.full(sheet.shape, -1)
@@ -132,13 +139,18 @@ def _reliefs(data: mujoco.MjData, seen: Attributed, plain: Sequence[int]) -> Ite
         if body in (BACKDROP, *plain) and np.isfinite(view.depth[mask]).sum() >= FEWEST_PIXELS:
             cell = max(2, view.camera.width // CELLS_ACROSS // (1 if body == BACKDROP else 2))
             vertices, faces, uv, texture = relief(view, mask, cell)
+            if np.linalg.svd(vertices - vertices.mean(0), compute_uv=False)[-1] < 1e-4:
+                # A flat mesh has no hull, and tools that take every mesh's fail on it.
+                continue
             local = (vertices - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
             yield Skin(body, local, np.full(len(local), NO_GEOM), faces, uv, projection.png(texture))
 
 
 def _room(world: World, data: mujoco.MjData, seen: Sequence[Attributed]) -> Skin:
     """A box around everything, seen from inside, for what is too far to measure and what no camera faced."""
-    heights = np.concatenate([each.photo.view.points(4)[(each.extra == BACKDROP)[::4, ::4], 2] for each in seen])
+    heights = np.concatenate(
+        [each.photo.view.points(4)[(each.extra == BACKDROP)[::4, ::4], 2] for each in seen]
+    )
     below = heights[heights < -0.05]
     floor = np.percentile(below, 2) - 0.03 if len(below) > FEWEST_PIXELS else -TABLE_HEIGHT_M
     floor = min(floor, data.geom_xpos[world.geoms, 2].min(initial=0) - 0.03)

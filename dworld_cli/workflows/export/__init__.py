@@ -63,7 +63,9 @@ def export(
     subject = Subject(record, twin, _placed(placement) if placement else situation.robot)
     writers = {"mjcf": mjcf_files, "gltf": gltf_files, "video": video_files}
     contents = environment_files(subject, goals) if format == "gym" else writers[format](subject)
-    write_folder(out, contents, superseded="chunks/*.csv" if format == "mjcf" else "")
+    write_folder(
+        out, contents, superseded=("chunks/*.csv", "assets/dworld-skin*") if format == "mjcf" else ()
+    )
     return Exported(out / next(iter(contents)), which, len(subject.chunks), list(contents))
 
 

@@ -9,14 +9,17 @@ import mujoco
 import numpy as np
 
 from dworld_cli import __version__
+from dworld_cli.formats.appearance import NO_GEOM, Skin
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry, rays
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance import surfaces
+from dworld_cli.workflows.appearance.dressing import placed
 from dworld_cli.workflows.export.subject import Subject
 
 CLOTH_TICKS = 10
 """A cloth's shape is stored at every tenth row, as one morph target."""
+_UNLIT = "KHR_materials_unlit"
 _FACETED = [int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) for kind in ("BOX", "PLANE", "MESH", "SDF")]
 
 
@@ -60,6 +63,21 @@ class _File:
         primitive = {"attributes": attributes, "indices": self.store(faces.ravel()), "material": material}
         return self.add("meshes", name=name, primitives=[primitive | more])
 
+    def material(self, png: bytes) -> int:
+        """Unlit, since the photos have the room's light in them already."""
+        view = self.add("bufferViews", buffer=0, byteOffset=len(self.buffer), byteLength=len(png))
+        self.buffer += png + bytes(-len(png) % 4)
+        texture = self.add("textures", source=self.add("images", bufferView=view, mimeType="image/png"))
+        finish = {"baseColorTexture": {"index": texture}, "metallicFactor": 0}
+        return self.add("materials", pbrMetallicRoughness=finish, extensions={_UNLIT: {}})
+
+    def textured(self, name: str, vertices: Array, faces: Array, uv: Array, material: int) -> int:
+        """A node with these faces alone."""
+        used, own = np.unique(faces.ravel(), return_inverse=True)
+        attributes = {"POSITION": self.store(vertices[used]), "TEXCOORD_0": self.store(uv[used])}
+        primitive = {"attributes": attributes, "indices": self.store(own), "material": material}
+        return self.add("nodes", name=name, mesh=self.add("meshes", name=name, primitives=[primitive]))
+
     def animate(self, node: int, path: str, times: Array, values: Array) -> None:
         if not self.lists["animations"]:
             self.add("animations", name="episode", channels=[], samplers=[])
@@ -67,8 +85,12 @@ class _File:
         channels.append({"sampler": len(samplers), "target": {"node": node, "path": path}})
         samplers.append({"input": self.store(times), "output": self.store(values)})
 
-    def encode(self) -> bytes:
-        head = {"asset": {"version": "2.0", "generator": f"dworld {__version__}"}, "scene": 0}
+    def encode(self, name: str, nodes: list[int]) -> bytes:
+        # glTF has y up. Blender turns that back, so its coordinates are the twin's.
+        root = self.add("nodes", name=name, children=nodes, rotation=[-(0.5**0.5), 0, 0, 0.5**0.5])
+        self.add("scenes", nodes=[root])
+        head: dict[str, Any] = {"asset": {"version": "2.0", "generator": f"dworld {__version__}"}, "scene": 0}
+        head |= {"extensionsUsed": [_UNLIT]} if self.lists["textures"] else {}
         lists = self.lists | {"buffers": [{"byteLength": len(self.buffer)}]}
         text = json.dumps(head | {kind: items for kind, items in lists.items() if items}).encode()
         text += b" " * (-len(text) % 4)
@@ -93,11 +115,17 @@ def gltf_files(subject: Subject) -> dict[str, bytes]:
     quat = geometry.unflipped(quat)
     times, colours, nodes = PERIOD * np.arange(len(pos)), rays.geom_colours(model), []
     shown = np.flatnonzero(np.isin(model.geom_group, rays.VISIBLE) & (model.geom_rgba[:, 3] > 0))
+    skins = subject.appearance.skins
+    backdrop = [skin for skin in skins if skin.body == 0 and skin.anchors[0] == NO_GEOM]
     for body in np.unique(model.geom_bodyid[shown]):
         name = model.body(body).name or f"body{body}"
         own = shown[model.geom_bodyid[shown] == body]
-        parts = [
-            _geom(file, model, geom, f"{name}/{model.geom(geom).name or geom}", colours[geom]) for geom in own
+        worn = [skin for skin in skins if skin.body == body and skin not in backdrop]
+        parts = [node for i, skin in enumerate(worn) for node in _skin(file, model, skin, name, i)]
+        parts += [
+            _geom(file, model, geom, f"{name}/{model.geom(geom).name or geom}", colours[geom])
+            for geom in own
+            if not any(geom in skin.anchors for skin in worn)
         ]
         pose = {"translation": pos[:, body], "rotation": quat[:, body]}
         nodes.append(
@@ -112,12 +140,30 @@ def gltf_files(subject: Subject) -> dict[str, bytes]:
             shapes = cloth[:, model.flex_vertadr[flex] :][:, : model.flex_vertnum[flex]]
             name = mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, flex) or f"cloth{flex}"
             nodes.append(_cloth(file, name, shapes, faces, model.flex_rgba[flex, :3]))
-    # glTF has y up. Blender turns that back, so its coordinates are the twin's.
-    file.add(
-        "scenes",
-        nodes=[file.add("nodes", name="twin", children=nodes, rotation=[-(0.5**0.5), 0, 0, 0.5**0.5])],
+    contents = {"scene.glb": file.encode("twin", nodes)}
+    if backdrop:
+        # Apart, since it encloses the twin, and viewers would frame the whole room.
+        room = _File()
+        walls = [node for i, skin in enumerate(backdrop) for node in _skin(room, model, skin, "backdrop", i)]
+        contents["backdrop.glb"] = room.encode("backdrop", walls)
+    return contents
+
+
+def _skin(file: _File, model: mujoco.MjModel, skin: Skin, body: str, number: int) -> list[int]:
+    """A node for each geom that it covers, or else one."""
+    vertices, material, owners = (
+        placed(model, skin),
+        file.material(skin.texture),
+        skin.anchors[skin.faces[:, 0]],
     )
-    return {"scene.glb": file.encode()}
+    names = {
+        geom: f"skin{number}" if geom == NO_GEOM else model.geom(geom).name or geom
+        for geom in np.unique(owners)
+    }
+    return [
+        file.textured(f"{body}/{name}", vertices, skin.faces[owners == geom], skin.uv, material)
+        for geom, name in names.items()
+    ]
 
 
 def _geom(file: _File, model: mujoco.MjModel, geom: int, name: str, rgb: Array) -> int:

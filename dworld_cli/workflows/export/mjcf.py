@@ -8,12 +8,12 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.mjcf import mjcf_errors
-from dworld_cli.formats.observation import Observation, View
+from dworld_cli.formats.robot import Camera
 from dworld_cli.robot import geometry
-from dworld_cli.robot.model import PERIOD
+from dworld_cli.robot.model import PERIOD, PREFIX
 from dworld_cli.twin.bundle import bundle
 from dworld_cli.twin.scene import scene_spec
-from dworld_cli.twin.world import world_spec
+from dworld_cli.workflows.appearance.dressing import dressed_spec
 from dworld_cli.workflows.export.subject import Subject
 
 
@@ -22,7 +22,7 @@ def mjcf_files(subject: Subject) -> dict[str, bytes]:
     if subject.from_logs:
         spec = scene_spec(subject.twin)
     else:
-        spec = world_spec(subject.twin, subject.robot)
+        spec = dressed_spec(subject.twin, subject.robot, subject.appearance)
         # The options of dworld's own rollouts, so that the chunks replay to the same result.
         spec.option.enableflags = subject.model.opt.enableflags
         _add_state(spec, subject)
@@ -30,8 +30,8 @@ def mjcf_files(subject: Subject) -> dict[str, bytes]:
             controls = _controls(subject, executed.motion.sent)
             spec.add_key(name=f"chunk{number}", qpos=subject.start_of(executed), ctrl=controls[0])
             tables[f"chunks/chunk{number}.csv"] = _table(subject.model, controls[1:])
-    if subject.record.setup.source == "rgbd":
-        add_camera(spec, "camera", subject.record.current("observation", Observation).views[0])
+    for name, camera in subject.cameras.items():
+        _add_camera(spec, name, camera)
     with mjcf_errors("field mjcf"):
         text, assets = bundle(spec)
     return {"scene.xml": text.encode(), **assets, **tables}
@@ -63,15 +63,15 @@ def _table(model: mujoco.MjModel, controls: Array) -> bytes:
     return text.getvalue().encode()
 
 
-def add_camera(spec: mujoco.MjSpec, name: str, view: View) -> None:
-    """A fixed camera with the view's pose and intrinsics. MuJoCo's look down -z with y up."""
-    lens = view.camera
+def _add_camera(spec: mujoco.MjSpec, name: str, camera: Camera) -> None:
+    """MuJoCo's cameras look down -z with y up."""
+    lens, mount = camera.intrinsics, camera.mount
     if (earlier := spec.camera(name)) is not None:
         spec.delete(earlier)
-    spec.worldbody.add_camera(
+    (spec.body(PREFIX + mount.body) if mount.body else spec.worldbody).add_camera(
         name=name,
-        pos=view.origin,
-        quat=geometry.quaternion(view.camera_to_world[:3, :3] * [1, -1, -1]),
+        pos=mount.pos,
+        quat=geometry.quaternion(geometry.rotation(mount.quat) * [1, -1, -1]),
         resolution=[lens.width, lens.height],
         # Only the ratios to the sensor's size matter.
         sensor_size=[lens.width * 1e-5, lens.height * 1e-5],

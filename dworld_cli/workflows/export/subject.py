@@ -8,16 +8,21 @@ import mujoco
 import numpy as np
 
 from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.robot import Camera, Frame
+from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.log_replay import LogReplay, addresses
 from dworld_cli.twin.rollout import rollout
 from dworld_cli.twin.scene import scene_model
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.appearance.dressing import dressed_model
+from dworld_cli.workflows.appearance.texturing import recorded_appearance
 
 LOGGED_S = 10.0
 """How much of the logs is shown."""
@@ -49,6 +54,33 @@ class Subject:
     @cached_property
     def model(self) -> mujoco.MjModel:
         return scene_model(self.twin) if self.from_logs else self.world.model
+
+    @cached_property
+    def appearance(self) -> Appearance:
+        return recorded_appearance(self.situation)
+
+    @cached_property
+    def drawn(self) -> mujoco.MjModel:
+        """`model` as cameras would see it."""
+        return self.model if self.from_logs else dressed_model(self.twin, self.robot, self.appearance)
+
+    @cached_property
+    def cameras(self) -> dict[str, Camera]:
+        """The robot's, as calibrated and with the lenses that they reported; and those of imported views."""
+        views = self.situation.observation.views if self.situation.file("observation") else []
+        robot, cameras = self.robot, {}
+        for name, camera in robot.profile.cameras.items() if robot else ():
+            assert robot
+            cameras[name] = Camera(mount=robot.mount(name), intrinsics=camera.intrinsics)
+        for view in views:
+            imported = self.record.setup.source == "rgbd"
+            mount = (
+                Frame(**dict(geometry.as_pose(view.camera_to_world)))
+                if imported
+                else cameras[view.name].mount
+            )
+            cameras[view.name] = Camera(mount=mount, intrinsics=view.camera)
+        return cameras
 
     @property
     def present(self) -> Array:

@@ -1,23 +1,21 @@
-"""A twin's motion as a video, ray-cast so that it needs no OpenGL. A twin without motion is circled."""
+"""A twin's motion as a video. A twin without motion is circled."""
 
 import tempfile
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
-from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.observation import Intrinsics, View
-from dworld_cli.robot import geometry, rays
+from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD
+from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export.subject import Subject
 
 LENS = Intrinsics(width=640, height=360, fx=620, fy=620, cx=319.5, cy=179.5)
-SKY = 214, 219, 226
 TICKS = 2
 """Rows of the motion in one frame."""
 CIRCLING_FRAMES = 100
@@ -32,13 +30,13 @@ def video_files(subject: Subject) -> dict[str, bytes]:
         shots = [
             (subject.motion[0], AZIMUTH + turn) for turn in np.linspace(0, 2 * np.pi, CIRCLING_FRAMES, False)
         ]
-    with ThreadPoolExecutor(cores()) as pool:
-        images = pool.map(lambda shot: frame(subject.model, shot[0], framed, shot[1]), shots)
+    with Renderer() as renderer:
+        images = renderer.images((subject.drawn, qpos, overview(*framed, turn)) for qpos, turn in shots)
         return {"video.mp4": encoded(images, "mp4v", 1 / (TICKS * PERIOD))}
 
 
 def encoded(images: Iterable[Array], codec: str, rate: float) -> bytes:
-    """An MP4 file of `frame`'s images at `rate` [Hz]. Browsers play the codec `vp09`, and not `mp4v`."""
+    """An MP4 file of images as large as `LENS` at `rate` [Hz]. Browsers play the codec `vp09`, and not `mp4v`."""
     import cv2
 
     with tempfile.TemporaryDirectory() as folder:
@@ -62,17 +60,6 @@ def encoded(images: Iterable[Array], codec: str, rate: float) -> bytes:
         return path.read_bytes()
 
 
-def frame(model: mujoco.MjModel, qpos: Array, framed: tuple[Array, float], azimuth: float = AZIMUTH) -> Array:
-    """(H, W, 3) uint8 RGB."""
-    data, view = mujoco.MjData(model), _view(*framed, azimuth)
-    data.qpos[:] = qpos
-    mujoco.mj_fwdKinematics(model, data)
-    hits = rays.cast(model, data, view.origin, view.rays(), normals=True)
-    image = rays.shade(model, hits, view.camera_to_world[:3, 2])
-    image[hits.geom < 0] = SKY
-    return image
-
-
 def framing(model: mujoco.MjModel, motion: Array) -> tuple[Array, float]:
     """The middle and the radius [m] of everything that can move, over a (T, nq) motion."""
     data, geoms = mujoco.MjData(model), np.flatnonzero(model.body_weldid[model.geom_bodyid] > 0)
@@ -87,7 +74,8 @@ def framing(model: mujoco.MjModel, motion: Array) -> tuple[Array, float]:
     return (cloud.min(0) + cloud.max(0)) / 2, max(0.15, float(np.linalg.norm(np.ptp(cloud, axis=0))) / 2)
 
 
-def _view(middle: Array, radius: float, azimuth: float) -> View:
+def overview(middle: Array, radius: float, azimuth: float = AZIMUTH) -> View:
+    """From above and aside, with the whole of a sphere in sight."""
     back = np.array(
         [np.cos(azimuth) * np.cos(ELEVATION), np.sin(azimuth) * np.cos(ELEVATION), np.sin(ELEVATION)]
     )

@@ -1,18 +1,22 @@
 """The episode as a video for the page."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
 
 from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.situation import Situation
-from dworld_cli.cores import cores
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.refit import best_twin
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.twin.world import World
+from dworld_cli.workflows.appearance.dressing import dressed_model
+from dworld_cli.workflows.appearance.renderer import Renderer
+from dworld_cli.workflows.appearance.texturing import recorded_appearance
 from dworld_cli.workflows.export import video
 from dworld_cli.workflows.export.subject import Subject
 from dworld_cli.workflows.show.pictures import data_url, image_url
@@ -31,25 +35,34 @@ class Film:
 
 def film(record: Record) -> Film | None:
     """Every chunk in the twin that it was gated in; for logs, their start in the best twin."""
-    situation = Situation(record)
     if record.setup.source == "logs":
         subject = Subject(record, best_twin(record)[0], None)
         clips, caption = [(subject.model, subject.motion)], "The start of the logs, replayed in the twin"
     else:
-        runs = [
-            replay(World(ran.twin, situation.robot), ran, situation.settings) for ran in situation.history
-        ]
-        clips = [(run.world.model, run.rollout.qpos) for run in runs if not run.diverged]
+        clips = list(_chunks(record))
         caption = "The targets that were sent, replayed in the twin that each chunk was gated in"
     if (total := sum(len(motion) for _, motion in clips)) < 2:
         return None
     speed = math.ceil(total / FRAME_TICKS / MOST_FRAMES)
     framed = max((video.framing(*clip) for clip in clips), key=lambda sphere: sphere[1])
     shots = [(model, np.array(qpos)) for model, motion in clips for qpos in motion[:: FRAME_TICKS * speed]]
-    with ThreadPoolExecutor(cores()) as pool:
-        images = pool.map(lambda shot: video.frame(shot[0], shot[1], framed), shots)
+    with Renderer() as renderer:
+        view = video.overview(*framed)
+        poster = renderer.image(*shots[len(shots) // 3], view)
+        images = renderer.images((model, qpos, view) for model, qpos in shots)
         content = video.encoded(images, "vp09", 1 / (FRAME_TICKS * PERIOD))
     caption += f", at {speed} times the speed" * (speed > 1)
-    return Film(
-        data_url("video/mp4", content), image_url(video.frame(*shots[len(shots) // 3], framed)), caption
-    )
+    return Film(data_url("video/mp4", content), image_url(poster), caption)
+
+
+def _chunks(record: Record) -> Iterator[tuple[mujoco.MjModel, Array]]:
+    """Each chunk's model and (T, nq) motion. Every reconstruction has an appearance of its own."""
+    senses = [index for index, entry in enumerate(record.entries) if entry.stage == "sense"]
+    for end in [*senses[1:], None]:
+        situation = Situation(record, end)
+        if situation.chunks:
+            appearance = recorded_appearance(situation)
+        for ran in situation.chunks:
+            run = replay(World(ran.twin, situation.robot), ran, situation.settings)
+            if not run.diverged:
+                yield dressed_model(ran.twin, situation.robot, appearance), run.rollout.qpos
