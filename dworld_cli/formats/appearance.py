@@ -41,7 +41,7 @@ class Appearance:
     skins: tuple[Skin, ...] = ()
 
     def encode(self) -> bytes:
-        content = {}
+        content: dict[str, Array] = {}
         for i, skin in enumerate(self.skins):
             content |= {f"{i}/{name}": getattr(skin, name) for name in ("vertices", "anchors", "faces", "uv")}
             content[f"{i}/texture"] = np.frombuffer(skin.texture, np.uint8)

@@ -108,7 +108,7 @@ def spread(values: Array, known: Array) -> Array:
     _, nearest = cv2.distanceTransformWithLabels(
         (~known).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    return values[known][nearest - 1]
+    return values[known][nearest.astype(int) - 1]
 
 
 def _shelved(charts: list[Chart]) -> Atlas:

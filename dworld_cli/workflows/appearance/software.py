@@ -69,5 +69,5 @@ class SoftwareRenderer:
                 cv2.INTER_LINEAR,
                 borderMode=cv2.BORDER_REPLICATE,
             )
-            pixels, tint = met[owners == skin], self._model.geom_rgba[self._skins[skin], :3]
-            image.reshape(-1, 3)[pixels] = drawn.reshape(-1, 3)[pixels] * tint
+            pixels = met[owners == skin]
+            image.reshape(-1, 3)[pixels] = drawn.reshape(-1, 3)[pixels]

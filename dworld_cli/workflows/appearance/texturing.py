@@ -34,17 +34,22 @@ FEWEST_PIXELS = 60
 
 
 def recorded_appearance(situation: Situation) -> Appearance:
-    """For the current twin, and any other of its structure: from the views before its scene was first touched."""
-    record, entries = situation.record, situation.entries
+    """For the current twin, and any other of its structure."""
     if situation.file("observation") is None:
         return Appearance()
+    still = undisturbed(situation)
+    return appearance(still.current, still.still_views)
+
+
+def undisturbed(situation: Situation) -> Situation:
+    """As things stood after the last reconstruction and the looks that followed it."""
+    entries = situation.entries
     first = len(entries) - len(situation.since("sense"))
     ends = [index + 1 for index in range(first, len(entries)) if "execution" in entries[index].files]
     looks = takewhile(
         lambda ran: not (ran.chunk.declared or ran.motion.alerts or ran.motion.stopped), situation.chunks
     )
-    still = Situation(record, [first, *ends][len(list(looks))])
-    return appearance(still.current, still.still_views)
+    return Situation(situation.record, [first, *ends][len(list(looks))])
 
 
 def appearance(twin: Twin, views: Sequence[View]) -> Appearance:
@@ -79,7 +84,7 @@ def _cover(world: World, data: mujoco.MjData, body: int, photos: Sequence[Photo]
     ]
     if not shown:
         return None
-    parts = [surfaces.geom_surface(model, geom) for geom in geoms]
+    parts = [surfaces.geom_surface(model, geom) for geom in geoms.tolist()]
     poses = [geometry.matrix(data.geom_xpos[geom], data.geom_xmat[geom]) for geom in geoms]
     area = sum(
         float(np.linalg.norm(np.cross(b - a, c - a), axis=1).sum()) / 2
@@ -121,7 +126,8 @@ def _painted(
 
     overall = typical(colours[known], 255 * rgb.astype(np.float32)[None, None])
     own = {part: typical(colours[known & (parts == part)], overall) for part in range(len(poses))}
-    texture, filled = np.broadcast_to(overall, colours.shape).copy(), {}
+    texture = np.broadcast_to(overall, colours.shape).copy()
+    filled: dict[tuple[int, int], Array] = {}
     shares = [known[sheet.window(index)].mean() for index in range(len(sheet.charts))]
     for index in np.argsort(shares)[::-1].tolist():
         chart, window = sheet.charts[index], sheet.window(index)
