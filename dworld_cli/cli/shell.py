@@ -65,7 +65,9 @@ def option(text: str, metavar: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, **more)
 
 
-RobotModel = Annotated[Path | None, option("The robot's MJCF, if not where its profile says.", "FILE.xml")]
+RobotModel = Annotated[
+    Path | None, option("The robot's MJCF or URDF, if not where its profile says.", "FILE.xml")
+]
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -93,8 +93,9 @@ class Document(Model):
         """Tell a document that names other files where it was read from."""
         return self
 
-    def encode(self) -> bytes:
-        return (_laid_out(self.model_dump(mode="json")) + "\n").encode()
+    def encode(self, defaults: bool = True) -> bytes:
+        """Without the `defaults`, for a file that people go on to edit."""
+        return (_laid_out(self.model_dump(mode="json", exclude_defaults=not defaults)) + "\n").encode()
 
     def save(self, path: Path) -> None:
         files.write_bytes(path, self.encode())

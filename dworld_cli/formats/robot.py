@@ -60,7 +60,7 @@ class Gripper(Model):
     opening_m: Positive
     """Distance between the pads at closure 0."""
     reach_m: Positive = 0.01
-    """How far the finger tips stand out past the tool frame."""
+    """How far the finger tips stand out past the tool frame, if that is more than the model shows."""
     speed: Positive = 0.8
     """Closure per second."""
     force_n: Positive = 10.0
@@ -112,7 +112,7 @@ class Profile(Document):
     kind: Literal["profile"] = "profile"
     name: str
     model: str
-    """The MJCF file, relative to the profile, or `menagerie:ROBOT/ENTRY`."""
+    """The MJCF or URDF file, relative to the profile, or `menagerie:ROBOT/ENTRY`."""
     base: Pose = Pose(pos=(0, 0, 0))
     """Where the model's origin stands in the world, whose z = 0 is the table top."""
     arms: dict[str, Arm] = Field(min_length=1)
@@ -128,7 +128,7 @@ class Profile(Document):
     lead: Positive = 0.03
     """How far a resting joint's target may lead the measured joint [rad]."""
     lag_s: Positive = 0.09
-    """A moving joint's target may lead by a further `lag_s` times its speed."""
+    """A moving joint's target may lead by a further `lag_s` times its speed. Left out, it covers the slowest servo."""
     compensates_gravity: bool | None = None
     """Whether the robot's own controller holds up its weight. By default, as the model's `gravcomp` says."""
     servos: dict[str, Servo] = {}

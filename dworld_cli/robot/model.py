@@ -17,6 +17,7 @@ from dworld_cli.robot import geometry
 ROOT, PREFIX = "robot", "robot/"
 PERIOD = 0.02
 """Time between two joint targets [s]."""
+_ROOMY_BODIES = 1000
 
 
 def tool_site(arm: str) -> str:
@@ -131,6 +132,13 @@ class Robot:
 
         The `whole` robot has its skin and its weight, which a twin does without.
         """
+        if scene.compiler.settotalmass > 0:
+            raise BadInput(
+                "the scene's settotalmass would weigh the robot too; give its bodies their own masses"
+            )
+        if (bodies := len(scene.bodies)) > _ROOMY_BODIES:
+            # The broad phase lists pairs of bodies, which MuJoCo's own guess at its memory leaves out.
+            scene.memory = max(scene.memory, 2**25 + 16 * bodies**2)
         root = scene.worldbody.add_body(name=ROOT, pos=self.profile.base.pos, quat=self.profile.base.quat)
         scene.attach((self._whole if whole else self._spec).copy(), prefix=PREFIX, frame=root.add_frame())
         for servo in scene.actuators:

@@ -1,11 +1,10 @@
 """What a twin's MJCF may not do. Checked on the text, before MuJoCo can open a file or load a plugin."""
 
-import math
 from functools import lru_cache
 from xml.parsers import expat
 
-from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.mjcf import size_checking_parser
 from dworld_cli.robot.model import PREFIX, ROOT
 
 _ELEMENTS = {
@@ -62,31 +61,13 @@ def _check_element(tag: str, attributes: dict[str, str], assets: frozenset[str])
             raise BadInput(f"{name}={value!r} on <{tag}> names the robot, which a twin cannot touch")
 
 
-def _copies(tag: str, attributes: dict[str, str]) -> int:
-    """How many bodies or copies an element stands for."""
-    counts = attributes.get("count", "1").split() if tag in ("replicate", "flexcomp", "composite") else []
-    return math.prod(max(1, int(count)) for count in counts)
-
-
 @lru_cache(maxsize=32)
 def check_mjcf(mjcf: str, assets: frozenset[str]) -> None:
-    copies, totals = [1], {"bodies": 0, "geoms": 0}
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        _check_element(tag.lower(), attributes, assets)
-        copies.append(copies[-1] * _copies(tag, attributes))
-        totals["bodies"] += copies[-1] * (tag in ("body", "flexcomp", "composite"))
-        totals["geoms"] += copies[-1] * (tag in ("geom", "site", "replicate"))
-        limits.require(len(copies), limits.NESTING, "depth of nesting")
-        limits.require(totals["bodies"], limits.BODIES, "bodies")
-        limits.require(totals["geoms"], limits.GEOMS, "geoms and sites")
-
     def doctype(*_: object) -> None:
         raise BadInput("a DOCTYPE is not allowed")
 
-    parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.StartDoctypeDeclHandler = start, doctype
-    parser.EndElementHandler = lambda _: copies.pop()
+    parser = size_checking_parser(lambda tag, attributes: _check_element(tag.lower(), attributes, assets))
+    parser.StartDoctypeDeclHandler = doctype
     try:
         parser.Parse(mjcf, True)
     except (BadInput, ValueError, expat.ExpatError) as error:

@@ -58,10 +58,10 @@ def test_the_page_leads_from_an_mjcf_to_an_episode(tmp_path):
     shutil.copy(EXAMPLE / "arm.xml", folder)
     profile = textwrap.dedent(re.search(r"```json\n(.*?) *```", page, re.S)[1])
     assert profile == (EXAMPLE / "arm.json").read_text()
-    (folder / "arm.json").write_text(profile)
     lines = "".join(re.findall(r"```sh\n(.*?) *```", page, re.S)).replace("\\\n", "").splitlines()
-    assert len(lines) == 3
-    for command in map(shlex.split, lines):
+    assert len(lines) == 4
+    dworld(*shlex.split(lines[0])[1:], cwd=tmp_path)
+    for command in map(shlex.split, lines[1:]):
         if command[1] == "calibrate":
             assert dworld_json(*command[1:], cwd=tmp_path)["error_m"] < 0.005
             continue
@@ -113,6 +113,12 @@ def test_a_result_that_the_fixed_camera_cannot_see_is_unconfirmed(tmp_path):
         ({"arms.arm.gripper.open": 0, "arms.arm.gripper.closed": 0.035}, [], "swapped"),
         ({"arms.arm.gripper.followers": {}}, [], "'right_finger' is not in the profile"),
         ({"arms.arm.gripper.followers": {"elbow": 1}}, [], "'elbow' is named twice"),
+        (
+            {"servos": {"left_finger": {"kp": 500, "kv": 5, "force": 1}}},
+            [('type="slide"', 'type="slide" frictionloss="4"')],
+            "gripper: closes only",
+        ),
+        ({}, [('range="-0.035 0"', 'range="-0.035 -0.02"')], "gripper: closes only"),
         ({"cameras.front.look_at": [0.2, 0, 2]}, [], "looks away from the table"),
         ({"cameras.front.depth": False}, [], "must have depth"),
         ({"cameras.front.intrinsics.width": 10**6}, [], "past the limit"),

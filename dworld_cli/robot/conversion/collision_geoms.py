@@ -21,8 +21,19 @@ _FIRM = {"solref": (0.01, 1), "mass": 0}
 _PAD = {"condim": 4, "friction": (1, 0.01, 1e-4), "solimp": (0.98, 0.995, 0.001, 0.5, 2)}
 
 
+def looks_and_colliders(model: mujoco.MjModel, body: int) -> tuple[Array, Array]:
+    """A body's geoms that show its shape, and those that collide. Either stands in for the other."""
+    own = np.flatnonzero((model.geom_bodyid == body) & (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE))
+    solid = (model.geom_contype | model.geom_conaffinity)[own] > 0
+    shown = np.isin(model.geom_group[own], rays.VISIBLE) & (model.geom_rgba[own, 3] > 0)
+    # Some models leave their colliders visible beside the meshes that show the real shape.
+    if (shown & ~solid & (model.geom_type[own] == _MESH)).any():
+        shown &= ~solid
+    return own[shown if shown.any() else solid], own[solid if solid.any() else shown]
+
+
 class Shapes:
-    """Copies geoms from `model`, which `data` holds at home, to the bodies of `spec`."""
+    """Copies geoms from `model`, which `data` holds at home with its grippers closed, to the bodies of `spec`."""
 
     def __init__(
         self, spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, profile: Profile
@@ -33,13 +44,7 @@ class Shapes:
 
     def dress(self, body: mujoco.MjsBody, source: int) -> None:
         model = self.model
-        own = np.flatnonzero((model.geom_bodyid == source) & (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE))
-        solid = (model.geom_contype | model.geom_conaffinity)[own] > 0
-        shown = np.isin(model.geom_group[own], rays.VISIBLE) & (model.geom_rgba[own, 3] > 0)
-        # Some models leave their colliders visible beside the meshes that show the real shape.
-        if (shown & ~solid & (model.geom_type[own] == _MESH)).any():
-            shown &= ~solid
-        looks, colliders = own[shown if shown.any() else solid], own[solid if solid.any() else shown]
+        looks, colliders = looks_and_colliders(model, source)
         for geom in looks:
             self._skin(body, geom)
         for arm in self.profile.arms.values():
@@ -109,12 +114,8 @@ class Shapes:
             body.add_geom(type=_BOX, group=COLLIDER_GROUP, **place, **_PAD, **_FIRM)
         if not len(geoms):
             return
-        surfaces = [(geom, *meshes.surface(model, geom)) for geom in geoms]
-        triangles = np.vstack(
-            [
-                v[f] @ geometry.rotation(model.geom_quat[geom]).T + model.geom_pos[geom]
-                for geom, v, f in surfaces
-            ]
+        triangles = (meshes.triangles(model, data, geoms) - data.xpos[source]) @ data.xmat[source].reshape(
+            3, 3
         )
         heights = triangles @ along
         tip = min(

@@ -1,4 +1,4 @@
-"""From a profile and an MJCF file to the description that a record keeps."""
+"""From a profile and an MJCF or URDF file to the description that a record keeps."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ _PREPARERS = ("model_conversion", "collision_geoms", "meshes", "servos", "profil
 def load_robot(name: str = "default", model: Path | None = None) -> Robot:
     """`name` is a shipped profile, a profile's file, or the robot file that `calibrate` writes.
 
-    `model` replaces the MJCF that a profile names.
+    `model` replaces the MJCF or URDF that a profile names.
     """
     shipped = {path.stem: path for path in PROFILES.glob("*.json")}
     if name not in shipped and not name.lower().endswith(".json"):
@@ -47,15 +47,21 @@ def load_robot(name: str = "default", model: Path | None = None) -> Robot:
         return Robot(RobotFile.load(cached))
     with mjcf_errors(source):
         compiled = spec.compile()
-    with naming(f"{name} with {source}"), mjcf_errors("the prepared model"):
-        profile = profile_validation.aimed(profile)
-        robot = Robot(RobotFile(profile=profile, mjcf=prepare(compiled, profile)))
-        profile_validation.check(robot)
-        file = robot.file.replace(profile=servos.allowing_for(profile_validation.spanned(robot), robot.model))
+    with naming(f"{name} with {source}"):
+        file = converted(compiled, profile)
     # Without a home folder to write to, it is prepared each time.
     with contextlib.suppress(DworldError):
         file.save(cached)
     return Robot(file)
+
+
+def converted(model: mujoco.MjModel, profile: Profile) -> RobotFile:
+    """The prepared model, with the profile checked against it and completed."""
+    with mjcf_errors("the prepared model"):
+        profile = profile_validation.aimed(profile)
+        robot = Robot(RobotFile(profile=profile, mjcf=prepare(model, profile)))
+        profile_validation.check(robot)
+        return robot.file.replace(profile=servos.allowing_for(profile_validation.spanned(robot), robot.model))
 
 
 def _holds_robot(path: Path) -> bool:
@@ -95,4 +101,4 @@ def _fingerprint(profile: Profile, spec: mujoco.MjSpec, source: Path) -> str:
     stamps = [
         (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in meshes + code if path.exists()
     ]
-    return files.digest(profile.encode() + repr((text, stamps)).encode())
+    return files.digest(profile.encode() + repr((text, stamps, sorted(profile.model_fields_set))).encode())

@@ -1,5 +1,7 @@
 """Making a robot's meshes small: hulls to collide with, and coarse surfaces to look at."""
 
+import itertools
+
 import mujoco
 import numpy as np
 
@@ -8,6 +10,10 @@ from dworld_cli.formats.arrays import Array
 HULL_CORNERS = 40
 CELLS_ACROSS = 22
 FINEST_CELL_M = 0.003
+_CUBE = np.array(list(itertools.product((-1, 1), repeat=3)))
+_CUBE_FACES = np.array(
+    [face for face in itertools.combinations(range(8), 3) if not np.ptp(_CUBE[list(face)], 0).all()]
+)
 
 
 def surface(model: mujoco.MjModel, geom: int) -> tuple[Array, Array]:
@@ -15,6 +21,18 @@ def surface(model: mujoco.MjModel, geom: int) -> tuple[Array, Array]:
     mesh = model.geom_dataid[geom]
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
     return vertices.astype(float), model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+
+
+def triangles(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array:
+    """(F, 3, 3) in the world. A geom that is no mesh counts as the box around it."""
+    found = [np.zeros((0, 3, 3))]
+    for geom in geoms:
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH:
+            vertices, faces = surface(model, geom)
+        else:
+            vertices, faces = model.geom_aabb[geom, :3] + _CUBE * model.geom_aabb[geom, 3:], _CUBE_FACES
+        found.append((vertices @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom])[faces])
+    return np.vstack(found)
 
 
 def hull(points: Array, corners: int = HULL_CORNERS) -> Array | None:

@@ -1,5 +1,6 @@
 """From anyone's MJCF to the model that dworld runs: self-contained, small, with a servo on every joint."""
 
+import copy
 import itertools
 
 import mujoco
@@ -11,6 +12,10 @@ from dworld_cli.robot.conversion import servos
 from dworld_cli.robot.conversion.collision_geoms import Shapes
 
 _MOVING = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+_ROTOR = 0.02
+"""[kg m^2] of a geared motor. A model without motors leaves it out, and its wrist's servos would be limp."""
+_MOST_DRAG = 0.6
+"""The share of a gripper's force that its damping may take at full speed."""
 _JOINT_FIELDS = {
     "pos": "jnt_pos",
     "axis": "jnt_axis",
@@ -27,11 +32,18 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
     roots = {model.body_rootid[model.joint(name).bodyid[0]] for name in profile.joints}
     kept = np.flatnonzero(np.isin(model.body_rootid, list(roots)))
     _check_joints(model, profile, kept, set(followers))
+    if not model.nu:
+        model = copy.copy(model)
+        for joint in (model.joint(name) for arm in profile.arms.values() for name in arm.joints):
+            joint.armature = joint.armature[0] or _ROTOR
     data = _at_home(model, profile, followers)
 
     spec = mujoco.MjSpec()
     spec.modelname, spec.compiler.degree = profile.name, False
-    shapes, bodies = Shapes(spec, model, data, profile), {0: spec.worldbody}
+    shapes, bodies = (
+        Shapes(spec, model, _at_home(model, profile, followers, closed=True), profile),
+        {0: spec.worldbody},
+    )
     for i in kept.tolist():
         bodies[i] = _copy_body(model, i, bodies[model.body_parentid[i]], profile)
         shapes.dress(bodies[i], i)
@@ -47,6 +59,7 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
             actuator.delay, actuator.nsample, actuator.interp = servo.delay_s, 2, 1
         if servo.force:
             actuator.forcerange = (-servo.force, servo.force)
+    _ease_grippers(spec, profile, followers)
     for pair in _excluded(model, kept, profile, followers):
         spec.add_exclude(bodyname1=bodies[pair[0]].name, bodyname2=bodies[pair[1]].name)
     _part_overlaps(spec, profile, followers)
@@ -106,11 +119,16 @@ def _check_joints(model: mujoco.MjModel, profile: Profile, kept: np.ndarray, fol
 
 
 def _at_home(
-    model: mujoco.MjModel, profile: Profile, followers: dict[str, tuple[str, float, float]]
+    model: mujoco.MjModel,
+    profile: Profile,
+    followers: dict[str, tuple[str, float, float]],
+    closed: bool = False,
 ) -> mujoco.MjData:
     data = mujoco.MjData(model)
     for name, value in zip(profile.joints, profile.home, strict=True):
         data.joint(name).qpos = value
+    for arm in profile.arms.values() if closed else ():
+        data.joint(arm.gripper.joint).qpos = arm.gripper.closed
     for name, (leader, offset, ratio) in followers.items():
         data.joint(name).qpos = offset + ratio * data.joint(leader).qpos
     mujoco.mj_forward(model, data)
@@ -138,6 +156,20 @@ def _copy_body(model: mujoco.MjModel, i: int, parent: mujoco.MjsBody, profile: P
     return body
 
 
+def _ease_grippers(
+    spec: mujoco.MjSpec, profile: Profile, followers: dict[str, tuple[str, float, float]]
+) -> None:
+    """`force_n` is what reaches the pads, so the losses that a gripper's own motor overcomes are taken out."""
+    for gripper in (arm.gripper for arm in profile.arms.values() if arm.gripper.joint not in profile.servos):
+        ratios = {name: ratio for name, (leader, _, ratio) in followers.items() if leader == gripper.joint}
+        joints = [(spec.joint(name), ratio) for name, ratio in (ratios | {gripper.joint: 1.0}).items()]
+        speed = gripper.speed * abs(gripper.open - gripper.closed)
+        drag = speed * sum(joint.damping[0] * ratio**2 for joint, ratio in joints)
+        most = _MOST_DRAG * spec.actuator(gripper.joint).forcerange[1]
+        for joint, _ in joints:
+            joint.frictionloss, joint.damping[0] = 0, joint.damping[0] * most / max(drag, most)
+
+
 def _excluded(
     model: mujoco.MjModel, kept: np.ndarray, profile: Profile, followers: dict[str, tuple[str, float, float]]
 ) -> list[tuple[int, int]]:
@@ -163,6 +195,7 @@ def _part_overlaps(
     weld, contacts = model.body_weldid, _at_home(model, profile, followers).contact.geom
     for pair in sorted({tuple(sorted(bodies)) for bodies in model.geom_bodyid[contacts].tolist()}):
         first, second = (model.body(body).name for body in pair)
-        if weld[model.body_parentid[weld[model.body_parentid[weld[pair[1]]]]]] != weld[pair[0]]:
+        inner, outer = sorted(weld[list(pair)])
+        if weld[model.body_parentid[weld[model.body_parentid[outer]]]] != inner:
             raise BadInput(f"in the home pose the robot runs into itself: {first} and {second}")
         spec.add_exclude(bodyname1=first, bodyname2=second)

@@ -1,5 +1,6 @@
 """Catching a wrong profile before an episode does, and working out what it may leave out."""
 
+import mujoco
 import numpy as np
 
 from dworld_cli.formats import limits
@@ -9,9 +10,11 @@ from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Profile
 from dworld_cli.robot import cameras, geometry, rays
 from dworld_cli.robot.control import ik
+from dworld_cli.robot.conversion import meshes
 from dworld_cli.robot.model import PREFIX, Robot
 
 PAD_SLACK_M = 0.008
+CLOSED_ENOUGH = 0.85
 GRASP_HEIGHTS_M = (0.02, 0.07)
 
 
@@ -34,6 +37,7 @@ def check(robot: Robot) -> None:
     for name, arm in profile.arms.items():
         tool = robot.rig.frame(data, arm.tool)
         _check_jaws(robot, name, tool)
+        _check_closing(robot, name)
         if np.any(tool[:3, 3] < profile.workspace.low) or np.any(tool[:3, 3] > profile.workspace.high):
             raise BadInput(
                 f"field arms.{name}.home: puts the tool at {_text(tool[:3, 3])}, outside the workspace"
@@ -86,8 +90,21 @@ def _check_jaws(robot: Robot, name: str, tool: Array) -> None:
         )
 
 
+def _check_closing(robot: Robot, name: str) -> None:
+    """With nothing between the fingers, the servo has to close them in its time."""
+    gripper, data, targets = robot.profile.arms[name].gripper, robot.posed(robot.home), robot.home.copy()
+    robot.set_closure(targets, name, 1.0)
+    robot.rig.hold(data, targets)
+    mujoco.mj_step(robot.model, data, round((1 / gripper.speed + 0.5) / robot.model.opt.timestep))
+    if not (closure := robot.closures(data.qpos[robot.rig.qpos])[robot.arms.index(name)]) > CLOSED_ENOUGH:
+        raise BadInput(
+            f"field arms.{name}.gripper: closes only {closure:.0%} of the way; check `force_n`, its entry in "
+            "`servos` against the joints' friction, and the `followers` against their ranges"
+        )
+
+
 def spanned(robot: Robot) -> Profile:
-    """The profile with each arm's span, tried on the line from its first joint through the workspace."""
+    """The profile with each arm's finger tips, and its span on the line from its base through the workspace."""
     profile, data, arms = robot.profile, robot.posed(robot.home), {}
     for name, arm in profile.arms.items():
         base, tool = data.xpos[robot.rig.shoulders[name]], robot.rig.frame(data, arm.tool)
@@ -105,8 +122,25 @@ def spanned(robot: Robot) -> Profile:
             raise BadInput(
                 f"field arms.{name}: cannot point its tool down at the table; check `base`, `tool` and `home`"
             )
-        arms[name] = arm.replace(span_m=arm.span_m or (round(reached[0], 2), round(reached[-1], 2)))
+        span = arm.span_m or (round(float(reached[0]), 2), round(float(reached[-1]), 2))
+        gripper = arm.gripper.replace(reach_m=max(arm.gripper.reach_m, round(_tips_reach(robot, name), 3)))
+        arms[name] = arm.replace(span_m=span, gripper=gripper)
     return profile.replace(arms=arms)
+
+
+def _tips_reach(robot: Robot, arm: str) -> float:
+    """How far the fingers ever stand out past the tool frame. A linkage's tips advance as it closes."""
+    model, joints, reaches = robot.model, robot.home.copy(), []
+    dof = robot.rig.dofs[robot.columns(arm)[-1]]
+    hand = np.arange(model.nbody) == model.dof_bodyid[dof]
+    for body in range(model.nbody):
+        hand[body] |= hand[model.body_parentid[body]]
+    for closure in (0.0, 0.5, 1.0):
+        robot.set_closure(joints, arm, closure)
+        tool = robot.rig.frame(data := robot.posed(joints), robot.profile.arms[arm].tool)
+        corners = meshes.triangles(model, data, np.flatnonzero(hand[model.geom_bodyid]))
+        reaches.append(((corners - tool[:3, 3]) @ tool[:3, 2]).max())
+    return float(max(reaches))
 
 
 def _reaches_down(robot: Robot, arm: str, home: Array, point: Array) -> bool:

@@ -10,6 +10,9 @@ from dworld_cli.robot.model import PREFIX, tied_joints
 
 RESPONSE = 45.0
 """Natural frequency of the servo that stands in for a torque motor's controller [rad/s]."""
+DEAD_BAND = 0.005
+"""The most by which dry friction may hold such a servo off its target [rad]."""
+LAG_MARGIN = 1.25
 STIFFEST_FINGER = 4000.0
 """[N/m]"""
 
@@ -41,7 +44,12 @@ def servos(model: mujoco.MjModel, data: mujoco.MjData, profile: Profile) -> dict
             motion[model.joint(follower).dofadr] = ratio * (leader == name)
         momentum = np.zeros(model.nv)
         mujoco.mj_mulM(model, data, momentum, motion)
-        servo = _equivalent(model, moments @ motion, float(motion @ momentum))
+        # A stand-in servo is as stiff as if the joint's damping and friction were inertia too.
+        losses = (
+            model.joint(name).damping[0] / RESPONSE,
+            model.joint(name).frictionloss[0] / DEAD_BAND / RESPONSE**2,
+        )
+        servo = _equivalent(model, moments @ motion, float(max(motion @ momentum, *losses)))
         if gripper := grippers.get(name):
             # One unit of the joint moves the pads this far apart.
             lever = gripper.opening_m / abs(gripper.open - gripper.closed)
@@ -79,4 +87,8 @@ def allowing_for(profile: Profile, model: mujoco.MjModel) -> Profile:
     """With the prepared model's delay and offsets in the following-error limit, or that would hold it back."""
     own = [model.actuator(PREFIX + joint) for arm in profile.arms.values() for joint in arm.joints]
     offset = max(abs(servo.biasprm[0] / servo.gainprm[0]) for servo in own)
-    return profile.replace(lead=profile.lead + offset, lag_s=profile.lag_s + model.actuator_delay.max())
+    lag_s = profile.lag_s
+    if "lag_s" not in profile.model_fields_set:
+        lags = ((model.joint(s.trnid[0]).damping[0] - s.biasprm[2]) / s.gainprm[0] for s in own)
+        lag_s = max(lag_s, round(LAG_MARGIN * float(max(lags)), 3))
+    return profile.replace(lead=profile.lead + offset, lag_s=lag_s + model.actuator_delay.max())

@@ -13,6 +13,7 @@ from dworld_cli.formats.errors import DworldError, Refused, Stopped
 from dworld_cli.formats.records.decision import Chunk, Decision
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.robot import RobotFile
+from dworld_cli.robot import geometry
 from dworld_cli.robot.client import conformance, served
 from dworld_cli.robot.client.conformance import ConformanceResult
 from dworld_cli.robot.control.consent import Consent
@@ -31,6 +32,7 @@ MARGIN = 1.5
 """Over the largest deviation of one short exercise, for the poses that it did not visit."""
 FINEST_M, COARSEST_M = 0.003, 0.02
 _FREE_MOTION = "free motion"
+_PINCH, _PINCH_SLACK = 0.8, 0.1
 
 
 class Examination:
@@ -98,6 +100,11 @@ class Examination:
                 _FREE_MOTION, False, str(error), "clear the space around the arms, and check the profile"
             )
         motion, robot = session.record.current("motion", Motion), begin.robot
+        for arm, closure in zip(robot.arms, robot.closures(motion.joints).max(0), strict=True):
+            if closure < _PINCH - _PINCH_SLACK:
+                detail = f"the gripper of {arm} was told to close to {_PINCH:.0%}, and came to {closure:.0%}"
+                fix = "empty it, and check its `force_n`, its joints' friction and the driver's units"
+                return ConformanceResult(_FREE_MOTION, False, detail, fix)
         predicted = rollout(begin.world, begin.qpos, motion.sent).joints
         tools = [robot.tools(joints[motion.ends])[0] for joints in (motion.joints, predicted)]
         largest = float(np.linalg.norm(tools[0] - tools[1], axis=-1).max())
@@ -118,17 +125,21 @@ class Examination:
 
 
 def _announcement(calibrated: bool) -> str:
-    moves = ", then move each tool about 8 cm up and around and back, if the gate finds that clear"
+    moves = ", then move each tool about 8 cm up and around and back and close its gripper, if the gate finds that clear"
     return f"doctor will have the robot hold its pose{moves if calibrated else ''}"
 
 
 def _exercise(begin: ChunkStart, size: float, side: int) -> Chunk:
-    """Each tool goes up, aside and towards its base, and comes back."""
+    """Each tool goes up, aside and towards its base, comes back, and pinches the air."""
     route = path.Path(begin)
     for arm in begin.robot.arms:
         first = route.pose(arm)
-        inwards = poses.level(poses.base_of(begin.robot, arm) - first[:3, 3])
-        for offset in (poses.UP * 0.5, poses.turned(inwards, side * np.pi / 2), inwards * 0.5):
-            route.shift(arm, size * offset)
-        route.line(arm, first)
+        base = poses.base_of(begin.robot, arm)
+        # Around its base, since an arm of five joints cannot go aside without turning.
+        angle = side * size / max(float(np.linalg.norm((first[:3, 3] - base)[:2])), 2 * size)
+        turn = geometry.turn_about(angle * poses.UP)
+        route.rise(arm, size / 2).line(arm, geometry.matrix(base - turn @ base, turn) @ route.pose(arm))
+        route.shift(arm, size / 2 * poses.level(base - route.pose(arm)[:3, 3]))
+        closure = route.closure(arm)
+        route.line(arm, first).grip(arm, _PINCH).wait().grip(arm, closure)
     return Chunk(label="exercise", actions=route.actions)
