@@ -10,6 +10,7 @@ from dworld_cli.formats import arrays
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.robot import Camera
 from dworld_cli.formats.settings import Settings
 
 
@@ -31,6 +32,29 @@ class Environment(Document):
     steps: PositiveInt
     """After which an episode is truncated."""
     settings: Settings = Settings()
+    cameras: dict[str, Camera] = {}
+    """As they were calibrated and as they reported their lenses. By default the profile's."""
+
+
+class Variation(Model):
+    """How far each episode in a twin is drawn from the twin as it is. Every draw is uniform."""
+
+    parameters: bool = True
+    """Whether sizes, masses and frictions are drawn from the measured belief."""
+    shift_m: float = Field(default=0.05, ge=0, le=1)
+    """How far each loose thing is moved along x and along y."""
+    turn_rad: float = Field(default=0.5, ge=0, le=3.15)
+    """How far it is turned about the vertical."""
+    light: float = Field(default=0.25, ge=0, le=0.9)
+    """The share by which each camera's brightness changes. Its colour changes by a fifth of that."""
+    camera_m: float = Field(default=0.005, ge=0, le=0.5)
+    """How far each camera is moved along each axis."""
+    camera_rad: float = Field(default=0.015, ge=0, le=1)
+    """How far it is turned about each."""
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(parameters=False, shift_m=0, turn_rad=0, light=0, camera_m=0, camera_rad=0)
 
 
 @dataclass(frozen=True, eq=False)

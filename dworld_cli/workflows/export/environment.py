@@ -8,19 +8,32 @@ import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.formats import files
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.environment import Demonstration, Environment, Goal
 from dworld_cli.formats.errors import BadInput, naming
-from dworld_cli.formats.output_folder import twin_files
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.refit import latest_refit, scan_in
 from dworld_cli.toolkit.language.grounding import Ungrounded, ground
 from dworld_cli.twin import distance
 from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.policies.task import TaskScene
 
 
 def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes]:
+    return task_scene(subject, goals).files() | {"demonstration.h5": Demonstration(_sent(subject)).encode()}
+
+
+def _sent(subject: Subject) -> Array:
+    assert subject.robot
+    return np.vstack(
+        [np.zeros((0, len(subject.robot.joints))), *(ran.motion.sent[1:] for ran in subject.chunks)]
+    )
+
+
+def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
+    """Each of `goals` is a task in words, predicates as JSON, or a JSON file of them. By default, the record's."""
     if subject.from_logs:
         raise BadInput(
             "logs hold no scene and no task. To use a refitted robot, export it as MJCF, "
@@ -28,6 +41,8 @@ def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes
         )
     assert subject.robot and subject.world.rig
     goal = [predicate for text in goals for predicate in _read_goal(text, subject)] or _recorded_goal(subject)
+    if not goal and subject.record.setup.task:
+        goal = _read_goal(subject.record.setup.task, subject)
     if not goal:
         raise BadInput(
             "an environment takes its reward from a goal, and this record has none. Give --goal with a task "
@@ -42,29 +57,29 @@ def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes
     if subject.record.setup.source == "rgbd":
         _require_room(subject)
     joints = start[subject.world.rig.qpos]
-    sent = np.vstack([chunk.motion.sent[1:] for chunk in chunks]) if chunks else np.zeros((0, len(joints)))
     environment = Environment(
-        task=subject.record.setup.task,
+        task=" and ".join(filter(_in_words, goals)) if goals else subject.record.setup.task,
         goal=goal,
         belief=_belief(subject),
         joints=joints.tolist(),
         targets=(chunks[0].motion.sent[0] if chunks else joints).tolist(),
-        steps=max(1500, 2 * len(sent)),
+        steps=max(1500, 2 * len(_sent(subject))),
+        cameras=subject.cameras,
         settings=settings,
     )
-    return {
-        "environment.json": environment.encode(),
-        "robot.json": subject.robot.file.encode(),
-        "demonstration.h5": Demonstration(sent).encode(),
-        **twin_files(subject.twin.replace(state=world.state(start))),
-    }
+    twin = subject.twin.replace(state=world.state(start))
+    return TaskScene(environment, twin, subject.robot.file, subject.appearance)
+
+
+def _in_words(goal: str) -> bool:
+    return not (goal.casefold().endswith(".json") or goal.lstrip().startswith(("{", "[")))
 
 
 def _read_goal(text: str, subject: Subject) -> list[Predicate]:
     source: object = "--goal"
     if text.casefold().endswith(".json"):
         source, text = text, files.read_text(Path(text))
-    elif not text.lstrip().startswith(("{", "[")):
+    elif _in_words(text):
         try:
             return ground(text, subject.twin).goal
         except Ungrounded as error:
