@@ -49,7 +49,8 @@ def size(world: World, data: mujoco.MjData, name: str) -> Array:
     return np.ptp(points_of(world, data, name) @ data.xmat[world.seen_as[name]].reshape(3, 3), axis=0)
 
 
-def _gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: float) -> float:
+def gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: float) -> float:
+    """Between the surfaces of two bodies, arms or cloths, or `farthest` if it is more than that."""
     if other in world.cloths:
         name, other = other, name
     if name in world.cloths:
@@ -62,7 +63,7 @@ def _gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: flo
 
 def _on(world: World, data: mujoco.MjData, body: str, support: str) -> float:
     middle, geoms = centre(world, data, body), world.geoms_of(support)
-    touching = TOUCHING_M - _gap(world, data, body, support, 1.0)
+    touching = TOUCHING_M - gap(world, data, body, support, 1.0)
     # Straight down from the centre, the support has to be met.
     plumb = middle - np.outer(
         np.linspace(0, middle[2] - points_of(world, data, body)[:, 2].min() + 0.01, 12), (0, 0, 1)
@@ -83,7 +84,8 @@ def cavities(world: World, container: str) -> list[str]:
     return [container]
 
 
-def _inside(world: World, data: mujoco.MjData, body: str, cavity: str) -> float:
+def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float:
+    """The margin by which a body is in a cavity."""
     site, pose = world.model.site(cavity), data.site(cavity)
     axes = pose.xmat.reshape(3, 3)
     middle, heights = (
@@ -97,6 +99,20 @@ def _inside(world: World, data: mujoco.MjData, body: str, cavity: str) -> float:
     # In by a quarter of its own height, or by half of a shallow cavity; and not underneath the container.
     sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
     return float(min(sideways, sunk, heights.max() + half_depth))
+
+
+def sidedness(offsets: Array, direction: Array) -> Array:
+    """How far (..., 3) offsets lie within the horizontal quadrant around a direction."""
+    x, y = direction[:2] / np.hypot(*direction[:2])
+    return (offsets[..., :2] @ (x, y) - np.abs(offsets[..., :2] @ (-y, x))) / np.sqrt(2)
+
+
+def betweenness(points: Array, first: Array, second: Array) -> Array:
+    """How far (..., 3) points lie within the middle of the strip that joins two others, seen from above."""
+    x, y = (second - first)[:2]
+    length, offsets = max(np.hypot(x, y), 1e-9), (points - (first + second) / 2)[..., :2]
+    along, across = np.abs(offsets @ (x, y)) / length, np.abs(offsets @ (-y, x)) / length
+    return np.minimum(0.4 * length - along, 0.25 * length - across)
 
 
 def _closure(world: World, data: mujoco.MjData, arm: str) -> float:
@@ -125,16 +141,24 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
                 raise BadInput(f"{body!r} cannot be on itself")
             return _on(world, data, body, support)
         case kinds.Inside(body=body, container=container):
-            return max(_inside(world, data, body, cavity) for cavity in cavities(world, container))
+            return max(depth_in(world, data, body, cavity) for cavity in cavities(world, container))
         case kinds.Held(body=body, arm=arm):
             deficit = 1 - _closure(world, data, arm) - settings.held_closure
             assert world.robot
             width = deficit * world.robot.profile.arms[arm].gripper.opening_m
-            return min(width, TOUCHING_M - _gap(world, data, body, arm, 1.0))
+            return min(width, TOUCHING_M - gap(world, data, body, arm, 1.0))
         case kinds.Apart(body=body, other=other, by=by):
-            return _gap(world, data, body, other, by + 0.1) - by
+            return gap(world, data, body, other, by + 0.1) - by
         case kinds.Beside(body=body, other=other, within=within):
-            return within - _gap(world, data, body, other, 1.0)
+            return within - gap(world, data, body, other, 1.0)
+        case kinds.Side(body=body, other=other, direction=direction):
+            if not any(direction[:2]):
+                raise BadInput("the direction of `side` has no horizontal part")
+            return float(
+                sidedness(centre(world, data, body) - centre(world, data, other), np.array(direction))
+            )
+        case kinds.Between(body=body, other=other, second=second):
+            return float(betweenness(*(centre(world, data, name) for name in (body, other, second))))
         case kinds.Upright(body=body, axis=axis, within=within):
             up = data.xmat[world.body(body)].reshape(3, 3) @ axis
             return within - float(np.arctan2(np.hypot(*up[:2]), up[2]))
@@ -162,7 +186,7 @@ def measurable(predicate: Predicate, arms: Sequence[str]) -> bool:
 
 def names(predicate: Predicate) -> list[str]:
     """The bodies, joints and arms that it speaks of."""
-    roles = ("subject", "body", "support", "container", "other", "joint", "arm")
+    roles = ("subject", "body", "support", "container", "other", "second", "joint", "arm")
     return [getattr(predicate, role) for role in roles if hasattr(predicate, role)]
 
 

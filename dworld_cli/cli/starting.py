@@ -27,6 +27,9 @@ _option = functools.partial(option, show_default=False, rich_help_panel="Startin
 _AGENT = "builtin, a litellm model, package.module:factory or replay:RECORD"
 _OPTIONS = {
     "task": Annotated[str | None, _option("What the robot should do, in words.", "TEXT")],
+    "name": Annotated[
+        list[str] | None, _option("Which body a word of the task means, such as mug=blue_cup.", "WORD=BODY")
+    ],
     "scene": Annotated[
         str | None,
         _option("The simulator's scene. By default the task picks a bundled one.", "NAME|FILE.xml"),
@@ -86,9 +89,20 @@ def options_from(given: Given) -> "Options":
         raise BadInput("--seed must be between 0 and 2^63")
     fields = dict(given)
     model = chosen_model(fields.pop("model", None))
+    fields["names"] = _names(fields.pop("name", []))
     return Options(
         **{"sense": model, "plan": model, **fields, "settings": parse_settings(given.get("settings", []))}
     )
+
+
+def _names(assignments: list[str]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for assignment in assignments:
+        word, _, body = (part.strip() for part in assignment.partition("="))
+        if not (body and any(map(str.isalnum, word))):
+            raise BadInput(f"--name {assignment!r}: expected WORD=BODY, such as mug=blue_cup")
+        names.setdefault(word, []).append(body)
+    return names
 
 
 def begin(folder: Path, given: Given, consent: "Consent | None" = None) -> "Session":

@@ -6,9 +6,11 @@ from dworld_cli.checks import outlook
 from dworld_cli.checks.review import validate_decision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.document import revalidated
-from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.errors import BadInput, Stopped, naming
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.stages.session import Session
+
+MOST_CLAIMS = 2
 
 
 def plan(session: Session, decision: Decision | None = None, source: object = "Plan's decision") -> Decision:
@@ -19,14 +21,19 @@ def plan(session: Session, decision: Decision | None = None, source: object = "P
         listed = decision is None and situation.progress.listed
         if listed:
             last = situation.required("decision", Decision, "plan")
-            decision = Decision(chunk=last.later[0], later=last.later[1:], goal=last.goal)
-        decision = decision or session.ask(lambda: session.plan.decide(situation))
+            decision = Decision(
+                chunk=last.later[0], later=last.later[1:], goal=last.goal, reading=last.reading
+            )
+        if decision is None:
+            decision = session.ask(lambda: session.plan.decide(situation))
         with naming(source):
             validate_decision(situation, revalidated(decision, Decision))
+        _require_new(situation, decision)
         decision = decision.replace(inputs=situation.hashes("twin", "observation"))
         outcome = "listed" if listed else "revising" if decision.revisions else "planned"
         drawn: dict[str, Any] = {"belief": found} if (found := outlook.behind(situation, decision)) else {}
-        session.record.append("plan", outcome, _summary(decision, listed), decision=decision, **drawn)
+        detail = _news_of_reading(situation, decision) + _summary(decision, listed)
+        session.record.append("plan", outcome, detail, decision=decision, **drawn)
     return decision
 
 
@@ -41,6 +48,20 @@ def _require_current_twin(situation: Situation) -> None:
         raise BadInput(
             f"{situation.record.folder}: a chunk was cut off; run `dworld observe` and `dworld sense` first"
         )
+
+
+def _require_new(situation: Situation, decision: Decision) -> None:
+    """A Plan that answers an objection with the same claim, having touched nothing, will do so for ever."""
+    chunks = [executed.chunk for executed in situation.history[-MOST_CLAIMS:]]
+    objection = situation.objection
+    idle = len(chunks) == MOST_CLAIMS and all(each.next == "done" and not each.declared for each in chunks)
+    if idle and objection and objection.verdict == "objection" and decision.chunk in chunks:
+        raise Stopped("stalled", f"Plan keeps saying that the task is done; Sense: {objection.reasons[0]}")
+
+
+def _news_of_reading(situation: Situation, decision: Decision) -> str:
+    now, before = (reading.text if reading else "" for reading in (decision.reading, situation.reading))
+    return f"read as {now!r}; " if now and now != before else ""
 
 
 def _summary(decision: Decision, listed: bool) -> str:

@@ -37,6 +37,8 @@ class Options:
     """Start from this twin and not from Sense's."""
     truth_out: Path | None = None
     settings: Settings = field(default_factory=Settings)
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """The bodies that words of the task mean, where geometry cannot tell."""
 
 
 def start(
@@ -77,7 +79,12 @@ def start(
             consent.needed(link)
         observation = cameras.observe(link, robot)
         setup = Setup(
-            task=task, link=address, sense=options.sense, plan=options.plan, settings=options.settings
+            task=task,
+            names=options.names,
+            link=address,
+            sense=options.sense,
+            plan=options.plan,
+            settings=options.settings,
         )
         # The record keeps its own copy, so that a later change to the library cannot reach it.
         kept: dict[str, Any] = {} if library.empty else {"library": library}

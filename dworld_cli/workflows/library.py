@@ -20,7 +20,7 @@ from dworld_cli.formats.records.progress import SUCCESS
 from dworld_cli.formats.records.refit import Refit, best_twin, latest_refit
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit import library_recall
-from dworld_cli.toolkit.language.paraphrase import in_known_words
+from dworld_cli.toolkit.language.recipes import in_known_words
 from dworld_cli.twin.scene import scene_spec
 from dworld_cli.workflows.refit import refit
 

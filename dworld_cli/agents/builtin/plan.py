@@ -4,26 +4,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising
+from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising, plan_steps
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.records.decision import Change, Chunk, Decision
+from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
+from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose, Reading
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import grounding
+from dworld_cli.toolkit.language.grounding import Grounded
+from dworld_cli.toolkit.language.referring import UnknownWord
+from dworld_cli.toolkit.language.spatial import Undecidable
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by, holds
+from dworld_cli.toolkit.motion.search import Search, held_by
 from dworld_cli.toolkit.revision import remeasurement
 
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
+MOST_SEARCHES = 2
+"""Looks for a thing that the task names and that no twin has had."""
 MOST_ATTEMPTS = 5
 
 
@@ -32,20 +37,26 @@ class _Exhausted(NoPlan):
 
 
 class BuiltinPlan:
+    def __init__(self, reading: Reading | None = None) -> None:
+        """`reading` is what a model has made of the task, if the record does not have that yet."""
+        self.reading = reading
+
     def decide(self, situation: Situation) -> Decision:
         revising = situation.settings.feedback == "revision" and not _views_pending(situation)
         try:
             changes, lost = plan_revising.revisions(situation) if revising else ([], [])
         except remeasurement.Structural as mismatch:
-            return _reconstruction(situation.current, [], [str(mismatch)])
+            return _reconstruction(situation, situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
-            return _reconstruction(twin, changes, reasons)
+            return _reconstruction(situation, twin, changes, reasons)
         start, search = start_of(situation, twin), Search(situation.history)
+        grounded = self._grounded(situation, twin)
+        reading = grounded.reading if isinstance(grounded, Grounded) else self.reading or situation.reading
         goal: list[Predicate] = []
         try:
             try:
-                trials, goal = _trajectory(situation, search, start, lost)
+                trials, goal = _trajectory(situation, search, start, grounded, lost)
                 notes = ""
             except Refused as obstacle:
                 if isinstance(obstacle, _Exhausted) or _looks_in_a_row(situation) >= MOST_LOOKS:
@@ -53,18 +64,31 @@ class BuiltinPlan:
                 look, changes = _look_again(situation, start, changes)
                 trials, notes = [look], f"looking again: {obstacle}"
         except Refused as obstacle:
-            return Decision(chunk=None, revisions=changes, notes=str(obstacle))
+            return Decision(chunk=None, revisions=changes, notes=str(obstacle), reading=reading)
         first, *later = plan_belief.with_confidence(situation, trials)
-        return Decision(chunk=first, later=later, revisions=changes, goal=goal, notes=notes)
+        return Decision(chunk=first, later=later, revisions=changes, goal=goal, notes=notes, reading=reading)
+
+    def _grounded(self, situation: Situation, twin: Twin) -> Grounded | Ungrounded:
+        """Or why the task has no meaning in this twin, if a further view may give it one."""
+        try:
+            return grounding.ground(situation.task, twin, situation, self.reading)
+        except UnknownWord as error:
+            raise BadInput(str(error)) from error
+        except Ungrounded as error:
+            begun = any(not executed.chunk.only_looks for executed in situation.history)
+            searched = isinstance(error, Undecidable) or _looks_in_a_row(situation) >= MOST_SEARCHES
+            if searched and not begun and not _views_pending(situation):
+                raise Stopped("stalled", str(error)) from error
+            return error
 
 
 def make(role: Role, record: Record) -> BuiltinPlan:
     return BuiltinPlan()
 
 
-def _reconstruction(twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
+def _reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
     still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
-    return Decision(chunk=still, revisions=changes, notes="; ".join(reasons))
+    return Decision(chunk=still, revisions=changes, notes="; ".join(reasons), reading=situation.reading)
 
 
 def _views_pending(situation: Situation) -> bool:
@@ -81,41 +105,39 @@ def _looks_in_a_row(situation: Situation) -> int:
 
 
 def _trajectory(
-    situation: Situation, search: Search, start: ChunkStart, lost: Sequence[str]
+    situation: Situation,
+    search: Search,
+    start: ChunkStart,
+    grounded: Grounded | Ungrounded,
+    lost: Sequence[str],
 ) -> tuple[list[GateTrial], list[Predicate]]:
     twin = start.world.twin
     if _views_pending(situation):
         revisable = situation.settings.feedback == "revision" and remeasurement.only_sizes_wanted(twin)
         # Only Sense knows to leave a held body in the fingers.
         revisable &= not any(held_by(start, body) for body in start.world.free)
-        return [looking.look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
+        return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
-    grounded = grounding.ground(situation.task, twin, situation)
+    if isinstance(grounded, Ungrounded):
+        raise grounded
     search.goal = grounded.goal
-    trials: list[GateTrial] = []
-    for step in grounded.steps:
-        if trials or not _finished(search, start, step):
-            planned = skills.named(step.skill).plan(search, start, step)
-            if not trials and (probe := plan_belief.probe(situation, search, start, step, planned)):
-                return [probe], grounded.goal
-            trials += planned
-            start = trials[-1].end
-    if trials and search.attempts(trials[0].chunk.label) >= MOST_ATTEMPTS:
-        raise _Exhausted(f"{trials[0].chunk.label} has failed {MOST_ATTEMPTS} times")
+    if trials := plan_steps.remaining(situation, search, start, grounded.steps):
+        first, start = trials[0].chunk, trials[-1].end
+        if first.purpose and first.purpose.aim is Aim.PROBE:
+            return trials, grounded.goal
+        if sum(executed.chunk.purpose == first.purpose for executed in situation.history) >= MOST_ATTEMPTS:
+            raise _Exhausted(f"{first.label} has failed {MOST_ATTEMPTS} times")
     objection = None if trials else situation.objection
     if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
-    viewpoints = objection.viewpoints if objection else _result_views(start, grounded.steps)
-    return [*trials, looking.look(search, start, viewpoints, "done")], grounded.goal
+    lasting = [step for step in grounded.steps if not step.passing]
+    viewpoints = objection.viewpoints if objection else _result_views(start, lasting)
+    return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
 
 
-def _finished(search: Search, start: ChunkStart, step: skills.Step) -> bool:
-    skill = skills.named(step.skill)
-    if skill.unfinished(search, step):
-        return False
-    let_go = step.object not in {*start.world.free, *start.world.cloths} or not held_by(start, step.object)
-    return holds(start, skill.goal(start.world, step)) and let_go != skill.keeps_hold
+def _look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
+    return plan_steps.meant_for(looking.look(search, start, viewpoints, then), Purpose(aim=Aim.LOOK))
 
 
 def _look_again(
@@ -123,7 +145,7 @@ def _look_again(
 ) -> tuple[GateTrial, list[Change]]:
     """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
     try:
-        return looking.look(Search(), start, _survey(situation, start), "reconstruct"), changes
+        return _look(Search(), start, _survey(situation, start), "reconstruct"), changes
     except Refused:
         if not changes:
             raise

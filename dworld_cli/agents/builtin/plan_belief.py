@@ -11,7 +11,7 @@ from dworld_cli.checks import belief, outlook
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.records.decision import Change, Chunk
+from dworld_cli.formats.records.decision import Aim, Change, Chunk
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.revision import probing
@@ -75,8 +75,10 @@ def probe(
     if confidence >= probing.threshold(settings):
         return None
     candidates = list(islice(probes(search, start, step, sample.members), CANDIDATES))
+    purposes = (executed.chunk.purpose for executed in situation.history)
+    probed = sum(each.aim is Aim.PROBE and each.body == step.object for each in purposes if each)
     for best in probing.rank(candidates, sample.members[:RANKING_TWINS])[:1]:
-        if probing.pays(best, confidence, settings) and search.attempts(best.trial.chunk.label) < MOST_PROBES:
+        if probing.pays(best, confidence, settings) and probed < MOST_PROBES:
             return best.trial
     return None
 

@@ -5,6 +5,7 @@ import numpy as np
 from dworld_cli.checks import predicates, revision
 from dworld_cli.checks.residuals.replay import Replay
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.observation import with_depth
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.twin import Pose, Twin
@@ -69,7 +70,7 @@ def _only_the_check_is_left(situation: Situation, world: World) -> bool:
         return False
     try:
         goal = grounding.ground(situation.task, world.twin, situation).goal
-    except grounding.Ungrounded:
+    except Ungrounded:
         return False
     data = world.posed(world.qpos(joints=situation.joints))
     return all(predicates.margin(world, data, predicate, situation.settings) > 0 for predicate in goal)

@@ -9,10 +9,12 @@ from dworld_cli.checks import acceptance, belief, revision
 from dworld_cli.checks.residuals.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.residuals.replay import replay_latest
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
+from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.revision import failure_detection, parameter_revision, remeasurement, state_correction
 from dworld_cli.toolkit.skills import Step
 
@@ -133,5 +135,5 @@ def _selected(situation: Situation, changes: list[Change], residuals: Residuals)
 def _steps(situation: Situation, twin: Twin) -> list[Step]:
     try:
         return grounding.ground(situation.task, twin, situation).steps
-    except grounding.Ungrounded:
+    except (Ungrounded, Unreadable):
         return []

@@ -6,11 +6,12 @@ from dworld_cli.agents.builtin import sense_bystanders, sense_cloth
 from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Completion
 from dworld_cli.formats.records.predicates import Apart, Beside, Inside, On, Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
-from dworld_cli.toolkit.language.grounding import Ungrounded, ground
-from dworld_cli.toolkit.language.task_parser import vocabulary
+from dworld_cli.toolkit.language.goals import to_confirm
+from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
 from dworld_cli.twin.world import World
@@ -69,7 +70,7 @@ def _looks(
 def confirm(situation: Situation) -> Completion:
     twin = situation.current
     try:
-        goal = ground(situation.task, twin, situation).goal
+        goal = to_confirm(situation)
     except Ungrounded as error:
         return Completion(verdict="objection", reasons=[str(error)])
     seen = sense_cloth.as_seen(situation, twin, goal, _tries(situation))
@@ -144,13 +145,14 @@ def answer(situation: Situation, question: str) -> str:
 
 def _mentioned(question: str, twin: Twin) -> list[str]:
     """The things that it calls by name or has a part of, or else those of a kind that it speaks of."""
-    words, known = set(re.findall(r"[a-z]+\d*", question.lower())), vocabulary()
-    kinds = {kind for word in words for kind in known["nouns"].get(word.removesuffix("s"), [])}
+    words = set(re.findall(r"[a-z]+\d*", question.lower()))
+    nouns = filter(None, (LEXICON.noun(LEXICON.singular(word)) for word in words))
+    kinds = {kind for noun in nouns for kind in (*noun.are, *noun.may_be)}
     called = [
         name
         for name, thing in twin.things.items()
         if set(name.split("_")) <= words
-        or (thing.controls and words.intersection(known["controls"]))
-        or (thing.cavities and words.intersection(known["cavities"]))
+        or (thing.controls and words.intersection(LEXICON.controls))
+        or (thing.cavities and words.intersection(LEXICON.cavities))
     ]
     return called or [name for name, thing in twin.things.items() if thing.category in kinds]

@@ -1,5 +1,6 @@
 """What Plan hands to the harness (Eq. 4), and what Sense says of a finished task."""
 
+from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -30,6 +31,24 @@ class Action(Model):
     """Cameras to read once this action has ended and the robot has come to rest."""
 
 
+class Aim(StrEnum):
+    LOOK = "look"
+    PROBE = "probe"
+    ACT = "act"
+
+
+class Purpose(Model):
+    """What a chunk is for. One with the purpose of an earlier chunk is a retry of it."""
+
+    aim: Aim
+    skill: str = ""
+    body: str = ""
+    step: int | None = None
+    """Which of the task's steps it serves, from 0."""
+    left: int = 0
+    """How many more chunks its skill has planned."""
+
+
 class Chunk(Model):
     label: str = ""
     actions: list[Action] = Field(default=[], max_length=limits.ACTIONS)
@@ -43,6 +62,8 @@ class Chunk(Model):
     confidence: Share = 0.5
     """How likely the expectations are to hold on the real robot. It gates nothing."""
     next: Next = "continue"
+    purpose: Purpose | None = None
+    """Built-in Plan's own account. It gates nothing."""
 
     @property
     def declared(self) -> list[str]:
@@ -51,8 +72,8 @@ class Chunk(Model):
 
     @property
     def only_looks(self) -> bool:
-        """It expects nothing, and is no probe."""
-        return not (self.expect or self.may_touch)
+        """By its purpose, or else because it expects nothing and is no probe."""
+        return self.purpose.aim is Aim.LOOK if self.purpose else not (self.expect or self.may_touch)
 
 
 class Change(Model):
@@ -74,6 +95,17 @@ class Change(Model):
         return self
 
 
+class Reading(Model):
+    """How the built-in planner has understood the task."""
+
+    text: str = ""
+    """Its steps in words, with the names of the bodies."""
+    task: str = ""
+    """The task in words that the grammar knows, if a model has restated it."""
+    names: dict[Sentence, list[str]] = {}
+    """The bodies that a recogniser or a model has found for the task's nouns."""
+
+
 class Decision(Document):
     kind: Literal["decision"] = "decision"
     chunk: Chunk | None
@@ -84,6 +116,8 @@ class Decision(Document):
     goal: list[Predicate] = []
     """The task's predicates. Those with `when: always` are checked on every chunk, the others on `done`."""
     notes: str = ""
+    reading: Reading | None = None
+    """Built-in Plan's, which Sense's completion check then follows too."""
     inputs: dict[str, str] = {}
     """Hashes of the twin and the observation that it was made from. The harness fills them in."""
 

@@ -39,6 +39,8 @@ class Setup(Document):
     kind: Literal["episode"] = "episode"
     source: Literal["robot", "rgbd", "logs"] = "robot"
     task: str = ""
+    names: dict[Annotated[str, Field(pattern=r"\w")], list[str]] = {}
+    """The bodies that the user means by words of the task."""
     link: str = ""
     """Where the robot is: `sim:HANDLE` or a URL."""
     sense: str = "builtin"

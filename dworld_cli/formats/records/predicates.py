@@ -99,6 +99,24 @@ class Beside(_Predicate):
     within: Positive = 0.02
 
 
+class Side(_Predicate):
+    """Seen from above, a body's centre lies within 45 degrees of a direction from another's."""
+
+    kind: Literal["side"] = "side"
+    body: str
+    other: str
+    direction: Vec3
+
+
+class Between(_Predicate):
+    """Seen from above, a body's centre lies between those of `other` and `second`."""
+
+    kind: Literal["between"] = "between"
+    body: str
+    other: str
+    second: str
+
+
 class Upright(_Predicate):
     """An axis of a body points up, to within an angle [rad]."""
 
@@ -109,6 +127,6 @@ class Upright(_Predicate):
 
 
 Predicate = Annotated[
-    Position | Near | Away | Closure | Joint | On | Inside | Held | Apart | Beside | Upright,
+    Position | Near | Away | Closure | Joint | On | Inside | Held | Apart | Beside | Side | Between | Upright,
     Field(discriminator="kind"),
 ]

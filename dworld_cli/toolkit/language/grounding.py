@@ -1,20 +1,25 @@
-"""Grounding a task's words in a twin: which bodies, which skills, and what must hold at the end."""
+"""Grounding a task in a twin: which bodies, which skills in which order, and what must hold at the end."""
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from dworld_cli.checks.predicates import centre, points_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.document import Vec3
-from dworld_cli.formats.errors import BadInput, Ungrounded, unknown
+from dworld_cli.formats.errors import BadInput, Ungrounded
+from dworld_cli.formats.records.decision import Reading
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.robot import geometry
+from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit import skills
-from dworld_cli.toolkit.language.task_parser import Clause, Phrase, parse, vocabulary
+from dworld_cli.toolkit.language import correspondence, interpretation, ordering, paraphrase, scene_graph
+from dworld_cli.toolkit.language.interpretation import Interpreted, Interpreter
+from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.referring import Discourse, Resolver, UnknownWord, listing
+from dworld_cli.toolkit.language.scene_graph import Item
+from dworld_cli.toolkit.language.spatial import Bearings, Undecidable
+from dworld_cli.toolkit.language.syntax import Clause, Phrase
+from dworld_cli.toolkit.language.task_parser import parse
 from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 
@@ -23,140 +28,158 @@ from dworld_cli.twin.world import World
 class Grounded:
     steps: list[Step]
     goal: list[Predicate]
+    reading: Reading
 
 
-def ground(task: str, twin: Twin, situation: Situation | None = None) -> Grounded:
-    """Without the episode's `situation`, everything starts where the twin has it."""
-    world = World(twin)
-    steps = [_step(world, clause, situation) for clause in parse(task)]
-    objects = [step.object for step in steps]
-    for step in steps:
-        step.require_suited(world)
-        if objects.count(step.object) > 1 or step.object == step.target:
-            raise Ungrounded(
-                f"the task asks for two things of {step.object}, and both cannot hold at the end"
+def ground(
+    task: str,
+    twin: Twin,
+    situation: Situation | None = None,
+    reading: Reading | None = None,
+    robot: Robot | None = None,
+) -> Grounded:
+    """With the episode's `situation`, the task describes the scene as it was before the robot touched it.
+
+    `reading` has what is known beyond the grammar and geometry; by default that is the episode's latest.
+    Without a situation, `robot` says which way is left.
+    """
+    reading = reading or (situation.reading if situation else None) or Reading()
+    clauses, world = parse(reading.task or task), World(twin)
+    robot = situation.robot if situation else robot
+    scene, late = _named_scene(world, situation, reading)
+    resolver, read, stages = Resolver(scene, Bearings.of_viewer(robot), late), Interpreted(), [0]
+    for clause in clauses:
+        kept = len(read.steps)
+        before, read = read, _only_reading(clause, resolver, world, robot, read)
+        if clause.waits and read.steps[:kept] == before.steps:
+            stages.append(kept)
+    listed = _let_go(read.steps, scene)
+    steps = ordering.ordered([listed[i:j] for i, j in zip(stages, [*stages[1:], None], strict=True)])
+    goals = [_goal(world, step) for step in steps]
+    lasting = [each for step, goal in zip(steps, goals, strict=True) if not step.passing for each in goal]
+    text = paraphrase.spelled_out(steps, dict(reversed(read.called)), scene, resolver.bearings)
+    return Grounded(steps, list(dict.fromkeys(lasting)), reading.replace(text=text))
+
+
+def _named_scene(
+    world: World, situation: Situation | None, reading: Reading
+) -> tuple[dict[str, Item], set[str]]:
+    scene, late = scene_graph.items(world), set[str]()
+    given: Mapping[str, Sequence[str]] = reading.names
+    present: dict[str, str] = {}
+    if situation:
+        present = correspondence.renamed(situation)
+        scene, late = correspondence.at_the_outset(situation, scene, present)
+        users = situation.record.setup.names
+        claimed = {body for bodies in users.values() for body in bodies}
+        given = {name: [b for b in bodies if b not in claimed] for name, bodies in given.items()} | users
+    # The task, or a model's words for it, may call a body by the name that an earlier twin gave it.
+    for old, new in present.items():
+        if new in scene and old not in scene:
+            scene[new] = replace(scene[new], formerly=(*scene[new].formerly, old))
+    for name, bodies in given.items():
+        *before, head = name.lower().replace("-", " ").split()
+        for body in (body if body in scene else present.get(body, body) for body in bodies):
+            if body not in scene:
+                raise Ungrounded(f"{name!r} is to be {body}, which the twin lacks; it has: {listing(scene)}")
+            scene[body] = replace(
+                scene[body], called=(*scene[body].called, (*before, LEXICON.singular(head)))
             )
-    return Grounded(
-        steps, [predicate for step in steps for predicate in skills.named(step.skill).goal(world, step)]
-    )
+    return scene, late
 
 
-def _step(world: World, clause: Clause, situation: Situation | None) -> Step:
-    name, target = find(world, clause.object), find(world, clause.target) if clause.target else ""
-    origin = _origin(world, name, clause.object, situation)
-    arms = _arms(clause.arm, origin, situation) if clause.arm else ()
-    target, cavity = _compartment(world, clause.where, situation) if clause.where else (target, "")
-    return Step(clause.skill, name, target, origin, arms, cavity)
+def _only_reading(
+    clause: Clause, resolver: Resolver, world: World, robot: Robot | None, before: Interpreted
+) -> Interpreted:
+    """Of the readings that the grammar allows, the one that the scene does.
+
+    A later clause may describe things as they are at first, or as the steps before it leave them.
+    """
+    scenes = [dict(resolver.scene)]
+    for step in before.steps:
+        scenes[1:] = [interpretation.after(step, scenes[-1])]
+    found: dict[tuple[Step, ...], Interpreted] = {}
+    failures: list[Ungrounded] = []
+    for scene in scenes:
+        for commands in clause.readings:
+            try:
+                read = before
+                for command in commands:
+                    read = Interpreter(replace(resolver, scene=scene), world, robot, read).read(command)
+                found.setdefault(read.steps, read)
+            except Ungrounded as failure:
+                failures.append(failure)
+    if not found:
+        raise max(failures, key=lambda each: (isinstance(each, UnknownWord), isinstance(each, Undecidable)))
+    # Nobody asks for what is so already, if the words can mean something else.
+    asking = [
+        read
+        for steps, read in found.items()
+        if not all(interpretation.is_done(step, scenes[-1]) for step in steps if step not in before.steps)
+    ]
+    if len(meant := asking or list(found.values())[:1]) > 1:
+        first, second = (
+            paraphrase.spelled_out(
+                [s for s in read.steps if s not in before.steps], {}, scenes[0], resolver.bearings
+            )
+            for read in meant[:2]
+        )
+        raise Undecidable(f"{clause.text!r} could mean {first!r} or {second!r}")
+    return meant[0]
 
 
-def _compartment(world: World, where: tuple[str, ...], situation: Situation | None) -> tuple[str, str]:
-    """A thing with several cavities, and the one that lies farthest that way as the first arm faces it."""
-    owners = world.twin.cavity_owners
-    places = {
-        site: world.posed().site(site).xpos[:2]
-        for site in owners
-        if len(world.twin.things[owners[site]].cavities) > 1
-    }
-    if not places:
-        raise Ungrounded("nothing in the twin has compartments")
-    ahead = np.array([1.0, 0.0])
-    if situation and (robot := situation.robot):
-        base = robot.posed(robot.home).xpos[robot.rig.shoulders[robot.arms[0]]]
-        ahead = (np.add(robot.profile.workspace.low, robot.profile.workspace.high) / 2 - base)[:2]
-    left = ahead[::-1] * (-1, 1)
-    way = sum({"far": ahead, "near": -ahead, "left": left, "right": -left}[word] for word in where)
-    scores = {site: float(place @ way / np.linalg.norm(way)) for site, place in places.items()}
-    best, second = sorted(scores, key=lambda site: -scores[site])[:2]
-    if scores[best] - scores[second] < 0.35 * np.linalg.norm(places[best] - places[second]):
-        raise Ungrounded(f"the {' '.join(where)} compartment could be {best} or {second}")
-    return owners[best], best
+def _let_go(steps: Sequence[Step], scene: Mapping[str, Item]) -> list[Step]:
+    """What is taken out of or off something is set down, unless it is the one thing that the task ends with."""
+    if len(steps) < 2 or (steps[-1].skill == "pick" and all(step.skill != "pick" for step in steps[:-1])):
+        return list(steps)
+    table = next((name for name, item in scene.items() if item.is_table), "")
+    return [
+        replace(step, skill="set_down", target=table)
+        if step.skill == "pick" and table not in scene[step.object].on
+        else step
+        for step in steps
+    ]
 
 
-def _origin(world: World, name: str, phrase: Phrase, situation: Situation | None) -> Vec3:
-    """From the record, so that it outlives a reconstruction, even one that renames the thing."""
-    for executed in situation.history if situation else ():
-        if moved := [*executed.chunk.moves, *executed.chunk.may_touch]:
-            earlier = World(executed.twin)
-            with suppress(Ungrounded):
-                if (then := name if name in earlier.seen_as else find(earlier, phrase)) in moved:
-                    world, name = earlier, then
-                    break
-    return geometry.vec3(centre(world, world.posed(), name))
+def _goal(world: World, step: Step) -> list[Predicate]:
+    for name in {step.object, step.target, step.other} - {"", *world.seen_as}:
+        raise Ungrounded(f"the task means {name}, which the twin no longer has")
+    step.require_suited(world)
+    if {step.target, step.other} & world.cloths.keys():
+        raise Undecidable(f"no skill puts a thing in, on or beside a cloth, as {step.target} is")
+    return skills.named(step.skill).goal(world, step)
 
 
-def _arms(word: str, origin: Vec3, situation: Situation | None) -> tuple[str, ...]:
-    """The "other" arm is the one that stands farthest from where the object was."""
-    if situation is None or situation.robot is None:
-        if word == "other":
-            raise Ungrounded("name the arm that is meant")
-        return (word,)
-    robot = situation.robot
-    if word == "other":
-        bases = robot.posed(robot.home).xpos
-        word = max(robot.arms, key=lambda arm: np.linalg.norm(bases[robot.rig.shoulders[arm]] - origin))
-    if word not in robot.arms:
-        raise unknown("arm", word, robot.arms)
-    return (word, *(arm for arm in robot.arms if arm != word))
+def phrases(task: str) -> list[Phrase]:
+    """Every referring expression in a task, in any of its readings."""
+    commands = (command for clause in parse(task) for reading in clause.readings for command in reading)
+    return list(dict.fromkeys(phrase for command in commands for phrase in command.phrases()))
+
+
+def mentioned(task: str, world: World) -> tuple[list[str], bool]:
+    """The things of the kinds that a task speaks of, and whether it speaks of a kind that the twin lacks.
+
+    If the grammar cannot read the task, any thing may matter.
+    """
+    scene = scene_graph.items(world)
+    things = [name for name in world.twin.things if not scene[name].is_table]
+    names, lacking = list[str](), False
+    try:
+        for phrase in (phrase for phrase in phrases(task) if phrase.nouns or phrase.colours):
+            found = Resolver(scene, Bearings()).of_its_kind(phrase, Discourse())
+            if phrase.part and LEXICON.anything.issuperset(phrase.nouns):
+                found = [item for item in found if item.thing.controls or item.thing.cavities] or found
+            names, lacking = names + [item.name for item in found], lacking or not found
+    except (BadInput, UnknownWord):
+        return things, False
+    return [name for name in dict.fromkeys(names) if name in things], lacking
 
 
 def cloths_named(task: str) -> list[list[str]]:
-    """For each cloth that a task handles, the colours that it may have; none if the task does not say."""
-    known = vocabulary()
-    nouns = {noun for noun, categories in known["nouns"].items() if "cloth" in categories}
-    try:
-        phrases = [clause.object for clause in parse(task)]
-    except BadInput:
-        # A model may plan a task that the built-in Plan cannot read.
-        return [[]] if nouns & {word.removesuffix("s") for word in re.findall("[a-z]+", task.lower())} else []
-    colours = dict.fromkeys(phrase.colour for phrase in phrases if nouns.intersection(phrase.nouns))
-    return [known["colours"].get(colour, []) for colour in colours]
-
-
-def find(world: World, phrase: Phrase) -> str:
-    """The thing that a phrase names. For a lever or a slot, that is the thing that has it."""
-    things, known = world.twin.things, vocabulary()
-    names = list(dict.fromkeys([*things, *world.seen_as]))
-    for noun in phrase.nouns:
-        if noun in known["controls"] or noun in known["cavities"]:
-            feature = "controls" if noun in known["controls"] else "cavities"
-            names = [name for name in names if name in things and getattr(things[name], feature)]
-        elif noun not in known["counters"] or len(phrase.nouns) == 1:
-            names = _with_noun(world, names, noun, phrase.colour)
-    if phrase.colour:
-        names = _with_colour(world, names, phrase.colour)
-    if names and phrase.size:
-        data = world.posed()
-        names = [
-            max(names, key=lambda name: phrase.size * np.ptp(points_of(world, data, name), axis=0).sum())
-        ]
-    if not names:
-        seen = ", ".join(f"{name} ({thing.colour} {thing.category})" for name, thing in things.items())
-        raise Ungrounded(f"nothing in the twin fits {phrase.text!r}; it has: {seen or 'nothing'}")
-    if len(names) > 1 and phrase.definite:
-        raise Ungrounded(f"{phrase.text!r} could be any of {', '.join(names)}; name its colour or size")
-    return names[0]
-
-
-def _with_colour(world: World, names: list[str], colour: str) -> list[str]:
-    """Those of that very colour, or else of one that it is easily taken for."""
-    things = world.twin.things
-    for word in vocabulary()["colours"][colour]:
-        if found := [
-            name
-            for name in names
-            if (things[name].colour == word if name in things else word in name.split("_"))
-        ]:
-            return found
-    return []
-
-
-def _with_noun(world: World, names: list[str], noun: str, colour: str) -> list[str]:
-    """Those of the likeliest category that has any of the right colour; else those that are called so."""
-    things = world.twin.things
-    for category in vocabulary()["nouns"].get(noun, [noun]):
-        found = [name for name in names if name in things and things[name].category == category]
-        if _with_colour(world, found, colour) if colour else found:
-            return found
-    if noun in ("object", "thing"):
-        return [name for name in names if name in world.free]
-    return [name for name in names if noun in (name.lower(), *name.lower().split("_"))]
+    """For each cloth that a task speaks of, the colours that it may have; none if the task does not say."""
+    nouns = {word for noun in LEXICON.nouns if "cloth" in noun.are for word in noun.words}
+    with suppress(BadInput):
+        said = dict.fromkeys(phrase.colours for phrase in phrases(task) if nouns.intersection(phrase.nouns))
+        return [list(colours) for colours in said if colours or len(said) == 1]
+    # A model may plan a task that the built-in Plan cannot read.
+    return [[]] if nouns & set(map(LEXICON.singular, re.findall("[a-z]+", task.lower()))) else []

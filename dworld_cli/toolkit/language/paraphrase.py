@@ -1,42 +1,54 @@
-"""Saying a goal in words that the built-in planner knows."""
+"""Saying steps in words that the grammar reads."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 
-from dworld_cli.formats.errors import BadInput, Refused
-from dworld_cli.formats.records import predicates as kinds
-from dworld_cli.formats.records.twin import Twin
-from dworld_cli.toolkit.language.grounding import ground
-from dworld_cli.twin.world import World
+import numpy as np
+
+from dworld_cli.toolkit.language.lexicon import LEXICON, Rank
+from dworld_cli.toolkit.language.scene_graph import Item, words_of
+from dworld_cli.toolkit.language.spatial import Bearings
+from dworld_cli.toolkit.skills import Step
+
+_WORDINGS = {
+    "pick": "pick up {0}",
+    "place": "put {0} on {1}",
+    "insert": "put {0} in {1}",
+    "sort": "put {0} in {1}",
+    "aside": "put {0} aside",
+    "hand": "hand {0} to the {1} arm",
+    "heave": "lift {0} with both arms",
+    "push": "push {0} up to {1}",
+    "balance": "balance {0} on {1}",
+    "thread": "fit {0} over {1}",
+}
+_SIDES = {Rank.LEFT: "left of", Rank.RIGHT: "right of", Rank.NEAR: "in front of", Rank.FAR: "behind"}
 
 
-def in_known_words(goal: Sequence[kinds.Predicate], twin: Twin, arms: Sequence[str]) -> str:
-    """A sentence that grounds to the same relations in the same twin; empty if there is none."""
-    world = World(twin)
-    owners = twin.cavity_owners | {joint: world.top_level(world.moved_by(joint)) for joint in world.joints}
+def spelled_out(
+    steps: Sequence[Step], called: Mapping[str, str], scene: Mapping[str, Item], bearings: Bearings
+) -> str:
+    """With the bodies' names, each followed by the task's noun for it unless the name has that."""
 
-    def the(name: str) -> str:
-        thing = twin.things[owners.get(name, name)]
-        alike = sum(other.category == thing.category for other in twin.things.values())
-        return f"the {thing.colour} {thing.category}" if alike > 1 else f"the {thing.category}"
+    def body(name: str) -> str:
+        noun = called.get(name, "")
+        obvious = set(words_of(noun)) <= {*words_of(name), *LEXICON.anything}
+        return name if obvious else f"{name} (the {noun})"
 
-    def said(predicates: Sequence[kinds.Predicate]) -> Iterator[str]:
-        for predicate in predicates:
-            match predicate:
-                case kinds.Inside(body=body, container=container, when="end"):
-                    yield f"put {the(body)} in {the(container)}"
-                case kinds.On(body=body, support=support, when="end"):
-                    yield f"put {the(body)} on {the(support)}"
-                case kinds.Joint(joint=joint, when="end") if predicate.min > 0:
-                    yield f"press {the(joint)} lever"
-                case kinds.Held(body=body, when="end"):
-                    yield f"pick up {the(body)}"
-                case kinds.Apart(other=other) if other in arms:
-                    continue
-                case _:
-                    yield "and something that has no words"
+    def said(step: Step) -> str:
+        target = "".join(step.arms[:1]) or step.cavity or body(step.target)
+        if step.skill != "set_down":
+            return (
+                _WORDINGS.get(step.skill, step.skill + " {0} {1}").format(body(step.object), target).strip()
+            )
+        if step.other:
+            place = f"between {target} and {body(step.other)}"
+        elif step.direction:
+            side = max(_SIDES, key=lambda rank: np.dot(bearings.toward([rank]), step.direction or 0))
+            place = f"{_SIDES[side]} {target}"
+        elif scene[step.target].is_table:
+            place = "in the middle of the table" if step.point else "on the table"
+        else:
+            place = f"next to {target}"
+        return f"put {body(step.object)} {place}"
 
-    with suppress(KeyError, BadInput, Refused):
-        sentence = " and ".join(steps := list(said(goal)))
-        return sentence if set(steps) <= set(said(ground(sentence, twin).goal)) else ""
-    return ""
+    return ", then ".join(map(said, steps))

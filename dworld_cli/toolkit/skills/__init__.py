@@ -31,6 +31,14 @@ class Step:
     """If the task names an arm: that one, and then the others."""
     cavity: str = ""
     """If the task names one of the target's cavities: its site."""
+    other: str = ""
+    """If the object goes between the target and another body: that one."""
+    direction: Vec3 | None = None
+    """If it goes to one side of the target: that way."""
+    point: Vec3 | None = None
+    """If it goes to a place on the table: that place."""
+    passing: bool = False
+    """Whether a later step undoes it, so that its goal need not hold at the end."""
 
     def require_suited(self, world: World) -> None:
         if self.object in world.cloths and not named(self.skill).takes_cloth:
@@ -44,7 +52,7 @@ class Step:
             raise Ungrounded(f"{self.object} is fixed in the twin and cannot be moved")
 
 
-class Goal(Protocol):
+class GoalWriter(Protocol):
     def __call__(self, world: World, step: Step) -> list[Predicate]:
         """What holds once the step is done. Raises Ungrounded if these bodies cannot do it."""
 
@@ -63,7 +71,7 @@ class Prober(Protocol):
 
 @dataclass(frozen=True)
 class Skill:
-    goal: Goal
+    goal: GoalWriter
     plan: Planner
     viewpoint: Callable[[ChunkStart, Step], Viewpoint] | None = None
     """From where the result shows, if not from the side of the nearest arm."""

@@ -11,11 +11,11 @@ from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.environment import Demonstration, Environment, Goal
-from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.errors import BadInput, Ungrounded, naming
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.refit import latest_refit, scan_in
-from dworld_cli.toolkit.language.grounding import Ungrounded, ground
+from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.twin import distance
 from dworld_cli.workflows.export.subject import Subject
 from dworld_cli.workflows.policies.task import TaskScene
@@ -81,7 +81,7 @@ def _read_goal(text: str, subject: Subject) -> list[Predicate]:
         source, text = text, files.read_text(Path(text))
     elif _in_words(text):
         try:
-            return ground(text, subject.twin).goal
+            return ground(text, subject.twin, robot=subject.robot).goal
         except Ungrounded as error:
             raise BadInput(f"--goal: {error}") from error
     written = files.parse_json(text, source)

@@ -1,52 +1,62 @@
+"""The grammar alone."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stagecraft import BLOCK, table
 
-from dworld_cli.api import BadInput, Twin
-from dworld_cli.formats.records.twin import Thing
-from dworld_cli.toolkit.language.grounding import Ungrounded, ground
-from dworld_cli.toolkit.language.task_parser import parse, recipes
-
-
-def skills(task):
-    return [(c.skill, c.object.colour, c.object.nouns[0]) for c in parse(task)]
+from dworld_cli.api import BadInput
+from dworld_cli.toolkit import skills
+from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.task_parser import EXAMPLES, keywords, parse
 
 
 @pytest.mark.parametrize(
     "task",
-    ["toast bread", "Toast the bread!", "please make me some toast", "toast a slice of bread",
-     "Put the bread into the toaster slot and press the lever.", "insert the bread in the toaster, then push the lever down",
-     "Take the bread from the rack, put it in the toaster\u2019s slot and start the toaster"],
-)  # fmt: skip
-def test_rewordings_of_toast(task):
-    assert [skill for skill, _, _ in skills(task)] == ["insert", "press"]
-    assert skills(task)[0][2] == "bread"
-
-
-@pytest.mark.parametrize(
-    "task",
-    ["Stack the red block on the green block.", "pick up the red block and place it on top of the green one"],
+    [
+        *EXAMPLES,
+        "pick up the grey dish between the saucer and the teapot and place it on the tray",
+        "pick up the dish in the top drawer of the oak dresser and place it on the hob",
+        "pick up the apple from table center and place it to the right of the kettle",
+        "put both the tinned peas and the olive oil in the crate",
+        "switch on the hob and put the frying pan on it",
+        "put the green and white jug in the back compartment of the organiser",
+        "Could you please put the apple, the pear and two plums into the basket?",
+    ],
 )
-def test_rewordings_of_stack(task):
-    assert skills(task) == [("place", "red", "block")] and parse(task)[0].target.colour == "green"
+def test_the_grammar_takes_any_noun(task):
+    assert all(clause.readings for clause in parse(task))
 
 
 @pytest.mark.parametrize(
-    "task",
-    ["do not toast the bread", "put the red block on the left of the bowl", "toast bread and make coffee",
-     "put the red block on the green block unless it is heavy", "put it in the bowl", "...", "toast bread " * 60],
-)  # fmt: skip
-def test_a_task_is_understood_whole_or_not_at_all(task):
-    with pytest.raises(BadInput, match="--model"):
+    ("task", "said"),
+    [
+        ("do not toast the bread", "'do'"),
+        ("toast bread and make coffee", "'coffee'"),
+        ("put the red block on the green block unless it is heavy", "'unless'"),
+        ("put the red block or the can in the bowl", "'or'"),
+        ("ptu the block in the bowl", "'ptu' (did you mean 'put'?)"),
+        ("put the block besied the bowl", "'besied' (did you mean 'beside'?)"),
+        ("put the block in the bowl and juggle", "does not understand"),
+        ("put the blocks in the bowls", "does not understand"),
+        ("move the block to the left", "does not understand"),
+        (
+            "open the top drawer and put the block inside",
+            "'open the top drawer', but has no skill for 'open'",
+        ),
+        ("put the can in the bin and turn off the toaster", "no skill for 'switch off'"),
+        ("put the block \x1b[2J in the bowl", r"'\x1b'"),
+        ("...", "does not understand"),
+        ("toast bread " * 60, "500 characters"),
+        ("put " + " on ".join(["the block"] * 14), "too many ways"),
+    ],
+)
+def test_a_task_is_understood_whole_or_not_at_all(task, said):
+    with pytest.raises(BadInput, match="--model") as refusal:
         parse(task)
+    assert said in str(refusal.value)
 
 
-def test_every_example_in_the_refusal_is_understood():
-    assert all(parse(recipe["example"]) for recipe in recipes())
-
-
-@given(st.text(max_size=60))
+@given(st.text(max_size=60) | st.lists(st.sampled_from(sorted(keywords() | LEXICON.words))).map(" ".join))
 def test_any_text_is_parsed_or_refused(text):
     try:
         assert parse(text)
@@ -54,17 +64,5 @@ def test_any_text_is_parsed_or_refused(text):
         assert "--model" in str(error)
 
 
-def test_grounding_goes_by_colour_and_refuses_to_guess():
-    colours = {"a": "red", "b": "green", "c": "green"}
-    bodies = (
-        BLOCK.replace('"block"', f'"{name}"').replace("-0.08", f"0.{i}") for i, name in enumerate(colours)
-    )
-    twin = Twin(
-        mjcf=table(*bodies), things={name: Thing(category="block", colour=c) for name, c in colours.items()}
-    )
-    (step,) = ground("stack a green cube on the red block", twin).steps
-    assert (step.object, step.target) == ("b", "a")
-    with pytest.raises(Ungrounded, match="any of b, c"):
-        ground("stack the red block on the green block", twin)
-    with pytest.raises(Ungrounded, match="nothing in the twin fits 'the blue block'"):
-        ground("pick up the blue block", twin)
+def test_every_module_among_the_skills_declares_one():
+    assert all(isinstance(skills.named(name), skills.Skill) and skills.summary(name) for name in skills.NAMES)

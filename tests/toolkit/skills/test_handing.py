@@ -1,4 +1,4 @@
-"""Hand-overs, putting aside, and their wordings."""
+"""Hand-overs, putting aside, and recovering from disturbances."""
 
 import json
 
@@ -9,25 +9,6 @@ from running import dworld, dworld_json
 
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.simulator import building
-from dworld_cli.toolkit.language.task_parser import parse
-
-
-@pytest.mark.parametrize(
-    ("task", "skill", "noun", "arm"),
-    [
-        ("Pick up the towel and put it aside.", "aside", "towel", ""),
-        ("move the cloth out of the way", "aside", "cloth", ""),
-        ("set aside the red block", "aside", "block", ""),
-        ("grab the napkin, then lay it to one side", "aside", "napkin", ""),
-        ("hand the red bar to the left arm", "hand", "bar", "left"),
-        ("pick up the bar and give it to your right hand", "hand", "bar", "right"),
-        ("pass the bar from the right arm to the left one", "hand", "bar", "left"),
-        ("hand over the red bar", "hand", "bar", "other"),
-    ],
-)
-def test_wordings(task, skill, noun, arm):
-    (clause,) = parse(task)
-    assert (clause.skill, clause.object.nouns, clause.arm) == (skill, (noun,), arm)
 
 
 def test_a_task_picks_its_own_scene_and_never_a_disturbed_one():

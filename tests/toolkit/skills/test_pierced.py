@@ -9,8 +9,6 @@ from hypothesis.extra.numpy import arrays
 from running import dworld_json
 from staging import Stage
 
-from dworld_cli.formats.errors import BadInput
-from dworld_cli.toolkit.language.task_parser import parse
 from dworld_cli.toolkit.perception.multiview.fits.lattice import Lattice, holes, rectangles
 
 
@@ -91,17 +89,6 @@ def test_rectangles_tile_the_full_cells_and_holes_are_enclosed(full):
     for rows, columns in holes(lattice):
         assert not full[rows, columns].any()
         assert 0 < rows.start < rows.stop < 5 and 0 < columns.start < columns.stop < 6
-
-
-def test_the_words_for_them():
-    assert [parse(f"{verb} the nut on the square peg")[0].skill for verb in ("put", "stack")] == [
-        "thread",
-        "place",
-    ]
-    assert parse("Pick up the pot by its handles.")[0].skill == "heave"
-    assert parse("put the can in the far-left compartment")[0].where == ("far", "left")
-    with pytest.raises(BadInput):
-        parse("put the can in the third left compartment")
 
 
 def test_a_labelled_can_is_one_can_and_a_shaded_face_is_no_thing_of_its_own(tmp_path):

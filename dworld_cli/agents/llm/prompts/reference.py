@@ -46,7 +46,9 @@ def sections() -> dict[str, str]:
     return {name: "\n".join(map(function_line, listed)) for name, listed in functions.items()} | {
         "skills": "\n".join(f'  - "{name}": {skills.summary(name)}' for name in skills.NAMES),
         "twin": "\n".join(model_line(model) for model in (Thing, Viewpoint, State, Pose)),
-        "decision": "\n".join(model_line(model, ("inputs",)) for model in (Decision, Chunk, Change)),
+        "decision": "\n".join(
+            model_line(model, ("inputs", "purpose", "reading")) for model in (Decision, Chunk, Change)
+        ),
         "predicates": "\n".join(model_line(model, ("when",)) for model in predicates),
     }
 

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.formats.robot import Box
 from dworld_cli.robot.geometry import rotation, vec3
-from dworld_cli.toolkit.language.grounding import Ungrounded, find
-from dworld_cli.toolkit.language.task_parser import parse, vocabulary
+from dworld_cli.toolkit.language.grounding import mentioned
 from dworld_cli.toolkit.perception.multiview.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.multiview.categories import lacks_lever
 from dworld_cli.toolkit.perception.multiview.fits import sizing
@@ -37,24 +35,6 @@ def looking_at(target: Array, side: Array, degrees: float, reason: str, far: flo
 def _summit(solid: Solid) -> Array:
     corners = solid.corners()
     return np.r_[(corners.min(0) + corners.max(0))[:2] / 2, corners[:, 2].max()]
-
-
-def _named(task: str, world: World) -> tuple[list[str], bool]:
-    """The things that a task names, and whether it names one that the twin lacks."""
-    try:
-        clauses = parse(task)
-    except BadInput:
-        # A model may plan a task that the built-in Plan cannot read, and then anything may matter.
-        return [name for name, thing in world.twin.things.items() if thing.category != "table"], False
-    names, lacking = [], False
-    for phrase in (phrase for clause in clauses for phrase in (clause.object, clause.target) if phrase):
-        try:
-            names.append(find(world, phrase))
-        except Ungrounded:
-            owners = [name for name, thing in world.twin.things.items() if lacks_lever(thing)]
-            part = owners and set(phrase.nouns) & set(vocabulary()["controls"])
-            names, lacking = names + (owners if part else []), lacking or not part
-    return list(dict.fromkeys(names)), lacking
 
 
 def _doubts(twin: Twin, name: str, solid: Solid, sights: Sequence[Sight]) -> str:
@@ -121,7 +101,7 @@ def _of_places(
 def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -> list[Viewpoint]:
     """Most useful first. Each reason starts with what is looked at and a colon. `room` is the workspace."""
     world, sights = World(twin), sights_of(views, table_height(twin))
-    names, lacking = _named(task, world)
+    names, lacking = mentioned(task, world)
     # What the task names may be among the others, seen too badly to be recognised.
     others = [name for name, thing in twin.things.items() if name not in names and thing.category != "table"]
     wanted: list[Viewpoint] = []

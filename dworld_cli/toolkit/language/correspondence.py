@@ -1,0 +1,66 @@
+"""Data association across an episode's twins: which body is the one that an earlier twin had."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.toolkit.language import scene_graph
+from dworld_cli.toolkit.language.scene_graph import Item
+from dworld_cli.twin.world import World
+
+SAME_PLACE_M = 0.04
+
+
+def renamed(situation: Situation) -> dict[str, str]:
+    """The present name of each body that a reconstruction has given another.
+
+    That is the new body at the place where the old one was last, or else the only new one of its kind and colour.
+    """
+    names: dict[str, str] = {}
+    lost: dict[str, Item] = {}
+    before: Twin | None = None
+    for entry in situation.entries:
+        if not (file := entry.files.get("twin")):
+            continue
+        twin = situation.record.read(file, Twin)
+        if before and before.things.keys() != twin.things.keys():
+            then, now = scene_graph.items(World(before)), scene_graph.items(World(twin))
+            lost = {name: item for name, item in (lost | then).items() if name not in now}
+            new = [item for name, item in now.items() if name not in then]
+            for old in list(lost.values()):
+                if successor := _successor(old, new):
+                    new.remove(successor)
+                    del lost[old.name]
+                    names = {k: successor.name if v == old.name else v for k, v in names.items()}
+                    names[old.name] = successor.name
+        before = twin
+    return names
+
+
+def _successor(old: Item, new: list[Item]) -> Item | None:
+    coloured = [item for item in new if item.tints & (old.tints | old.shades)]
+    there = [item for item in coloured if np.linalg.norm(item.centre - old.centre) < SAME_PLACE_M]
+    alike = [item for item in coloured if item.thing.category == old.thing.category]
+    if there:
+        return min(there, key=lambda item: abs(item.size - old.size))
+    return alike[0] if len(alike) == 1 else None
+
+
+def at_the_outset(
+    situation: Situation, now: dict[str, Item], names: dict[str, str]
+) -> tuple[dict[str, Item], set[str]]:
+    """The scene as it was before the robot first touched it, which is what a task describes.
+
+    Its bodies have their present `names`. Those that were seen only later are added, and also returned.
+    """
+    first = next((each for each in situation.history if not each.chunk.only_looks), None)
+    if first is None:
+        return now, set()
+    scene = {}
+    for item in scene_graph.items(World(first.twin)).values():
+        name = names.get(item.name, item.name)
+        inside, on = (frozenset(names.get(each, each) for each in group) for group in (item.inside, item.on))
+        scene[name] = replace(item, name=name, inside=inside, on=on)
+    return scene | {name: now[name] for name in now.keys() - scene.keys()}, now.keys() - scene.keys()

@@ -1,0 +1,24 @@
+"""The goal by which built-in Sense judges an episode, whoever has planned it."""
+
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import BadInput, Ungrounded
+from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.toolkit.language.grounding import ground
+
+
+def to_confirm(situation: Situation) -> list[Predicate]:
+    """The task's own if its words have a meaning here, and that of a Plan other than the built-in one.
+
+    Raises Ungrounded if there is neither.
+    """
+    decision = situation.latest("decision", Decision)
+    stated = (
+        [each for each in decision.goal if each.when == "end"] if decision and not decision.reading else []
+    )
+    try:
+        return list(dict.fromkeys([*ground(situation.task, situation.current, situation).goal, *stated]))
+    except (BadInput, Ungrounded) as error:
+        if not stated:
+            raise Ungrounded(str(error)) from error
+        return stated

@@ -1,0 +1,253 @@
+"""From a command to steps: which skill does it, to which bodies."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from dworld_cli.formats.errors import Ungrounded, unknown
+from dworld_cli.robot import geometry
+from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.language import referring
+from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.referring import Discourse, Resolver
+from dworld_cli.toolkit.language.scene_graph import Item
+from dworld_cli.toolkit.language.spatial import Bearings, Undecidable
+from dworld_cli.toolkit.language.syntax import Command, Compound, Phrase, Relation, Spatial
+from dworld_cli.toolkit.motion import free_placement, poses
+from dworld_cli.toolkit.skills import Step
+from dworld_cli.twin.world import World
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """A task, as far as it has been read."""
+
+    steps: tuple[Step, ...] = ()
+    discourse: Discourse = field(default_factory=Discourse)
+    called: tuple[tuple[str, str], ...] = ()
+    """Each body, with the noun by which the task meant it."""
+
+
+class Interpreter:
+    """Reads one command, after those that gave `before`."""
+
+    def __init__(self, resolver: Resolver, world: World, robot: Robot | None, before: Interpreted) -> None:
+        self.resolver, self.world, self.robot = resolver, world, robot
+        self.steps, self.discourse, self.called = list(before.steps), before.discourse, list(before.called)
+
+    def read(self, command: Command) -> Interpreted:
+        if command.among:
+            self.discourse = self.discourse.after(command.among)
+        nouns = self.discourse.nouns
+        if command.action is Compound.TOWER:
+            things, steps = self._tower(command)
+        elif command.destination or command.target:
+            things, steps = self._with_a_target(command)
+        else:
+            things = self._things(command)
+            steps = [self._alone(command, item) for item in things]
+        for phrase in command.things:
+            if phrase.part and not (command.action == "press" and phrase.part in LEXICON.controls):
+                raise Undecidable(f"{phrase.text!r} is a part of something, and cannot be handled so")
+        # "Pick up the block and put it ..." is one step.
+        while (
+            self.steps
+            and self.steps[-1].skill == "pick"
+            and self.steps[-1].object in {s.object for s in steps}
+        ):
+            self.steps.pop()
+        anchors = command.destination.anchors if command.destination else (command.target or Phrase(),)
+        discourse = replace(
+            self.discourse,
+            handled=tuple(item.name for item in things),
+            nouns=command.things[-1].nouns or nouns,
+            target_nouns=anchors[0].nouns if anchors else (),
+        )
+        return Interpreted((*self.steps, *steps), discourse, tuple(self.called))
+
+    def _resolved(self, phrase: Phrase, excluding: Collection[str] = (), into: str = "") -> list[Item]:
+        found = self.resolver.resolve(
+            phrase, self.discourse, excluding, lambda item: into in item.inside | item.on
+        )
+        self.called += [
+            (item.name, " ".join(phrase.nouns)) for item in found if phrase.nouns and not phrase.part
+        ]
+        self.discourse = self.discourse.after(phrase, found)
+        return found
+
+    def _things(self, command: Command, excluding: Collection[str] = (), into: str = "") -> list[Item]:
+        things: list[Item] = []
+        for phrase in command.things:
+            if held := self._just_picked_up(phrase):
+                things += held
+                continue
+            taken = [*excluding, *(item.name for item in things)]
+            found = self._resolved(phrase, taken, into)
+            things += sorted(found, key=lambda item: -round(item.bottom, 2))
+        return things
+
+    def _just_picked_up(self, phrase: Phrase) -> list[Item]:
+        """After "pick up the red block", "the block" is that one."""
+        if not (self.steps and self.steps[-1].skill == "pick" and phrase.nouns and phrase.definite):
+            return []
+        if phrase.plural or phrase.ranks or phrase.relations or phrase.other:
+            return []
+        return [
+            i for i in self.resolver.of_its_kind(phrase, self.discourse) if i.name == self.steps[-1].object
+        ]
+
+    def _step(self, skill: str, item: Item, target: str = "") -> Step:
+        if item.name == target:
+            raise Undecidable(f"the task puts {target} in, on or beside itself")
+        return Step(skill, item.name, target, geometry.vec3(item.centre))
+
+    def _alone(self, command: Command, item: Item) -> Step:
+        table = free_placement.table_of
+        if command.action == "set_down":
+            return self._step("set_down", item, table(self.world))
+        if command.action is Compound.REMOVE:
+            if not any(not self.resolver.scene[name].is_table for name in item.inside | item.on):
+                raise Undecidable(f"{item.name} is on the table already; say where it is to go")
+            return self._step("set_down", item, table(self.world))
+        assert isinstance(command.action, str)
+        step = self._step(command.action, item)
+        return replace(step, arms=self._arms(command.arm, item)) if command.arm else step
+
+    def _arms(self, word: str, item: Item) -> tuple[str, ...]:
+        """The "other" arm is the one that stands farthest from where the thing was."""
+        if (robot := self.robot) is None:
+            if word == "other":
+                raise Undecidable("name the arm that is meant")
+            return (word,)
+        if word == "other":
+            word = max(robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(robot, arm) - item.centre))
+        if word not in robot.arms:
+            raise unknown("arm", word, robot.arms)
+        return (word, *(arm for arm in robot.arms if arm != word))
+
+    def _tower(self, command: Command) -> tuple[list[Item], list[Step]]:
+        """Of things that are not listed one by one, the largest goes to the bottom."""
+        if command.target:
+            things, base = self._both(command, Relation(Spatial.ON, (command.target,)))
+        else:
+            things, base = self._things(command), []
+        if len(command.things) == 1:
+            things = sorted(things, key=lambda item: (-round(item.size / 0.004), item.bottom))
+        if command.among and command.among.count not in (None, len(things)):
+            raise Undecidable(f"{command.among.text!r} is followed by a list of {len(things)}")
+        if len(base + things) < 2:
+            raise Ungrounded(f"the tower would be of {', '.join(item.name for item in things)} alone")
+        return things, [self._onto(upper, lower) for lower, upper in pairwise(base + things)]
+
+    def _onto(self, item: Item, support: Item) -> Step:
+        return self._step("set_down" if support.is_table else "place", item, support.name)
+
+    def _both(self, command: Command, relation: Relation) -> tuple[list[Item], list[Item]]:
+        """The things and the anchors. Whichever is said the more exactly is left out of the other."""
+        start = self.discourse
+        if any(phrase.plural or not phrase.definite for phrase in command.things):
+            self.discourse = start.after(command.things[-1])
+            try:
+                anchors = self._anchors(relation, ())
+            except Undecidable:
+                anchors = []
+            named, self.discourse = self.discourse.mentioned, start
+            if anchors and not any(each.other or not each.definite for each in relation.anchors):
+                things = self._things(command, [anchor.name for anchor in anchors], anchors[0].name)
+                self.discourse = replace(self.discourse, mentioned=(*self.discourse.mentioned, *named))
+                return things, anchors
+        things = self._things(command)
+        return things, self._anchors(relation, [item.name for item in things])
+
+    def _anchors(self, relation: Relation, moved: Sequence[str]) -> list[Item]:
+        if relation.kind is Spatial.BETWEEN:
+            return self.resolver.pair(relation, self.discourse, moved)
+        (phrase,) = relation.anchors
+        if phrase.pronoun and relation.kind is Spatial.IN:
+            spoken = (self.resolver.scene[name] for name in self.discourse.mentioned if name not in moved)
+            if holders := [item for item in spoken if item.thing.cavities]:
+                return holders[-1:]
+        if phrase.part in LEXICON.controls:
+            raise Undecidable(f"nothing can be put in, on or beside {phrase.text!r}")
+        if phrase.nouns or phrase.pronoun or not self.discourse.target_nouns:
+            return self._resolved(phrase, moved)
+        # In "the ball on the red plate and the can on the green one", that is a plate or a can.
+        either: dict[Item, Phrase] = {}
+        for nouns in (self.discourse.nouns, self.discourse.target_nouns):
+            with suppress(Ungrounded):
+                filled = replace(phrase, nouns=nouns, words=nouns)
+                either[self.resolver.resolve(filled, self.discourse, moved)[0]] = filled
+        if len(either) > 1:
+            raise Undecidable(f"{phrase.text!r} could be {' or '.join(item.name for item in either)}")
+        return self._resolved(next(iter(either.values()), phrase), moved)
+
+    def _with_a_target(self, command: Command) -> tuple[list[Item], list[Step]]:
+        said = Relation(
+            Spatial.IN if command.action == "insert" else Spatial.TO, (command.target or Phrase(),)
+        )
+        relation = command.destination or said
+        if relation.kind is Spatial.THERE:
+            if not (last := next((step for step in reversed(self.steps) if step.target), None)):
+                raise Undecidable("nothing before 'there' says where that is")
+            things = self._things(command, [last.target], last.target)
+            return things, [replace(last, object=i.name, origin=geometry.vec3(i.centre)) for i in things]
+        things, anchors = self._both(command, relation)
+        if isinstance(command.action, str) and command.action != "insert":
+            return things, [self._step(command.action, item, anchors[0].name) for item in things]
+        return things, [self._moved(item, relation, anchors) for item in things]
+
+    def _moved(self, item: Item, relation: Relation, anchors: list[Item]) -> Step:
+        anchor, phrase, kind = anchors[0], relation.anchors[0], relation.kind
+        if kind is Spatial.TO:
+            flat = anchor.thing.category in LEXICON.surfaces or LEXICON.surfaces.intersection(phrase.nouns)
+            kind = Spatial.ON if flat else Spatial.IN if anchor.thing.cavities else Spatial.BESIDE
+        if phrase.part and kind is not Spatial.IN:
+            raise Undecidable(f"a thing can only be put in {phrase.text!r}")
+        beside = self._step("set_down", item, anchor.name)
+        match kind:
+            case Spatial.IN if phrase.part_ranks:
+                return replace(self._step("sort", item, anchor.name), cavity=self._cavity(anchor, phrase))
+            case Spatial.IN:
+                return self._step("insert", item, anchor.name)
+            case Spatial.ON if item.thing.cavities and LEXICON.pegs.intersection(phrase.nouns):
+                return self._step("thread", item, anchor.name)
+            case Spatial.ON:
+                return self._onto(item, anchor)
+            case Spatial.MIDDLE if anchor.is_table:
+                return replace(beside, point=geometry.vec3(self.resolver.bearings.middle_of(anchor)))
+            case Spatial.BESIDE | Spatial.BETWEEN | Spatial.SIDEWAYS if not any(
+                each.is_table for each in anchors
+            ):
+                way = geometry.vec3(self.resolver.bearings.toward([relation.side])) if relation.side else None
+                return replace(beside, other="".join(each.name for each in anchors[1:]), direction=way)
+        raise Undecidable(f"no skill puts a thing at that place: {kind.name.lower()} {phrase.text}")
+
+    def _cavity(self, holder: Item, phrase: Phrase) -> str:
+        """Compartments are told apart as the first arm faces them."""
+        thing, data = self.world.twin.things.get(holder.name), self.world.posed()
+        if not (thing and thing.cavities):
+            raise Ungrounded(f"{holder.name} has no compartments in the twin")
+        places = {site: data.site(site).xpos for site in thing.cavities}
+        return referring.compartment(places, phrase, Bearings.of_arm(self.robot))
+
+
+def is_done(step: Step, scene: dict[str, Item]) -> bool:
+    """Whether the step asks for what the scene graph has already."""
+    item = scene[step.object]
+    return step.target in item.inside | item.on and not step.point
+
+
+def after(step: Step, scene: dict[str, Item]) -> dict[str, Item]:
+    """The scene graph once the step is done, as far as that is known without planning it."""
+    item, target = scene[step.object], frozenset([step.target])
+    tables = frozenset(name for name, each in scene.items() if each.is_table)
+    if step.skill in ("insert", "sort"):
+        item = replace(item, inside=target, on=frozenset())
+    elif step.skill in ("place", "balance"):
+        item = replace(item, inside=frozenset(), on=target)
+    elif step.skill in ("set_down", "aside"):
+        item = replace(item, inside=frozenset(), on=tables)
+    return scene | {item.name: item}

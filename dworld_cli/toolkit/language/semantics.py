@@ -1,0 +1,130 @@
+"""Compositional semantics: the meaning of each rule of `grammar.lark`, from the meanings of its parts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dworld_cli.toolkit.language import noun_phrases
+from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.noun_phrases import ANYTHING, Excepted, Match, Things, require
+from dworld_cli.toolkit.language.syntax import Clause, Command, Compound, Phrase, Relation, Spatial
+
+Commands = tuple[Command, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    phrase: Phrase
+
+
+@dataclass(frozen=True)
+class ArmName:
+    name: str
+
+
+@dataclass(frozen=True)
+class Stacking:
+    top_first: bool
+
+
+def meaning(rule: str) -> Callable[[Match], Any]:
+    """Any other rule is an alternative of `skill`, and has the name of one."""
+    return RULES.get(rule, lambda match: _skill(rule, match))
+
+
+def _skill(name: str, match: Match) -> Commands:
+    (things,), target, arm = match.all(Things), match.first(Target), match.first(ArmName)
+    require(not (target and target.phrase.plural))
+    taker = arm.name if arm else "other" if name == "hand" else ""
+    return (Command(name, things.phrases, target.phrase if target else None, arm=taker),)
+
+
+def _moving(things: tuple[Phrase, ...], destination: Relation) -> Command:
+    require(destination.kind is Spatial.BETWEEN or not any(each.plural for each in destination.anchors))
+    return Command(Compound.MOVE, things, destination=destination)
+
+
+def move(match: Match) -> Commands:
+    pairs = zip(match.all(Things), match.all(Relation), strict=True)
+    return tuple(_moving(things.phrases, destination) for things, destination in pairs)
+
+
+def tower(match: Match) -> Commands:
+    """Its things are listed from the bottom up."""
+    lists, targets = match.all(Things), match.all(Target)
+    if targets:
+        require(not any(target.phrase.plural for target in targets))
+        pairs = zip(lists, targets, strict=True)
+        return tuple(Command(Compound.TOWER, things.phrases, target.phrase) for things, target in pairs)
+    listed, order = lists[-1].phrases, match.first(Stacking)
+    require(len(listed) > 1 or (listed[0].plural and not order))
+    require(len(lists) == 1 or len(lists[0].phrases) == 1)
+    among = lists[0].phrases[0] if len(lists) > 1 else None
+    return (Command(Compound.TOWER, listed[::-1] if order and order.top_first else listed, among=among),)
+
+
+def toast(match: Match) -> Commands:
+    require(not match.has("make") or set(match.words) <= _MAKING_TOAST | LEXICON.counters)
+    bread = Phrase("bread", ("bread",), words=("bread",), definite=False)
+    toaster = Phrase("the toaster", ("toaster",), words=("toaster",))
+    things = match.parts[0].phrases if match.parts else (bread,)
+    lever = replace(toaster, text="the toaster's lever", part="lever")
+    return Command("insert", things, toaster), Command("press", (lever,))
+
+
+_MAKING_TOAST = {"make", "me", "some", "a", "of", "toast", "with", "from", "out"}
+
+
+def clear(match: Match) -> Commands:
+    place, destination = match.parts[0].phrase, match.first(Relation)
+    within = (Relation(Spatial.FROM, (place,)),)
+    load = (Phrase(f"what is in or on {place.text}", ("thing",), relations=within, plural=True),)
+    return (_moving(load, destination) if destination else Command(Compound.REMOVE, load),)
+
+
+def remove(match: Match) -> Commands:
+    return (Command(Compound.REMOVE, match.parts[0].phrases),)
+
+
+def unstack(match: Match) -> Commands:
+    stacked = Relation(Spatial.ON, (ANYTHING,))
+    listed = match.parts[0].phrases
+    if len(listed) > 1 or listed[0].plural:
+        listed = tuple(replace(each, relations=(*each.relations, stacked), count=None) for each in listed)
+    return (Command(Compound.REMOVE, listed),)
+
+
+def control(match: Match) -> Things:
+    require(match.parts[0].part in LEXICON.controls)
+    return Things(match.parts)
+
+
+def step(match: Match) -> Commands:
+    """An exception at the end is one from what is moved."""
+    *earlier, last = match.parts[0]
+    return (*earlier, replace(last, things=noun_phrases.without(last.things, match.first(Excepted))))
+
+
+def task(match: Match) -> tuple[Clause, ...]:
+    clauses: list[Clause] = []
+    for before, clause in zip((False, *match.parts), match.parts, strict=False):
+        if isinstance(clause, Clause) and clause.foremost:
+            clauses = [clause, *(replace(each, waits=True) for each in clauses)]
+        elif isinstance(clause, Clause):
+            clauses.append(replace(clause, waits=before))
+    return tuple(clauses)
+
+
+CLAUSES = ("step", "foremost", "earlier_first", "later_first")
+RULES: dict[str, Callable[[Match], Any]] = {
+    **noun_phrases.RULES,
+    **{rule.__name__: rule for rule in (move, tower, toast, clear, remove, unstack, control, step, task)},
+    "target": lambda match: Target(match.parts[0]),
+    "arm": lambda match: ArmName(match.words[-2]),
+    "link": lambda match: match.has("then", "next", "finally", "lastly", "after", "afterwards"),
+    "giver": lambda match: None,
+    "order": lambda match: Stacking(top_first=match.words[-1] == "bottom"),
+    "foremost": lambda match: match.parts[0],
+    "earlier_first": lambda match: match.parts[0] + match.parts[1],
+    "later_first": lambda match: match.parts[1] + match.parts[0],
+}

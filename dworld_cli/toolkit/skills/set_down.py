@@ -1,0 +1,122 @@
+"""Set a body down at a free place of the table: beside the target, or anywhere if that is the table."""
+
+import numpy as np
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.predicates import Apart, Beside, Between, Near, On, Predicate, Side
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.motion import free_placement, handover, poses
+from dworld_cli.toolkit.motion.carrying import Spot
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.skills import Skill, Step
+from dworld_cli.twin import distance
+from dworld_cli.twin.world import World
+
+NEXT_TO_M = 0.05
+MIDDLE_M = 0.08
+"""From a point that the task names."""
+GAP_M = 0.025
+"""Aimed for between the body and its target: room for a finger, and plainly next to it."""
+SLACK_M = 0.008
+"""By which a place meets the goal and clears its neighbours, since the body lands a little off."""
+GRID_M = 0.01
+REACH_M = 0.16
+"""How far beyond the target's outline places are tried."""
+PLACES, PLACES_APART_M = 8, 0.03
+
+
+def goal(world: World, step: Step) -> list[Predicate]:
+    step.require_loose(world)
+    body, table = step.object, free_placement.table_of(world)
+    # On the thin floor of a dish, a body is as near to the table as one that lies on it.
+    dishes = [
+        name for name, thing in world.twin.things.items() if thing.cavities and name not in (body, table)
+    ]
+    down: list[Predicate] = [On(body=body, support=table), *(Apart(body=body, other=name) for name in dishes)]
+    if step.point:
+        point = (*step.point[:2], free_placement.table_top(world))
+        height = float(predicates.size(world, world.posed(), body).max()) / 2
+        return [
+            *down,
+            Near(subject=body, point=geometry.vec3(point), within=round(np.hypot(MIDDLE_M, height), 3)),
+        ]
+    if step.other:
+        return [*down, Between(body=body, other=step.target, second=step.other)]
+    if step.direction:
+        return [*down, Side(body=body, other=step.target, direction=step.direction)]
+    return (
+        down
+        if step.target in ("", table)
+        else [*down, Beside(body=body, other=step.target, within=NEXT_TO_M)]
+    )
+
+
+def _places(start: ChunkStart, step: Step, radius: float) -> list[Array]:
+    """Points of the table that meet the goal and have `radius` of room, the best first."""
+    world, data = start.world, start.world.posed(start.qpos)
+    table, top = free_placement.table_of(world), free_placement.table_top(world)
+    target = np.array(step.point) if step.point else predicates.centre(world, data, step.target)
+    extent = 0.0 if step.point else float(predicates.size(world, data, step.target).max())
+    second = predicates.centre(world, data, step.other) if step.other else target
+    middle = np.r_[(target + second)[:2] / 2, top]
+    line = np.arange(-1, 1.001, GRID_M / (far := extent / 2 + radius + REACH_M)) * far
+    grid = middle + np.stack([*np.meshgrid(line, line, [0.0])], -1).reshape(-1, 3)
+    box = start.robot.profile.workspace
+    grid = grid[np.all((grid[:, :2] > box.low[:2]) & (grid[:, :2] < box.high[:2]), axis=1)]
+    grid = grid[distance.point_distances(world.model, data, world.geoms_of(table), grid).min(0) < 0.005]
+    heights = np.linspace(0.005, float(np.ptp(predicates.points_of(world, data, step.object)[:, 2])), 3)
+
+    def room(geoms: Array) -> Array:
+        each = (distance.point_distances(world.model, data, geoms, grid + poses.UP * up) for up in heights)
+        return np.min([distances.min(0, initial=1.0) for distances in each], axis=0) - radius
+
+    others = np.setdiff1d(world.geoms, np.r_[world.geoms_of(table), world.geoms_of(step.object)])
+    free, offsets = room(others), grid - middle
+    if step.point or step.other:
+        margins = (
+            predicates.betweenness(grid, target, second)
+            if step.other
+            else MIDDLE_M - np.hypot(*offsets.T[:2])
+        )
+        costs = np.linalg.norm(offsets, axis=1)
+    elif step.direction:
+        margins = predicates.sidedness(offsets, np.array(step.direction))
+        costs = np.abs(room(world.geoms_of(step.target)) - GAP_M) + np.abs(
+            np.cross(offsets, step.direction)[:, 2]
+        )
+    else:
+        gaps = room(world.geoms_of(step.target))
+        # `radius` is to the body's corners, so the gap to its sides may be wider.
+        margins = NEXT_TO_M - SLACK_M - gaps
+        costs = np.abs(gaps - GAP_M) + 0.05 * np.linalg.norm(grid - step.origin, axis=1)
+    usable = (margins > SLACK_M) & (free > SLACK_M)
+    costs = costs + 3 * np.maximum(0, GAP_M - free)
+    places: list[Array] = []
+    for point in grid[usable][np.argsort(costs[usable], kind="stable")]:
+        if len(places) < PLACES and all(np.linalg.norm(point - other) > PLACES_APART_M for other in places):
+            places.append(point)
+    return places
+
+
+def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    anywhere = step.target in ("", free_placement.table_of(start.world)) and not step.point
+
+    def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
+        if anywhere:
+            places = free_placement.free_places(
+                held, step.object, handover.room_for(box), np.array(step.origin)
+            )
+        else:
+            places = _places(held, step, float(box.half[1] if box.round else np.hypot(*box.half[:2])))
+        if not places:
+            search.failures[f"the table has no free place for {step.object} there"] += 1
+        return handover.spots_at(places[:PLACES], box)
+
+    return handover.deliver(
+        search, start, step.object, spots, goal(start.world, step), f"set {step.object} down"
+    )
+
+
+SKILL = Skill(goal, plan)
