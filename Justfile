@@ -67,6 +67,14 @@ lerobot model="" env=".venv-lerobot":
     dworld serve --robot so101 {{ if model == "" { "" } else { "--robot-model " + quote(model) } }} --describe "{{env}}/so101.json"
     DWORLD_DESCRIPTION="{{env}}/so101.json" PYTHONPATH=.:tests/support:tests/so_arm "{{env}}/bin/python" -m pytest -o addopts= --noconftest tests/so_arm/check_lerobot.py
 
+# Make demonstrations in a twin, and have the real lerobot load them and train ACT on them for some steps
+lerobot-train out="records/lerobot" steps="20" env=".venv-lerobot":
+    test -d "{{env}}" || uv venv --python 3.12 "{{env}}"
+    uv pip install --quiet --python "{{env}}/bin/python" "lerobot[dataset,accelerate-dep]==0.7.1" msgpack "websockets>=17,<18"
+    test -d "{{out}}/record" || { dworld observe "{{out}}/record" --task "put the red block in the bowl" && dworld sense "{{out}}/record"; }
+    dworld export "{{out}}/record" --format lerobot --episodes 4 --width 160 --out "{{out}}/data"
+    "{{env}}/bin/python" -m lerobot.scripts.lerobot_train --dataset.repo_id=local/twin --dataset.root="{{out}}/data" --dataset.video_backend=pyav --policy.type=act --policy.push_to_hub=false --policy.pretrained_backbone_weights=null --batch_size=2 --steps={{steps}} --log_freq=5 --trackio.enable=false --output_dir="{{out}}/act"
+
 # Render records/ep12 in Blender, and check Blender's geometry against MuJoCo's
 blender out="records/blender" blender="blender":
     dworld export records/ep12 --format gltf --out "{{out}}"

@@ -19,7 +19,7 @@ from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video
 from dworld_cli.workflows.policies.imaging import TwinCameras, chosen_cameras
-from dworld_cli.workflows.policies.randomisation import at_start, drawn_world
+from dworld_cli.workflows.policies.randomisation import at_start, drawn_scene
 from dworld_cli.workflows.policies.task import GoalTracker, TaskScene
 
 
@@ -49,9 +49,11 @@ class TwinEnv(gymnasium.Env[Any, Array]):
         )
         self._variation = variation.replace(parameters=randomise and asked.get("parameters", True))
         wanted = [] if isinstance(cameras, bool) else [cameras] if isinstance(cameras, str) else cameras
-        self._cameras = chosen_cameras(scene, wanted, width) if cameras else {}
+        self._cameras = (
+            chosen_cameras(scene.robot, scene.environment.cameras, wanted, width) if cameras else {}
+        )
         self._renderer: Renderer | None = None
-        self.world, self.data = scene.world, at_start(scene, scene.world)
+        self.world, self.data = scene.world, at_start(scene)
         model, count = self.world.model, len(scene.robot.joints)
         self._overview = video.overview(*video.framing(model, self.data.qpos[None]))
         # A continuous joint has no range of its own.
@@ -77,13 +79,12 @@ class TwinEnv(gymnasium.Env[Any, Array]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        scene = self._scene
-        self.world = drawn_world(scene, self._variation, self.np_random)
-        self.data, self._goal = at_start(scene, self.world), GoalTracker(scene.environment, self.world)
+        scene = drawn_scene(self._scene, self._variation, self.np_random)
+        self.world, self.data, self._goal = scene.world, at_start(scene), GoalTracker(scene)
         self._targets, self._steps = scene.targets, 0
         if self._cameras or self.render_mode:
             (rng,) = self.np_random.spawn(1)
-            self._eyes = TwinCameras(scene, self.world, self._cameras, self._variation, rng)
+            self._eyes = TwinCameras(self.world, scene.appearance, self._cameras, self._variation, rng)
         return self._observation(), {"parameters": self.world.twin.values}
 
     def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:

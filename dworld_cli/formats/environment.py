@@ -45,6 +45,8 @@ class Variation(Model):
     """How far each loose thing is moved along x and along y."""
     turn_rad: float = Field(default=0.5, ge=0, le=3.15)
     """How far it is turned about the vertical."""
+    joints_rad: float = Field(default=0.03, ge=0, le=1)
+    """How far each joint of the robot starts from its place."""
     light: float = Field(default=0.25, ge=0, le=0.9)
     """The share by which each camera's brightness changes. Its colour changes by a fifth of that."""
     camera_m: float = Field(default=0.005, ge=0, le=0.5)
@@ -54,7 +56,7 @@ class Variation(Model):
 
     @classmethod
     def none(cls) -> Self:
-        return cls(parameters=False, shift_m=0, turn_rad=0, light=0, camera_m=0, camera_rad=0)
+        return cls(parameters=False, shift_m=0, turn_rad=0, joints_rad=0, light=0, camera_m=0, camera_rad=0)
 
 
 @dataclass(frozen=True, eq=False)

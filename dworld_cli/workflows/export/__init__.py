@@ -14,11 +14,13 @@ from dworld_cli.formats.records.refit import best_twin
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
-from dworld_cli.workflows.export.environment import environment_files
+from dworld_cli.workflows.export.environment import environment_files, practice_scene
 from dworld_cli.workflows.export.gltf import gltf_files
 from dworld_cli.workflows.export.mjcf import mjcf_files
 from dworld_cli.workflows.export.subject import Subject
 from dworld_cli.workflows.export.video import video_files
+
+__all__ = ["Exported", "Format", "Placement", "export", "practice_scene", "subject_of"]
 
 Format = Literal["mjcf", "gltf", "video", "gym"]
 
@@ -52,21 +54,28 @@ def export(
 ) -> Exported:
     """Each of `goals` is a task in words, predicates as JSON, or a JSON file of them."""
     if goals and format != "gym":
-        raise BadInput("--goal is for --format gym")
-    if placement and record.setup.source != "rgbd":
-        raise BadInput("--robot, --robot-model and --base are for a record from `dworld import rgbd`")
-    if format == "gym" and record.setup.source == "rgbd":
-        placement = placement or Placement()
-    situation = Situation(record)
-    situation.required("twin", Twin, "sense")
-    twin, which = best_twin(record)
-    subject = Subject(record, twin, _placed(placement) if placement else situation.robot)
+        raise BadInput("--task and --goal are for --format gym and lerobot")
+    subject, which = subject_of(record, placement, with_robot=format == "gym")
     writers = {"mjcf": mjcf_files, "gltf": gltf_files, "video": video_files}
     contents = environment_files(subject, goals) if format == "gym" else writers[format](subject)
     write_folder(
         out, contents, superseded=("chunks/*.csv", "assets/dworld-skin*") if format == "mjcf" else ()
     )
     return Exported(out / next(iter(contents)), which, len(subject.chunks), list(contents))
+
+
+def subject_of(
+    record: Record, placement: Placement | None, with_robot: bool
+) -> tuple[Subject, Literal["refit", "current"]]:
+    """And which twin it has. `with_robot`, an imported scene gets the default one unless `placement` says."""
+    if placement and record.setup.source != "rgbd":
+        raise BadInput("--robot, --robot-model and --base are for a record from `dworld import rgbd`")
+    if with_robot and record.setup.source == "rgbd":
+        placement = placement or Placement()
+    situation = Situation(record)
+    situation.required("twin", Twin, "sense")
+    twin, which = best_twin(record)
+    return Subject(record, twin, _placed(placement) if placement else situation.robot), which
 
 
 def _placed(placement: Placement) -> Robot:

@@ -26,27 +26,22 @@ def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes
 
 
 def _sent(subject: Subject) -> Array:
-    assert subject.robot
     return np.vstack(
-        [np.zeros((0, len(subject.robot.joints))), *(ran.motion.sent[1:] for ran in subject.chunks)]
+        [np.zeros((0, len(subject.machine.joints))), *(ran.motion.sent[1:] for ran in subject.chunks)]
     )
 
 
 def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
     """Each of `goals` is a task in words, predicates as JSON, or a JSON file of them. By default, the record's."""
-    if subject.from_logs:
-        raise BadInput(
-            "logs hold no scene and no task. To use a refitted robot, export it as MJCF, "
-            "and give that as --robot-model when you export a scene"
-        )
-    assert subject.robot and subject.world.rig
+    robot = subject.machine
+    assert subject.world.rig
     goal = [predicate for text in goals for predicate in _read_goal(text, subject)] or _recorded_goal(subject)
     if not goal and subject.record.setup.task:
         goal = _read_goal(subject.record.setup.task, subject)
     if not goal:
         raise BadInput(
-            "an environment takes its reward from a goal, and this record has none. Give --goal with a task "
-            """in words, or with predicates such as '{"kind": "on", "body": "A", "support": "B"}'"""
+            "an environment takes its reward from a goal, and this record has none. Give --task in words, "
+            """or --goal with predicates such as '{"kind": "on", "body": "A", "support": "B"}'"""
         )
     chunks, world, settings = subject.chunks, subject.world, subject.situation.settings
     start = subject.start_of(chunks[0]) if chunks else subject.present
@@ -68,7 +63,13 @@ def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
         settings=settings,
     )
     twin = subject.twin.replace(state=world.state(start))
-    return TaskScene(environment, twin, subject.robot.file, subject.appearance)
+    return TaskScene(environment, twin, robot, subject.appearance)
+
+
+def practice_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
+    """From the robot's home, where `episode --policy` starts a policy, unless it holds something."""
+    scene = task_scene(subject, goals)
+    return scene if scene.holding else scene.starting_at(scene.robot.home)
 
 
 def _in_words(goal: str) -> bool:

@@ -1,5 +1,6 @@
 """What an export shows: a twin, its robot if it has one, and its recorded motion."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
@@ -18,11 +20,12 @@ from dworld_cli.formats.robot import Camera, Frame
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.log_replay import LogReplay, addresses
-from dworld_cli.twin.rollout import rollout
+from dworld_cli.twin.rollout import Rollout, rollout
 from dworld_cli.twin.scene import scene_model
 from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.dressing import dressed_model
 from dworld_cli.workflows.appearance.texturing import recorded_appearance
+from dworld_cli.workflows.policies.imaging import calibrated_cameras
 
 LOGGED_S = 10.0
 """How much of the logs is shown."""
@@ -37,6 +40,16 @@ class Subject:
     @property
     def from_logs(self) -> bool:
         return self.record.setup.source == "logs"
+
+    @property
+    def machine(self) -> Robot:
+        """The robot, where one is needed."""
+        if self.robot is None:
+            raise BadInput(
+                "logs hold no scene and no task. To use a refitted robot, export it as MJCF, "
+                "and give that as --robot-model when you export a scene"
+            )
+        return self.robot
 
     @cached_property
     def situation(self) -> Situation:
@@ -68,10 +81,7 @@ class Subject:
     def cameras(self) -> dict[str, Camera]:
         """The robot's, as calibrated and with the lenses that they reported; and those of imported views."""
         views = self.situation.observation.views if self.situation.file("observation") else []
-        robot, cameras = self.robot, {}
-        for name, camera in robot.profile.cameras.items() if robot else ():
-            assert robot
-            cameras[name] = Camera(mount=robot.mount(name), intrinsics=camera.intrinsics)
+        cameras = calibrated_cameras(self.robot) if self.robot else {}
         for view in views:
             imported = self.record.setup.source == "rgbd"
             mount = (
@@ -117,3 +127,16 @@ class Subject:
                 )
                 rows += list(qpos)
         return np.array(rows)
+
+
+def replayed_chunks(record: Record) -> Iterator[tuple[Executed, Rollout, Appearance]]:
+    """Every chunk of an episode, in the twin that it was gated in. Each reconstruction has its own appearance."""
+    senses = [index for index, entry in enumerate(record.entries) if entry.stage == "sense"]
+    for end in [*senses[1:], None]:
+        situation = Situation(record, end)
+        if situation.chunks:
+            appearance = recorded_appearance(situation)
+        for ran in situation.chunks:
+            run = replay(World(ran.twin, situation.robot), ran, situation.settings)
+            if not run.diverged:
+                yield ran, run.rollout, appearance

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import mujoco
@@ -36,16 +37,17 @@ def video_files(subject: Subject) -> dict[str, bytes]:
 
 
 def encoded(images: Iterable[Array], codec: str, rate: float) -> bytes:
-    """An MP4 file of images as large as `LENS` at `rate` [Hz]. Browsers play the codec `vp09`, and not `mp4v`."""
+    """An MP4 file of equally large RGB images at `rate` [Hz]. Browsers play the codec `vp09`, and not `mp4v`."""
     import cv2
 
+    first = next(images := iter(images))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "video.mp4")
-        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, (LENS.width, LENS.height))
+        writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), rate, first.shape[1::-1])
         if not writer.isOpened():
             raise OutsideFailure(f"this build of OpenCV cannot write {codec} video")
         count = 0
-        for image in images:
+        for image in chain([first], images):
             writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
             count += 1
         writer.release()

@@ -5,28 +5,31 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
+from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.environment import Variation
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.robot import Camera
 from dworld_cli.robot import geometry
+from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.dressing import dressed_model
 from dworld_cli.workflows.appearance.renderer import Renderer
-from dworld_cli.workflows.policies.task import TaskScene
 
 WIDTHS = range(16, 4097)
 
 
+def calibrated_cameras(robot: Robot) -> dict[str, Camera]:
+    own = robot.profile.cameras
+    return {name: Camera(mount=robot.mount(name), intrinsics=own[name].intrinsics) for name in own}
+
+
 def chosen_cameras(
-    scene: TaskScene, wanted: Sequence[str] = (), width: int | None = None
+    robot: Robot, recorded: Mapping[str, Camera], wanted: Sequence[str] = (), width: int | None = None
 ) -> dict[str, Camera]:
     """By default all of the robot's. With a `width` [pixels], each keeps its field of view at that size."""
-    robot = scene.robot
-    known = scene.environment.cameras or {
-        name: camera.replace(mount=robot.mount(name)) for name, camera in robot.profile.cameras.items()
-    }
+    known = calibrated_cameras(robot) | dict(recorded)
     for name in set(wanted) - known.keys():
         raise unknown("camera", name, known)
     if width is not None and width not in WIDTHS:
@@ -51,13 +54,13 @@ class TwinCameras:
 
     def __init__(
         self,
-        scene: TaskScene,
         world: World,
+        appearance: Appearance,
         cameras: Mapping[str, Camera],
         variation: Variation,
         rng: np.random.Generator,
     ) -> None:
-        self.model = dressed_model(world.twin, scene.robot, scene.appearance)
+        self.model = dressed_model(world.twin, world.robot, appearance)
         self._world, self._cameras, light = world, cameras, variation.light
         aims = self.model.light_dir + rng.uniform(-2 * light, 2 * light, (self.model.nlight, 3)) * (1, 1, 0)
         self.model.light_dir[:] = self.model.light_dir0[:] = aims / np.linalg.norm(

@@ -1,6 +1,8 @@
 """Domain randomisation: parameters from the measured belief, things moved about, and other light and mounts."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
@@ -26,45 +28,65 @@ ELBOW_ROOM_M = 0.03
 SETTLING_S, SETTLED_M = 0.2, 0.003
 
 
-def drawn_world(scene: TaskScene, variation: Variation, rng: np.random.Generator) -> World:
-    """Its twin's state is the start."""
-    world = _with_parameters(scene, rng) if variation.parameters else scene.world
-    if not (variation.shift_m or variation.turn_rad):
-        return world
-    start = world.qpos(joints=scene.joints)
-    piles, drift = _piles(scene, world, start), _drift(world, start)
-    for attempt in range(DRAWS):
-        share = 0.9**attempt
-        qpos = _scattered(world, start, piles, share * variation.shift_m, share * variation.turn_rad, rng)
-        goal = GoalTracker(scene.environment, world)
-        goal.follow(qpos[None])
-        if not (goal.reached or goal.broken) and np.all(_drift(world, qpos) < drift + SETTLED_M):
-            return World(world.twin.replace(state=world.state(qpos)), scene.robot)
-    return world
+def drawn_scene(scene: TaskScene, variation: Variation, rng: np.random.Generator) -> TaskScene:
+    if variation.parameters:
+        scene = _with_parameters(scene, rng)
+    if variation.shift_m or variation.turn_rad:
+        scene = _with_layout(scene, variation, rng)
+    if variation.joints_rad and not scene.holding:
+        scene = _with_joints(scene, variation.joints_rad, rng)
+    return scene
 
 
-def at_start(scene: TaskScene, world: World) -> mujoco.MjData:
+def at_start(scene: TaskScene) -> mujoco.MjData:
+    world = scene.world
     assert world.rig
     data = mujoco.MjData(world.model)
-    data.qpos[:] = world.qpos(joints=scene.joints)
+    data.qpos[:] = scene.start
     world.rig.hold(data, scene.targets)
     mujoco.mj_forward(world.model, data)
     return data
 
 
-def _with_parameters(scene: TaskScene, rng: np.random.Generator) -> World:
-    def overlap(world: World) -> float:
-        return -float(np.min(at_start(scene, world).contact.dist, initial=0))
+def _first_that_fits(scene: TaskScene, candidates: Iterable[TaskScene]) -> TaskScene:
+    """The first in which bodies overlap no more than in `scene`, or else `scene`."""
 
-    allowed = overlap(scene.world) + OVERLAP_M
+    def overlap(each: TaskScene) -> float:
+        return -float(np.min(at_start(each).contact.dist, initial=0))
+
+    allowed = overlap(scene) + OVERLAP_M
+    for candidate in candidates:
+        with suppress(BadInput):
+            if overlap(candidate) <= allowed:
+                return candidate
+    return scene
+
+
+def _with_parameters(scene: TaskScene, rng: np.random.Generator) -> TaskScene:
+    return _first_that_fits(scene, (replace(scene, twin=_sampled(scene, 0.75**i, rng)) for i in range(DRAWS)))
+
+
+def _with_joints(scene: TaskScene, spread: float, rng: np.random.Generator) -> TaskScene:
+    """A joint that never varied in training would be divided by a deviation of zero on the robot."""
+    robot = scene.robot
+    low, high = robot.rig.range.T
+    # A gripper, or a joint that slides, takes as much of its range as a hinge does of one radian.
+    reach = spread * np.minimum(high - low, 1)
+    bounds = np.clip([scene.joints - reach, scene.joints + reach], low, high)
+    return _first_that_fits(scene, (scene.starting_at(rng.uniform(*bounds)) for _ in range(DRAWS)))
+
+
+def _with_layout(scene: TaskScene, variation: Variation, rng: np.random.Generator) -> TaskScene:
+    world, start = scene.world, scene.start
+    piles, drift = _piles(scene, world, start), _drift(world, start)
     for attempt in range(DRAWS):
-        try:
-            world = World(_sampled(scene, 0.75**attempt, rng), scene.robot)
-        except BadInput:
-            continue
-        if overlap(world) <= allowed:
-            return world
-    return scene.world
+        share = 0.9**attempt
+        qpos = _scattered(world, start, piles, share * variation.shift_m, share * variation.turn_rad, rng)
+        goal = GoalTracker(scene)
+        goal.follow(qpos[None])
+        if not (goal.reached or goal.broken) and np.all(_drift(world, qpos) < drift + SETTLED_M):
+            return replace(scene, twin=scene.twin.replace(state=world.state(qpos)))
+    return scene
 
 
 def _sampled(scene: TaskScene, share: float, rng: np.random.Generator) -> Twin:

@@ -1,6 +1,6 @@
 """A twin with a robot, a goal and a start: all that an environment, a demonstration or an evaluation needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +25,7 @@ class TaskScene:
     environment: Environment
     twin: Twin
     """Its state is the start."""
-    robot_file: RobotFile
+    robot: Robot
     appearance: Appearance
 
     @classmethod
@@ -35,7 +35,7 @@ class TaskScene:
         return cls(
             Environment.load(folder / "environment.json"),
             Twin.load(folder / "twin.json"),
-            RobotFile.load(folder / "robot.json"),
+            Robot(RobotFile.load(folder / "robot.json")),
             Appearance.parse(files.read_bytes(path, limits.ARRAY_BYTES), path)
             if path.exists()
             else Appearance(),
@@ -44,7 +44,7 @@ class TaskScene:
     def files(self) -> dict[str, bytes]:
         return {
             "environment.json": self.environment.encode(),
-            "robot.json": self.robot_file.encode(),
+            "robot.json": self.robot.file.encode(),
             "appearance.h5": self.appearance.encode(),
             **twin_files(self.twin),
         }
@@ -52,11 +52,24 @@ class TaskScene:
     def __reduce__(self) -> tuple[Any, ...]:
         """For another process or computer: with the twin's assets, and without what is compiled."""
         twin = self.twin.with_assets(self.twin.asset_contents())
-        return type(self), (self.environment, twin, self.robot_file, self.appearance)
+        return _restored, (self.environment, twin, self.robot.file, self.appearance)
 
-    @cached_property
-    def robot(self) -> Robot:
-        return Robot(self.robot_file)
+    def starting_at(self, joints: Array) -> Self:
+        """With the robot at rest there."""
+        return replace(
+            self, environment=self.environment.replace(joints=joints.tolist(), targets=joints.tolist())
+        )
+
+    @property
+    def holding(self) -> bool:
+        """Whether something is in the robot's fingers at the start."""
+        squeezes = self.robot.closures(self.targets) - self.robot.closures(self.joints)
+        return bool(np.any(squeezes > self.environment.settings.held_closure))
+
+    @property
+    def start(self) -> Array:
+        """`qpos` of `world`."""
+        return self.world.qpos(joints=self.joints)
 
     @cached_property
     def world(self) -> World:
@@ -71,11 +84,19 @@ class TaskScene:
         return np.array(self.environment.targets)
 
 
+def _restored(environment: Environment, twin: Twin, robot: RobotFile, appearance: Appearance) -> TaskScene:
+    return TaskScene(environment, twin, Robot(robot), appearance)
+
+
 class GoalTracker:
     """The goal's predicates over one episode."""
 
-    def __init__(self, environment: Environment, world: World) -> None:
-        self._goal, self._settings, self._world = environment.goal, environment.settings, world
+    def __init__(self, scene: TaskScene) -> None:
+        self._goal, self._settings, self._world = (
+            scene.environment.goal,
+            scene.environment.settings,
+            scene.world,
+        )
         self._met = [False] * len(self._goal)
         self.broken = False
         """Whether a predicate that must always hold has failed."""

@@ -1,24 +1,17 @@
 """The episode as a video for the page."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 
-from dworld_cli.checks.residuals.replay import replay
-from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.refit import best_twin
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.dressing import dressed_model
 from dworld_cli.workflows.appearance.renderer import Renderer
-from dworld_cli.workflows.appearance.texturing import recorded_appearance
 from dworld_cli.workflows.export import video
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import Subject, replayed_chunks
 from dworld_cli.workflows.show.pictures import data_url, image_url
 
 FRAME_TICKS = 4
@@ -39,7 +32,10 @@ def film(record: Record) -> Film | None:
         subject = Subject(record, best_twin(record)[0], None)
         clips, caption = [(subject.model, subject.motion)], "The start of the logs, replayed in the twin"
     else:
-        clips = list(_chunks(record))
+        clips = [
+            (dressed_model(ran.twin, run.world.robot, look), run.qpos)
+            for ran, run, look in replayed_chunks(record)
+        ]
         caption = "The targets that were sent, replayed in the twin that each chunk was gated in"
     if (total := sum(len(motion) for _, motion in clips)) < 2:
         return None
@@ -53,16 +49,3 @@ def film(record: Record) -> Film | None:
         content = video.encoded(images, "vp09", 1 / (FRAME_TICKS * PERIOD))
     caption += f", at {speed} times the speed" * (speed > 1)
     return Film(data_url("video/mp4", content), image_url(poster), caption)
-
-
-def _chunks(record: Record) -> Iterator[tuple[mujoco.MjModel, Array]]:
-    """Each chunk's model and (T, nq) motion. Every reconstruction has an appearance of its own."""
-    senses = [index for index, entry in enumerate(record.entries) if entry.stage == "sense"]
-    for end in [*senses[1:], None]:
-        situation = Situation(record, end)
-        if situation.chunks:
-            appearance = recorded_appearance(situation)
-        for ran in situation.chunks:
-            run = replay(World(ran.twin, situation.robot), ran, situation.settings)
-            if not run.diverged:
-                yield dressed_model(ran.twin, situation.robot, appearance), run.rollout.qpos

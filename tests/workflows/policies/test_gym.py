@@ -20,7 +20,7 @@ from dworld_cli.formats.records.journal import Record
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.twin import distance
 from dworld_cli.workflows.export import export
-from dworld_cli.workflows.policies.randomisation import drawn_world
+from dworld_cli.workflows.policies.randomisation import drawn_scene
 from dworld_cli.workflows.policies.task import TaskScene
 
 ENVIRONMENT = "dworld_cli.gym:dworld/Twin-v0"
@@ -86,12 +86,12 @@ def cluttered():
     robot, goal = load_robot("default", None), [api.predicates.On(body="edge", support="top")]
     home = robot.home.tolist()
     environment = Environment(goal=goal, belief={}, joints=home, targets=home, steps=1)
-    return TaskScene(environment, api.Twin(mjcf=mjcf), robot.file, Appearance())
+    return TaskScene(environment, api.Twin(mjcf=mjcf), robot, Appearance())
 
 
 @given(st.integers(0, 999))
 def test_a_varied_start_keeps_piles_together_things_apart_and_all_on_the_table(cluttered, seed):
-    world = drawn_world(cluttered, Variation(shift_m=0.15), np.random.default_rng(seed))
+    world = drawn_scene(cluttered, Variation(shift_m=0.15), np.random.default_rng(seed)).world
     data = world.posed()
     block, top, edge = (data.body(name).xpos for name in ("block", "top", "edge"))
     assert 1e-4 < np.abs(block - (-0.08, -0.1, 0)).max() <= 0.15
