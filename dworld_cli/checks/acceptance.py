@@ -1,12 +1,14 @@
 """RSI of Algorithm 1: which of a decision's revisions the latest record admits (Eq. 2)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dworld_cli.checks import revision
+from dworld_cli.checks import physics, predicates, revision
+from dworld_cli.checks.evidence import RevisedTwin, favours
 from dworld_cli.checks.gate import occupancy
 from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
@@ -15,6 +17,7 @@ from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.reports import Acceptance, Effect, Residuals, Ruling, amount
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
 
 _selections: WeakKeyDictionary[Record, dict[tuple[str, ...], tuple[Twin, Acceptance]]] = WeakKeyDictionary()
@@ -54,25 +57,81 @@ class _Judge:
             revision.is_state(change) and body in self._moved
         )
 
+    def applied(self, changes: Sequence[Change]) -> RevisedTwin:
+        """Raises BadInput if the twin does not compile with them."""
+        replayed = [change for change in changes if self.replayed(change)]
+        twin, again, state = revision.with_parameters(self.twin, changes), self.baseline, self.twin.state
+        if replayed:
+            again = replay_latest(
+                self.situation, twin, revision.with_corrections(self.baseline.start, replayed)
+            )
+            state = again.advanced()
+        state = revision.with_corrections(state, [change for change in changes if change not in replayed])
+        return RevisedTwin(self.situation, twin.replace(state=state), again)
+
     def attempt(self, changes: Sequence[Change]) -> _Trial:
         if changes and (feedback := self.situation.settings.feedback) != "revision":
             return _Trial(self.twin, self.baseline, [f"this episode runs with feedback={feedback}"])
-        replayed = [change for change in changes if self.replayed(change)]
-        twin, again, state = revision.with_parameters(self.twin, changes), self.baseline, self.twin.state
         try:
-            if replayed:
-                again = replay_latest(
-                    self.situation, twin, revision.with_corrections(self.baseline.start, replayed)
-                )
-                state = again.advanced()
+            revised = self.applied(changes)
         except BadInput as error:
             return _Trial(self.twin, self.baseline, [f"the twin would not compile: {error}"])
-        twin = twin.replace(state=revision.with_corrections(state, [c for c in changes if c not in replayed]))
+        twin, again = revised.twin, revised.replay
         if again.diverged:
             return _Trial(twin, again, ["the replay diverges"])
-        return _Trial(
-            twin, again, regressions(self.baseline.residuals, again.residuals) + self._abandoned(twin)
+        objections = regressions(self.baseline.residuals, again.residuals) + self._abandoned(twin)
+        if (least := self.situation.settings.evidence) is None:
+            return _Trial(twin, again, objections)
+        if objections := [*self._restless(revised, changes), *objections]:
+            return _Trial(twin, again, objections)
+        return self._weighed(revised, changes, least)
+
+    def _restless(self, revised: RevisedTwin, changes: Sequence[Change]) -> Iterator[str]:
+        """The corrected bodies and joints that do not stay where they are put while the robot holds still."""
+        world, most = revised.world, self.situation.settings.moved_m
+        if not (corrections := [c for c in changes if c.field.startswith((revision.BODY, revision.JOINT))]):
+            return
+        state = revision.with_corrections(revised.twin.state, corrections)
+        run = replace(revised, twin=revised.twin.replace(state=state)).still
+        if run.diverged:
+            yield "it cannot rest there: the simulation diverges"
+            return
+        for name, text in physics.drifts(run, most).items():
+            if name in (revision.corrected_body(world, change) for change in corrections):
+                yield f"it cannot rest there: {text}"
+
+    def _weighed(self, revised: RevisedTwin, changes: Sequence[Change], least: float) -> _Trial:
+        """Leave-one-out: what the measurements like no better than what it replaces has no evidence.
+
+        Such a parameter keeps its earlier value beside the new one, for the gate. A body has only one place,
+        so such a correction is refused, unless it is too small to count as a move.
+        """
+        parameters, objections = dict(revised.twin.parameters), []
+        for change in changes:
+            others = [other for other in changes if other is not change]
+            # If the others make no twin without it, it stands or falls with them.
+            with suppress(BadInput):
+                if revision.is_state(change):
+                    without = self.applied(others)
+                    if self._moves_far(change, revised, without) and not favours(revised, without, least):
+                        objections.append(
+                            f"no measurement shows {change.field} there, or gone from where it was"
+                        )
+                    continue
+                old = declare(self.twin, change.field).parameters[change.field]
+                earlier = old.value if old.unrevised is None else old.unrevised
+                without = self.applied([*others, change.replace(value=earlier, range=None)])
+                if change.value != earlier and not favours(revised, without, least):
+                    parameters[change.field] = parameters[change.field].replace(unrevised=earlier)
+        return _Trial(revised.twin.replace(parameters=parameters), revised.replay, objections)
+
+    def _moves_far(self, correction: Change, *twins: RevisedTwin) -> bool:
+        world = self.baseline.world
+        name = revision.corrected_body(world, correction)
+        here, there = (
+            predicates.points_of(world, world.posed(world.qpos(t.twin.state)), name) for t in twins
         )
+        return bool(np.linalg.norm(here - there, axis=1).max() > self.situation.settings.moved_m)
 
     def _abandoned(self, twin: Twin) -> list[str]:
         """Eq. 2 is silent on a body that has left the view, so an obstacle could be revised away."""

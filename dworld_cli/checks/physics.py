@@ -14,7 +14,7 @@ from dworld_cli.formats.records.reports import BodyReport, Physics
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
 from dworld_cli.twin import distance
-from dworld_cli.twin.rollout import hold_still
+from dworld_cli.twin.rollout import Rollout, hold_still
 from dworld_cli.twin.world import World
 
 OVERLAP_M = DRIFT_M = HOLLOW_M = 0.002
@@ -72,16 +72,19 @@ def _drift(world: World, start: Array) -> Iterator[str]:
     if run.diverged:
         yield "the simulation diverges while the robot holds still"
         return
+    yield from drifts(run, DRIFT_M).values()
+
+
+def drifts(run: Rollout, most: float) -> dict[str, str]:
+    """In words, each body that goes farther than `most` [m] in a rollout in which the robot holds still."""
+    free, found = run.world.free, {}
     for name, shift in run.displacements(np.arange(len(run.qpos))).items():
-        if shift.max() > DRIFT_M:
-            drop = (
-                start[world.free[name] + 2] - run.qpos[-1, world.free[name] + 2]
-                if name in world.free
-                else 0.0
-            )
+        if shift.max() > most:
+            drop = run.qpos[0, free[name] + 2] - run.qpos[-1, free[name] + 2] if name in free else 0.0
             cause = (
                 f"is unsupported and falls {drop * 1e3:.0f} mm"
                 if drop > shift.max() / 2
                 else f"moves {shift.max() * 1e3:.0f} mm"
             )
-            yield f"{name} {cause} while the robot holds still"
+            found[name] = f"{name} {cause} while the robot holds still"
+    return found

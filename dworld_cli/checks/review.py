@@ -68,9 +68,8 @@ def start_of(situation: Situation, twin: Twin, fresh: Observation | None = None)
     reading = (fresh or situation.observation).reading
     for view in fresh.views if fresh else ():
         cloud = occupancy.with_view(cloud, view, situation)
-    return ChunkStart.of(
-        twin, robot, situation.settings, robot.vector(reading.joints), robot.vector(reading.targets), cloud
-    )
+    joints, targets = robot.vector(reading.joints), robot.vector(reading.targets)
+    return ChunkStart.of(twin, robot, situation.settings, joints, targets, cloud, situation.task)
 
 
 def gate_decision(

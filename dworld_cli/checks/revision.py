@@ -18,6 +18,12 @@ def is_state(change: Change) -> bool:
     return change.field.startswith("state.")
 
 
+def corrected_body(world: World, correction: Change) -> str:
+    """The body or cloth that a state correction moves."""
+    name = correction.field.split(".", 2)[2]
+    return world.moved_by(name) if correction.field.startswith(JOINT) else name
+
+
 def current_value(world: World, change: Change) -> float | Pose:
     """What the field holds now. Raises if the change names no supported field or has the wrong type."""
     state = world.state(world.qpos())

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, NonNegativeInt, PositiveInt, ValidationError, ValidationInfo
 
-from dworld_cli.formats.document import M, Model, Positive, explain
+from dworld_cli.formats.document import M, Model, Positive, Share, explain
 from dworld_cli.formats.errors import BadInput, unknown
 
 
@@ -54,6 +54,14 @@ class Settings(Model):
     """Cap on the speed at which the robot may meet anything [m/s]."""
     contact_force: Positive = 40.0
     """Cap on the net contact force on an arm [N]."""
+    force_margin: Share = 0.1
+    """Share of that cap which a prediction must leave unused, as real servos may be stiffer than the twin's."""
+    fall_m: Positive | None = 0.03
+    """Farthest that a body may fall, unless it goes into a cavity or the task asks for it."""
+    arm_stiffness: Positive | None = 10_000.0
+    """The most force that a metre of overlap in a soft twin is taken to hide [N/m]."""
+    evidence: Positive | None = 0.02
+    """Least gain in fit, in squared tolerances, for which the gate relies on a revision."""
     max_rounds: PositiveInt = 40
     """Rounds after which the episode stops."""
     max_reconstructions: PositiveInt = 10
@@ -96,12 +104,22 @@ class Settings(Model):
     """Let a model's Plan start on the built-in draft while a model's Sense reconstructs (App. F)."""
 
     @property
+    def planned_force(self) -> float:
+        """The most with which an arm may push in a twin [N]."""
+        return round(self.contact_force * (1 - self.force_margin), 6)
+
+    @property
     def carried_off_m(self) -> float:
         """A correction this large means that the body was somewhere else, not that it was drawn a little off."""
         return 2 * self.moved_m
 
 
-WHEN_ABSENT: dict[str, object] = {}
+WHEN_ABSENT: dict[str, object] = {
+    "force_margin": 0.0,
+    "fall_m": None,
+    "arm_stiffness": None,
+    "evidence": None,
+}
 """For each setting of a check that is newer than release 0.1, the value that turns it off. A file lists
 every setting that its writer had, so one that it lacks is of a check that did not run."""
 

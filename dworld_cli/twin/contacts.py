@@ -12,7 +12,7 @@ _FOUND, _FORCE, _DISTANCE, _VELOCITY = (
     1 << int(getattr(mujoco.mjtConDataField, f"mjCONDATA_{name}"))
     for name in ("FOUND", "FORCE", "DIST", "LINVEL")
 )
-_ANY, _HARDEST, _NET = 0, 2, 3
+_ANY, _DEEPEST, _HARDEST, _NET = 0, 1, 2, 3
 _BODY, _SUBTREE = mujoco.mjtObj.mjOBJ_BODY, mujoco.mjtObj.mjOBJ_XBODY
 
 
@@ -32,6 +32,16 @@ class Contacts:
     """(steps, arms) the net contact force on each arm [N]."""
     self_contact: Array
     """(steps,) whether the robot touches itself."""
+    overlap: Array
+    """(steps,) of the deepest contact between any two bodies [m]."""
+
+    def then(self, later: "Contacts") -> "Contacts":
+        rows = {
+            name: np.concatenate([own, vars(later)[name]])
+            for name, own in vars(self).items()
+            if name != "bodies"
+        }
+        return Contacts(self.bodies, **rows)
 
 
 def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
@@ -46,6 +56,7 @@ def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
         for body in spec.bodies
         if body.geoms and not body.name.startswith(PREFIX) and body.name != ROOT
     ]
+    spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_DISTANCE, _DEEPEST, 1])
     for body in bodies:
         sensor(ROOT, _FOUND | _DISTANCE | _VELOCITY, _HARDEST, reftype=_BODY, refname=body)
     # A contact with a cloth counts as one with the body of its nearest vertex.
@@ -72,4 +83,5 @@ def read(sensordata: Array, bodies: list[str], arms: int) -> Contacts:
         np.maximum.reduceat(-pairs[..., 2], firsts, 1),
         np.linalg.norm(forces, axis=-1),
         ours[:, -1] > 0,
+        -sensordata[:, -ours.shape[1] - 1],
     )

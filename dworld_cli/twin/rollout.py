@@ -20,6 +20,9 @@ from dworld_cli.twin.world import TIMESTEP, World
 STEPS_PER_TICK = round(PERIOD / TIMESTEP)
 _PHYSICS, _CONTROL = mujoco.mjtState.mjSTATE_FULLPHYSICS, mujoco.mjtState.mjSTATE_CTRL
 _REMEMBERED = 24
+_SETTLING_TICKS, _STRETCH_TICKS = 500, 10
+_AT_REST = 0.005
+"""[m/s or rad/s]"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,38 @@ class Rollout:
     def of(self, world: World) -> "Rollout":
         """For another compilation of the same twin."""
         return self if world is self.world else replace(self, world=world)
+
+    def settled(self) -> "Rollout":
+        """With the rows that follow while the robot holds its last targets, until all is at rest or for 10 s.
+
+        What was let go at the last moment has yet to fall, and what was pushed may roll on. Cloths are not
+        waited for, nor is a scene that the robot has not touched.
+        """
+        world, model = self.world, self.world.model
+        assert world.rig and self.contacts
+        watched = world.rig.bodies[model.dof_bodyid]
+        if self.contacts.touching.any():
+            watched = watched | np.isin(model.dof_bodyid, [*world.bodies.values()])
+        if np.abs(self.qvel[-1, watched]).max() < _AT_REST:
+            return self
+        run = Stepper(world, self.qpos[-1], np.tile(self.targets[-1], (_SETTLING_TICKS + 1, 1)))
+        run.data.qvel[:] = self.qvel[-1]
+        while not run.finished:
+            run.simulate(_STRETCH_TICKS)
+            # The mean, since what lies in a grip or a corner may tremble for ever.
+            if (
+                np.abs(run.qvel[run.tick - _STRETCH_TICKS // 2 : run.tick + 1, watched].mean(0)).max()
+                < 4 * _AT_REST
+            ):
+                break
+        later = run.result()
+        assert later.contacts
+        rows = (
+            np.vstack([vars(self)[name], vars(later)[name][1:]])
+            for name in ("targets", "qpos", "qvel", "awake")
+        )
+        targets, qpos, qvel, awake = rows
+        return Rollout(world, targets, qpos, qvel, awake, later.diverged, self.contacts.then(later.contacts))
 
     def geom_poses(self, ticks: Array, geoms: Array) -> tuple[Array, Array]:
         """(ticks, geoms, 3) positions and (ticks, geoms, 9) axes."""
@@ -158,10 +193,15 @@ class Stepper:
         self.data.qpos[:], self.data.qvel[:], self.tick = self.qpos[until], self.qvel[until], until
 
     def result(self) -> Rollout:
-        world = self.world
+        """As far as it has got."""
+        world, rows = self.world, len(self.targets) if self.diverged else self.tick + 1
         assert world.robot
-        touched = contacts.read(self._sensed, world.sensed, len(world.robot.arms)) if world.sensed else None
-        return Rollout(world, self.targets, self.qpos, self.qvel, self.awake, self.diverged, touched)
+        sensed = self._sensed[: (rows - 1) * STEPS_PER_TICK]
+        touched = contacts.read(sensed, world.sensed, len(world.robot.arms)) if world.sensed else None
+        targets, qpos, qvel, awake = (
+            part[:rows] for part in (self.targets, self.qpos, self.qvel, self.awake)
+        )
+        return Rollout(world, targets, qpos, qvel, awake, self.diverged, touched)
 
 
 recent: OrderedDict[object, Rollout] = OrderedDict()
@@ -175,7 +215,7 @@ def rollout(world: World, start: Array, targets: Array) -> Rollout:
     Equal inputs give bit-equal results, whatever ran before.
     """
     twin = world.twin
-    built = (world.robot, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
+    built = (world.robot, world.stiff, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
     key = (built, start.tobytes(), targets.tobytes())
     known = recent.get(key)
     if known is None or (world.sensed and not known.contacts):

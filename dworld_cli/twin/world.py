@@ -12,7 +12,7 @@ from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.twin import contacts, mjcf_rules
+from dworld_cli.twin import contacts, mjcf_rules, rigid
 from dworld_cli.twin.scene import scene_spec
 
 TIMESTEP = 0.005
@@ -20,13 +20,15 @@ SCENE_GROUP, UNSEEN_GROUP, ROBOT_GROUP = 0, 3, 2
 """Only what collides is rendered, so that what depth confirms is what the robot would touch."""
 
 
-def world_spec(twin: Twin, robot: Robot | None) -> mujoco.MjSpec:
+def world_spec(twin: Twin, robot: Robot | None, stiff: bool = False) -> mujoco.MjSpec:
     """The twin's scene with every body and joint named, and the robot attached."""
     mjcf_rules.check_mjcf(twin.mjcf, frozenset(twin.assets))
     spec = scene_spec(twin)
     for prefix, elements in (("body", spec.bodies), ("joint", spec.joints)):
         for i, element in enumerate(elements):
             element.name = element.name or f"{prefix}#{i}"
+    if stiff:
+        rigid.stiffen(spec)
     if robot is not None:
         for collider in (*spec.geoms, *spec.flexes):
             # With other bits, a body could collide with the table and not with the robot.
@@ -37,10 +39,12 @@ def world_spec(twin: Twin, robot: Robot | None) -> mujoco.MjSpec:
 
 
 class World:
-    def __init__(self, twin: Twin, robot: Robot | None = None, sensing: bool = False) -> None:
-        """With `sensing`, rollouts report the robot's contacts."""
-        self.twin, self.robot, self._scratch = twin, robot, threading.local()
-        spec = world_spec(twin, robot)
+    def __init__(
+        self, twin: Twin, robot: Robot | None = None, sensing: bool = False, stiff: bool = False
+    ) -> None:
+        """With `sensing`, rollouts report the robot's contacts. With `stiff`, the scene is made rigid."""
+        self.twin, self.robot, self.stiff, self._scratch = twin, robot, stiff, threading.local()
+        spec = world_spec(twin, robot, stiff)
         self.sensed = contacts.add_sensors(spec, robot) if robot and sensing else []
         with mjcf_errors("field mjcf"):
             self.model = model = spec.compile()
@@ -73,6 +77,17 @@ class World:
         model.flex_group[:] = np.where(model.flex_contype | model.flex_conaffinity, SCENE_GROUP, UNSEEN_GROUP)
         # Rays pass through what is transparent.
         model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1
+        if stiff:
+            rigid.add_weight(model, self.geoms)
+
+    @cached_property
+    def stiffened(self) -> "World":
+        return World(self.twin, self.robot, bool(self.sensed), stiff=True)
+
+    @cached_property
+    def unrevised(self) -> "World":
+        """Without the revisions that lack evidence."""
+        return World(self.twin.with_values(self.twin.unrevised), self.robot, bool(self.sensed))
 
     def body(self, name: str) -> int:
         if name not in self.bodies:

@@ -12,7 +12,7 @@ from dworld_cli.formats.kinds import load_any
 from dworld_cli.formats.output_folder import MANIFEST
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
-from dworld_cli.formats.settings import WHEN_ABSENT
+from dworld_cli.formats.settings import WHEN_ABSENT, Settings
 
 STORED, TOAST = ROOT / "tests/stored/0.1.0", ROOT / "records/ep12"
 
@@ -57,6 +57,15 @@ def test_an_episode_is_told_and_verified_as_it_ran(folder, status, chunks):
     assert verified["verified"] and verified["checked"]["gate"] == verified["checked"]["sent"] == chunks
     settings = Record(folder).setup.settings
     assert {name: getattr(settings, name) for name in WHEN_ABSENT} == WHEN_ABSENT
+
+
+def test_todays_rules_would_have_refused_what_it_ran(tmp_path):
+    record = shutil.copytree(STORED / "careless", tmp_path / "record")
+    Record(record).setup.replace(settings=Settings()).save(record / "episode.json")
+    problems = " ".join(
+        failure["problem"] for failure in reply("show", record, "--verify", code=1)["failures"]
+    )
+    assert "with the bodies rigid" in problems and "block falls 1" in problems
 
 
 def test_an_episode_becomes_a_page(tmp_path):

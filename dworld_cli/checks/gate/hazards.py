@@ -81,7 +81,7 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
             settings.contact_speed,
             "the robot meets {} at {:.2f} m/s",
         ),
-        ("contact_force", contacts.force, robot.arms, settings.contact_force, "arm {} pushes with {:.0f} N"),
+        ("contact_force", contacts.force, robot.arms, settings.planned_force, "arm {} pushes with {:.0f} N"),
     ):
         if values.size and values.max() > cap:
             step, column = np.unravel_index(values.argmax(), values.shape)
@@ -90,7 +90,7 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
             ]
             yield Refusal(
                 check=check,
-                message=f"{text.format(names[column], values.max())}; the cap is {cap}",
+                message=f"{text.format(names[column], values.max())}; the most allowed is {cap:g}",
                 action=stream.action_at(int(step) // STEPS_PER_TICK + 1),
                 bodies=list(dict.fromkeys([names[column], *touched])),
                 margin=cap - values.max(),

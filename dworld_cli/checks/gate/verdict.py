@@ -1,12 +1,12 @@
 """The gate G of Sec. 3. It refuses or passes a chunk as it is, and never clamps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import hazards, occupancy, payload_impact
+from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact
 from dworld_cli.checks.gate.occupancy import MeasuredPoints
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
@@ -16,8 +16,11 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.control.controller import Stream, Unreachable, joint_stream
 from dworld_cli.robot.model import Robot
+from dworld_cli.twin import rigid
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout, rollout
 from dworld_cli.twin.world import World
+
+_DIVERGED = Refusal(check="diverged", message="the simulation diverges")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class ChunkStart:
     """What the servos hold."""
     unexplained: Array
     """(N, 3) measured points that the twin does not explain."""
+    task: str = ""
+    """In the user's words, which alone can ask for a body to fall."""
 
     @classmethod
     def of(
@@ -41,6 +46,7 @@ class ChunkStart:
         joints: Array,
         targets: Array,
         cloud: MeasuredPoints,
+        task: str = "",
     ) -> "ChunkStart":
         world = World(twin, robot, sensing=True)
         return cls(
@@ -49,6 +55,7 @@ class ChunkStart:
             world.qpos(joints=joints),
             targets,
             cloud.points[occupancy.unexplained(world, cloud)],
+            task,
         )
 
     @property
@@ -71,10 +78,7 @@ class GateTrial:
     def end(self) -> ChunkStart:
         """Where the next chunk would begin if the twin is right."""
         assert self.stream and self.rollout
-        start = self.start
-        return ChunkStart(
-            start.world, start.settings, self.rollout.qpos[-1], self.stream.targets[-1], start.unexplained
-        )
+        return replace(self.start, qpos=self.rollout.qpos[-1], targets=self.stream.targets[-1])
 
 
 def gate(start: ChunkStart, chunk: Chunk, goal: Sequence[Predicate] = ()) -> GateTrial:
@@ -93,11 +97,68 @@ def gate(start: ChunkStart, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Gat
 
 
 def gate_stream(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Predicate] = ()) -> GateTrial:
-    """For joint targets that are made already. `chunk` gives the declarations."""
+    """For joint targets that are made already. `chunk` gives the declarations.
+
+    An agent wrote the twin and its revisions, so a chunk that passes has to be safe without trusting them too.
+    """
+    trial = _in_twin(start, chunk, stream, goal)
+    if trial.verdict.passed and (refusals := _if_rigid(trial) or _if_unrevised(trial, goal)):
+        return replace(trial, verdict=trial.verdict.replace(passed=False, refusals=refusals))
+    return trial
+
+
+def _if_rigid(trial: GateTrial) -> list[Refusal]:
+    """The caps, where the twin's softness, masses or friction may have kept the robot under them."""
+    start, stream, run = trial.start, trial.stream, trial.rollout
+    assert stream and run and run.contacts
+    world, settings, soft = start.world, start.settings, run.contacts
+    if settings.arm_stiffness is None:
+        return []
+    bound = soft.force.max(1) + settings.arm_stiffness * soft.overlap
+    if bound.max() <= settings.planned_force and not rigid.implausible(world.model, world.geoms):
+        return []
+    if (hard := rollout(world.stiffened, start.qpos, stream.targets)).diverged:
+        return _supposing("with the bodies rigid", [_DIVERGED])
+    assert hard.contacts
+    # A body that starts sunk into the fingers rattles between them, and that is no impact.
+    hard = replace(
+        hard, contacts=replace(hard.contacts, speed=np.where(soft.touching, 0, hard.contacts.speed))
+    )
+    return _supposing("with the bodies rigid", _caps(start, trial.verdict.moved, stream, hard.settled()))
+
+
+def _if_unrevised(trial: GateTrial, goal: Sequence[Predicate]) -> list[Refusal]:
+    """Every check but of what the chunk is to achieve, without the revisions that lack evidence."""
+    world = trial.start.world
+    if not world.twin.unrevised:
+        return []
+    assert trial.stream
+    chunk = trial.chunk.replace(next="continue")
+    earlier = _in_twin(replace(trial.start, world=world.unrevised), chunk, trial.stream, goal)
+    refusals = [refusal for refusal in earlier.verdict.refusals if refusal.check != "expectation"]
+    refusals = refusals or (_if_rigid(earlier) if earlier.rollout else [])
+    return _supposing(
+        f"no measurement supports the revised {', '.join(world.twin.unrevised)}; as before", refusals
+    )
+
+
+def _supposing(condition: str, refusals: Sequence[Refusal]) -> list[Refusal]:
+    return [refusal.replace(message=f"{condition}, {refusal.message}") for refusal in refusals]
+
+
+def _caps(start: ChunkStart, moved: Sequence[str], stream: Stream, run: Rollout) -> list[Refusal]:
+    return [
+        *hazards.contact_caps(start.robot, stream, run, start.settings),
+        *payload_impact.impacts(moved, stream, run, start.settings.contact_speed),
+    ]
+
+
+def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Predicate]) -> GateTrial:
     robot, settings = start.robot, start.settings
     run = rollout(start.world, start.qpos, stream.targets)
-    if run.diverged:
-        return GateTrial(start, chunk, refused(Refusal(check="diverged", message="the simulation diverges")))
+    settled = run if run.diverged or settings.fall_m is None else run.settled()
+    if settled.diverged:
+        return GateTrial(start, chunk, refused(_DIVERGED))
 
     assert run.contacts
     shifts = run.displacements(stream.ends)
@@ -107,8 +168,8 @@ def gate_stream(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[
     keep_outs = hazards.keep_out_points(robot.profile.keep_outs)
     refusals = [
         *hazards.workspace(robot, stream, run),
-        *hazards.contact_caps(robot, stream, run, settings),
-        *payload_impact.impacts(moved, stream, run, settings.contact_speed),
+        *_caps(start, moved, stream, settled),
+        *falls.losses(chunk, goal, start.task, stream, settled, settings),
         *hazards.sweep("keep_out", "a keep-out", keep_outs, moved, stream, run, settings),
         *hazards.sweep(
             "unexplained_depth",

@@ -20,6 +20,8 @@ from dworld_cli.twin.world import World
 BYSTANDER_EXCESS = 4
 """In tolerances: how far off the outline of a body may be that no chunk of the trajectory deals with.
 Such a body is only roughly drawn, so each new view shows another error."""
+PASSING_EXCESS = 2
+"""In tolerances: how far an arm or its fingers may stray in mid-chunk, if they end where the twin has them."""
 
 
 def assess(
@@ -68,10 +70,20 @@ def _discrepancies(
     ):
         if turn > settings.continuation_rad:
             yield f"arm {arm} ended {np.degrees(turn):.1f} degrees from its prediction"
+    at_end = {
+        "position": np.linalg.norm(measured.pos[-1] - predicted.pos[-1], axis=-1),
+        "closure": np.abs(measured.closure[-1] - predicted.closure[-1]),
+    }
     for name, entry in again.residuals.items():
         signal, _, subject = name.partition(":")
         # How much of a table's outline is wrong depends on the view alone.
         if signal == "resistance" or (signal == "silhouette" and world.is_fixed(subject)):
+            continue
+        if (
+            signal in at_end
+            and entry.excess <= PASSING_EXCESS
+            and at_end[signal][world.robot.arms.index(subject)] <= entry.tolerance
+        ):
             continue
         was = earlier[name].value if name in earlier else 0.0
         standing_by = signal == "silhouette" and world.top_level(subject) not in playing

@@ -31,6 +31,8 @@ class Parameter(Model):
     evidence: str = ""
     """For a fitted or library value, the measurement behind it."""
     bindings: list[Binding] = Field(min_length=1)
+    unrevised: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Set by the harness while no measurement favours `value`: the one before. Chunks must be safe with both."""
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
@@ -41,7 +43,8 @@ class Parameter(Model):
     def at(self, value: float) -> Self:
         """With another value, and a range that spans it (Sec. 3, the candidate interval)."""
         value = float(value)
-        return self.replace(value=value, range=(min(self.range[0], value), max(self.range[1], value)))
+        span = min(self.range[0], value), max(self.range[1], value)
+        return self.replace(value=value, range=span, unrevised=None)
 
 
 class Pose(Model):
@@ -105,6 +108,11 @@ class Twin(Document):
     @property
     def values(self) -> dict[str, float]:
         return {name: parameter.value for name, parameter in self.parameters.items()}
+
+    @property
+    def unrevised(self) -> dict[str, float]:
+        """The earlier values of the parameters that were revised without evidence."""
+        return {name: p.unrevised for name, p in self.parameters.items() if p.unrevised is not None}
 
     @property
     def cavity_owners(self) -> dict[str, str]:

@@ -149,7 +149,9 @@ def _departures(robot: Robot, targets: Array, motion: Motion) -> Iterator[str]:
 def _differences(a: Twin, b: Twin) -> list[str]:
     """The fields, named as a revision names them, in which two twins would simulate differently."""
     names = [name for name in ("mjcf", "assets") if getattr(a, name) != getattr(b, name)]
-    ours, theirs = ({n: (p.value, p.estimate, p.bindings) for n, p in t.parameters.items()} for t in (a, b))
+    ours, theirs = (
+        {n: (p.value, p.estimate, p.bindings, p.unrevised) for n, p in t.parameters.items()} for t in (a, b)
+    )
     names += [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
     here, there = _numbers(a.state), _numbers(b.state)
     for name in here | there:

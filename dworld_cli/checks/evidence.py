@@ -1,0 +1,67 @@
+"""Whether the measurements favour one twin over another. Eq. 2 only asks that they do not speak against it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dworld_cli.checks.gate import occupancy
+from dworld_cli.checks.residuals.replay import Replay
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.twin.rollout import Rollout, rollout
+from dworld_cli.twin.world import World
+
+STILL_TICKS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class RevisedTwin:
+    """A twin in its present state, with its replay of the latest record."""
+
+    situation: Situation
+    twin: Twin
+    replay: Replay
+
+    @property
+    def world(self) -> World:
+        """It has the twin's parameters, and not its state."""
+        return self.replay.world
+
+    @cached_property
+    def still(self) -> Rollout:
+        """While the robot holds its targets, and so its grip."""
+        start = self.world.qpos(self.twin.state, self.situation.joints)
+        return rollout(self.world, start, np.tile(self.situation.targets, (STILL_TICKS + 1, 1)))
+
+    @cached_property
+    def standing(self) -> Replay:
+        """Against every view of the scene as it stands."""
+        situation = self.situation
+        return Replay(self.world, situation.settings, situation.still_views, None, self.twin.state)
+
+    @cached_property
+    def unexplained(self) -> int:
+        cloud = occupancy.standing(self.situation)
+        return len(cloud.points[occupancy.unexplained(World(self.twin), cloud)])
+
+    @property
+    def grips(self) -> Array:
+        """(arms,) in tolerances, how far the fingers are from where this twin would have them."""
+        closures = self.situation.machine.closures(np.array([self.still.joints[-1], self.situation.joints]))
+        return (closures[0] - closures[1]) / self.situation.settings.closure
+
+
+def favours(revised: RevisedTwin, other: RevisedTwin, least: float) -> bool:
+    """Whether the motion, the depth or the grip fits `revised` better, by `least` squared tolerances."""
+
+    def better(ours: Array, theirs: Array) -> bool:
+        return bool(theirs @ theirs - ours @ ours > least)
+
+    return (
+        better(revised.replay.errors(other.replay), other.replay.errors())
+        or better(revised.standing.errors(other.standing), other.standing.errors())
+        or other.unexplained - revised.unexplained >= occupancy.FEWEST_POINTS
+        or better(revised.grips, other.grips)
+    )
