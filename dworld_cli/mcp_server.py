@@ -13,6 +13,7 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -26,6 +27,7 @@ from dworld_cli.agents.llm import prompts
 from dworld_cli.agents.llm.agent import Agent
 from dworld_cli.agents.llm.backends.external import External
 from dworld_cli.agents.llm.background import in_background
+from dworld_cli.agents.llm.prompts import paging
 from dworld_cli.agents.llm.tools import catalogue
 from dworld_cli.agents.llm.tools.definition import Output, tool
 from dworld_cli.episode import run_episode
@@ -74,6 +76,8 @@ class Host:
         self.last = Output("No episode is running; call `start`.")
         self.owed = False
         """Whether the last call's result is still to come."""
+        self.rest = ""
+        """What did not fit into the last reply."""
         self._one_at_a_time = threading.Lock()
 
     def call(self, name: str, arguments: dict[str, Any]) -> Output:
@@ -81,14 +85,19 @@ class Host:
             # Ahead of the lock, which a call holds while the robot moves.
             run.halt("the external agent stopped the episode")
         with self._one_at_a_time:
-            try:
-                if name not in TOOLS:
-                    raise unknown("tool", name, TOOLS)
-                if TOOLS[name] in catalogue.EXTERNAL:
-                    return self._pass_on(name, arguments)
-                return TOOLS[name].run(self, validated(TOOLS[name].arguments, json.dumps(arguments), name))
-            except BadInput as error:
-                return Output(f"Error: {error}", failed=True)
+            output = self._answer(name, arguments)
+            text, self.rest = paging.first_page(output.text)
+            return replace(output, text=text)
+
+    def _answer(self, name: str, arguments: dict[str, Any]) -> Output:
+        try:
+            if name not in TOOLS:
+                raise unknown("tool", name, TOOLS)
+            if TOOLS[name] in catalogue.EXTERNAL:
+                return self._pass_on(name, arguments)
+            return TOOLS[name].run(self, validated(TOOLS[name].arguments, json.dumps(arguments), name))
+        except BadInput as error:
+            return Output(f"Error: {error}", failed=True)
 
     def _pass_on(self, name: str, arguments: dict[str, Any]) -> Output:
         if self.run is None:
@@ -132,12 +141,26 @@ def start(host: Host, arguments: Start) -> Output:
 
 
 class Wait(Model):
-    """Get the result of a call that was still at work, or the last result again."""
+    """Get the result of a call that was still at work, the rest of a long one, or the last one again."""
 
 
 @tool(Wait)
 def wait(host: Host, arguments: Wait) -> Output:
-    return host.next_turn() if host.owed else host.last
+    return host.next_turn() if host.owed else Output(host.rest) if host.rest else host.last
+
+
+class Recall(Model):
+    """Read your instructions for the current job, or its brief, again. Nothing changes."""
+
+    section: str = ""
+    """A heading, or "job" for the whole brief with its images. Without one: the start, and the other headings."""
+
+
+@tool(Recall)
+def instructions(host: Host, arguments: Recall) -> Output:
+    if host.run is None:
+        raise BadInput("no episode is running; call `start`")
+    return host.run.external.recall(arguments.section)
 
 
 class Stop(Model):
@@ -152,7 +175,7 @@ def stop(host: Host, arguments: Stop) -> Output:
     return host.last
 
 
-TOOLS = {each.name: each for each in (start, *catalogue.EXTERNAL, wait, stop)}
+TOOLS = {each.name: each for each in (start, instructions, *catalogue.EXTERNAL, wait, stop)}
 
 
 def _server(host: Host) -> Server:
@@ -175,11 +198,10 @@ def _server(host: Host) -> Server:
         ]
         return types.CallToolResult(content=content, is_error=output.failed)
 
-    instructions = prompts.render("external")
     return Server(
         "dworld",
         version=__version__,
-        instructions=instructions,
+        instructions=prompts.render("external"),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

@@ -3,12 +3,16 @@
 import asyncio
 import json
 import os
+import re
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from modelling import STACK, run
 
+from dworld_cli.agents.llm.prompts import paging
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.progress import progress
 
@@ -32,6 +36,7 @@ def converse(folder, options, talk):
                 while result.content[0].text.startswith("Still at work"):
                     result = await client.call_tool("wait")
                 assert result.is_error == fails, result.content[0].text
+                assert len(result.content[0].text.encode()) < 10_000
                 return result.content[0].text, sum(part.type == "image" for part in result.content)
 
             await talk(call)
@@ -47,12 +52,19 @@ def test_an_external_agent_takes_both_roles_over_two_sessions_and_the_gate_still
         assert "needs the task" in (await call("start", fails=True))[0]
         text, images = await call("start", task=STACK)
         assert "# Sense" in text and "write the twin" in text and images == 3
+        assert '"Writing bodies"' in text and "hollow_box(" not in text
+        assert "hollow_box(" in (await call("instructions", section="Writing bodies"))[0]
+        again, images = await call("instructions", section="job")
+        assert text.endswith(again) and images == 3
+        assert "valid: Sense" in (await call("instructions", True, section="cooking"))[0]
         assert (
             "ends with submit_twin"
             in (await call("submit_completion", True, verdict="confirmed", reasons=["Yes"]))[0]
         )
         text, _ = await call("submit_twin", file="../given/draft.json")
         assert "# Plan" in text and "# dworld" not in text
+        assert "twins sampled from" in text and "not attached again" in text
+        assert "# dworld" in (await call("instructions"))[0]
         careless = (
             """sed 's/"moves": \\["red_block"\\]/"moves": []/' ../given/proposal.json > decision.json"""
         )
@@ -88,6 +100,18 @@ def test_the_client_can_take_one_role_and_stop_the_episode(tmp_path):
 
     converse(tmp_path, ["--task", STACK, "--sense", "builtin"], talk)
     assert [Record(folder).setup.sense for folder in (tmp_path / "records").iterdir()] == ["builtin"]
+
+
+@given(st.lists(st.tuples(st.sampled_from("aé木"), st.integers(1, 12_000)), min_size=1, max_size=6))
+def test_a_long_reply_comes_in_pages_that_fit_and_lose_nothing(lines):
+    whole = rest = "\n".join([*(letter * count for letter, count in lines), "End with `submit_twin`."])
+    pages = []
+    while rest:
+        page, rest = paging.first_page(rest)
+        pages.append(page)
+    assert all(len(page.encode()) < 10_000 for page in pages) and pages[0].endswith("`submit_twin`.")
+    read = re.sub(r"\[This goes on.*", "", "\n".join(pages))
+    assert sorted(read.replace("\n", "")) == sorted(whole.replace("\n", ""))
 
 
 def test_options_that_leave_the_client_no_role_are_refused():

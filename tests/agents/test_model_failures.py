@@ -1,17 +1,21 @@
 """Providers and models that misbehave: the episode ends in its caps, says why and moves nothing."""
 
 import itertools
+import re
 import sys
+from datetime import date
 
 import pytest
 from modelling import KEEP_DRAFT, STACK, agreeable, job, messages, recast, results, run
-from running import snapshot
-from scripted import KEY, MODELS, Fail, Hang, Say, call, in_turn, provider, text_of
+from running import ROOT, snapshot
+from scripted import KEY, MODELS, Fail, Hang, Say, call, image_count, in_turn, provider, text_of
 
+from dworld_cli.agents.llm.backends.litellm_client import EXAMPLE_MODEL, load_litellm
 from dworld_cli.formats.records.journal import Record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 OPENAI, ANTHROPIC = MODELS.values()
+GEMINI = "gemini/gemini-pro-latest"
 LOOPING = Say([call("shell", command="true")])
 LATE = Say([KEEP_DRAFT])
 QUICKLY = "request_timeout_s=0.3", "request_retries=1"
@@ -22,6 +26,37 @@ CASES = {
     "silence": (ANTHROPIC, Say(), (), 1, "prose with no tool call", 4),
     "broken JSON": (OPENAI, Say([("shell", '{"command": ')]), (), 1, "malformed tool calls", 4),
     "unknown tool": (ANTHROPIC, Say([call("move_robot")]), (), 1, "unknown tool 'move_robot'; valid:", 4),
+    "refusal": (ANTHROPIC, Say(ending="refusal"), (), 1, "filter refused", 3),
+    "filter": (GEMINI, Say(ending="SAFETY"), (), 1, "filter refused", 3),
+    "cut off": (ANTHROPIC, Say([KEEP_DRAFT], ending="max_tokens"), (), 1, "were cut off", 4),
+    "cut off prose": (OPENAI, Say(text="First I", ending="length"), (), 1, "were cut off", 4),
+    "daily quota": (OPENAI, Fail(429, "Try again in 86000s", None), (), 3, "wait of 86,000 s", 1),
+    "dated wait": (
+        OPENAI,
+        Fail(503, retry_after="Fri, 01 Jan 2100 00:00:00 GMT"),
+        (),
+        3,
+        "asks for a wait",
+        1,
+    ),
+    "delay in the body": (
+        GEMINI,
+        Fail(429, "", None, [{"retryDelay": "50s"}]),
+        ("max_model_s=45",),
+        1,
+        "no time",
+        1,
+    ),
+    "small window": ("ollama_chat/tiny:4096", LATE, (), 3, "for a window of 4,096", 0),
+    "image limit": (OPENAI, Fail(400, "At most 1 image(s) may be provided"), (), 3, "opening prompt", 1),
+    "billed time-outs": (
+        ANTHROPIC,
+        Hang(LATE),
+        ("request_timeout_s=0.3", "max_cost_usd=0.005"),
+        1,
+        "max_cost_usd",
+        1,
+    ),
     "half a character": (OPENAI, Say(text="\ud83d"), (), 1, "prose with no tool call", 4),
     "no usage": (OPENAI, Say(LOOPING.calls, tokens=0), ("max_tokens=2000",), 1, "max_tokens", 1),
     "429": (ANTHROPIC, Fail(429), (), 3, "status 429", 5),
@@ -100,6 +135,67 @@ def test_a_conversation_that_the_provider_finds_too_long_starts_afresh_from_the_
         assert "cannot hold the opening prompt" in run("sense", record, code=3)["error"]
     assert "The blocks are cubes." in text_of(requests[2]["messages"])
     assert {message["role"] for message in requests[2]["messages"]} == {"user"}
+
+
+def test_a_history_that_the_provider_refuses_gives_way_to_a_fresh_one(observed, monkeypatch):
+    def script(request):
+        if len(request["messages"]) > 1:
+            return Fail(400, "messages.1.content.1: thinking blocks cannot be modified")
+        return Say([KEEP_DRAFT]) if "hand-off summary" in text_of(request["messages"]) else LOOPING
+
+    with provider(script, monkeypatch) as requests:
+        run("sense", record := observed(ANTHROPIC))
+    assert len(requests) == 3 and results(record, "sense-2") == ["The twin is submitted."]
+    assert requests[0]["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True}
+
+
+def test_a_refusal_with_another_cause_keeps_the_history(observed, monkeypatch):
+    with provider(
+        in_turn(LOOPING, *[Fail(400, "Your credit is too low")] * 4, LATE), monkeypatch
+    ) as requests:
+        record = observed(OPENAI)
+        assert all("credit is too low" in run("sense", record, code=3)["error"] for _ in range(2))
+        run("sense", record)
+    assert results(record, "sense-1") == ["[no output]", "The twin is submitted."]
+    # The second brief has taken the place of the one that had no reply, and repeats no image.
+    assert text_of(requests[-1]["messages"]).count("# Job") == 2
+    assert image_count(requests[-1]["messages"]) == image_count(requests[0]["messages"]) > 0
+
+
+def test_a_history_that_crashes_the_server_gives_way_on_the_next_resume(observed, monkeypatch):
+    with provider(in_turn(LOOPING, Fail(500), Fail(500), LATE), monkeypatch):
+        run("sense", record := observed(OPENAI, "request_retries=0"), code=3)
+        run("sense", record)
+    assert results(record, "sense-2") == ["The twin is submitted."]
+
+
+@pytest.mark.parametrize(
+    ("tag", "settings", "window"),
+    [(131072, [], 32768), (16384, [], 16384), (131072, ["context_tokens=75000"], 100000)],
+)
+def test_ollama_gets_a_window_and_real_tools(observed, monkeypatch, tag, settings, window):
+    with provider(in_turn(LATE), monkeypatch) as requests:
+        run("sense", observed(f"ollama/seer:{tag}", *settings))
+    (request,) = requests
+    assert request["options"]["num_ctx"] == window and request["truncate"] is False
+    assert request["tools"] and request["messages"][-1]["images"]
+
+
+def test_gemini_gets_its_signature_back(observed, monkeypatch):
+    with provider(in_turn(LOOPING, LATE), monkeypatch) as requests:
+        run("sense", observed(GEMINI))
+    assert requests[1]["contents"][1]["parts"][0]["thoughtSignature"] == "signed1"
+
+
+def test_the_models_that_users_are_shown_are_in_service():
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    named = set(re.findall(r"(?:anthropic|openai|gemini)/[a-z][\w.-]*\w", pages))
+    assert EXAMPLE_MODEL in named
+    for model in named:
+        listed = load_litellm().get_model_info(model)
+        retired = load_litellm().model_cost[listed["key"]].get("deprecation_date", "9999")
+        assert listed["supports_vision"] and listed["supports_function_calling"], model
+        assert retired > date.today().isoformat(), model
 
 
 def test_a_call_that_a_cap_cut_off_is_answered_when_the_conversation_goes_on(observed, monkeypatch):

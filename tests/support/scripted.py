@@ -1,4 +1,4 @@
-"""A loopback model provider that speaks OpenAI's and Anthropic's wire formats from a script."""
+"""A loopback model provider that speaks OpenAI's, Anthropic's, Gemini's and Ollama's wire formats from a script."""
 
 import json
 import threading
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "sk-scripted-0123456789abcdef"
-MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-4-5"}
+MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-5-5"}
 
 
 @dataclass
@@ -17,6 +17,8 @@ class Say:
     calls: list = field(default_factory=list)
     text: str = ""
     tokens: int = 1000
+    ending: str = ""
+    """The provider's word for why it stopped, if not the usual one."""
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Fail:
     status: int
     message: str = "scripted failure"
     retry_after: str | None = "0"
+    details: list = field(default_factory=list)
 
 
 @dataclass
@@ -52,7 +55,13 @@ def openai_body(say, number):
         "id": f"reply{number}",
         "object": "chat.completion",
         "created": 0,
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "choices": [
+            {
+                "index": 0,
+                "message": message,
+                "finish_reason": say.ending or ("tool_calls" if calls else "stop"),
+            }
+        ],
         "usage": {
             "prompt_tokens": say.tokens,
             "completion_tokens": 50,
@@ -74,9 +83,34 @@ def anthropic_body(say, number):
         "type": "message",
         "role": "assistant",
         "content": content,
-        "stop_reason": "tool_use" if say.calls else "end_turn",
+        "stop_reason": say.ending or ("tool_use" if say.calls else "end_turn"),
         "usage": {"input_tokens": say.tokens - 400, "cache_read_input_tokens": 400, "output_tokens": 50},
     }
+
+
+def gemini_body(say, number):
+    parts = [{"text": say.text}] * bool(say.text)
+    parts += [
+        {"functionCall": {"name": n, "args": a}, "thoughtSignature": f"signed{number}"} for n, a in say.calls
+    ]
+    used = {"promptTokenCount": say.tokens, "candidatesTokenCount": 50, "totalTokenCount": say.tokens + 50}
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": say.ending or "STOP"}
+    return {"candidates": [candidate], "usageMetadata": used}
+
+
+def ollama_body(say, number):
+    calls = [{"function": {"name": name, "arguments": given}} for name, given in say.calls]
+    message = {"role": "assistant", "content": say.text, "tool_calls": calls}
+    counts = {"prompt_eval_count": say.tokens, "eval_count": 50}
+    return {"message": message, "done": True, "done_reason": say.ending or "stop"} | counts
+
+
+BODIES = {
+    "/messages": anthropic_body,
+    "generateContent": gemini_body,
+    "/api/chat": ollama_body,
+    "": openai_body,
+}
 
 
 def blocks(message):
@@ -102,7 +136,7 @@ def image_count(messages):
 def unanswered(request):
     """Tool calls without a result, which real providers refuse."""
     asked, answered = set(), set()
-    for message in request["messages"]:
+    for message in request.get("messages", []):
         asked |= {tool_call["id"] for tool_call in message.get("tool_calls", [])}
         asked |= {block["id"] for block in blocks(message) if block["type"] == "tool_use"}
         answered |= {message.get("tool_call_id")} | {block.get("tool_use_id") for block in blocks(message)}
@@ -113,19 +147,27 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.endswith("/api/show"):
+            self.start(200)
+            window = int(request["name"].rpartition(":")[2])
+            self.wfile.write(json.dumps({"model_info": {"scripted.context_length": window}}).encode())
+            return
         with server.changed:
             server.requests.append(request)
             number = len(server.requests)
             server.changed.notify_all()
         step = Fail(400, "a tool call has no result") if unanswered(request) else server.script(request)
         with suppress(OSError):
-            self.answer(step, number, request["model"])
+            self.answer(step, number, request.get("model"))
 
     def answer(self, step, number, model):
         server = self.server
         if isinstance(step, Fail):
             self.start(step.status, step.retry_after)
-            error = {"type": "error", "error": {"type": "scripted", "message": step.message}}
+            error = {
+                "type": "error",
+                "error": {"type": "scripted", "message": step.message, "details": step.details},
+            }
             self.wfile.write(json.dumps(error).encode())
             return
         trickle = isinstance(step, Hang) and step.trickle
@@ -139,7 +181,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b" ")
         if not trickle:
             self.start(200)
-        body = anthropic_body if self.path.endswith("/messages") else openai_body
+        body = next(body for route, body in BODIES.items() if route in self.path)
         self.wfile.write(json.dumps(body(step, number) | {"model": model}).encode())
 
     def start(self, status, retry_after=None):
@@ -161,11 +203,14 @@ def in_turn(*steps):
 
 @contextmanager
 def provider(script, monkeypatch):
-    """Serve `script(request) -> Say | Fail | Hang`, point litellm at it, and yield the requests so far."""
+    """Serve `script(request) -> Say | Fail | Hang`, point litellm at it, and yield the requests so far.
+
+    An Ollama model's tag is the length of its context.
+    """
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.script, server.requests, server.changed, server.closing = script, [], threading.Condition(), False
     url = f"http://127.0.0.1:{server.server_port}"
-    for name in "OPENAI", "ANTHROPIC":
+    for name in "OPENAI", "ANTHROPIC", "GEMINI", "OLLAMA":
         monkeypatch.setenv(f"{name}_API_KEY", KEY)
         monkeypatch.setenv(f"{name}_API_BASE", url)
         monkeypatch.setenv(f"{name}_BASE_URL", url)

@@ -7,16 +7,19 @@ from typing import Any
 
 from dworld_cli.agents.llm import prompts
 from dworld_cli.agents.llm.agent_context import AgentContext
-from dworld_cli.agents.llm.backends.model_backend import ContextFull
-from dworld_cli.agents.llm.prompts.deduplication import without_repeats
+from dworld_cli.agents.llm.backends.model_backend import ContextFull, ConversationRefused
+from dworld_cli.agents.llm.backends.retrying import ask
+from dworld_cli.agents.llm.prompts.deduplication import without_repeats, without_seen_images
 from dworld_cli.agents.llm.tools.definition import Output, Tool
-from dworld_cli.agents.llm.transcript import Conversation, Message
+from dworld_cli.agents.llm.transcript import Conversation, Ending, Message
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped, unknown
 
 FRUITLESS_REPLIES = 4
 """Replies in a row without one well-formed tool call, after which the model is given up on."""
 CALLS_A_REPLY = 8
+FRESH_STARTS = 2
+"""In one job, after refusals by the provider or the model."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +39,41 @@ def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: J
     images = [conversation.store(image) for image in job.brief.images]
     brief = Message(role="user", text=job.brief.text, images=images, job=job.name)
     schemas = [{"type": "function", "function": tool.schema()} for tool in tools]
-    conversation.add(
-        *(_unanswered(conversation) if conversation.messages else opening),
-        brief.replace(text=_news(context, conversation, brief.text)),
-    )
-    requests, problems = 0, list[str]()
+    # A brief that had no reply is out of date.
+    while conversation.messages and conversation.messages[-1].job:
+        conversation.messages.pop()
+    conversation.add(*(_unanswered(conversation) if conversation.messages else opening))
+    conversation.add(_shortened(context, conversation, brief))
+    requests, refusals, problems = 0, 0, list[str]()
+    untried = False
+    """Whether a refused conversation has just given way to a fresh one."""
     while requests < context.settings.max_requests or not context.backend.capped:
         requests += 1
         if context.backend.full(conversation):
             conversation.start_afresh(*opening, _hand_off(context, conversation, schemas), brief)
         try:
-            reply = _ask(context, conversation, schemas)
-        except ContextFull:
-            if not conversation.replies:
-                raise OutsideFailure(
-                    f"{context.name}: the model's context cannot hold the opening prompt"
-                ) from None
+            reply = ask(context, conversation, schemas)
+        except ConversationRefused as error:
+            too_long = isinstance(error, ContextFull)
+            refusals += not too_long
+            if conversation.replies and refusals <= FRESH_STARTS:
+                conversation.start_afresh(*opening, _resume(context, conversation, ""), brief)
+                untried = not too_long
+                continue
+            if untried:
+                # The history was not the cause, and is worth keeping.
+                conversation.go_back()
+            cause = f"{context.name}: the model's context cannot hold the opening prompt: " * too_long
+            raise OutsideFailure(f"{cause}{error}") from None
+        untried = False
+        if reply.ending is Ending.REFUSED:
+            refusals += 1
+            if refusals > FRESH_STARTS:
+                said = f": {reply.text[:200]!r}" if reply.text else ""
+                raise Stopped(
+                    "model_failed", f"{context.name}: the model or its provider's filter refused{said}"
+                )
+            # With a refusal in its history, a model goes on refusing.
             conversation.start_afresh(*opening, _resume(context, conversation, ""), brief)
             continue
         result, problem = _act(context, conversation, tools, job, reply)
@@ -72,17 +94,21 @@ def _news(context: AgentContext, conversation: Conversation, text: str) -> str:
     return without_repeats(text, (old.text for old in conversation.messages if old.role != "assistant"))
 
 
-def _ask(context: AgentContext, conversation: Conversation, schemas: list[dict[str, Any]]) -> Message:
-    started = time.time()
-    reply = context.backend.reply(conversation, schemas, context.seconds_left())
-    conversation.add(reply.replace(span=(started, time.time()), entry=len(context.situation.record.entries)))
-    return conversation.messages[-1]
+def _shortened(context: AgentContext, conversation: Conversation, brief: Message) -> Message:
+    seen = {name for old in conversation.messages for name in old.images} if context.backend.capped else ()
+    return without_seen_images(brief.replace(text=_news(context, conversation, brief.text)), seen)
 
 
 def _act(
     context: AgentContext, conversation: Conversation, tools: Sequence[Tool], job: Job, reply: Message
 ) -> tuple[Any, str]:
     """Answer each call in order. Returns the job's result, if any, and what made the reply useless."""
+    if reply.ending is Ending.CUT_OFF:
+        # Half of a call's arguments may be valid, and mean something else.
+        notice = "Your reply was cut off at its length limit, and nothing in it was run. Send less at a time."
+        answers = [Message(role="tool", text=notice, answers=call["id"]) for call in reply.calls]
+        conversation.add(*answers or [Message(role="user", text=notice)])
+        return None, "were cut off at the model's limit on its output or its context"
     if not reply.calls:
         conversation.add(Message(role="user", text=prompts.render("nudge", submit=job.submit.name)))
         return None, f"were prose with no tool call; the last: {reply.text[:200]!r}"
@@ -151,14 +177,15 @@ def _hand_off(context: AgentContext, conversation: Conversation, schemas: list[d
     """Have the agent sum up a full conversation, and return what opens the next one."""
     conversation.add(Message(role="user", text=prompts.render("hand_off"), job="hand-off"))
     try:
-        summary = _ask(context, conversation, schemas).text
-    except ContextFull:
+        summary = ask(context, conversation, schemas).text
+    except ConversationRefused:
         summary = ""
     return _resume(context, conversation, summary)
 
 
 def _resume(context: AgentContext, conversation: Conversation, summary: str) -> Message:
-    summary = summary or "\n".join(reply.text for reply in conversation.replies if reply.text)[-2000:]
+    said = (reply.text for reply in conversation.replies if reply.text and reply.ending is Ending.WHOLE)
+    summary = summary or "\n".join(said)[-2000:]
     return Message(
         role="user", text=prompts.render("resume", summary=summary, notes=context.notes(context.name))
     )

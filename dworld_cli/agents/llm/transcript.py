@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,14 @@ class Request(Model):
     retries: int = 0
 
 
+class Ending(StrEnum):
+    """How a reply ended."""
+
+    WHOLE = "whole"
+    CUT_OFF = "cut off"
+    REFUSED = "refused"
+
+
 class Message(Model):
     role: Literal["system", "user", "assistant", "tool"]
     text: Annotated[str, BeforeValidator(encodable)] = ""
@@ -46,6 +55,7 @@ class Message(Model):
     answers: str = ""
     """The id of the tool call that a tool's message answers."""
     request: Request | None = None
+    ending: Ending = Ending.WHOLE
     span: tuple[float, float] | None = None
     """When the request or the tool started and ended [s since 1970]."""
     entry: int = 0
@@ -59,6 +69,8 @@ class Message(Model):
 class Transcript(Document):
     kind: Literal["transcript"] = "transcript"
     messages: list[Message] = []
+    lost: list[Message] = []
+    """Requests that had no reply. One that timed out is billed all the same, and has an estimate."""
 
 
 def redact(text: str, shortest: int = 12) -> str:
@@ -83,7 +95,11 @@ class Conversation:
         self.record, self.agent, self.number = record, agent, 1
         while transcript_path(record, agent, self.number + 1).exists():
             self.number += 1
-        self.messages = Transcript.load(self.path).messages if self.path.exists() else []
+        self._load()
+
+    def _load(self) -> None:
+        stored = Transcript.load(self.path) if self.path.exists() else Transcript()
+        self.messages, self._lost = stored.messages, stored.lost
 
     @property
     def path(self) -> Path:
@@ -91,15 +107,33 @@ class Conversation:
 
     def add(self, *messages: Message) -> None:
         self.messages += [Message.model_validate_json(redact(new.model_dump_json())) for new in messages]
-        Transcript(messages=self.messages).save(self.path)
+        Transcript(messages=self.messages, lost=self._lost).save(self.path)
+
+    def lose(self, failure: Message) -> None:
+        self._lost.append(failure)
+        self.add()
+
+    @property
+    def failures_in_a_row(self) -> int:
+        latest = max((reply.span[1] for reply in self.replies if reply.span), default=0.0)
+        return sum(failure.span is not None and failure.span[0] >= latest for failure in self._lost)
 
     @property
     def replies(self) -> list[Message]:
         return [message for message in self.messages if message.role == "assistant"]
 
     def start_afresh(self, *messages: Message) -> None:
-        self.number, self.messages = self.number + 1, []
+        self.number, self.messages, self._lost = self.number + 1, [], []
         self.add(*messages)
+
+    def go_back(self) -> None:
+        """Undo `start_afresh`, before any reply."""
+        path, lost = self.path, self._lost
+        self.number -= 1
+        self._load()
+        self._lost += lost
+        self.add()
+        path.unlink()
 
     def store(self, jpeg: bytes) -> str:
         name = f"{files.digest(jpeg)}.jpg"
@@ -130,13 +164,18 @@ class Usage(Model):
 
 def transcripts(record: Path) -> dict[str, list[Message]]:
     """Every conversation of a record, by its file's stem."""
-    paths = sorted((record / AGENTS / "transcripts").glob("*.json"))
-    return {path.stem: Transcript.load(path).messages for path in paths}
+    return {name: transcript.messages for name, transcript in _stored(record).items()}
+
+
+def _stored(record: Path) -> dict[str, Transcript]:
+    return {
+        path.stem: Transcript.load(path) for path in sorted((record / AGENTS / "transcripts").glob("*.json"))
+    }
 
 
 def usage(record: Path, since: int = 0) -> Usage:
     """The sum over every agent, from when the journal had `since` entries. All zero where no model ran."""
-    messages = [message for conversation in transcripts(record).values() for message in conversation]
+    messages = [message for each in _stored(record).values() for message in (*each.messages, *each.lost)]
     messages = [message for message in messages if message.entry >= since]
     requests = [message.request for message in messages if message.request]
     seconds = covered = 0.0

@@ -12,8 +12,6 @@ from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.records.twin import Pose
 from dworld_cli.formats.robot import Arm, Box, Camera, Frame, Profile, RobotFile
 from dworld_cli.robot import geometry
-from dworld_cli.robot.conversion import meshes
-from dworld_cli.robot.conversion.collision_geoms import looks_and_colliders
 from dworld_cli.robot.conversion.loading import converted
 from dworld_cli.robot.drafting import jaws, kinematic_tree
 from dworld_cli.robot.drafting.kinematic_tree import Limb
@@ -86,11 +84,12 @@ def draft(
 def _underside(model: mujoco.MjModel, data: mujoco.MjData, limbs: list[Limb]) -> float:
     """The height on which the robot's fixed parts stand."""
     fixed = [body for body in kinematic_tree.robot_bodies(model, limbs) if not model.body_weldid[body]]
-    # What is only drawn may hang lower, as a cable does.
-    geoms = [geom for body in fixed for geom in looks_and_colliders(model, body)[1]]
-    solid = [geom for geom in geoms if model.geom_contype[geom] or model.geom_conaffinity[geom]]
-    points = meshes.triangles(model, data, np.array(solid or geoms, int))
-    return float(points[..., 2].min()) if len(points) else 0.0
+    if not len(heights := kinematic_tree.shape(model, data, fixed)[..., 2]):
+        return 0.0
+    # A cable or a clamp may hang far below a mounting face at the base's origin.
+    origin = data.xpos[fixed[0], 2]
+    mounted = heights.min() < origin - 0.01 and (np.abs(heights - origin) < 0.001).all(1).any()
+    return float(origin if mounted else heights.min())
 
 
 def _names(model: mujoco.MjModel, limbs: list[Limb]) -> list[str]:

@@ -1,22 +1,29 @@
-"""A model behind litellm: the wire messages, prompt caching, retries with back-off, tokens and cost."""
+"""A model behind litellm: the wire messages, what each provider needs beside them, tokens and cost."""
 
+import contextlib
 import json
 import os
-import random
 import time
 import warnings
-from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-from dworld_cli.agents.llm.backends.model_backend import ContextFull
+from dworld_cli.agents.llm.backends import provider_errors
+from dworld_cli.agents.llm.backends.model_backend import ContextFull, NoReply
 from dworld_cli.agents.llm.background import in_background
-from dworld_cli.agents.llm.transcript import Conversation, Message, Request, redact
-from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped
+from dworld_cli.agents.llm.transcript import Conversation, Ending, Message, Request
+from dworld_cli.formats.errors import BadInput, DworldError
 from dworld_cli.formats.settings import Settings
 
+EXAMPLE_MODEL = "anthropic/claude-sonnet-5-5"
 MAX_IMAGES = 70  # Claude takes 100 a request, and one reply's tools may add some.
-MAX_WAIT_S = 60.0
+USABLE = 0.75
+"""The share of a model's window at which its conversation is handed off."""
+OLLAMA_WINDOW = 32_768
+"""Unless `context_tokens` is set. Ollama takes the memory for all of it."""
+IMAGE_TOKENS, TOKENS_PER_S = 800, 50
+"""For estimates: what an image counts as, and how fast a model writes."""
+_ENDINGS = {"length": Ending.CUT_OFF, "content_filter": Ending.REFUSED}
 
 
 @cache
@@ -37,24 +44,36 @@ class Client:
     capped = True
 
     def __init__(self, model: str, settings: Settings) -> None:
-        self.model, self.settings, self.context_tokens = model, settings, settings.context_tokens
         litellm = load_litellm()
         try:
-            provider = litellm.get_llm_provider(model)[1]
+            name, provider = litellm.get_llm_provider(model)[:2]
         except litellm.BadRequestError as error:
             raise BadInput(
                 f"unknown agent {model!r}; give builtin, package.module:factory, replay:RECORD, or a "
-                "litellm model as PROVIDER/NAME, such as anthropic/claude-sonnet-4-5"
+                f"litellm model as PROVIDER/NAME, such as {EXAMPLE_MODEL}"
             ) from error
         # Other providers have ways to log in that litellm's check does not know.
-        missing = litellm.validate_environment(model)["missing_keys"]
-        if missing and provider in ("openai", "anthropic"):
+        if provider in ("openai", "anthropic") and (
+            missing := litellm.validate_environment(model)["missing_keys"]
+        ):
             raise BadInput(f"model {model}: set {', '.join(missing)} in the environment")
-        listed = litellm.model_cost.get(model) or litellm.model_cost.get(model.partition("/")[2]) or {}
-        if window := listed.get("max_input_tokens"):
-            self.context_tokens = min(self.context_tokens, int(0.75 * window))
-        # The other providers cache a repeated prefix unasked.
-        self.marks_cache = provider == "anthropic" or "claude" in model.lower()
+        self.model, self.settings = model, settings
+        self._options: dict[str, Any] = {"max_retries": 0}
+        self._listed = litellm.model_cost.get(model) or litellm.model_cost.get(name) or {}
+        window = self._listed.get("max_input_tokens")
+        if provider in ("ollama", "ollama_chat"):
+            # litellm's other route pastes the tools into the prompt.
+            self.model = f"ollama_chat/{name}"
+            window = _ollama_window(self.model, settings)
+            self._options |= {"num_ctx": window, "extra_body": {"truncate": False, "shift": False}}
+        if provider == "anthropic" or "claude" in model.lower():
+            # The other providers cache a repeated prefix unasked.
+            points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+            self._options["cache_control_injection_points"] = points
+            # litellm would send a thinking block between two calls back ahead of both, which Claude refuses.
+            if "parallel_tool_calls" in (litellm.get_supported_openai_params(name, provider) or ()):
+                self._options["parallel_tool_calls"] = False
+        self.context_tokens = min(settings.context_tokens, int(USABLE * (window or 2**40)))
 
     def full(self, conversation: Conversation) -> bool:
         last = conversation.replies[-1].request if conversation.replies else None
@@ -64,74 +83,76 @@ class Client:
         )
 
     def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
-        options: dict[str, Any] = {"messages": wire_messages(conversation), "tools": tools, "max_retries": 0}
-        if self.marks_cache:
-            points = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
-            options["cache_control_injection_points"] = points
-        deadline, retries = time.monotonic() + seconds, 0
-        while True:
-            try:
-                timeout = min(self.settings.request_timeout_s, deadline - time.monotonic())
-                return self._message(
-                    self._send(options, timeout).result(timeout), options["messages"], retries
+        litellm, messages = load_litellm(), wire_messages(conversation)
+        # An older Ollama drops what does not fit, whatever it is told.
+        if (window := self._options.get("num_ctx")) and (
+            needed := _estimate(conversation, tools)
+        ) > 0.9 * window:
+            raise ContextFull(f"model {self.model}: about {needed:,} tokens, for a window of {window:,}")
+        timeout, started = min(self.settings.request_timeout_s, seconds), time.monotonic()
+        try:
+            # In a thread: litellm's time-out is for each read, so a server that trickles would never end.
+            response = in_background(
+                lambda: litellm.completion(
+                    self.model, messages, timeout=timeout, tools=tools, **self._options
                 )
-            except DworldError:
-                raise  # The operator's, from a signal handler.
-            except Exception as error:
-                cause, wait = self._cause(error), _wait(error, retries)
-                if time.monotonic() + wait >= deadline:
-                    cap = f"the cap max_model_s of {self.settings.max_model_s:g} s"
-                    raise Stopped("time_cap", f"{cap} leaves no time to try again: {cause}") from None
-                if retries == self.settings.request_retries:
-                    raise OutsideFailure(f"{cause} (tried {retries + 1} times)") from None
-            time.sleep(wait)
-            retries += 1
+            ).result(timeout)
+            return self._message(response, conversation, tools)
+        except DworldError:
+            raise  # The operator's, from a signal handler.
+        except Exception as error:
+            failure = provider_errors.classified(
+                self.model, error, isinstance(error, litellm.ContextWindowExceededError)
+            )
+            if isinstance(error, TimeoutError | litellm.Timeout) or (
+                getattr(error, "status_code", None) in provider_errors.TIMED_OUT
+            ):
+                billed = self._billed(_estimate(conversation, tools), time.monotonic() - started)
+                failure = NoReply(
+                    f"model {self.model}: the request timed out", getattr(failure, "delay_s", None), billed
+                )
+            raise failure from None
 
-    def _send(self, options: dict[str, Any], timeout: float) -> Future[Any]:
-        """In a thread: litellm's time-out is for each read, so a server that trickles would never end."""
-        return in_background(lambda: load_litellm().completion(self.model, timeout=timeout, **options))
+    def _billed(self, input_tokens: int, seconds: float) -> Request:
+        """A request that was given up on, as if none of it was cached and the model wrote all that time."""
+        output_tokens = min(round(TOKENS_PER_S * seconds), self._listed.get("max_output_tokens") or 2**40)
+        cost = 0.0
+        with contextlib.suppress(Exception):  # What litellm raises for a model without a price.
+            cost = sum(load_litellm().cost_per_token(self.model, input_tokens, output_tokens))
+        return Request(
+            model=self.model, input_tokens=input_tokens, output_tokens=output_tokens, cost_usd=cost or None
+        )
 
-    def _cause(self, error: Exception) -> str:
-        """Describe a failure that is worth another try, and raise any other."""
-        litellm, status = load_litellm(), getattr(error, "status_code", 500)
-        if (
-            isinstance(error, litellm.ContextWindowExceededError)
-            or status == 413
-            or "request_too_large" in str(error)
-        ):
-            raise ContextFull from None
-        if isinstance(error, TimeoutError | litellm.Timeout):
-            return f"model {self.model}: the request timed out"
-        detail = " ".join(redact(str(error), shortest=4).partition("Traceback")[0].split())[:400]
-        cause = f"model {self.model}: status {status}: {detail}"
-        if status in (408, 409, 429) or status >= 500:
-            return cause
-        raise OutsideFailure(cause) from None
-
-    def _message(self, response: Any, sent: list[dict[str, Any]], retries: int) -> Message:
-        whole = json.dumps(response.choices[0].message.model_dump(exclude_none=True), ensure_ascii=False)
-        reply, used = json.loads(whole.encode(errors="replace")), response.usage
-        cost = response._hidden_params.get("response_cost")
+    def _message(self, response: Any, conversation: Conversation, tools: list[dict[str, Any]]) -> Message:
+        choice, used = response.choices[0], response.usage
+        whole = json.dumps(choice.message.model_dump(exclude_none=True), ensure_ascii=False)
+        reply = json.loads(whole.encode(errors="replace"))
         request = Request(
             model=self.model,
             # Some local servers count nothing, and the caps and the hand-off need a figure.
-            input_tokens=used.prompt_tokens
-            or load_litellm().token_counter(messages=sent, use_default_image_token_count=True),
+            input_tokens=used.prompt_tokens or _estimate(conversation, tools),
             cached_tokens=getattr(used.prompt_tokens_details, "cached_tokens", 0) or 0,
             output_tokens=used.completion_tokens,
-            cost_usd=cost or None,
-            retries=retries,
+            cost_usd=response._hidden_params.get("response_cost") or None,
         )
-        return Message(role="assistant", text=reply.get("content") or "", reply=reply, request=request)
+        refusal = reply.get("refusal") or reply.get("provider_specific_fields", {}).get("refusal")
+        ending = Ending.REFUSED if refusal else _ENDINGS.get(choice.finish_reason, Ending.WHOLE)
+        text = refusal or reply.get("content") or ""
+        return Message(role="assistant", text=text, reply=reply, request=request, ending=ending)
 
 
-def _wait(error: Exception, retries: int) -> float:
-    """What the server asks for [s], or else 1, 2, 4... with jitter."""
-    try:
-        asked = float((getattr(error, "litellm_response_headers", None) or {})["retry-after"])
-    except (KeyError, ValueError):
-        asked = -1.0
-    return min(asked if asked >= 0 else 2**retries * random.uniform(0.75, 1.25), MAX_WAIT_S)
+def _ollama_window(model: str, settings: Settings) -> int:
+    """Ollama's own default is a few thousand tokens, less than the opening prompt."""
+    chosen = settings.context_tokens != Settings().context_tokens
+    wanted = round(settings.context_tokens / USABLE) if chosen else OLLAMA_WINDOW
+    return min(wanted, load_litellm().get_model_info(model).get("max_input_tokens") or wanted)
+
+
+def _estimate(conversation: Conversation, tools: list[dict[str, Any]]) -> int:
+    """The tokens of a request."""
+    texts = [json.dumps(tools), *(each.text + json.dumps(each.calls) for each in conversation.messages)]
+    images = sum(len(message.images) for message in conversation.messages)
+    return int(load_litellm().token_counter(text="\n".join(texts))) + IMAGE_TOKENS * images
 
 
 def wire_messages(conversation: Conversation) -> list[dict[str, Any]]:
@@ -164,7 +185,7 @@ def wire_messages(conversation: Conversation) -> list[dict[str, Any]]:
 def _sendable(message: Message) -> dict[str, Any]:
     """An assistant's message as it came, but for what providers refuse to take back."""
     reply = json.loads(json.dumps(message.reply))
-    if not message.calls and not message.text.strip():
+    if not message.calls and not (reply.get("content") or "").strip():
         reply["content"] = "(empty)"
     for call in reply.get("tool_calls") or []:
         try:

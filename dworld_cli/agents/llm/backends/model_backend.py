@@ -3,14 +3,28 @@
 import math
 from typing import Any, Protocol
 
-from dworld_cli.agents.llm.transcript import Conversation, Message, usage
-from dworld_cli.formats.errors import Stopped
+from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
+from dworld_cli.formats.errors import OutsideFailure, Stopped
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.settings import Settings
 
 
-class ContextFull(Exception):
-    """The provider refused the conversation as too long."""
+class ConversationRefused(OutsideFailure):
+    """The provider will not take the conversation as it stands, and may take a fresh one."""
+
+
+class ContextFull(ConversationRefused):
+    """It is too long."""
+
+
+class NoReply(OutsideFailure):
+    """A failure that is worth another try."""
+
+    def __init__(
+        self, cause: str, delay_s: float | None = None, billed: Request | None = None, crashed: bool = False
+    ) -> None:
+        super().__init__(cause)
+        self.delay_s, self.billed, self.crashed = delay_s, billed, crashed
 
 
 class ModelBackend(Protocol):
@@ -22,7 +36,7 @@ class ModelBackend(Protocol):
         """Whether it is time to start afresh."""
 
     def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
-        """The next assistant's message, within `seconds`."""
+        """The next assistant's message, within `seconds`. It tries once."""
 
 
 def seconds_left(backend: ModelBackend, record: Record, settings: Settings) -> float:

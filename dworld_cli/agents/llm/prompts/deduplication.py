@@ -1,7 +1,9 @@
-"""Leaving out of a text the bodies and parameters that its reader was last told in the very same words."""
+"""Leaving out the bodies, parameters and images that a reader already has, just as they are."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+from dworld_cli.agents.llm.transcript import Message
 
 # The lines of `describe.bodies`, with their joints and sites, and those of `describe.parameters`.
 _BODY = r"- (?P<body>\S+)(?: \[.*\])?, (?:free|fixed|cloth|part of \S+): centre .*(?:\n  - .*)*"
@@ -29,6 +31,18 @@ def without_repeats(text: str, earlier: Iterable[str]) -> str:
         return "\n".join(lines)
 
     return _LIST.sub(shortened, text)
+
+
+def without_seen_images(brief: Message, seen: Collection[str]) -> Message:
+    """An image's name is its content's hash."""
+    if not (same := [str(i) for i, name in enumerate(brief.images, 1) if name in seen]):
+        return brief
+    note = (
+        f"(Unchanged since you last saw them, and not attached again: image {', '.join(same)} of that list.)"
+    )
+    return brief.replace(
+        text=f"{brief.text} {note}", images=[name for name in brief.images if name not in seen]
+    )
 
 
 def _name(item: re.Match[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.agents.llm.tools import pictures
 from dworld_cli.agents.llm.tools.definition import Output
+from dworld_cli.checks import outlook
 from dworld_cli.checks.gate.verdict import GateTrial, gate
 from dworld_cli.checks.physics import physics_check
 from dworld_cli.checks.residuals import metrics
@@ -114,11 +115,25 @@ def tried(situation: Situation, decision: Decision) -> tuple[Acceptance | None, 
     return report, trials
 
 
+def _prospects(situation: Situation, trials: list[GateTrial]) -> list[str]:
+    """What the sampled twins say of chunks that have passed in this one."""
+    trials = trials[: max((i + 1 for i, trial in enumerate(trials) if trial.chunk.expect), default=0)]
+    if not (trials and (sample := outlook.in_play(situation, trials)) and (count := len(sample.members))):
+        return []
+    shares = zip(trials, outlook.confidences(trials, sample.members), strict=True)
+    held = ", ".join(f"{trial.chunk.label!r} in {round(share * count)}" for trial, share in shares)
+    doubt = " None of them agrees with every measurement." if sample.missed else ""
+    return [
+        f"Of {count} twins sampled from the parameters' ranges, the expectations hold up to {held}.{doubt}"
+    ]
+
+
 def decision_checked(situation: Situation, decision: Decision) -> Output:
     report, trials = tried(situation, decision)
     lines = [f"Revisions:\n{describe.acceptance(report)}"] if report else []
     lines += describe.out_of_range(situation.current, decision.revisions)
     lines += map(describe.trial, trials)
+    lines += _prospects(situation, [trial for trial in trials if trial.verdict.passed])
     # A decision with no chunk is a way to give up, and is meant to be refused.
     failed = decision.chunk is not None and not trials[-1].verdict.passed
     return Output("\n".join(lines), pictures.stills(trials), failed=failed)
