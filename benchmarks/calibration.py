@@ -5,6 +5,7 @@ python benchmarks/calibration.py --robot so101 --robot-model so101_new_calib.xml
 
 import argparse
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +38,19 @@ def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
         for _ in range(25):
             world.step(joint_mapping.raw_targets(robot, shown[-1]))
         truly, believed = world.posed(), robot.posed(joint_mapping.model_joints(robot, world.read()))
-        for placing in placings:
-            for arm in robot.profile.arms.values():
-                placed = placing @ world.rig.frame(truly, arm.tool)
-                errors.append(np.linalg.norm((placed - robot.rig.frame(believed, arm.tool))[:3, 3]))
+        for (believed_camera, true_camera, depth), arm in product(placings, robot.profile.arms.values()):
+            seen = np.linalg.solve(true_camera, world.rig.frame(truly, arm.tool)[:, 3])[:3]
+            seen *= depth.of(distance := np.linalg.norm(seen)) / distance
+            errors.append(
+                np.linalg.norm(believed_camera[:3] @ (*seen, 1) - robot.rig.frame(believed, arm.tool)[:3, 3])
+            )
         placings = [
-            robot.rig.frame(believed, robot.mount(name))
-            @ np.linalg.inv(world.rig.frame(truly, world.hidden.mounts[name]))
-            for name, camera in robot.profile.cameras.items()
-            if camera.depth
+            (
+                robot.rig.frame(believed, robot.mount(name)),
+                world.rig.frame(truly, world.hidden.mounts[name]),
+                depth,
+            )
+            for name, depth in robot.file.calibration.depths.items()
         ]
     return np.array(errors)
 

@@ -2,8 +2,10 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, Model, Positive, Vec3
 from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.records.twin import Pose
@@ -162,12 +164,30 @@ class Encoder(Model):
     offset: float = 0.0
 
 
+class DepthCorrection(Model):
+    """True depth is `scale` times a camera's reading plus `offset_m`."""
+
+    scale: float = Field(default=1.0, ge=0.5, le=2)
+    offset_m: float = Field(default=0.0, ge=-0.1, le=0.1)
+
+    def of(self, depth: Array) -> Array:
+        return self.scale * depth + self.offset_m
+
+    def of_counts(self, counts: Array, unit: float) -> Array:
+        """For a depth image in counts of `unit` [m]. What has no reading stays 0."""
+        corrected = np.rint(self.of(counts * unit) / unit)
+        valid = (counts > 0) & (corrected > 0) & (corrected <= np.iinfo(counts.dtype).max)
+        return np.where(valid, corrected, 0).astype(counts.dtype)
+
+
 class Calibration(Document):
     """The robot's own errors, kept apart so that they are never fitted into objects."""
 
     kind: Literal["calibration"] = "calibration"
     cameras: dict[str, Pose] = {}
     """Measured mounts, each on the body that the profile names."""
+    depths: dict[str, DepthCorrection] = {}
+    """By camera."""
     joints: dict[str, Encoder] = {}
     position_m: Positive | None = None
     """The free-motion tolerance that was measured on this robot."""
@@ -199,7 +219,7 @@ class RobotFile(Document):
 
     @model_validator(mode="after")
     def _calibration_fits(self) -> Self:
-        for name in self.calibration.cameras.keys() - self.profile.cameras.keys():
+        for name in (self.calibration.cameras | self.calibration.depths).keys() - self.profile.cameras.keys():
             raise ValueError(f"the calibration has a camera {name!r}, which the profile lacks")
         for name in self.calibration.joints.keys() - set(self.profile.joints):
             raise ValueError(f"the calibration has a joint {name!r}, which the profile lacks")

@@ -61,8 +61,16 @@ def _metres(frame: dict) -> Array:
     return np.where(frame["depth"] > 0, frame["depth"] * np.float32(frame["depth_unit"]), np.float32("nan"))
 
 
+def _frame(link: Link, robot: Robot, name: str, colour: bool) -> dict:
+    """The driver's frame, with its joints and its depth as calibrated."""
+    frame = joint_mapping.ask(link, robot, "capture", camera=name, colour=colour)
+    if (correction := robot.file.calibration.depths.get(name)) and frame["depth"] is not None:
+        frame["depth"] = correction.of_counts(frame["depth"], frame["depth_unit"])
+    return frame
+
+
 def capture(link: Link, robot: Robot, name: str) -> View:
-    frame = joint_mapping.ask(link, robot, "capture", camera=name, colour=True)
+    frame = _frame(link, robot, name, colour=True)
     camera = Intrinsics(**{field: frame[field] for field in Intrinsics.model_fields})
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
     image = b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80)
@@ -70,7 +78,7 @@ def capture(link: Link, robot: Robot, name: str) -> View:
         return View(
             name, camera, pose, image, robot=_robot_pixels(robot, frame["joints"], camera, pose, None)
         )
-    frames = [frame, link.ask("capture", camera=name, colour=False)]
+    frames = [frame, _frame(link, robot, name, colour=False)]
     if any(np.shape(each["depth"]) != (camera.height, camera.width) for each in frames):
         raise OutsideFailure(f"camera {name!r} dropped a depth frame")
     first, second = map(_metres, frames)

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -24,10 +23,11 @@ from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.calibration import joint_signs, pose_selection
-from dworld_cli.toolkit.calibration.depth_samples import Sighting, sighting, skin_of
-from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, FINE, Fitter, HandEyeEstimate
+from dworld_cli.toolkit.calibration.depth_samples import Sighting, sighting
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, FINE, LOOSE_RAD, Fitter
+from dworld_cli.toolkit.calibration.linkage import Linkage
 from dworld_cli.toolkit.calibration.safe_motion import Mover, Possibility, possibilities
-from dworld_cli.toolkit.calibration.table_alignment import RULED_OUT
 
 POSES, UNSEEN_POSES = 10, 3
 """For each arm."""
@@ -35,15 +35,13 @@ TOLERANCE_M = 0.005
 LEAST_EXPLAINED, WELL_EXPLAINED = 0.8, 0.9
 UNPLACED, LEVELLED = (0.12, 0.35), (0.09, 0.05)
 """A wrist camera's slack (see `possibilities`) before and after the small motions."""
-LOOSE_RAD = 0.01
-"""A zero that the images leave with a larger standard deviation is reported as barely shown."""
 MOST_OPEN = 64
 """Ways of signing the joints. With more of them, the images have said too little for a large motion."""
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    before: Robot
+    given: HandEyeEstimate
     robot: Robot
     poses: int
     errors_m: list[float]
@@ -87,6 +85,7 @@ class _Rig:
     mover: Mover
     stop_reason: Callable[[], str]
     rng: np.random.Generator
+    served: Robot
     robot: Robot
     """As the best estimate has it."""
     open: list[Possibility] = field(default_factory=list)
@@ -99,7 +98,7 @@ class _Rig:
     ) -> float:
         """Returns the share of the points above the table that the first estimate explains."""
         handle = self.robot.file.calibration.simulated or SERVED
-        self.robot = estimates[0].applied(self.fitter.robot, handle if self.link.simulated else "")
+        self.robot = estimates[0].applied(self.served, handle if self.link.simulated else "")
         self.open, share = possibilities(self.fitter, estimates, sightings, slack)
         return share
 
@@ -134,20 +133,6 @@ class _Rig:
             raise Refused(f"calibration stopped: {trouble}")
         return True
 
-    def fixed(self, sightings: list[Sighting]) -> list[Sighting]:
-        return [seen for seen in sightings if seen.camera not in self.fitter.riding]
-
-    def weigh(
-        self, estimate: HandEyeEstimate, sightings: list[Sighting], columns: list[int], lost: bool = False
-    ) -> list[HandEyeEstimate]:
-        """What stays open. Fixed cameras judge the signs of `columns`, and start as given if `lost`."""
-        fitter, estimates, unsure = self.fitter, [estimate], _arm_columns(self.robot)
-        if fixed := self.fixed(sightings):
-            approach = partial(fitter.placing_cameras, fixed) if lost else lambda estimate: estimate
-            estimates = joint_signs.by_skin(fitter, estimate, fixed, columns, approach)
-            unsure = joint_signs.doubtful(estimates)
-        return joint_signs.by_table(fitter, estimates, sightings, unsure)
-
 
 def calibrate(
     opened: Opened,
@@ -158,21 +143,24 @@ def calibrate(
     """The table has to be clear. It closes the link."""
     with closing(opened.link) as link:
         consent.needed(link)
-        robot, rng = opened.robot, np.random.default_rng(0)
-        fitter = Fitter(robot, skin_of(robot, rng))
-        rig = _Rig(link, fitter, Mover(fitter), stop_reason, rng, robot)
+        # Depth's correction is fitted afresh, to the cameras' own readings.
+        file, rng = opened.robot.file, np.random.default_rng(0)
+        robot = Robot(file.replace(calibration=file.calibration.replace(depths={})))
+        fitter = Fitter(Linkage.of(robot), rng)
+        rig = _Rig(link, fitter, Mover(fitter, robot), stop_reason, rng, robot, robot)
         seen, estimates, still = _small_motions(rig, consent)
         report("found the cameras roughly")
         poses, estimates = _large_motions(rig, seen, estimates, still, report)
         fitted, unseen = poses[: POSES * len(robot.arms)], poses[POSES * len(robot.arms) :]
         latest = [each for pose in fitted for each in pose]
-        estimate = fitter.refined(_signed(rig, estimates, latest), seen + latest, FINE)
+        (signed,) = joint_signs.at_most(1, fitter, joint_signs.narrowed(fitter, estimates, latest))
+        estimate = fitter.refined(signed, seen + latest, FINE, depths=True)
         explained = rig.believe([estimate], [each for pose in unseen for each in pose], (EXPLAINED_M, 0))
-        loose = fitter.zero_spreads(estimate, seen + latest) > LOOSE_RAD
+        loose = fitter.spreads(estimate, seen + latest)[0] > LOOSE_RAD
         # A fixed camera sees each joint's motion well, even where its zero and that camera's pose trade off.
-        errors = [fitter.tool_error(estimate, pose, loose & (not rig.fixed(pose))) for pose in unseen]
+        errors = [fitter.tool_error(estimate, pose, loose & (not fitter.fixed(pose))) for pose in unseen]
         names = list(compress(robot.joints, loose))
-        result = Calibrated(robot, rig.robot, len(fitted), errors, explained, names)
+        result = Calibrated(fitter.start, rig.robot, len(fitted), errors, explained, names)
         if result.good:
             rig.believe([estimate], seen + latest)
             rig.move([pose_selection.resting(rig.robot, robot)])
@@ -182,17 +170,17 @@ def calibrate(
 def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[HandEyeEstimate], Array]:
     """A rough fit to the robot as it stands, then to a nudge of each joint. Also the raw targets before."""
     fitter, seen = rig.fitter, rig.look(near_home=True)
-    columns = _arm_columns(rig.robot)
+    columns = fitter.linkage.arm_columns
     for blind in (each for each in seen if each.plane is None):
         raise Refused(f"camera {blind.camera!r} sees no table: aim it there, and check the unit of its depth")
     # A joint near its zero looks the same with either sign.
     bent = [column for column in columns if abs(seen[0].raw[column]) > 0.1]
-    estimates = rig.weigh(fitter.start, seen, bent, lost=True)
-    if not rig.fixed(seen):
+    estimates = joint_signs.weighed(fitter, fitter.start, seen, bent, lost=True)
+    if not fitter.fixed(seen):
         estimates.sort(key=lambda each: np.abs(each.joints(seen[0].raw) - rig.robot.home).round(1).sum())
     # One image cannot rule much out. These motions are safe by their size, and gated by the likeliest.
     _require_explained(rig.believe(estimates[:1], seen, UNPLACED), 0.5)
-    still, limits = rig.raw_targets, describe(fitter.robot).limits
+    still, limits = rig.raw_targets, describe(rig.served).limits
     steps, within = (
         pose_selection.nudges(fitter, estimates, still),
         np.clip(still, limits.lower, limits.upper),
@@ -217,8 +205,8 @@ def _small_motions(rig: _Rig, consent: Consent) -> tuple[list[Sighting], list[Ha
                 "the arm has no room for small motions; put it near its home pose and clear the table"
             )
         seen += rig.look(near_home=True)
-    estimates = rig.weigh(estimates[0], seen, columns)
-    _require_explained(rig.believe(_few(rig, estimates), seen), LEAST_EXPLAINED)
+    estimates = joint_signs.weighed(fitter, estimates[0], seen, columns)
+    _require_explained(rig.believe(joint_signs.at_most(MOST_OPEN, fitter, estimates), seen), LEAST_EXPLAINED)
     return seen, estimates, within
 
 
@@ -233,10 +221,10 @@ def _large_motions(
 
     A joint stays within a nudge of `still` for as long as its sign is in doubt.
     """
-    fitter, served, arms = rig.fitter, rig.fitter.robot, len(rig.robot.arms)
+    fitter, served, arms = rig.fitter, rig.served, len(rig.robot.arms)
     poses: list[list[Sighting]] = []
     shown, count = [rig.raw_targets], (POSES + UNSEEN_POSES) * arms
-    every = 2 * arms if rig.fixed(seen) else arms
+    every = 2 * arms if fitter.fixed(seen) else arms
     while len(poses) < count:
         best, doubtful = estimates[0], joint_signs.doubtful(estimates)
         ends = best.joints(still + np.outer((1, -1), pose_selection.nudges(fitter, estimates, still)))
@@ -250,38 +238,15 @@ def _large_motions(
         report(f"pose {len(poses)} of {count}")
         if len(poses) in range(every, POSES * arms + 1, every):
             so_far = seen + [each for pose in poses for each in pose]
-            estimates = rig.weigh(best, so_far, doubtful)
-            if rig.believe(_few(rig, estimates), so_far) < WELL_EXPLAINED:
-                estimates = rig.weigh(estimates[0], so_far, _arm_columns(served), lost=True)
-                _require_explained(rig.believe(_few(rig, estimates), so_far), LEAST_EXPLAINED)
+            estimates = joint_signs.weighed(fitter, best, so_far, doubtful)
+            if rig.believe(joint_signs.at_most(MOST_OPEN, fitter, estimates), so_far) < WELL_EXPLAINED:
+                estimates = joint_signs.weighed(
+                    fitter, estimates[0], so_far, fitter.linkage.arm_columns, lost=True
+                )
+                _require_explained(
+                    rig.believe(joint_signs.at_most(MOST_OPEN, fitter, estimates), so_far), LEAST_EXPLAINED
+                )
     return poses, estimates
-
-
-def _signed(rig: _Rig, estimates: list[HandEyeEstimate], sightings: list[Sighting]) -> HandEyeEstimate:
-    """The one way of signing the joints that lays the robot's skin on the depth."""
-    if rig.fixed(sightings):
-        left = joint_signs.by_skin(rig.fitter, estimates[0], sightings, _arm_columns(rig.robot), wariness=0)
-    else:
-        turning = partial(rig.fitter.turning, joint_signs.doubtful(estimates), sightings)
-        best, *_ = left = joint_signs.by_outline(rig.fitter, estimates, sightings)
-        left = joint_signs.by_skin(
-            rig.fitter, best, sightings, joint_signs.doubtful(left), turning, 0, RULED_OUT
-        )
-    return _few(rig, left, 1)[0]
-
-
-def _few(rig: _Rig, estimates: list[HandEyeEstimate], most: int = MOST_OPEN) -> list[HandEyeEstimate]:
-    if len(estimates) > most:
-        names = ", ".join(rig.robot.joints[column] for column in joint_signs.doubtful(estimates))
-        raise Refused(
-            f"the depth does not show which way {names} counts: a fixed camera has to see the whole arm, "
-            "and a wrist camera an edge of the table or a base that is not round"
-        )
-    return estimates
-
-
-def _arm_columns(robot: Robot) -> list[int]:
-    return [column for arm in robot.arms for column in robot.columns(arm)]
 
 
 def _require_explained(share: float, least: float) -> None:

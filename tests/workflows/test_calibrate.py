@@ -18,8 +18,10 @@ from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.toolkit.calibration import pose_selection
-from dworld_cli.toolkit.calibration.depth_samples import Sighting, skin_of
-from dworld_cli.toolkit.calibration.hand_eye import Fitter, HandEyeEstimate
+from dworld_cli.toolkit.calibration.depth_samples import Sighting
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import Fitter
+from dworld_cli.toolkit.calibration.linkage import Linkage
 from dworld_cli.toolkit.calibration.table_alignment import levelled
 
 ARM = ROOT / "examples/arm/arm.json"
@@ -111,14 +113,14 @@ def test_a_joint_that_reads_outside_its_range_is_named_before_anything_moves(tmp
 
 @pytest.fixture(scope="module")
 def fitter():
-    return Fitter(robot := load_robot(), skin_of(robot, np.random.default_rng(0)))
+    return Fitter(Linkage.of(load_robot()), np.random.default_rng(0))
 
 
 @settings(max_examples=25)
 @given(seed=st.integers(0, 2**32), play_deg=st.floats(0, 2))
 def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fitter, seed, play_deg):
-    rng, robot, camera = np.random.default_rng(seed), fitter.robot, "left_wrist"
-    count, columns = len(robot.joints), robot.columns("left")
+    rng, robot, camera = np.random.default_rng(seed), fitter.linkage, "left_wrist"
+    count, columns = len(robot.joints), robot.arms[0]
     astray = geometry.matrix(rng.uniform(-0.06, 0.06, 3), geometry.turn_about(rng.uniform(-0.2, 0.2, 3)))
     mounts = fitter.start.mounts | {camera: fitter.start.mounts[camera] @ astray}
     truth = HandEyeEstimate(mounts, rng.choice([-1.0, 1.0], count), np.radians(rng.uniform(-5, 5, count)))

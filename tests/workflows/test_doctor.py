@@ -1,12 +1,18 @@
 """`dworld doctor` and the conformance suite, on robots with known faults."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from arms import Hardware, Ideal, calibrated_file, in_thread
 from running import dworld, dworld_json
 from scripted import MODELS, Say, call, image_count, in_turn, provider
 
+from dworld_cli.formats.importers.joint_frames import read_frame
+from dworld_cli.formats.mjcf import load_spec
 from dworld_cli.formats.records.twin import Pose
+from dworld_cli.robot import geometry
 from dworld_cli.robot.client import conformance
 from dworld_cli.robot.client.served import connect
 from dworld_cli.robot.control.consent import Consent
@@ -14,12 +20,13 @@ from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.wire import service
 from dworld_cli.robot.wire.servo import TargetLimiter
-from dworld_cli.workflows.doctor import installation
+from dworld_cli.toolkit.calibration.linkage import Linkage
+from dworld_cli.workflows.doctor import cameras, installation
 
 
-def examined(tmp_path, *flags, code, fault="", **cameras):
+def examined(tmp_path, *flags, code, fault="", **mounts):
     """The checks by name, and how many targets the robot was sent."""
-    description = describe(load_robot(str(calibrated_file(tmp_path / "robot.json", load_robot(), **cameras))))
+    description = describe(load_robot(str(calibrated_file(tmp_path / "robot.json", load_robot(), **mounts))))
     driver = Hardware(describe(load_robot()), tmp_path / "log", fault)
     with in_thread(driver, description) as url:
         checks = dworld_json("doctor", "--robot", url, *flags, code=code)["checks"]
@@ -29,7 +36,8 @@ def examined(tmp_path, *flags, code, fault="", **cameras):
 def test_a_sound_robot_passes_and_its_tolerance_is_measured(tmp_path):
     checks, _ = examined(tmp_path, "--yes", "--out", tmp_path / "measured.json", code=0)
     assert all(checks[name]["ok"] for name in ("rendering", "free motion", "camera left_wrist sees the arm"))
-    assert "kappa = 0.01" in checks["camera left_wrist noise"]["detail"]
+    assert "kappa = 0.0" in checks["camera left_wrist noise"]["detail"]
+    assert re.search(r"about [1-5] mm off", checks["camera left_wrist precision"]["detail"])
     assert 0.003 <= load_robot(str(tmp_path / "measured.json")).file.calibration.position_m < 0.0066
 
 
@@ -50,6 +58,20 @@ def test_a_camera_that_is_two_centimetres_off_is_caught_before_the_arm_moves(tmp
     assert "calibrate" in checks["camera left_wrist sees the arm"]["fix"]
     assert checks["camera right_wrist sees the arm"]["ok"] and checks["free motion"]["ok"] is None
     np.testing.assert_allclose(driver.targets(), load_robot().home, atol=1e-3)
+
+
+@pytest.mark.parametrize("frame", ["00", "02", "05", "07"])
+def test_a_real_rig_passes_with_its_precision_and_fails_once_its_camera_is_knocked(outside, frame):
+    """An xArm7 before a RealSense at 1.2 m, at the pose that roboreg found."""
+    folder = outside / "roboreg_xarm7"
+    recorded = read_frame(folder / frame, "camera", "truth.json", None)
+    view, joints = recorded.view, np.array(recorded.joints)
+    linkage = Linkage.bare(load_spec(folder / "model/xarm7_nohand.xml"), 7, "camera", view.camera_to_world)
+    *checks, precision = cameras.check(linkage, joints, view)
+    assert [check.ok for check in (*checks, precision)] == [True] * 4
+    assert 6 <= int(re.search(r"about (\d+) mm off", precision.detail)[1]) <= 20
+    knocked = replace(view, camera_to_world=view.camera_to_world @ geometry.matrix((0, 0, 0.05), np.eye(3)))
+    assert [check.ok for check in cameras.check(linkage, joints, knocked)][1] is False
 
 
 def test_a_robot_that_is_not_there_and_a_name_that_is_wrong():

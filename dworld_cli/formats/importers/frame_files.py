@@ -19,9 +19,12 @@ NEAREST, FARTHEST = 0.1, 4.0
 _UNITS = "0.001 for millimetres (ROS, Kinect, RealSense D435), 0.0001 for a D405, 0.00025 for an L515"
 
 
-def read_view(name: str, rgb: Path, depth: Path, calibration: CameraCalibration, unit: float | None) -> View:
+def read_view(
+    name: str, rgb: Path | None, depth: Path, calibration: CameraCalibration, unit: float | None
+) -> View:
     """At the calibration's pose, or else at the origin. `unit` [m] overrides the calibration's."""
-    raw, (image, pixels) = _read_depth(depth), _read_colour(rgb)
+    raw = _read_depth(depth)
+    image, pixels = _read_colour(rgb) if rgb else (b"", raw)
     height, width = raw.shape
     if pixels.shape[:2] != raw.shape:
         raise BadInput(
@@ -36,7 +39,7 @@ def read_view(name: str, rgb: Path, depth: Path, calibration: CameraCalibration,
         maps = build(matrix, calibration.distortion, np.eye(3), matrix, (width, height), cv2.CV_32FC1)
         # Blending depths would put points in the air along every outline.
         metres = cv2.remap(metres, *maps, cv2.INTER_NEAREST)
-        image = encode_image(cv2.remap(pixels, *maps, cv2.INTER_LINEAR), 95)
+        image = encode_image(cv2.remap(pixels, *maps, cv2.INTER_LINEAR), 95) if rgb else b""
     pose = np.eye(4) if calibration.camera_to_world is None else calibration.camera_to_world
     return View(name, camera, pose, image, *_counted(metres))
 

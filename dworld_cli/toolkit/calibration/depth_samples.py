@@ -3,12 +3,13 @@
 import itertools
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View, pixel_rays
 from dworld_cli.robot import rays
-from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.calibration.linkage import Linkage
 from dworld_cli.toolkit.perception.planes import tightened
 
 ON_TABLE, ABOVE_TABLE = 150, 700
@@ -20,6 +21,8 @@ NEAR_M = 0.4
 SKIN_POINTS = 9000
 LOWEST_M = 0.015
 """Lower than this, a point could as well be the table."""
+STEEPEST = 3.5
+"""Depth that changes by more pixel widths than this from one pixel to the next is taken for a jump."""
 _AROUND = np.array([side for side in itertools.product((-1, 0, 1), repeat=3) if np.abs(side).sum() in (1, 3)])
 
 
@@ -39,11 +42,25 @@ class Sighting:
     """(4,) the table, if it is in view, with its normal towards the camera."""
 
 
+def _surface_points(view: View, pixels: Array | bool = True) -> Array:
+    """(N, 3) of every other pixel, away from jumps in depth. Those are fattened, or smeared into the air."""
+    assert view.counts is not None
+    depth, around = view.counts[::2, ::2] * view.depth_unit, np.ones((3, 3), np.uint8)
+    rise = cv2.dilate(depth, around) - cv2.erode(np.where(depth > 0, depth, np.inf), around)
+    smooth = (depth > 0) & (rise < 4 * STEEPEST * depth / view.camera.fx + 0.004)
+    wanted = np.broadcast_to(pixels, view.counts.shape)[::2, ::2]
+    return (pixel_rays(view.camera, 2) * depth[..., None])[smooth & wanted]
+
+
+def arm_sighting(view: View, raw: Array, arm: Array, rng: np.random.Generator) -> Sighting:
+    """Of the pixels that `arm` flags, and of no table."""
+    points = rng.permutation(_surface_points(view, arm))
+    return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], points[:0], None)
+
+
 def sighting(view: View, raw: Array, rng: np.random.Generator) -> Sighting:
     """`view.camera_to_world` is only a guess, which helps to tell the table from a floor or a wall."""
-    assert view.counts is not None
-    depth = view.counts[::2, ::2] * view.depth_unit
-    points = rng.permutation((pixel_rays(view.camera, 2) * depth[..., None])[depth > 0])
+    points = rng.permutation(_surface_points(view))
     plane = _table(points[:3000], view.camera_to_world[2], rng)
     if plane is None:
         return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], points[:0], None)
@@ -88,9 +105,9 @@ class Skin:
     spacing: float
 
 
-def skin_of(robot: Robot, rng: np.random.Generator) -> Skin:
+def skin_of(linkage: Linkage, rng: np.random.Generator) -> Skin:
     """By rays from all around, which leave out the faces inside a part."""
-    model, data = robot.skinned, robot.posed(robot.home, skinned=True)
+    model, data = linkage.model, linkage.posed(linkage.home)
     shown = np.flatnonzero(np.isin(model.geom_group, rays.VISIBLE))
     areas = model.geom_rbound[shown] ** 2
     geoms = rng.choice(shown, (len(_AROUND), SKIN_POINTS // 3), p=areas / areas.sum())

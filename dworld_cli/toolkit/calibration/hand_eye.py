@@ -1,67 +1,38 @@
-"""Camera mounts and joint zeros that lay the model's skin on the measured depth, and the table at z = 0."""
+"""Hand-eye calibration by articulated ICP: lay the model's skin on the measured depth, and the table at z = 0."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import mujoco
 import numpy as np
 from scipy.spatial import KDTree
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.robot import Calibration, Encoder
+from dworld_cli.formats.robot import DepthCorrection
 from dworld_cli.robot import geometry
-from dworld_cli.robot.model import PREFIX, Robot
-from dworld_cli.toolkit.calibration.depth_samples import ABOVE_TABLE, ON_TABLE, Sighting, Skin
+from dworld_cli.toolkit.calibration.depth_samples import ABOVE_TABLE, ON_TABLE, Sighting, skin_of
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.linkage import Linkage
 
 CAMERA_M, CAMERA_RAD, OFFSET_RAD, OFFSET_M = 0.1, 0.35, 0.06, 0.002
+DEPTH_SCALE, DEPTH_OFFSET_M = 0.03, 0.02
 """How far the starting values are believed to be off."""
+HELD = 1e-7
+"""The doubt about a value that is not fitted."""
 PLAY = 0.12
 """By how much a joint differs from its encoder in one image, as a share of the doubt about its zero."""
 FAR = (0.1, 0.08, 0.06, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02)
 ROUGH = (0.02, 0.015, 0.015, 0.01, 0.007, 0.005)
 FINE = (0.01, 0.007, 0.005, 0.004, 0.003, 0.003)
 """Step by step, the distance [m] at which a point starts to count as something other than the robot."""
+NOISIEST_M = 0.01
 INDEPENDENT_POINTS = 25
 """In an image. Neighbouring pixels share their errors, so hundreds of them weigh no more than this."""
 EXPLAINED_M = 0.012
-
-
-@dataclass(frozen=True, eq=False)
-class HandEyeEstimate:
-    mounts: dict[str, Array]
-    """(4, 4) for each depth camera, on its body."""
-    signs: Array
-    offsets: Array
-
-    @classmethod
-    def of(cls, robot: Robot) -> "HandEyeEstimate":
-        names = [name for name, camera in robot.profile.cameras.items() if camera.depth]
-        return cls(
-            {name: geometry.pose_matrix(robot.mount(name)) for name in names}, robot.signs, robot.offsets
-        )
-
-    def joints(self, raw: Array) -> Array:
-        return raw * self.signs + self.offsets
-
-    def raw(self, joints: Array) -> Array:
-        return (joints - self.offsets) * self.signs
-
-    def reversed(self, columns: Sequence[int]) -> "HandEyeEstimate":
-        flipped = np.isin(np.arange(len(self.signs)), columns)
-        return HandEyeEstimate(
-            self.mounts, np.where(flipped, -self.signs, self.signs), self.offsets * ~flipped
-        )
-
-    def applied(self, robot: Robot, simulated: str) -> Robot:
-        encoders = zip(robot.joints, self.signs, self.offsets, strict=True)
-        calibration = Calibration(
-            cameras={name: geometry.as_pose(mount) for name, mount in self.mounts.items()},
-            joints={
-                name: Encoder(sign=1 if s > 0 else -1, offset=round(o, 5) + 0.0) for name, s, o in encoders
-            },
-            simulated=simulated,
-        )
-        return Robot(robot.file.replace(calibration=calibration))
+LOOSE_RAD = 0.01
+"""A zero that the images leave with a larger standard deviation is reported as barely shown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,29 +64,45 @@ def _visible(points: Array, normals: Array, camera: Array, spacing: float) -> Ar
 
 
 class Fitter:
-    def __init__(self, robot: Robot, skin: Skin) -> None:
-        self.robot, self.skin, self.start = robot, skin, HandEyeEstimate.of(robot)
-        model, self.cameras = robot.model, list(self.start.mounts)
-        self._data, self._joints = mujoco.MjData(model), model.dof_jntid[robot.rig.dofs]
+    """Its unknowns are each joint's zero, then for each camera a shift, a turn, and depth's scale and offset."""
+
+    def __init__(self, linkage: Linkage, rng: np.random.Generator) -> None:
+        self.linkage, self.skin, self.start = linkage, skin_of(linkage, rng), linkage.given
+        model, self.cameras = linkage.model, list(self.start.mounts)
+        self._data, self._joints, self._carriers = mujoco.MjData(model), linkage.joints, linkage.carriers
         self._hinged = model.jnt_type[self._joints] == mujoco.mjtJoint.mjJNT_HINGE
         self.moves = np.equal.outer(np.arange(model.nbody), model.jnt_bodyid[self._joints]).astype(float)
         """(bodies, joints) 1 where a joint moves a body."""
         for body, parent in enumerate(model.body_parentid):
             self.moves[body] += self.moves[parent] * (body > 0)
-        mounts = {name: robot.mount(name).body for name in self.cameras}
-        self._carriers = {name: model.body(PREFIX + body).id if body else 0 for name, body in mounts.items()}
         self.riding = [name for name in self.cameras if len(self.carrying(name))]
         """The cameras that an arm carries."""
         self.zero_doubt = zeros = np.where(self._hinged, OFFSET_RAD, OFFSET_M)
         # Parallel fingers are too small to see well, and their stops give their zero anyway.
-        zeros[robot.grippers[~self._hinged[robot.grippers]]] = 1e-7
-        self._doubt = np.r_[zeros, np.tile([CAMERA_M] * 3 + [CAMERA_RAD] * 3, len(self.cameras))]
+        zeros[~self._hinged & ~np.isin(np.arange(len(zeros)), linkage.arm_columns)] = HELD
+        self._doubt = self.doubt(zeros, mounts=True)
+
+    def with_mounts(self, mounts: dict[str, Array]) -> Self:
+        """One that believes in these mounts in place of the given ones."""
+        other = copy.copy(self)
+        other.start = replace(self.start, mounts=mounts)
+        return other
+
+    def with_zeros_held(self) -> Self:
+        """One that leaves the joints' zeros as they are given."""
+        other = copy.copy(self)
+        other.zero_doubt, other._doubt = np.full(len(self._joints), HELD), self.doubt(mounts=True)
+        return other
+
+    def doubt(self, zeros: Array | float = HELD, mounts: bool = False, depths: bool = False) -> Array:
+        """The prior standard deviation of each unknown. What is not named is held."""
+        mount = [CAMERA_M] * 3 + [CAMERA_RAD] * 3 if mounts else [HELD] * 6
+        depth = [DEPTH_SCALE, DEPTH_OFFSET_M] if depths else [HELD] * 2
+        return np.r_[np.broadcast_to(zeros, len(self._joints)), np.tile(mount + depth, len(self.cameras))]
 
     def placed(self, joints: Array, count: int | None = None) -> tuple[Array, Array]:
         """The skin's first points and their normals, in the world."""
-        data, skin = self._data, self.skin
-        self.robot.rig.place(data.qpos, joints)
-        mujoco.mj_kinematics(self.robot.model, data)
+        data, skin = self.linkage.posed(joints, self._data), self.skin
         axes = data.xmat[skin.bodies[:count]].reshape(-1, 3, 3)
         points = data.xpos[skin.bodies[:count]] + np.einsum("nij,nj->ni", axes, skin.points[:count])
         return points, np.einsum("nij,nj->ni", axes, skin.normals[:count])
@@ -130,6 +117,9 @@ class Fitter:
     def carrying(self, camera: str) -> Array:
         """The columns of the joints that move a camera, from the base on."""
         return np.flatnonzero(self.moves[self._carriers[camera]])
+
+    def fixed(self, sightings: Sequence[Sighting]) -> list[Sighting]:
+        return [seen for seen in sightings if seen.camera not in self.riding]
 
     def axes_at_zero(self, columns: Array) -> tuple[Array, Array, Array]:
         """These joints' axes and anchors in the world, and which of them are hinges."""
@@ -155,7 +145,8 @@ class Fitter:
         skin, normals = self.placed(estimate.joints(seen.raw), len(self.skin.points) // sparse)
         pose, data = self._camera(estimate, seen.camera), self._data
         above, table = (
-            points @ pose[:3, :3].T + pose[:3, 3] for points in (seen.above, seen.table[:ON_TABLE])
+            estimate.corrected(seen.camera, points) @ pose[:3, :3].T + pose[:3, 3]
+            for points in (seen.above, seen.table[:ON_TABLE])
         )
         # Walls and people farther off are not taken for the robot.
         near = np.all((above > skin.min(0) - 0.35) & (above < skin.max(0) + 0.35), 1)
@@ -181,9 +172,12 @@ class Fitter:
         rows = np.zeros((len(points), len(self._doubt)))
         relative = self.moves[self._carriers[seen.camera]] - self.moves[bodies]
         rows[:, : len(axes)] = np.where(self._hinged, turning, along @ axes.T) * relative
-        first = len(axes) + 6 * self.cameras.index(seen.camera)
+        first = len(axes) + 8 * self.cameras.index(seen.camera)
         rows[:, first : first + 3] = along @ pose[:3, :3]
         rows[:, first + 3 : first + 6] = np.cross(points - pose[:3, 3], along) @ pose[:3, :3]
+        read = np.vstack([seen.above[kept], seen.table[:ON_TABLE:thinning]])
+        rows[:, first + 6] = np.sum(rows[:, first : first + 3] * read, 1)
+        rows[:, first + 7] = rows[:, first + 6] / read[:, 2]
         spreads = np.r_[np.maximum(np.abs(errors[: len(above)]), distances / 2), np.abs(errors[len(above) :])]
         return Correspondences(above, kept, distances, rows, errors, spreads)
 
@@ -192,15 +186,20 @@ class Fitter:
         for name, mount in estimate.mounts.items():
             back = np.linalg.inv(mount) @ origin.mounts[name]
             parts += [-back[:3, 3], geometry.turn_between(back[:3, :3], np.eye(3))]
+            now, then = estimate.depth(name), origin.depth(name)
+            parts.append(np.array([now.scale - then.scale, now.offset_m - then.offset_m]))
         return np.concatenate(parts)
 
     def _stepped(self, estimate: HandEyeEstimate, step: Array) -> HandEyeEstimate:
         count = len(estimate.offsets)
-        mounts = {
-            name: estimate.mounts[name] @ geometry.matrix(move[:3], geometry.turn_about(move[3:]))
-            for name, move in zip(self.cameras, step[count:].reshape(-1, 6), strict=True)
-        }
-        return HandEyeEstimate(mounts, estimate.signs, estimate.offsets + step[:count])
+        mounts, depths = {}, {}
+        for name, move in zip(self.cameras, step[count:].reshape(-1, 8), strict=True):
+            mounts[name] = estimate.mounts[name] @ geometry.matrix(move[:3], geometry.turn_about(move[3:6]))
+            scale, offset = estimate.depth(name).scale + move[6], estimate.depth(name).offset_m + move[7]
+            depths[name] = DepthCorrection(
+                scale=np.clip(scale, 0.8, 1.2), offset_m=np.clip(offset, -0.05, 0.05)
+            )
+        return HandEyeEstimate(mounts, estimate.signs, estimate.offsets + step[:count], depths)
 
     def _equations(
         self,
@@ -214,7 +213,11 @@ class Fitter:
         count, total = len(self.zero_doubt), np.zeros((len(self._doubt), len(self._doubt) + 1))
         for seen in sightings:
             match, share = self.match(estimate, seen, thinning), INDEPENDENT_POINTS * thinning / ABOVE_TABLE
-            weights = share / (scale / 2) ** 2 / (1 + np.square(match.spreads / scale / 2)) ** 2
+            if not len(match.errors):
+                continue
+            # A scale below the image's own noise would fit whichever ripples happen to lie on the model.
+            width = max(scale, min(3 * np.median(np.abs(match.errors)), NOISIEST_M))
+            weights = share / (width / 2) ** 2 / (1 + np.square(match.spreads / width / 2)) ** 2
             own = match.rows.T @ (np.c_[match.rows, match.errors] * weights[:, None])
             if play and seen.camera in self.riding:
                 held = own[:count, :count] + np.diag((PLAY * self.zero_doubt) ** -2)
@@ -222,10 +225,20 @@ class Fitter:
             total += own
         return total[:, :-1], total[:, -1]
 
-    def zero_spreads(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> Array:
-        """(joints,) the standard deviation that the images leave in each zero."""
+    def spreads(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> tuple[Array, Array]:
+        """The standard deviations that the images leave in the zeros (joints,) and the mounts (cameras, 6).
+
+        A mount turns along with the zero of the joint next to it, so for the mounts those zeros are held.
+        """
         normal = self._equations(estimate, sightings, FINE[-1], 1, True)[0] + np.diag(self._doubt**-2)
-        return np.sqrt(np.diag(np.linalg.inv(normal)))[: len(estimate.offsets)]
+        count, neighbours = len(estimate.offsets), np.zeros(len(normal))
+        neighbours[[arm[0] for arm in self.linkage.arms] + [self.carrying(c)[-1] for c in self.riding]] = (
+            HELD**-2
+        )
+        free, held = (
+            np.sqrt(np.diag(np.linalg.inv(normal + np.diag(d)))) for d in (0 * neighbours, neighbours)
+        )
+        return free[:count], held[count:].reshape(-1, 8)[:, :6]
 
     def refined(
         self,
@@ -234,9 +247,14 @@ class Fitter:
         scales: Sequence[float],
         thinning: int = 1,
         doubt: Array | None = None,
+        depths: bool = False,
     ) -> HandEyeEstimate:
-        """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`."""
-        origin, prior = (self.start, self._doubt**-2) if doubt is None else (estimate, doubt**-2)
+        """Gauss-Newton on point-to-plane distances. With `doubt`, it is held that near to `estimate`.
+
+        Depth is corrected only if `depths`, once all else is close: from afar it would absorb other errors.
+        """
+        usual = self.doubt(self.zero_doubt, mounts=True, depths=depths)
+        origin, prior = (self.start, usual**-2) if doubt is None else (estimate, doubt**-2)
         for scale in scales:
             normal, pull = self._equations(estimate, sightings, scale, thinning, play=doubt is None)
             step = -np.linalg.solve(normal + np.diag(prior), pull + prior * self._departure(estimate, origin))
@@ -261,16 +279,20 @@ class Fitter:
         return replace(estimate, mounts=mounts)
 
     def placing_cameras(self, sightings: Sequence[Sighting], estimate: HandEyeEstimate) -> HandEyeEstimate:
-        """From their given poses. From afar the joints would bend to any side, so they are held."""
-        estimate = self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
-        cameras_only = np.r_[np.full(len(estimate.offsets), 1e-7), self._doubt[len(estimate.offsets) :]]
-        return self.refined(estimate, sightings, FAR, 4, cameras_only)
+        """From their given poses."""
+        return self.approached(
+            sightings, self._levelled(replace(estimate, mounts=self.start.mounts), sightings)
+        )
+
+    def approached(self, sightings: Sequence[Sighting], estimate: HandEyeEstimate) -> HandEyeEstimate:
+        """The cameras, from afar. The joints would bend to any side, so they are held."""
+        return self.refined(estimate, sightings, FAR, 4, self.doubt(mounts=True))
 
     def turning(
         self, columns: Sequence[int], sightings: Sequence[Sighting], estimate: HandEyeEstimate
     ) -> HandEyeEstimate:
         """Only the zeros of these joints, from afar."""
-        doubt = np.where(np.isin(np.arange(len(self._doubt)), columns), self._doubt, 1e-7)
+        doubt = np.where(np.isin(np.arange(len(self._doubt)), columns), self._doubt, HELD)
         return self.refined(estimate, sightings, FAR, 4, doubt)
 
     def scored(
@@ -278,20 +300,24 @@ class Fitter:
     ) -> tuple[float, HandEyeEstimate]:
         """A rough fit from `estimate`, after its cost."""
         estimate = self.refined(estimate, sightings, ROUGH, 5)
-        spreads = [self.match(estimate, seen, 2).spreads for seen in sightings]
-        misfit = sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(s / 0.004))) for s in spreads if len(s))
-        return misfit + np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2, estimate
+        departure = np.sum(np.square(self._departure(estimate, self.start) / self._doubt)) / 2
+        return self.misfit(estimate, sightings) + departure, estimate
+
+    def misfit(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting]) -> float:
+        """A negative log likelihood. An image in which nothing is near the robot counts as all astray."""
+        matches = (self.match(estimate, seen, 2).spreads for seen in sightings)
+        spreads = (each if len(each) else np.array([FAR[0]]) for each in matches)
+        return sum(INDEPENDENT_POINTS * np.mean(np.log1p(np.square(each / 0.004))) for each in spreads)
 
     def tool_error(self, estimate: HandEyeEstimate, sightings: Sequence[Sighting], unseen: Array) -> float:
         """[m] between where `estimate` puts the tools and where the images of one pose show them.
 
         The joints that `unseen` marks are held: one image would move them by its noise alone.
         """
-        doubt = np.r_[
-            np.where(unseen, 1e-7, np.minimum(self.zero_doubt, 0.02)), [1e-7] * 6 * len(self.cameras)
-        ]
-        alone = self.refined(estimate, sightings, FINE, doubt=doubt)
-        tools = self.robot.tools(np.array([each.joints(sightings[0].raw) for each in (estimate, alone)]))[0]
+        doubt = self.doubt(np.where(unseen, HELD, np.minimum(self.zero_doubt, 0.02)))
+        both = estimate, self.refined(estimate, sightings, FINE, doubt=doubt)
+        linkage, raw = self.linkage, sightings[0].raw
+        tools = [linkage.posed(each.joints(raw), self._data).site_xpos[linkage.tools] for each in both]
         # A wrist camera measures from one pose what the tool reaches from another, and each has its error.
         poses = 2 if len(self.riding) == len(self.cameras) else 1
         return float(np.sqrt(poses) * np.linalg.norm(tools[0] - tools[1], axis=-1).max())

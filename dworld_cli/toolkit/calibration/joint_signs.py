@@ -2,13 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from dworld_cli.formats.errors import Refused
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import Fitter, HandEyeEstimate
-from dworld_cli.toolkit.calibration.table_alignment import levelled
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import Fitter
+from dworld_cli.toolkit.calibration.linkage import Linkage
+from dworld_cli.toolkit.calibration.table_alignment import RULED_OUT, levelled
 
 CLEARLY_BETTER, GOOD_FIT = 4.0, 9.0
 """In cost; the second is for one image."""
@@ -18,6 +22,46 @@ SAME_SPOT_M, FEWEST_CLASHES, MORE_CLASHES = 0.005, 60, 3.0
 def doubtful(estimates: Sequence[HandEyeEstimate]) -> list[int]:
     """The columns of the joints on whose sign they differ."""
     return np.flatnonzero(np.ptp([estimate.signs for estimate in estimates], axis=0)).tolist()
+
+
+def weighed(
+    fitter: Fitter,
+    estimate: HandEyeEstimate,
+    sightings: Sequence[Sighting],
+    columns: Sequence[int],
+    lost: bool = False,
+) -> list[HandEyeEstimate]:
+    """What stays open. Fixed cameras judge the signs of `columns`, and start as given if `lost`."""
+    estimates, unsure = [estimate], fitter.linkage.arm_columns
+    if fixed := fitter.fixed(sightings):
+        approach = partial(fitter.placing_cameras, fixed) if lost else lambda estimate: estimate
+        estimates = by_skin(fitter, estimate, fixed, columns, approach)
+        unsure = doubtful(estimates)
+    return by_table(fitter, estimates, sightings, unsure)
+
+
+def narrowed(
+    fitter: Fitter, estimates: list[HandEyeEstimate], sightings: Sequence[Sighting]
+) -> list[HandEyeEstimate]:
+    """What the last word of the images leaves of `estimates`: one, if they show every sign."""
+    if fitter.fixed(sightings):
+        return by_skin(fitter, estimates[0], sightings, fitter.linkage.arm_columns, wariness=0)
+    turning = partial(fitter.turning, doubtful(estimates), sightings)
+    best, *_ = left = by_outline(fitter, estimates, sightings)
+    return by_skin(fitter, best, sightings, doubtful(left), turning, 0, RULED_OUT)
+
+
+def at_most(most: int, fitter: Fitter, estimates: list[HandEyeEstimate]) -> list[HandEyeEstimate]:
+    if len(estimates) > most:
+        raise undecided(fitter.linkage, doubtful(estimates))
+    return estimates
+
+
+def undecided(linkage: Linkage, columns: Sequence[int]) -> Refused:
+    return Refused(
+        f"the depth does not show which way {', '.join(linkage.names[column] for column in columns)} counts: "
+        "a fixed camera has to see the whole arm, and a wrist camera an edge of the table or a base that is not round"
+    )
 
 
 def by_skin(

@@ -9,7 +9,8 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Camera
 from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.model import Robot
-from dworld_cli.toolkit.calibration.hand_eye import Fitter, HandEyeEstimate
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import Fitter
 from dworld_cli.toolkit.motion.looking import wrist_cameras
 
 NUDGE_M, NUDGE_RAD = 0.04, 0.4
@@ -45,7 +46,7 @@ def headroom(robot: Robot) -> float:
 def nudges(fitter: Fitter, estimates: Sequence[HandEyeEstimate], raw: Array) -> Array:
     """(joints,) how far each may move from `raw` while its sign is unknown, whichever estimate is true."""
     levers = np.full(len(raw), NUDGE_M / NUDGE_RAD)
-    for columns in map(fitter.robot.columns, fitter.robot.arms):
+    for columns in fitter.linkage.arms:
         for estimate in {tuple(each.signs[columns]): each for each in reversed(estimates)}.values():
             levers[columns] = np.maximum(levers, fitter.levers(estimate.joints(raw)))[columns]
     return NUDGE_M / levers

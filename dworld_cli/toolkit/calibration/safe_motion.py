@@ -17,7 +17,8 @@ from dworld_cli.robot.control.consent import CALIBRATION_SPEED
 from dworld_cli.robot.control.controller import ACTION_TICKS, SETTLE_LAGS, Stream
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, Fitter, HandEyeEstimate
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import EXPLAINED_M, Fitter
 from dworld_cli.twin.world import World
 
 OBSTACLE_M = 0.04
@@ -79,10 +80,10 @@ def eased(robot: Robot, start: Array, goal: Array) -> Stream:
 
 
 class Mover:
-    def __init__(self, fitter: Fitter) -> None:
-        self._fitter, self._world = fitter, World(_TABLE, fitter.robot, sensing=True)
+    def __init__(self, fitter: Fitter, robot: Robot) -> None:
+        self._fitter, self._robot, self._world = fitter, robot, World(_TABLE, robot, sensing=True)
         moves = fitter.moves[fitter.skin.bodies[:_POINTS]]
-        moves[:, fitter.robot.grippers] = 0
+        moves[:, robot.grippers] = 0
         self._distant = cdist(moves, moves, "cityblock") >= APART_JOINTS
 
     def plan(
@@ -117,7 +118,7 @@ class Mover:
     def _roomy(self, ends: Array, headroom_m: float) -> bool:
         """The gate asks only that nothing touches, which is too little while the zeros are in doubt."""
         way = np.linspace(ends[0], ends[1], _SAMPLES)
-        heights = self._fitter.robot.tools(way)[0][..., 2]
+        heights = self._robot.tools(way)[0][..., 2]
         if np.any(heights < np.minimum(headroom_m, heights[0] - 0.001)):
             return False
         skins = (self._fitter.placed(joints, _POINTS)[0] for joints in way)

@@ -14,7 +14,8 @@ from scipy.spatial.transform import Rotation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
-from dworld_cli.toolkit.calibration.hand_eye import CAMERA_M, CAMERA_RAD, PLAY, Fitter, HandEyeEstimate
+from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
+from dworld_cli.toolkit.calibration.hand_eye import CAMERA_M, CAMERA_RAD, PLAY, Fitter
 
 PLANE_NOISE = np.array([0.004, 0.004, 0.004, 0.002])
 """Of the table's normal [rad] and distance [m]."""

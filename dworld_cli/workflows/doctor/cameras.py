@@ -1,39 +1,65 @@
-"""Whether a depth camera shows the arm where its model is, and the table at z = 0."""
+"""Whether a depth camera shows the arm where its model is and the table at z = 0, and how precisely."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
-from dworld_cli.robot import cameras
 from dworld_cli.robot.client.conformance import ConformanceResult
-from dworld_cli.robot.model import Robot
-from dworld_cli.toolkit.perception.planes import find_plane
+from dworld_cli.toolkit.calibration.agreement import Agreement
+from dworld_cli.toolkit.calibration.linkage import Linkage
+from dworld_cli.toolkit.perception.planes import tightened
 
-STRIDE = 4
-FEWEST_SAMPLES = 40
+STRIDE = 3
 NOISIEST = 0.1
 """Kappa [1/m]: the top of the paper's range."""
-OFF_M, OFF_RAD = 0.008, np.radians(1.5)
-AGREEING = 0.75
-"""The share of the arm's pixels that must agree. Cables and housings that the model lacks take some."""
+OFF_M, OFF_KAPPA = 0.008, 0.01
+"""Depth may be off by this much, plus this much [1/m] times the square of its range: 22 mm at 1.2 m."""
+COARSEST_M = 0.025
+"""With larger errors, a gripper misses what it reaches for."""
+NEAR_TABLE_M, LEAST_TABLE, STEEPEST_RAD = 0.05, 0.02, np.radians(5)
+"""The table is looked for this near to z = 0, in at least this share of the image, and this nearly level."""
 _UNITS = (1e-3, 0.01, 0.1, 0.25, 4, 10, 100, 1e3)
 _RECALIBRATE = "run `dworld calibrate`, and check the profile's `base`"
 
 
-def check(robot: Robot, joints: Array, view: View) -> Iterator[ConformanceResult]:
+def check(linkage: Linkage, joints: Array, view: View) -> Iterator[ConformanceResult]:
     name = f"camera {view.name}"
     detail = f"kappa = {view.noise:.3f} /m, or {view.noise * 250:.1f} mm at half a metre"
     quiet = view.noise <= NOISIEST
     yield ConformanceResult(
         f"{name} noise", quiet, detail, "" if quiet else "stop glare and shaking, and clean the lens"
     )
-    yield _arm(f"{name} sees the arm", robot, joints, view)
-    yield _table(f"{name} sees the table", view)
+    own = linkage.depth(joints, view.camera, view.camera_to_world, STRIDE)
+    arm = Agreement.of(own, replace(view, robot=None).depth[::STRIDE, ::STRIDE], view.camera, STRIDE)
+    table = _table(view)
+    absent = ConformanceResult(f"{name} sees the arm", None, "it has no depth of the arm in this pose")
+    yield _judged(absent.check, arm, "the model") if arm else absent
+    check, fix = f"{name} sees the table", _fix(_table_ratio(view))
+    yield _judged(check, table, "z = 0") if table else ConformanceResult(check, False, "none near z = 0", fix)
+    if table and all(_close(each) for each in (arm, table) if each):
+        yield _precision(f"{name} precision", max(filter(None, (arm, table)), key=lambda each: each.gap_m))
+
+
+def _close(found: Agreement) -> bool:
+    return found.gap_m <= OFF_M + OFF_KAPPA * found.range_m**2
+
+
+def _judged(name: str, found: Agreement, expected: str) -> ConformanceResult:
+    detail = f"a median of {found.gap_m * 1e3:.1f} mm from {expected}, at {found.range_m:.2f} m"
+    return ConformanceResult(name, _close(found), detail, "" if _close(found) else _fix(found.ratio))
+
+
+def _precision(name: str, worst: Agreement) -> ConformanceResult:
+    """Half of all errors lie beyond their median, and hardly any beyond three times that."""
+    typical, ok = max(worst.gap_m, 0.001), worst.gap_m <= COARSEST_M
+    detail = (
+        f"expect what it measures to be about {typical * 1e3:.0f} mm off, and at times {typical * 3e3:.0f} mm; "
+        "a grasp or a fit with less room than that may take several tries"
+    )
+    return ConformanceResult(name, ok, detail, "" if ok else "move the camera nearer, and calibrate it again")
 
 
 def _fix(ratio: float) -> str:
@@ -44,34 +70,23 @@ def _fix(ratio: float) -> str:
     return _RECALIBRATE
 
 
-def _arm(name: str, robot: Robot, joints: Array, view: View) -> ConformanceResult:
-    own = cameras.own_depth(robot, joints, view.camera, view.camera_to_world, STRIDE)
-    measured = replace(view, robot=None).depth[::STRIDE, ::STRIDE]
-    inside = cv2.erode(np.isfinite(own).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
-    both = inside & np.isfinite(measured)
-    if both.sum() < FEWEST_SAMPLES:
-        return ConformanceResult(name, None, "it has no depth of the arm in this pose")
-    own, measured = own[both], measured[both]
-    off = np.abs(measured - own)
-    share = float(np.mean(off < OFF_M + 3 * view.noise * own**2))
-    detail = (
-        f"{share:.0%} of its pixels agree with the model; median difference {np.median(off) * 1e3:.1f} mm"
-    )
-    ok = share >= AGREEING
-    return ConformanceResult(name, ok, detail, "" if ok else _fix(float(np.median(measured / own))))
-
-
-def _table(name: str, view: View) -> ConformanceResult:
+def _table_ratio(view: View) -> float:
+    """Measured depth over that of the plane z = 0."""
     z, down = view.depth[::STRIDE, ::STRIDE], -view.rays(STRIDE)[..., 2]
     below = np.isfinite(z) & (down > 0.1)
-    ratio = float(np.median(z[below] * down[below])) / view.origin[2] if below.any() else 1.0
-    try:
-        plane = find_plane(view)
-    except BadInput as error:
-        return ConformanceResult(name, False, str(error), _fix(ratio))
-    points = view.points(STRIDE).reshape(-1, 3)
-    height = np.median(points[np.abs(points @ plane[:3] + plane[3]) < 0.02][:, 2])
-    tilt = np.arccos(np.clip(plane[2], -1, 1))
-    ok = bool(abs(height) < OFF_M and tilt < OFF_RAD)
-    detail = f"at z = {height * 1e3:+.1f} mm, tilted by {np.degrees(tilt):.1f} degrees"
-    return ConformanceResult(name, ok, detail, "" if ok else _fix(ratio))
+    return float(np.median(z[below] * down[below])) / view.origin[2] if below.any() else 1.0
+
+
+def _table(view: View) -> Agreement | None:
+    """How far from z = 0 the points of the most common level near it lie. That counts tilt and noise too."""
+    points, depth = view.points(STRIDE), view.depth[::STRIDE, ::STRIDE]
+    near = np.abs(points[..., 2]) < NEAR_TABLE_M
+    if near.mean() < LEAST_TABLE:
+        return None
+    points, depth = points[near], depth[near]
+    counts, edges = np.histogram(points[:, 2], 10, (-NEAR_TABLE_M, NEAR_TABLE_M))
+    plane, band = tightened(np.array([0, 0, 1, -edges[counts.argmax() :][:2].mean()]), points, 0.015)
+    on = np.abs(points @ plane[:3] + plane[3]) < band
+    if plane[2] < np.cos(STEEPEST_RAD) or on.sum() < LEAST_TABLE * near.size:
+        return None
+    return Agreement(float(np.median(np.abs(points[on, 2]))), float(np.median(depth[on])), _table_ratio(view))

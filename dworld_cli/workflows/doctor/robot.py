@@ -23,6 +23,7 @@ from dworld_cli.stages.plan import plan
 from dworld_cli.stages.sense import sense
 from dworld_cli.stages.session import Session
 from dworld_cli.stages.start import Options, start
+from dworld_cli.toolkit.calibration.linkage import Linkage
 from dworld_cli.toolkit.motion import path, poses
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.twin.rollout import rollout
@@ -61,7 +62,7 @@ class Examination:
                 )
             ]
             for view in situation.observation.depth_views:
-                found += cameras.check(robot, situation.joints, view)
+                found += cameras.check(Linkage.of(robot), situation.joints, view)
             yield from found
             willing = link.simulated or self._consent.given or bool(self._consent.ask)
             if willing:
