@@ -27,13 +27,12 @@ def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: Sequen
     for name in contents:
         if _hash(path := folder / name) not in (None, hashes[name], manifest.hashes.get(name)):
             raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
-    for name, content in contents.items():
-        files.write_bytes(folder / name, content)
+    listed = Manifest(hashes=manifest.hashes | hashes).encode()
+    files.write_all({folder / name: content for name, content in {**contents, MANIFEST: listed}.items()})
     for path in [path for pattern in superseded for path in folder.glob(pattern)]:
         name = path.relative_to(folder).as_posix()
         if name not in contents and name in manifest.hashes and _hash(path) == manifest.hashes[name]:
             path.unlink()
-    Manifest(hashes=manifest.hashes | hashes).save(folder / MANIFEST)
 
 
 def _hash(path: Path) -> str | None:

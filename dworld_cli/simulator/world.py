@@ -203,7 +203,13 @@ class SimulatedRobot:
 
     def write_truth(self) -> None:
         if self.hidden.truth_out:
-            files.write_bytes(Path(self.hidden.truth_out), json.dumps(self.truth()).encode())
+            files.require_replaceable(path := Path(self.hidden.truth_out), "a true state", _is_truth)
+            files.write_bytes(path, json.dumps(self.truth()).encode())
+
+
+def _is_truth(content: bytes) -> bool:
+    fields = json.loads(content)
+    return isinstance(fields, dict) and fields.keys() >= {"bodies", "properties", "disturbed", "solved"}
 
 
 def held(handle: str, abandoned: Callable[[], bool]) -> AbstractContextManager[None]:

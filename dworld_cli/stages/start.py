@@ -10,7 +10,7 @@ from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats import folders
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.library import load_library
-from dworld_cli.formats.records.journal import Record, Setup, require_unused
+from dworld_cli.formats.records.journal import RESERVED, Record, Setup, require_unused
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import cameras
@@ -113,4 +113,6 @@ def _truth_inside(folder: Path, truth: Path | None) -> Path | None:
     parents = truth.resolve().parents if truth else ()
     if folder.resolve() in parents[1:]:
         raise BadInput(f"--truth-out {truth}: give a file directly in {folder}, or one outside it")
+    if truth and folder.resolve() in parents and RESERVED.fullmatch(truth.name):
+        raise BadInput(f"--truth-out {truth}: the record needs that name for a file of its own")
     return truth if folder.resolve() in parents else None

@@ -66,13 +66,7 @@ def serve(
         given.append("scene=toaster")
     description = driver_limits.describe(load_robot(robot, robot_model)).encode()
     if describe:
-        try:
-            if describe.exists():
-                Description.parse(files.read_bytes(describe))
-        except ValueError:
-            raise BadInput(
-                f"--describe: {describe} exists and is no description; choose another name"
-            ) from None
+        files.require_replaceable(describe, "a description", Description.parse)
         files.write_bytes(describe, description)
         advice = f"serve it with: python -m dworld_cli.robot.wire {describe} --driver DRIVER"
         return Result({"description": str(describe)}, advice)

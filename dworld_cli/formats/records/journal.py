@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from dworld_cli.formats.records.motion_trail import Trail
 
 JOURNAL, SETUP, TRAIL = "journal.json", "episode.json", "running.jsonl"
+RESERVED = re.compile(r"(journal|episode)\.json|running\.jsonl|preview\.jpg|\d{3,}-.*|\..*|assets|agents")
+"""The names that a record's folder may come to hold."""
 _STARTING = ".starting"
 """Marks a folder from before its first file until it has a journal."""
 _FIRST_FILES = re.compile(

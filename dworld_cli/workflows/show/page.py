@@ -8,8 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from dworld_cli.agents.llm.transcript import transcripts, usage
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats import files, limits
-from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats import files
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.refit import Refit
 from dworld_cli.formats.records.reports import Acceptance, Verdict, amount
@@ -33,9 +32,7 @@ _TEMPLATES = Environment(
 
 def write_page(record: Record, path: Path, quick: bool = False) -> None:
     """`quick` leaves out the video and the new scans. Only an earlier page is overwritten."""
-    old = files.read_bytes(path, limits.ARRAY_BYTES) if path.exists() else b""
-    if old and not old.startswith(OPENING.encode()):
-        raise BadInput(f"{path}: exists and is not a page that dworld wrote; choose another --html")
+    files.require_replaceable(path, "a page", lambda old: old.startswith(OPENING.encode()))
     told = rounds(record)
     page = _TEMPLATES.get_template("page.html").render(
         name=record.folder.resolve().name,
