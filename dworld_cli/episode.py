@@ -33,8 +33,12 @@ def run_episode(
     report: Callable[[int, Entry], None] = lambda round_number, entry: None,
     sentences: Callable[[], Iterable[str]] = tuple,
     resume: bool = False,
+    starting: Callable[[int, str], None] = lambda round_number, command: None,
 ) -> Progress:
-    """`report` gets each new entry with its round. `sentences` gives what the operator has said since."""
+    """`report` gets each new entry with its round, and `starting` each stage before it runs.
+
+    `sentences` gives what the operator has said since it was last asked.
+    """
     record = session.record
 
     with record.writing():
@@ -47,12 +51,15 @@ def run_episode(
                 report(state.rounds_of_entries[index], record.entries[index])
             if state.next is None:
                 return state
-            if reason := session.stop_reason():
-                record.append("stop", "stopped", reason)
-            elif said := list(sentences()):
-                for sentence in said:
+            # In this order: a line that waits to be read is a reason to stop moving, and not to end.
+            reason, said = session.stop_reason(), list(sentences())
+            if said:
+                for sentence in filter(None, said):
                     record.append("operator", "", sentence)
+            elif reason:
+                record.append("stop", "stopped", reason)
             else:
+                starting(state.round, state.next)
                 try:
                     # A refusal at the last moment is in the journal, and the loop goes on from it.
                     with contextlib.suppress(NotExecuted):

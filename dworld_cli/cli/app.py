@@ -7,8 +7,9 @@ import os
 import pkgutil
 import sys
 
-from dworld_cli.cli import commands
-from dworld_cli.cli.shell import app
+from dworld_cli.cli import commands, streams
+from dworld_cli.cli.shell import app, say
+from dworld_cli.formats.errors import OutsideFailure
 
 for module in pkgutil.iter_modules(commands.__path__):
     importlib.import_module(f"{commands.__name__}.{module.name}")
@@ -20,5 +21,12 @@ def main() -> None:
     # Collecting among the imports' objects, as they are made and again on exit, takes a fifth of a short command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    streams.open_missing()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="dworld")
+    try:
+        app(prog_name="dworld")
+    except OSError as error:
+        # From the help, the version or a usage error: commands report their own.
+        streams.discard(sys.stdout)
+        say(f"dworld: cannot write its output: {error.strerror}")
+        sys.exit(OutsideFailure.exit_code)

@@ -1,8 +1,10 @@
 """The operator's ways in while a command runs: the yes before a motion, Ctrl-C, and lines typed meanwhile."""
 
 import contextlib
+import difflib
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -28,7 +30,34 @@ Confirm = Annotated[
 ]
 
 
-def _at_terminal() -> bool:
+STOP_WORDS = (
+    "stop",
+    "halt",
+    "wait",
+    "freeze",
+    "pause",
+    "abort",
+    "cancel",
+    "quit",
+    "emergency",
+    "estop",
+    "whoa",
+)
+_ALSO_STOPS = re.compile(r"^(no ?)+$|\bhold (on|it|up|still)$|\bhang on$|^hold$|\b(do not|don t|dont) move$")
+"""These mean something else in a longer sentence."""
+
+
+def means_stop(line: str) -> bool:
+    """In doubt it does: an episode can be resumed, and a motion cannot be taken back."""
+    words = re.findall(r"[^\W\d_]+", line.lower())
+    # A word or two is typed in a hurry.
+    likeness = 0.75 if len(words) <= 2 else 1.0
+    return bool(_ALSO_STOPS.search(" ".join(words))) or any(
+        difflib.get_close_matches(word, STOP_WORDS, 1, likeness) for word in words
+    )
+
+
+def at_terminal() -> bool:
     """Only in the foreground: a script's standard input is not meant for the robot."""
     with contextlib.suppress(OSError):
         return bool(sys.stdin) and sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
@@ -38,39 +67,46 @@ def _at_terminal() -> bool:
 class Operator:
     def __init__(self) -> None:
         self.stop = ""
+        self.takes_sentences = False
+        """Whether the command can go on after a line. If not, any line stops it."""
         self._said: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[str] | None = None
         """Not None while a question is open."""
         self._reader: threading.Thread | None = None
 
     def sentences(self) -> list[str]:
+        """The lines typed since the last call. One that says nothing, such as a stray yes, is empty."""
         return [self._said.get() for _ in range(self._said.qsize())]
+
+    def stop_reason(self) -> str:
+        """Any line halts the motion until it has been read."""
+        return self.stop or ("" if self._said.empty() else "paused for what the operator typed")
 
     def consent(self, yes: bool, confirm: str = "first") -> "Consent":
         from dworld_cli.robot.control.consent import Consent
 
         if yes and confirm == "each":
             raise BadInput("--yes never asks and --confirm each always does; give one of them")
-        return Consent(self._ask if _at_terminal() else None, given=yes, each=confirm == "each")
+        return Consent(self._ask if at_terminal() else None, given=yes, each=confirm == "each")
 
     def _ask(self, preview: str) -> bool:
         import termios
 
         # What was typed before the question is no answer to it.
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        self._answers = queue.SimpleQueue()
+        answers = self._answers = queue.SimpleQueue()
         self.listen()
         say(f"{preview}\nMove the robot? [y/N]")
         try:
             while not self.stop and self._reader and self._reader.is_alive():
                 with contextlib.suppress(queue.Empty):
-                    return self._answers.get(timeout=0.1).lower() in ("y", "yes")
+                    return answers.get(timeout=0.1).lower() in ("y", "yes")
             return False
         finally:
             self._answers = None
 
     def listen(self) -> None:
-        if not self._reader and _at_terminal():
+        if not self._reader and at_terminal():
             self._reader = threading.Thread(target=self._read, daemon=True)
             self._reader.start()
 
@@ -79,13 +115,17 @@ class Operator:
         with contextlib.suppress(OSError):
             while typed := os.read(sys.stdin.fileno(), 4096):
                 for line in map(str.strip, typed.decode(errors="replace").splitlines()):
-                    if line.lower().strip(".!") == "stop":
-                        self.stop = "the operator typed stop"
-                        os.kill(os.getpid(), signal.SIGINT)
-                    elif answers := self._answers:
-                        answers.put(line)
-                    elif line and line.lower() not in ("y", "yes"):
-                        self._said.put(line)
+                    self._heard(line)
+
+    def _heard(self, line: str) -> None:
+        answers, self._answers = self._answers, None
+        if answers and (line.lower() == "no" or not means_stop(line)):
+            answers.put(line)
+        elif self.takes_sentences and not means_stop(line):
+            self._said.put("" if line.lower() in ("y", "yes") else line)
+        else:
+            self.stop = f"the operator typed {line or 'a line'}"
+            os.kill(os.getpid(), signal.SIGINT)
 
     @contextlib.contextmanager
     def signals(self, at_once: Callable[[], bool] = bool) -> Iterator[None]:
@@ -109,6 +149,7 @@ class Operator:
         caught = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
         previous = {number: signal.signal(number, interrupt) for number in caught}
         try:
+            self.listen()
             yield
         finally:
             for number, handler in previous.items():
@@ -121,6 +162,6 @@ class Operator:
 def attending(session: "Session", operator: Operator | None = None) -> Iterator[Operator]:
     """A signal stops a running chunk and lets the record be finished; an agent is cut short at once."""
     operator = operator or Operator()
-    session.stop_reason = lambda: operator.stop
+    session.stop_reason, operator.takes_sentences = operator.stop_reason, True
     with operator.signals(lambda: session.thinking):
         yield operator

@@ -8,10 +8,11 @@ from dworld_cli.cli.shell import plain
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[..., None]]:
+def progress_bar(label: str, animated: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `update(done=None, total=None, label=None)`. The bar pulses until it is told a total.
 
-    What `say` prints meanwhile appears above it, and it is gone at the end.
+    What `say` prints meanwhile appears above it, and it is gone at the end. Unless `animated`, it is only the
+    label, drawn when that changes.
     """
     if not sys.stderr.isatty():
         yield lambda done=None, total=None, label=None: None
@@ -19,12 +20,11 @@ def progress_bar(label: str) -> Iterator[Callable[..., None]]:
     from rich import progress
     from rich.console import Console
 
+    text = progress.TextColumn("{task.description}", markup=False)
+    moving = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
     with progress.Progress(
-        progress.SpinnerColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
+        *((progress.SpinnerColumn(), text, *moving) if animated else (text,)),
+        auto_refresh=animated,
         console=Console(file=sys.stderr, soft_wrap=True),
         transient=True,
         redirect_stdout=False,
@@ -32,6 +32,8 @@ def progress_bar(label: str) -> Iterator[Callable[..., None]]:
         task = bar.add_task(plain(label), total=None)
 
         def update(done: int | None = None, total: int | None = None, label: str | None = None) -> None:
-            bar.update(task, completed=done, total=total, description=label and plain(label))
+            bar.update(
+                task, completed=done, total=total, description=label and plain(label), refresh=not animated
+            )
 
         yield update

@@ -4,8 +4,8 @@ import functools
 import inspect
 import json
 import re
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ import typer
 import typer.core
 
 from dworld_cli import __version__
+from dworld_cli.cli import streams
 from dworld_cli.formats.errors import DworldError, OutsideFailure
 
 LOOP, OFFLINE, DATA, ROBOT = "The loop", "Offline stages", "Data and worlds", "Robots and agents"
@@ -89,11 +90,12 @@ def plain(text: str) -> str:
 
 def say(text: str) -> None:
     """Progress, on standard error."""
-    print(plain(text), file=sys.stderr, flush=True)
+    streams.write_progress(plain(text))
 
 
 def _print_failure(message: str, code: int) -> None:
-    print(json.dumps({"error": message, "exit_code": code}))
+    with suppress(OutsideFailure):
+        streams.write_result(json.dumps({"error": message, "exit_code": code}))
 
 
 def command(
@@ -106,14 +108,14 @@ def command(
         def run(as_json: bool, **options: Any) -> None:
             try:
                 result = function(**options)
+                if output := json.dumps(result.fields, default=str) if as_json else plain(result.text):
+                    streams.write_result(output)
             except (DworldError, OSError) as error:
                 code = error.exit_code if isinstance(error, DworldError) else OutsideFailure.exit_code
                 say(f"dworld: {error}")
                 if as_json:
                     _print_failure(str(error), code)
                 raise typer.Exit(code) from None
-            if output := json.dumps(result.fields, default=str) if as_json else plain(result.text):
-                print(output)
             raise typer.Exit(0 if result.ok else 1)
 
         signature = inspect.signature(function)
@@ -127,7 +129,7 @@ def command(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"dworld {__version__}")
+        print(f"dworld {__version__}", flush=True)
         raise typer.Exit
 
 

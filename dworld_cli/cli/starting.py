@@ -11,7 +11,6 @@ from dworld_cli.cli.shell import Result, option, say
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
-    from dworld_cli.formats.records.journal import Entry
     from dworld_cli.robot.control.consent import Consent
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.start import Options
@@ -115,12 +114,6 @@ def begin(folder: Path, given: Given, consent: "Consent | None" = None) -> "Sess
     else:
         say(f"robot {session.situation.machine.profile.name!r} at {options.robot}; recording to {folder}")
     return session
-
-
-def report(round_number: int, entry: "Entry") -> None:
-    """A line of progress. An intent gets none, since the entry after it tells what ran."""
-    if entry.stage != "intent":
-        say(f"round {round_number:<2} {entry.stage:<8} {entry.detail}")
 
 
 def refuse_options(given: Given, folder: Path, out: Path | None = None) -> None:

@@ -134,6 +134,32 @@ def test_the_operator_sees_each_chunk_and_the_scene_is_checked_again_after_the_y
     assert Record(tmp_path / "ep").entries[-1].outcome == "declined"
 
 
+def test_a_typed_sentence_halts_the_chunk_and_a_stop_word_ends_the_episode(robot_file, tmp_path):
+    with hardware(robot_file, tmp_path, paced="1") as url:
+        record = gated(tmp_path, url)
+        with at_terminal("execute", record, "--yes") as (process, _, type_in):
+            while steps(tmp_path) < 20 and process.poll() is None:
+                time.sleep(0.01)
+            type_in("the green one is sticky\n")
+            assert process.wait(60) == 1
+        moved = steps(tmp_path)
+        assert partial_motion(record) == moved
+        assert Record(record).entries[-1].detail == "the green one is sticky"
+        with at_terminal("episode", "--resume", record, "--yes") as (process, _, type_in):
+            for line in "\n", "please stop the robot\n":
+                while steps(tmp_path) < moved + 20 and process.poll() is None:
+                    time.sleep(0.01)
+                type_in(line)
+                while Record(record).entries[-1].stage == "intent" and process.poll() is None:
+                    time.sleep(0.01)
+                moved = steps(tmp_path)
+            assert process.wait(60) == 1
+    record = Record(record)
+    halts = [record.read(e.files["motion"], Motion).stopped for e in record.entries if "motion" in e.files]
+    assert halts == [*["paused for what the operator typed"] * 2, "the operator typed please stop the robot"]
+    assert record.entries[-1].outcome == "stopped"
+
+
 def test_killing_the_server_in_mid_chunk(robot_file, tmp_path):
     options = ["--driver=arms:Hardware", f"--option=log={tmp_path / 'log'}", "--option=paced=1"]
     with served("--robot", robot_file, *options) as (server, url):

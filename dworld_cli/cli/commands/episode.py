@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from dworld_cli.cli.operator import Confirm, Operator, Yes, attending
+from dworld_cli.cli.narration import Narrator
+from dworld_cli.cli.operator import Confirm, Operator, Yes, at_terminal, attending
+from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import LOOP, Result, command
-from dworld_cli.cli.starting import Given, NewRecord, begin, refuse_options, report, with_starting_options
+from dworld_cli.cli.starting import Given, NewRecord, begin, refuse_options, with_starting_options
 
 
 @command("episode", LOOP)
@@ -22,7 +24,8 @@ def episode(
 ) -> Result:
     """Run the whole loop until Sense confirms the task or something ends it.
 
-    While it runs, type a sentence to force a reconstruction with it, or `stop` (or Ctrl-C) to stop the robot.
+    Any line typed meanwhile halts the robot. `stop`, `halt`, `wait` or Ctrl-C ends the episode; any other
+    sentence goes to Sense for a reconstruction.
     """
     began = time.perf_counter()
     from dworld_cli.episode import run_episode
@@ -39,10 +42,11 @@ def episode(
         named_or_numbered(resume or out, "ep") as folder,
         Session(folder) if resume else begin(folder, given, consent) as session,
         attending(session, operator),
+        # Each redrawing wipes out what the operator is typing.
+        progress_bar("starting", animated=not at_terminal()) as status,
     ):
-        session.consent = consent
-        operator.listen()
-        state = run_episode(session, report, operator.sentences, resume=resume is not None)
+        session.consent, narrator = consent, Narrator(status)
+        state = run_episode(session, narrator, operator.sentences, resume is not None, narrator.starting)
     fields: dict[str, Any] = summarise(session.record) | {
         "scene": session.scene or None,
         "wall_s": round(time.perf_counter() - began, 2),

@@ -10,11 +10,15 @@ def execute(folder: Folder, yes: Yes = False, confirm: Confirm = "first") -> Res
 
     with opened(folder) as session, attending(session) as operator:
         session.consent = operator.consent(yes, confirm)
-        operator.listen()
         try:
             report = execute(session)
         except NotExecuted as refusal:
             return staged(
                 folder, session, lines="nothing has moved", ok=False, executed=False, reason=str(refusal)
             )
-        return staged(folder, session, report, ok=not report.stopped, executed=True)
+        ran = session.record.entries[-1].detail
+        if said := list(filter(None, operator.sentences())):
+            with session.record.writing():
+                for sentence in said:
+                    session.record.append("operator", "", sentence)
+        return staged(folder, session, report, ran if said else "", ok=not report.stopped, executed=True)

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dworld_cli.cli.narration import Narrator
 from dworld_cli.cli.operator import Yes
 from dworld_cli.cli.shell import ROBOT, Result, command
 from dworld_cli.cli.starting import (
@@ -10,7 +11,6 @@ from dworld_cli.cli.starting import (
     NewRecord,
     options_from,
     refuse_options,
-    report,
     with_starting_options,
 )
 from dworld_cli.formats.errors import BadInput
@@ -65,5 +65,5 @@ def mcp(
             "that leaves the MCP client no role; use `dworld episode`, or give only one of --sense and --plan"
         )
     require_sandbox()
-    serve(Host(opener, report, resume is not None))
+    serve(Host(opener, Narrator(), resume is not None))
     return Result({}, "")

@@ -100,7 +100,7 @@ def _verified(record: "Record") -> Result:
     ]
     counts = {rule: [not f.problems for f in findings if f.rule == rule] for rule in RULES}
     rows = [(f"{sum(held)} of {len(held)}", RULES[rule]) for rule, held in counts.items() if held]
-    lines = [table(*rows)] if rows else []
+    lines = [table(*rows, header=False)] if rows else []
     lines += [_wrapped("FAILED", "{rule}: {subject}: {problem}".format(**failure)) for failure in failures]
     fields = {
         "record": str(record.folder),

@@ -1,0 +1,53 @@
+"""An episode as it runs: a short line for each entry. `dworld show` has them in full."""
+
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from dworld_cli.cli.shell import say
+
+if TYPE_CHECKING:
+    from dworld_cli.formats.records.journal import Entry
+
+WIDTH = 90
+_DOING = {
+    "observe": "looking",
+    "sense": "writing the twin",
+    "plan": "planning",
+    "revise": "testing revisions",
+    "gate": "gating",
+    "execute": "moving",
+    "sense --check": "checking the result",
+}
+
+
+def brief(detail: str) -> str:
+    """Its first clause, and as many more as fit on a line."""
+    text, *rest = " ".join(detail.split()).split("; ")
+    while rest and len(text) + len(rest[0]) + 2 <= WIDTH:
+        text += f"; {rest.pop(0)}"
+    return (
+        textwrap.shorten(text, WIDTH, placeholder=" ...") if len(text) > WIDTH else text + " ..." * bool(rest)
+    )
+
+
+class Narrator:
+    """Nothing is said twice between two motions, so Plan may be refused in one way again and again."""
+
+    def __init__(self, status: Callable[..., None] = lambda label: None) -> None:
+        self._status, self._said = status, set[str]()
+
+    def __call__(self, round_number: int, entry: "Entry") -> None:
+        if entry.stage == "intent":
+            # The entry after it tells what ran.
+            self._said.clear()
+            return
+        text = entry.outcome if entry.outcome == "confirmed" else brief(entry.detail)
+        # The gate's refusal of a decision without a chunk only repeats Plan's notes.
+        gist = entry.detail.removeprefix("no chunk: ").removeprefix("refused: no_chunk: ")
+        if gist not in self._said or entry.stage in ("operator", "stop"):
+            self._said.add(gist)
+            say(f"round {round_number:<2} {entry.stage:<8} {text}")
+
+    def starting(self, round_number: int, command: str) -> None:
+        self._status(label=f"round {round_number}: {_DOING[command]}")
