@@ -204,6 +204,6 @@ def _connect(robot: Any, arms: list[Any]) -> None:
         return
     for arm in arms:
         arm.bus.connect()
-        if not any(arm.bus.sync_read("Torque_Enable", normalize=False).values()):
+        if not all(arm.bus.sync_read("Torque_Enable", normalize=False).values()):
             arm.bus.disconnect(disable_torque=False)
             arm.connect(calibrate=False)
