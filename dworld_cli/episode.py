@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 
 from dworld_cli.formats.errors import Stopped
 from dworld_cli.formats.records.journal import Entry
-from dworld_cli.formats.records.progress import SUCCESS, Progress
+from dworld_cli.formats.records.outcomes import NextStage, Status
+from dworld_cli.formats.records.progress import Progress
 from dworld_cli.stages.execute import NotExecuted, execute
 from dworld_cli.stages.gate import gate
 from dworld_cli.stages.observe import observe
@@ -17,14 +18,14 @@ from dworld_cli.stages.revise import revise
 from dworld_cli.stages.sense import check, sense
 from dworld_cli.stages.session import Session
 
-STAGES: dict[str, Callable[[Session], object]] = {
-    "observe": observe,
-    "sense": sense,
-    "plan": plan,
-    "revise": revise,
-    "gate": gate,
-    "execute": execute,
-    "sense --check": check,
+STAGES: dict[NextStage, Callable[[Session], object]] = {
+    NextStage.OBSERVE: observe,
+    NextStage.SENSE: sense,
+    NextStage.PLAN: plan,
+    NextStage.REVISE: revise,
+    NextStage.GATE: gate,
+    NextStage.EXECUTE: execute,
+    NextStage.CHECK: check,
 }
 
 
@@ -33,7 +34,7 @@ def run_episode(
     report: Callable[[int, Entry], None] = lambda round_number, entry: None,
     sentences: Callable[[], Iterable[str]] = tuple,
     resume: bool = False,
-    starting: Callable[[int, str], None] = lambda round_number, command: None,
+    starting: Callable[[int, NextStage], None] = lambda round_number, stage: None,
 ) -> Progress:
     """`report` gets each new entry with its round, and `starting` each stage before it runs.
 
@@ -43,7 +44,7 @@ def run_episode(
 
     with record.writing():
         told = len(record.entries) if resume else 0
-        if resume and session.situation.progress.status != SUCCESS:
+        if resume and session.situation.progress.status != Status.SUCCESS:
             observe(session)
         while True:
             state = session.situation.progress
@@ -55,9 +56,9 @@ def run_episode(
             reason, said = session.stop_reason(), list(sentences())
             if said:
                 for sentence in filter(None, said):
-                    record.append("operator", "", sentence)
+                    record.append("operator", detail=sentence)
             elif reason:
-                record.append("stop", "stopped", reason)
+                record.append("stop", Status.STOPPED, reason)
             else:
                 starting(state.round, state.next)
                 try:

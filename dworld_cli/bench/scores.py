@@ -18,7 +18,7 @@ from dworld_cli.formats import files
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.records.journal import Entry, Record
-from dworld_cli.formats.records.progress import SUCCESS
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.reports import Marginal
 from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
@@ -63,7 +63,7 @@ class EpisodeScore(Document):
 
     @property
     def claimed(self) -> bool:
-        return self.status == SUCCESS
+        return self.status == Status.SUCCESS
 
     @property
     def case(self) -> Case:

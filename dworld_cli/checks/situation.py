@@ -11,7 +11,7 @@ from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.decision import Chunk, Completion, Decision, Reading
 from dworld_cli.formats.records.journal import Entry, File, Record, Stored
 from dworld_cli.formats.records.motion import Motion
-from dworld_cli.formats.records.progress import progress
+from dworld_cli.formats.records.progress import Progress, progress
 from dworld_cli.formats.records.reports import Execution, Verdict
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
@@ -44,9 +44,15 @@ class Situation:
         """With `upto`, as things stood before that entry of the journal."""
         self.record, self.entries = record, record.entries[:upto]
         self.task = record.setup.task
-        self.progress = progress(record.setup, self.entries)
-        self.reason = self.progress.reason
+
+    @cached_property
+    def progress(self) -> Progress:
+        return progress(self.record.setup, self.entries)
+
+    @cached_property
+    def reason(self) -> str:
         """Why the agent is being called."""
+        return self.progress.reason
 
     def file(self, role: str) -> File | None:
         return next((entry.files[role] for entry in reversed(self.entries) if role in entry.files), None)
@@ -155,14 +161,13 @@ class Situation:
     @property
     def refusals(self) -> list[tuple[Decision, Verdict]]:
         """The decisions that were refused since the last chunk ran, oldest first."""
-        first = len(self.entries) - len(self.since("intent"))
         return [
             (
                 Situation(self.record, i).required("decision", Decision, "plan"),
                 self.record.read(file, Verdict),
             )
-            for i, entry in enumerate(self.entries[first:], first)
-            if entry.outcome == "refused" and (file := entry.files.get("verdict"))
+            for i in self.progress.refused
+            if (file := self.entries[i].files.get("verdict"))
         ]
 
     @property
@@ -175,7 +180,7 @@ class Situation:
     def still_views(self) -> list[View]:
         """Every view since the scene was last touched or found changed, oldest first."""
         moments: list[list[View]] = []
-        for index in reversed(range(len(self.entries))):
+        for index in reversed(range(max(self.progress.disturbed, default=0), len(self.entries))):
             entry = self.entries[index]
             if "observation" in entry.files:
                 moments.insert(0, self.record.read(entry.files["observation"], Observation).views)
@@ -185,14 +190,4 @@ class Situation:
                 if chunk.declared or motion.alerts or motion.stopped:
                     break
                 moments[:0] = ([view] for view in motion.captures)
-            elif (
-                entry.outcome in ("changed", "unobserved")
-                or entry.stage == "operator"
-                or self._cut_off(index)
-            ):
-                break
         return static_scene.agreeing(moments, self.robot.profile.workspace if self.robot else None)
-
-    def _cut_off(self, index: int) -> bool:
-        following = self.entries[index + 1 : index + 2]
-        return self.entries[index].stage == "intent" and not (following and following[0].stage == "execute")

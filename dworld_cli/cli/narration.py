@@ -5,19 +5,20 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dworld_cli.cli.shell import say
+from dworld_cli.formats.records.outcomes import NextStage, StageOutcome
 
 if TYPE_CHECKING:
     from dworld_cli.formats.records.journal import Entry
 
 WIDTH = 90
 _DOING = {
-    "observe": "looking",
-    "sense": "writing the twin",
-    "plan": "planning",
-    "revise": "testing revisions",
-    "gate": "gating",
-    "execute": "moving",
-    "sense --check": "checking the result",
+    NextStage.OBSERVE: "looking",
+    NextStage.SENSE: "writing the twin",
+    NextStage.PLAN: "planning",
+    NextStage.REVISE: "testing revisions",
+    NextStage.GATE: "gating",
+    NextStage.EXECUTE: "moving",
+    NextStage.CHECK: "checking the result",
 }
 
 
@@ -42,12 +43,12 @@ class Narrator:
             # The entry after it tells what ran.
             self._said.clear()
             return
-        text = entry.outcome if entry.outcome == "confirmed" else brief(entry.detail)
+        text = entry.outcome if entry.outcome == StageOutcome.CONFIRMED else brief(entry.detail)
         # The gate's refusal of a decision without a chunk only repeats Plan's notes.
         gist = entry.detail.removeprefix("no chunk: ").removeprefix("refused: no_chunk: ")
         if gist not in self._said or entry.stage in ("operator", "stop"):
             self._said.add(gist)
             say(f"round {round_number:<2} {entry.stage:<8} {text}")
 
-    def starting(self, round_number: int, command: str) -> None:
-        self._status(label=f"round {round_number}: {_DOING[command]}")
+    def starting(self, round_number: int, stage: NextStage) -> None:
+        self._status(label=f"round {round_number}: {_DOING[stage]}")

@@ -16,6 +16,7 @@ import typer
 
 from dworld_cli.cli.shell import say
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Stopped
+from dworld_cli.formats.records.outcomes import Status
 
 if TYPE_CHECKING:
     from dworld_cli.robot.control.consent import Consent
@@ -143,7 +144,7 @@ class Operator:
             for stream in (stream for stream in terminals if not os.isatty(stream)):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             if at_once():
-                raise Stopped("stopped", self.stop)
+                raise Stopped(Status.STOPPED, self.stop)
 
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         caught = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from dworld_cli.formats.records.outcomes import Status
+
 
 class DworldError(Exception):
     exit_code = 2
@@ -21,7 +23,7 @@ class Ungrounded(Refused):
 class Stopped(Refused):
     """A cap or the operator ends the episode; `status` is what the record says of it."""
 
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: Status, message: str) -> None:
         super().__init__(message)
         self.status = status
 

@@ -8,6 +8,7 @@ from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.outcomes import NextStage, StageOutcome
 from dworld_cli.formats.records.reports import Execution
 from dworld_cli.robot import cameras
 from dworld_cli.robot.control import consent, monitor
@@ -26,9 +27,9 @@ def execute(session: Session) -> Execution:
     record = session.record
     with record.writing():
         situation = session.situation
-        if situation.progress.next != "execute":
+        if situation.progress.next is not NextStage.EXECUTE:
             last = situation.entries[-1]
-            if last.outcome == "refused":
+            if last.outcome == StageOutcome.REFUSED:
                 raise Refused(f"the chunk was {last.detail}")
             state = situation.progress
             due = f"next: {state.next}" if state.next else f"the episode has ended ({state.status})"
@@ -66,7 +67,7 @@ def execute(session: Session) -> Execution:
                 raise failure
             observation = cameras.observe(session.link, robot)
         except OutsideFailure as error:
-            record.append("execute", "unobserved", str(error), seconds, motion=motion)
+            record.append("execute", StageOutcome.UNOBSERVED, str(error), seconds, motion=motion)
             raise
 
         advanced, report = assess(
@@ -95,22 +96,24 @@ def _gate_again(session: Session, situation: Situation, decision: Decision) -> t
     fresh = cameras.observe(session.link, situation.machine)
     if changes := freshness.changes(situation.observation, fresh, situation.machine, situation.settings):
         detail = f"refused: since the plan, {'; '.join(changes)}"
-        session.record.append("execute", "refused", detail)
+        session.record.append("execute", StageOutcome.REFUSED, detail)
         if session.situation.progress.next:
-            session.record.append("observe", "changed", "; ".join(changes), observation=fresh)
+            session.record.append("observe", StageOutcome.CHANGED, "; ".join(changes), observation=fresh)
         raise NotExecuted(detail)
     _, trial = review(situation, decision, fresh)
     if not trial.verdict.passed:
-        session.record.append("execute", "refused", gate.summary(trial.verdict), verdict=trial.verdict)
+        session.record.append(
+            "execute", StageOutcome.REFUSED, gate.summary(trial.verdict), verdict=trial.verdict
+        )
         raise NotExecuted(gate.summary(trial.verdict))
     return fresh, trial
 
 
-def _what_follows(decision: Decision, report: Execution, feedback: str) -> str:
+def _what_follows(decision: Decision, report: Execution, feedback: str) -> StageOutcome:
     assert decision.chunk
     if decision.chunk.next == "reconstruct" or (decision.chunk.next == "done" and not report.stopped):
-        return decision.chunk.next
+        return StageOutcome(decision.chunk.next)
     if feedback == "reconstruction" and report.discrepancies:
-        return "reconstruct"
+        return StageOutcome.RECONSTRUCT
     heeded = report.stopped if feedback == "none" else report.discrepancies
-    return "listed" if decision.later and not heeded else "replan"
+    return StageOutcome.LISTED if decision.later and not heeded else StageOutcome.REPLAN

@@ -2,6 +2,7 @@
 
 from dworld_cli.checks import outlook
 from dworld_cli.checks.review import gate_decision
+from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.formats.records.reports import Outlook, Verdict
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.stages.plan import pending
@@ -24,9 +25,8 @@ def gate(session: Session, twins: int | None = None, corners: int = outlook.CORN
             outlook=outlook.outlook(situation, trial, twins, corners) if trial.verdict.passed else None,
             inputs=situation.hashes(role, "observation", "decision"),
         )
-        session.record.append(
-            "gate", "passed" if verdict.passed else "refused", summary(verdict), verdict=verdict
-        )
+        outcome = StageOutcome.PASSED if verdict.passed else StageOutcome.REFUSED
+        session.record.append("gate", outcome, summary(verdict), verdict=verdict)
     return verdict
 
 

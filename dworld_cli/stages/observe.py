@@ -2,6 +2,7 @@
 
 from dworld_cli.checks.gate import freshness
 from dworld_cli.formats.observation import Observation
+from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.robot import cameras
 from dworld_cli.stages.session import Session
 
@@ -17,5 +18,6 @@ def observe(session: Session) -> Observation:
         observation = cameras.observe(session.link, robot)
         changes = freshness.changes(before, observation, robot, situation.settings)
         detail = "; ".join(changes) or summary(observation)
-        session.record.append("observe", "changed" if changes else "", detail, observation=observation)
+        outcome = StageOutcome.CHANGED if changes else StageOutcome.NONE
+        session.record.append("observe", outcome, detail, observation=observation)
     return observation

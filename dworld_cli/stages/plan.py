@@ -8,6 +8,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.document import revalidated
 from dworld_cli.formats.errors import BadInput, Stopped, naming
 from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.outcomes import StageOutcome, Status
 from dworld_cli.stages.session import Session
 
 MOST_CLAIMS = 2
@@ -30,7 +31,8 @@ def plan(session: Session, decision: Decision | None = None, source: object = "P
             validate_decision(situation, revalidated(decision, Decision))
         _require_new(situation, decision)
         decision = decision.replace(inputs=situation.hashes("twin", "observation"))
-        outcome = "listed" if listed else "revising" if decision.revisions else "planned"
+        called = StageOutcome.REVISING if decision.revisions else StageOutcome.PLANNED
+        outcome = StageOutcome.LISTED if listed else called
         drawn: dict[str, Any] = {"belief": found} if (found := outlook.behind(situation, decision)) else {}
         detail = _news_of_reading(situation, decision) + _summary(decision, listed)
         session.record.append("plan", outcome, detail, decision=decision, **drawn)
@@ -56,7 +58,9 @@ def _require_new(situation: Situation, decision: Decision) -> None:
     objection = situation.objection
     idle = len(chunks) == MOST_CLAIMS and all(each.next == "done" and not each.declared for each in chunks)
     if idle and objection and objection.verdict == "objection" and decision.chunk in chunks:
-        raise Stopped("stalled", f"Plan keeps saying that the task is done; Sense: {objection.reasons[0]}")
+        raise Stopped(
+            Status.STALLED, f"Plan keeps saying that the task is done; Sense: {objection.reasons[0]}"
+        )
 
 
 def _news_of_reading(situation: Situation, decision: Decision) -> str:

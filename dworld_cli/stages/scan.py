@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dworld_cli.checks import belief
 from dworld_cli.checks.identification import scan as sets
+from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.formats.records.reports import JointScan, Scan
 from dworld_cli.stages.session import Session
 
@@ -23,7 +24,7 @@ def scan_jointly(session: Session, names: Sequence[str] = (), tries: int = belie
     """All at once (Eq. 6)."""
     with session.record.writing():
         report = belief.scan(session.situation, names, tries)
-        session.record.append("scan", report.outcome, _summary(report), joint=report)
+        session.record.append("scan", StageOutcome(report.outcome), _summary(report), joint=report)
     return report
 
 

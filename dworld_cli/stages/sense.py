@@ -6,6 +6,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.document import revalidated
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.formats.records.reports import Physics
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.stages.session import Session
@@ -22,7 +23,7 @@ def _observed_situation(session: Session) -> Situation:
 
 def _given(situation: Situation) -> Twin | None:
     """The twin that the episode was started with, until it has been used or the scene has changed."""
-    outdated = any(e.stage in ("sense", "operator") or e.outcome == "changed" for e in situation.entries)
+    outdated = situation.progress.twins or situation.progress.disturbed
     return None if outdated else situation.latest("given", Twin)
 
 
@@ -59,7 +60,7 @@ def check(session: Session) -> Completion:
             revalidated(completion, Completion)
         completion = completion.replace(inputs=situation.hashes("twin", "observation"))
         hopeless = completion.verdict == "unseen" and not completion.viewpoints
-        outcome = "unconfirmed" if hopeless else completion.verdict
+        outcome = StageOutcome.UNCONFIRMED if hopeless else StageOutcome(completion.verdict)
         session.record.append(
             "check", outcome, f"{outcome}: {'; '.join(completion.reasons)}", completion=completion
         )

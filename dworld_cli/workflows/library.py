@@ -16,7 +16,7 @@ from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.library import Body, Library, Recipe, Skill, Value, changing, save_version
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.journal import Record
-from dworld_cli.formats.records.progress import SUCCESS
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.refit import Refit, best_twin, latest_refit
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit import library_recall
@@ -33,7 +33,7 @@ def add(records: Sequence[Record]) -> Library:
     """A new version with what the episodes taught. One without a refit gets one that is not saved."""
     situations = [Situation(record) for record in records]
     for situation in situations:
-        if (status := situation.progress.status) != SUCCESS:
+        if (status := situation.progress.status) != Status.SUCCESS:
             raise BadInput(
                 f"{situation.record.folder}: only a successful episode can be added; this one is {status}"
             )

@@ -13,6 +13,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
 from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose, Reading
 from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit import skills
@@ -78,7 +79,7 @@ class BuiltinPlan:
             begun = any(not executed.chunk.only_looks for executed in situation.history)
             searched = isinstance(error, Undecidable) or _looks_in_a_row(situation) >= MOST_SEARCHES
             if searched and not begun and not _views_pending(situation):
-                raise Stopped("stalled", str(error)) from error
+                raise Stopped(Status.STALLED, str(error)) from error
             return error
 
 

@@ -25,10 +25,11 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Stopped
 from dworld_cli.formats.records.decision import Completion, Decision
 from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.twin import Twin
 
 REPLAY = "replay:"
-_OWN_FAILURES = "model_failed", "request_cap"
+_OWN_FAILURES = Status.MODEL_FAILED, Status.REQUEST_CAP
 """These end one helper's work, and not the episode."""
 
 

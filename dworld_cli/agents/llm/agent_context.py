@@ -13,6 +13,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, Stopped
 from dworld_cli.formats.records.journal import JOURNAL, SETUP
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
 
@@ -58,7 +59,7 @@ class AgentContext:
 
     def seconds_left(self) -> float:
         if self.dismissed.is_set():
-            raise Stopped("stopped", f"{self.name}'s work is no longer needed")
+            raise Stopped(Status.STOPPED, f"{self.name}'s work is no longer needed")
         return seconds_left(self.backend, self.situation.record, self.settings)
 
     def run(self, command: str) -> CommandResult:

@@ -14,6 +14,7 @@ from dworld_cli.agents.llm.tools.definition import Output, Tool
 from dworld_cli.agents.llm.transcript import Conversation, Ending, Message
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Stopped, unknown
+from dworld_cli.formats.records.outcomes import Status
 
 FRUITLESS_REPLIES = 4
 """Replies in a row without one well-formed tool call, after which the model is given up on."""
@@ -71,7 +72,7 @@ def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: J
             if refusals > FRESH_STARTS:
                 said = f": {reply.text[:200]!r}" if reply.text else ""
                 raise Stopped(
-                    "model_failed", f"{context.name}: the model or its provider's filter refused{said}"
+                    Status.MODEL_FAILED, f"{context.name}: the model or its provider's filter refused{said}"
                 )
             # With a refusal in its history, a model goes on refusing.
             conversation.start_afresh(*opening, _resume(context, conversation, ""), brief)
@@ -81,9 +82,9 @@ def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: J
             return result
         problems = [*problems, problem] if problem else []
         if len(problems) >= FRUITLESS_REPLIES and context.backend.capped:
-            raise Stopped("model_failed", f"{context.name}: {len(problems)} replies in a row {problem}")
+            raise Stopped(Status.MODEL_FAILED, f"{context.name}: {len(problems)} replies in a row {problem}")
     raise Stopped(
-        "request_cap", f"{context.name} submitted nothing in {requests} requests (the cap max_requests)"
+        Status.REQUEST_CAP, f"{context.name} submitted nothing in {requests} requests (the cap max_requests)"
     )
 
 

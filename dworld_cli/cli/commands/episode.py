@@ -9,6 +9,7 @@ from dworld_cli.cli.operator import Confirm, Operator, Yes, at_terminal, attendi
 from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import LOOP, Result, command
 from dworld_cli.cli.starting import Given, NewRecord, begin, refuse_options, with_starting_options
+from dworld_cli.formats.records.outcomes import Status
 
 
 @command("episode", LOOP)
@@ -30,7 +31,6 @@ def episode(
     began = time.perf_counter()
     from dworld_cli.episode import run_episode
     from dworld_cli.formats.folders import named_or_numbered
-    from dworld_cli.formats.records.progress import SUCCESS
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.summary import summarise
 
@@ -55,5 +55,5 @@ def episode(
         "{status} after {rounds} rounds: {chunks} chunks, {revisions_accepted} revisions accepted, "
         "{reconstructions} reconstructions; {motion_s:.1f} s of motion in {wall_s:.1f} s\nrecord: {record}"
     ).format_map(fields)
-    succeeded = state.status == SUCCESS
+    succeeded = state.status == Status.SUCCESS
     return Result(fields, text if succeeded else f"{state.reason}\n{text}", succeeded)

@@ -20,5 +20,5 @@ def execute(folder: Folder, yes: Yes = False, confirm: Confirm = "first") -> Res
         if said := list(filter(None, operator.sentences())):
             with session.record.writing():
                 for sentence in said:
-                    session.record.append("operator", "", sentence)
+                    session.record.append("operator", detail=sentence)
         return staged(folder, session, report, ran if said else "", ok=not report.stopped, executed=True)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
+from dworld_cli.formats.records.outcomes import StageOutcome, Status
 from dworld_cli.formats.settings import Settings, StoredSettings
 
 if TYPE_CHECKING:
@@ -57,18 +58,24 @@ class File(Model):
 
 class Entry(Model):
     stage: Stage
-    outcome: str = ""
-    """One word that the next step depends on, such as `passed` or `refused`."""
+    outcome: StageOutcome | Status = StageOutcome.NONE
+    """What the next step depends on; for `stop`, the episode's status."""
     detail: str = ""
     files: dict[str, File] = {}
     """By role: `observation`, `twin`, `decision`, `candidate`, `verdict`, `motion` and so on."""
     seconds: float = 0.0
     motion_s: float = 0.0
 
+    @model_validator(mode="after")
+    def _outcome_fits(self) -> Self:
+        if self.outcome not in list(Status if self.stage == "stop" else StageOutcome):
+            raise ValueError(f"'{self.outcome}' is no outcome of {self.stage}")
+        return self
+
     @property
     def calls_plan(self) -> bool:
         """Whether it is a planning call, which a listed chunk does without."""
-        return self.stage == "plan" and self.outcome != "listed"
+        return self.stage == "plan" and self.outcome != StageOutcome.LISTED
 
 
 class Journal(Document):
@@ -171,11 +178,16 @@ class Record:
         """List what a command that was killed in mid-chunk had heard from the robot."""
         if found := self.trail.motion(len(self.entries) - 1):
             motion, seconds = found
-            self.append("execute", "unobserved", motion.stopped, seconds, motion=motion)
+            self.append("execute", StageOutcome.UNOBSERVED, motion.stopped, seconds, motion=motion)
         self.trail.remove()
 
     def append(
-        self, stage: Stage, outcome: str = "", detail: str = "", motion_s: float = 0.0, **stored: Stored
+        self,
+        stage: Stage,
+        outcome: StageOutcome | Status = StageOutcome.NONE,
+        detail: str = "",
+        motion_s: float = 0.0,
+        **stored: Stored,
     ) -> Entry:
         """Write each file under its role, then list them. Call it inside `writing`."""
         listed = _store(self.folder, len(self.entries), stored)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, Refused, Stopped
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.robot.client.link import Link
 from dworld_cli.robot.model import PERIOD, Robot
 
@@ -35,7 +36,7 @@ class Consent:
         if asking := self.needed(link):
             assert self.ask
             if not self.ask(preview()):
-                raise Stopped("declined", "the operator did not say yes, and the motion was not run")
+                raise Stopped(Status.DECLINED, "the operator did not say yes, and the motion was not run")
             self.given = True
         link.may_move = True
         return asking

@@ -9,6 +9,7 @@ from dworld_cli.checks.residuals.replay import replay
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.journal import OFFLINE, Record
+from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages.summary import share_of
@@ -58,7 +59,7 @@ def timeline(record: Record) -> Timeline | None:
     lanes: dict[str, list[Bar]] = {name: [] for name in LANES.values()}
     totals = dict.fromkeys(lanes, 0.0)
     for number, entry in timed:
-        refused = entry.outcome == "refused"
+        refused = entry.outcome == StageOutcome.REFUSED
         lane = "Harness" if refused else LANES[share_of(entry)]
         title = f"{entry.stage}, {entry.seconds:.2f} s: {entry.detail}"
         lanes[lane].append(Bar(100 * now / total, 100 * entry.seconds / total, number, title, refused))

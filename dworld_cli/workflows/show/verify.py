@@ -17,7 +17,8 @@ from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.records.decision import Completion, Decision
 from dworld_cli.formats.records.journal import File, Record
 from dworld_cli.formats.records.motion import Motion
-from dworld_cli.formats.records.progress import SUCCESS, progress
+from dworld_cli.formats.records.outcomes import Status
+from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.records.twin import State, Twin
 from dworld_cli.robot.control import clamp_replay
 from dworld_cli.robot.control.controller import Stream
@@ -54,7 +55,7 @@ def verify(record: Record) -> list[Verification]:
             found.append(Verification("gate", where, ["the robot moved with no gated chunk before it"]))
         elif index and "twin" in entry.files and entry.stage != "sense" and "motion" not in entry.files:
             found.append(Verification("revision", where, ["the twin changed with neither Sense nor a chunk"]))
-    if state.status == SUCCESS:
+    if state.status == Status.SUCCESS:
         found.append(_checked("success", "the episode", partial(_confirmation, record)))
     return found
 

@@ -11,6 +11,7 @@ from dworld_cli.agents.llm.prompts.deduplication import without_repeats, without
 from dworld_cli.agents.llm.tools.definition import Output
 from dworld_cli.agents.llm.transcript import Conversation, Message
 from dworld_cli.formats.errors import BadInput, Stopped, unknown
+from dworld_cli.formats.records.outcomes import Status
 
 EXTERNAL, JOB = "external", "job"
 
@@ -38,7 +39,7 @@ class External:
     def reply(self, conversation: Conversation, tools: list[dict[str, Any]], seconds: float) -> Message:
         self.turns.put(self.news(conversation))
         if (call := self.calls.get()) is None:
-            raise Stopped("stopped", "the external agent stopped the episode or went away")
+            raise Stopped(Status.STOPPED, "the external agent stopped the episode or went away")
         function = {"name": call[0], "arguments": json.dumps(call[1])}
         tool_call = {"id": uuid.uuid4().hex[:12], "type": "function", "function": function}
         return Message(role="assistant", reply={"role": "assistant", "tool_calls": [tool_call]})

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
 from dworld_cli.formats.errors import OutsideFailure, Stopped
 from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.settings import Settings
 
 
@@ -49,9 +50,9 @@ def seconds_left(backend: ModelBackend, record: Record, settings: Settings) -> f
     stops = [i + 1 for i, entry in enumerate(record.entries) if entry.stage == "stop"]
     used = usage(record.folder, max(stops, default=0))
     caps = (
-        ("token_cap", "max_tokens", used.tokens, "tokens"),
-        ("cost_cap", "max_cost_usd", used.priced_usd, "USD"),
-        ("time_cap", "max_model_s", used.seconds, "s"),
+        (Status.TOKEN_CAP, "max_tokens", used.tokens, "tokens"),
+        (Status.COST_CAP, "max_cost_usd", used.priced_usd, "USD"),
+        (Status.TIME_CAP, "max_model_s", used.seconds, "s"),
     )
     for status, setting, spent, unit in caps:
         if spent >= (cap := getattr(settings, setting)):

@@ -9,6 +9,7 @@ from dworld_cli.agents.llm.agent_context import AgentContext
 from dworld_cli.agents.llm.backends.model_backend import ConversationRefused, NoReply
 from dworld_cli.agents.llm.transcript import Conversation, Message
 from dworld_cli.formats.errors import OutsideFailure, Stopped
+from dworld_cli.formats.records.outcomes import Status
 
 LONGEST_BACK_OFF_S, LONGEST_ASKED_S = 60.0, 300.0
 
@@ -35,7 +36,7 @@ def ask(context: AgentContext, conversation: Conversation, tools: list[dict[str,
                 raise OutsideFailure(f"{error} (it asks for a wait of {wait:,.0f} s)") from None
             if late:
                 cap = f"the cap max_model_s of {settings.max_model_s:g} s"
-                raise Stopped("time_cap", f"{cap} leaves no time to try again: {error}") from None
+                raise Stopped(Status.TIME_CAP, f"{cap} leaves no time to try again: {error}") from None
             if not again:
                 # A local server whose chat template chokes on the history says 500, on every resume.
                 kind = ConversationRefused if error.crashed and failed_before else OutsideFailure

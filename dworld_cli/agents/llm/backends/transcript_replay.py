@@ -7,6 +7,7 @@ from typing import Any
 from dworld_cli.agents.llm.backends.model_backend import ContextFull
 from dworld_cli.agents.llm.transcript import AGENTS, Conversation, Message, Transcript, transcript_path
 from dworld_cli.formats.errors import BadInput, Stopped
+from dworld_cli.formats.records.outcomes import Status
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class TranscriptReplay:
         wanted = next(message.job for message in reversed(conversation.messages) if message.job)
         if reply is None or job != wanted:
             raise Stopped(
-                "replay_diverged",
+                Status.REPLAY_DIVERGED,
                 f"{self.source}: {conversation.path.name} has no reply {len(conversation.replies) + 1} "
                 f"for the job {wanted!r}; a replay needs the same task, scene, seed and settings",
             )
