@@ -37,7 +37,7 @@ from dworld_cli.cores import cores
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.journal import Journal, Record
 from dworld_cli.twin.depth_rasteriser import UNREAD
-from dworld_cli.twin.rollout import STEPS_PER_TICK, recent
+from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 from dworld_cli.twin.world import SCENE_GROUP, World
 
 RECORD = Path(__file__).parents[1] / "records/ep12"
@@ -63,10 +63,9 @@ clock: Callable[[], float] = time.perf_counter
 
 
 def each_timed(work: Callable[[Any], Any], inputs: Iterable[Any]) -> tuple[list[float], list[Any]]:
-    """Making an input is not timed, and no rollout is remembered from one to the next."""
+    """Making an input is not timed."""
     times, results = [], []
     for given in inputs:
-        recent.clear()
         began = clock()
         results.append(work(given))
         times.append(clock() - began)
@@ -208,9 +207,12 @@ def gating(record: Record, repeats: int) -> Iterator[Row]:
         situation = Situation(record, index)
         twin, decision = situation.required("gated", Twin, ""), situation.required("decision", Decision, "")
         start, bare = start_of(situation, twin), World(twin, situation.robot)
-        ours, trial = timed(
-            lambda given: gate(*given), [(start, decision.chunk, decision.goal)] * 5 * repeats
-        )
+
+        def afresh(given: Any) -> Any:
+            record.memo.forget(Rollout)
+            return gate(*given)
+
+        ours, trial = timed(afresh, [(start, decision.chunk, decision.goal)] * 5 * repeats)
 
         def steps(world: World, qpos: Any = start.qpos, targets: Any = trial.stream.targets) -> Any:
             data, control = mujoco.MjData(world.model), np.zeros((len(targets) - 1, world.model.nu))

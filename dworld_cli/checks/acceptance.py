@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,13 +13,10 @@ from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.decision import Change
-from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.reports import Acceptance, Effect, Residuals, Ruling, amount
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
-
-_selections: WeakKeyDictionary[Record, dict[tuple[str, ...], tuple[Twin, Acceptance]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,10 +146,7 @@ def select(situation: Situation, changes: Sequence[Change]) -> tuple[Twin, Accep
         *situation.hashes("twin", "observation").values(),
         *(change.model_dump_json() for change in changes),
     )
-    known = _selections.setdefault(situation.record, {})
-    if key not in known:
-        known[key] = _select(situation, changes)
-    return known[key]
+    return situation.record.memo.recall(Acceptance, key, lambda: _select(situation, changes), 64)
 
 
 def _select(situation: Situation, changes: Sequence[Change]) -> tuple[Twin, Acceptance]:

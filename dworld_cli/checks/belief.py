@@ -137,10 +137,6 @@ def _upset(situation: Situation, twin: Twin, bodies: set[str], among: Sequence[E
     return upset
 
 
-_drawn: dict[str, Sample] = {}
-"""The latest few, since the Plan agent and then its stage ask for the same."""
-
-
 def _key(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> str:
     inputs = (situation.file("observation"), twin.structure, twin.parameters, twin.state, [*names], count)
     return files.digest(repr(inputs).encode())
@@ -151,17 +147,18 @@ def sampled(situation: Situation, twin: Twin, names: Sequence[str], count: int) 
     key, kept = _key(situation, twin, names, count), situation.latest("belief", Belief)
     if kept and kept.drawn_for == key:
         return Sample(kept.members, kept.centre, kept.missed, kept.evaluations)
-    if key not in _drawn:
+
+    def drawn() -> Sample:
         world, parameters = World(twin), {name: twin.parameters[name] for name in names}
         bodies = {owner(world, parameter) for parameter in parameters.values()}
         meeting = [executed for executed in situation.chunks if dealt_with(world, executed.chunk) & bodies]
         upset = _upset(situation, twin, bodies, meeting)
         records = [executed for executed in meeting if executed not in upset]
         excess = BeliefEvidence(situation, twin, bodies, records) if records else lambda values: np.zeros(1)
-        if len(_drawn) > 8:
-            _drawn.clear()
-        _drawn[key] = consistency.sample(excess, parameters, count, np.random.default_rng(len(records)))
-    return _drawn[key]
+        return consistency.sample(excess, parameters, count, np.random.default_rng(len(records)))
+
+    # The Plan agent and then its stage ask for the same.
+    return situation.record.memo.recall(Sample, key, drawn, 8)
 
 
 def stored(situation: Situation, twin: Twin, names: Sequence[str], count: int) -> Belief:

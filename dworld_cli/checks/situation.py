@@ -1,7 +1,7 @@
 """Everything that an agent or a check may know at one moment of an episode. It is read from the record."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TypeVar
 
 from dworld_cli.checks.gate import static_scene
@@ -32,11 +32,6 @@ class Executed:
     observation: Observation
     """Taken at its end."""
     report: Execution | None = None
-
-
-@lru_cache(maxsize=4)
-def _robot(content: bytes) -> Robot:
-    return Robot(RobotFile.parse(content, "robot"))
 
 
 class Situation:
@@ -77,7 +72,8 @@ class Situation:
     def robot(self) -> Robot | None:
         """None for imported data."""
         file = self.latest("robot", RobotFile)
-        return _robot(file.model_dump_json().encode()) if file else None
+        memo = self.record.memo
+        return memo.recall(Robot, self.file("robot"), lambda: Robot(file, memo), 1) if file else None
 
     @property
     def machine(self) -> Robot:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.memo import Memo
 from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.observation import Reading
 from dworld_cli.formats.robot import Encoder, Frame, Profile, RobotFile
@@ -95,8 +96,9 @@ def _find(model: mujoco.MjModel, kind: str, name: str) -> int:
 
 
 class Robot:
-    def __init__(self, file: RobotFile) -> None:
-        self.file, self.profile = file, file.profile
+    def __init__(self, file: RobotFile, memo: Memo | None = None) -> None:
+        """`memo` is that of its record, if it has one."""
+        self.file, self.profile, self.memo = file, file.profile, memo or Memo()
         self.joints = self.profile.joints
         self.arms = list(self.profile.arms)
         with mjcf_errors("the robot's model"):

@@ -5,7 +5,6 @@ what it did in the original. That is the whole of a look, and the approach to a 
 """
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,7 +18,7 @@ SAME_POSITION, SAME_SPEED = 1e-6, 1e-4
 """[m or rad], and the same per second. Bodies that agree this well are in the same state."""
 CLEARANCE_M = 0.001
 """Covers how far a path bends between two periods."""
-_BATCH = 256
+_BATCH, _TRACED = 256, 64
 _SETTLING_TICKS = 15
 _EARLY_STRETCH, _LATER_STRETCH = 3, 9
 """Ticks between two searches for a shortcut: while the scene first settles, when each costs most, and later."""
@@ -85,9 +84,6 @@ class _Trace:
     """(T + 1, G)"""
 
 
-_traces: WeakKeyDictionary[Rollout, _Trace] = WeakKeyDictionary()
-
-
 def _trace(run: Rollout) -> _Trace:
     model = run.world.model
     roots, geoms = model.body_rootid, np.flatnonzero(model.geom_contype | model.geom_conaffinity)
@@ -103,9 +99,9 @@ def _trace(run: Rollout) -> _Trace:
 
 def _shortcut(run: Stepper, original: Rollout, changed: Array) -> tuple[int, Array, Array] | None:
     """The tick up to which the original holds, and the positions and speeds for which it does."""
-    if original not in _traces:
-        _traces[original] = _trace(original)
-    now, trace, model = run.tick, _traces[original], run.world.model
+    assert run.world.robot
+    now, model = run.tick, run.world.model
+    trace = run.world.robot.memo.recall(_Trace, original, lambda: _trace(original), _TRACED)
     differs = changed.copy()
     differs[trace.position_owners[np.abs(run.qpos[now] - original.qpos[now]) > SAME_POSITION]] = True
     differs[trace.speed_owners[np.abs(run.qvel[now] - original.qvel[now]) > SAME_SPEED]] = True

@@ -1,6 +1,5 @@
 """What a twin's MJCF may not do. Checked on the text, before MuJoCo can open a file or load a plugin."""
 
-from functools import lru_cache
 from xml.parsers import expat
 
 from dworld_cli.formats.errors import BadInput
@@ -61,7 +60,6 @@ def _check_element(tag: str, attributes: dict[str, str], assets: frozenset[str])
             raise BadInput(f"{name}={value!r} on <{tag}> names the robot, which a twin cannot touch")
 
 
-@lru_cache(maxsize=32)
 def check_mjcf(mjcf: str, assets: frozenset[str]) -> None:
     def doctype(*_: object) -> None:
         raise BadInput("a DOCTYPE is not allowed")

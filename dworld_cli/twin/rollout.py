@@ -1,7 +1,5 @@
 """Running a stream of joint targets through a twin."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -204,32 +202,28 @@ class Stepper:
         return Rollout(world, targets, qpos, qvel, awake, self.diverged, touched)
 
 
-recent: OrderedDict[object, Rollout] = OrderedDict()
-"""By all that decides them. Plan, the gate, execute and the replay afterwards each ask for the same one."""
-_recalling = threading.Lock()
-
-
 def rollout(world: World, start: Array, targets: Array) -> Rollout:
     """From rest at the positions `start`, send rows 1 to T of `targets` (T + 1, joints), one each period.
 
     Equal inputs give bit-equal results, whatever ran before.
     """
-    twin = world.twin
-    built = (world.robot, world.stiff, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
-    key = (built, start.tobytes(), targets.tobytes())
-    known = recent.get(key)
-    if known is None or (world.sensed and not known.contacts):
+    twin, robot = world.twin, world.robot
+    assert robot
+
+    def simulated() -> Rollout:
         run = Stepper(world, start, targets)
         if not run.finished:
             run.simulate(len(targets))
-        known = run.result()
-        known.qpos.flags.writeable = False
-    with _recalling:
-        recent[key] = known
-        recent.move_to_end(key)
-        if len(recent) > _REMEMBERED:
-            recent.popitem(last=False)
-    return known.of(world)
+        result = run.result()
+        result.qpos.flags.writeable = False
+        return result
+
+    # Plan, the gate, execute and the replay afterwards each ask for the same one. The replay needs no sensors.
+    built = (robot, world.stiff, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
+    key = (built, start.tobytes(), targets.tobytes())
+    known = robot.memo.known(Rollout, (key, True))
+    sensed = bool(world.sensed or known)
+    return robot.memo.recall(Rollout, (key, sensed), lambda: known or simulated(), _REMEMBERED).of(world)
 
 
 def hold_still(world: World, start: Array, seconds: float) -> Rollout:

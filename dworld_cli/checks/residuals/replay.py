@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Generic, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,11 +16,12 @@ from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import State, Twin
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.model import Robot
-from dworld_cli.twin import incremental_rollout
+from dworld_cli.twin import fields, incremental_rollout
 from dworld_cli.twin.rollout import Rollout, rollout
 from dworld_cli.twin.world import World
 
 T = TypeVar("T")
+_CHUNKS = 64
 
 
 class _Once(Generic[T]):
@@ -36,25 +35,26 @@ class _Once(Generic[T]):
         return value
 
 
-_originals: WeakKeyDictionary[Motion, tuple[Twin, Robot, Rollout]] = WeakKeyDictionary()
-
-
 def _as_recorded(robot: Robot, motion: Motion, gated: Twin) -> Rollout:
     """A chunk's rollout in the twin and from the state in which it ran."""
-    known = _originals.get(motion)
-    if known is None or known[0] is not gated or known[1] is not robot:
+
+    def simulated() -> Rollout:
         world = World(gated, robot)
-        run = rollout(world, world.qpos(joints=motion.joints[0]), motion.sent)
-        known = _originals[motion] = gated, robot, run
-    return known[2]
+        return rollout(world, world.qpos(joints=motion.joints[0]), motion.sent)
+
+    key = motion, gated.mjcf, *fields.shifts(gated), gated.state.model_dump_json()
+    return robot.memo.recall(_as_recorded, key, simulated, _CHUNKS)
 
 
-@lru_cache(maxsize=64)
 def recorded_paths(robot: Robot, motion: Motion) -> tuple[Track, Track]:
     """The measured path, and that of the same controls with nothing in the way."""
-    alone = World(Twin(mjcf="<mujoco/>"), robot)
-    free = rollout(alone, alone.qpos(joints=motion.joints[0]), motion.sent)
-    return Track.of(robot, motion.joints[motion.ends]), Track.of(robot, free.joints[motion.ends])
+
+    def paths() -> tuple[Track, Track]:
+        alone = World(Twin(mjcf="<mujoco/>"), robot)
+        free = rollout(alone, alone.qpos(joints=motion.joints[0]), motion.sent)
+        return Track.of(robot, motion.joints[motion.ends]), Track.of(robot, free.joints[motion.ends])
+
+    return robot.memo.recall(Track, motion, paths, _CHUNKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +94,7 @@ class Replay:
     @_Once
     def sights(self) -> list[dict[str, BodyPixels]]:
         views = with_depth(self.views)
-        # Rounded, so that a body which rests in two replays has the same pose and is not drawn twice.
-        qpos = self.rollout.qpos[-1].round(7) if self.motion else self.world.qpos(self.start)
+        qpos = self.rollout.qpos[-1] if self.motion else self.world.qpos(self.start)
         data = self.world.posed(qpos, self.world.scratch)
         return [metrics.sights(self.world, data, view, self.settings) for view in views]
 

@@ -13,6 +13,7 @@ from dworld_cli.formats import files, limits
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
+from dworld_cli.formats.memo import Memo
 from dworld_cli.formats.records.outcomes import StageOutcome, Status
 from dworld_cli.formats.settings import Settings, StoredSettings
 
@@ -106,6 +107,7 @@ class Record:
         self.setup = Setup.load(folder / SETUP)
         self.entries = Journal.load(folder / JOURNAL).entries
         self._read: dict[str, Any] = {}
+        self.memo = Memo()
         self._started = time.perf_counter()
         self._locked = False
 

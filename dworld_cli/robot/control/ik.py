@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import mujoco
 import numpy as np
@@ -33,10 +32,14 @@ class IkSolution:
         return self.miss_m <= REACHED_M and self.miss_rad <= REACHED_RAD
 
 
-# Plan, the gate and execute each turn the same chunk into joints; only the first pays for it.
-@lru_cache(maxsize=20_000)
 def solve(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Quat) -> IkSolution:
     """The arm's joints that bring its tool nearest to a pose, going downhill from `start`."""
+    # Plan, the gate and execute each turn the same chunk into joints; only the first pays for it.
+    question = robot, arm, start, pos, quat
+    return robot.memo.recall(IkSolution, question, lambda: _solved(*question), 20_000)
+
+
+def _solved(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Quat) -> IkSolution:
     model, rig, columns = robot.model, robot.rig, robot.columns(arm)
     address, dofs, site, limits = rig.qpos[columns], rig.dofs[columns], rig.tools[arm], rig.range[columns].T
     data, joints = robot.glimpsed(robot.home), np.array(start, float)
