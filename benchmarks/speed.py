@@ -128,25 +128,23 @@ def depth_residuals(situation: Situation, repeats: int) -> Iterator[Row]:
         for name in parameters_of(world, shown)
         if any(".size" in bound.field or ".pos" in bound.field for bound in twin.parameters[name].bindings)
     ]
-    for label, varied in (
-        ("one parameter", [[name] for name in shapes for _ in range(repeats)]),
-        ("all at once", [shapes] * 5 * repeats),
-    ):
-        values = ({name: rng.uniform(*twin.parameters[name].range) for name in names} for names in varied)
-        worlds = [World(twin.with_values(each), situation.robot) for each in values]
-        posed = [(candidate, candidate.posed(), view, settings) for candidate in worlds]
-        ours, seen = each_timed(lambda given: metrics.sights(*given), posed)
-        theirs, references = each_timed(lambda given: drawn.sights(*given), posed)
-        apart = max(
-            abs(one[name].offset - other[name].offset)
-            for one, other in zip(seen, references, strict=True)
-            for name in one | other
-        )
-        yield (
-            f"depth residuals, {label}",
-            *map(statistics.mean, (ours, theirs)),
-            f"within {apart * 1e3:.3f} mm",
-        )
+    values = (
+        {name: rng.uniform(*twin.parameters[name].range) for name in shapes} for _ in range(5 * repeats)
+    )
+    worlds = [World(twin.with_values(each), situation.robot) for each in values]
+    posed = [(candidate, candidate.posed(), view, settings) for candidate in worlds]
+    ours, seen = each_timed(lambda given: metrics.sights(*given), posed)
+    theirs, references = each_timed(lambda given: drawn.sights(*given), posed)
+    apart = max(
+        abs(one[name].offset - other[name].offset)
+        for one, other in zip(seen, references, strict=True)
+        for name in one | other
+    )
+    yield (
+        "depth residuals",
+        *map(statistics.mean, (ours, theirs)),
+        f"within {apart * 1e3:.3f} mm",
+    )
 
 
 def plain_scan(situation: Situation, drawn: Drawn) -> dict[str, tuple[float, float]]:

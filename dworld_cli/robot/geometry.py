@@ -45,7 +45,10 @@ def quaternion(turn: Array) -> Array:
 
 
 def turn_about(vector: ArrayLike) -> Array:
-    """The (3, 3) rotation about `vector` by its length [rad]."""
+    """(..., 3) -> (..., 3, 3): the rotation about `vector` by its length [rad]."""
+    if np.ndim(vector) > 1:
+        half = np.linalg.norm(vector, axis=-1, keepdims=True) / 2
+        return rotation(np.concatenate([np.cos(half), np.sinc(half / np.pi) / 2 * vector], -1))
     quat = np.array([1.0, 0, 0, 0])
     mujoco.mju_quatIntegrate(quat, np.asarray(vector, float), 1)
     return rotation(quat)

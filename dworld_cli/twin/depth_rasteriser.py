@@ -1,8 +1,7 @@
-"""A twin's depth image for one view, drawn again only where it differs from an earlier one.
+"""Rasterising a twin's depth image for one view.
 
 Across a flat face, inverse depth is linear in the pixel's coordinates, so a box takes a few array operations
-over its own rectangle. Other shapes get MuJoCo's rays, in their rectangles alone. The image is the same,
-bit for bit, whatever was drawn before it.
+over its own rectangle. Other shapes get MuJoCo's rays, in their rectangles alone.
 """
 
 from dataclasses import dataclass
@@ -28,24 +27,18 @@ class Picture:
     """(H, W) inverse depth along z [1/m]: 0 for `NOTHING`, and infinite for `UNREAD`."""
     body: Array
     """(H, W) `World.seen_as`."""
-    structure: object
-    geoms: Array
-    """(G, 15) the position, axes and size of each."""
     frames: Array
-    """(G + cloths, 4) the first column and row at which each can be, and those past the last."""
+    """(G + cloths, 4) the first column and row at which each geom and cloth can be, and those past the last."""
     owners: Array
     """(G + cloths,) the body of each frame."""
 
     def window(self, body: int) -> Window:
         """Around all of a body's pixels."""
-        return _around(self.frames[self.owners == body].tolist()) or np.s_[0:0, 0:0]
-
-
-def _around(frames: list[list[int]]) -> Window | None:
-    if not (shown := [frame for frame in frames if frame[0] < frame[2] and frame[1] < frame[3]]):
-        return None
-    left, top, right, bottom = zip(*shown, strict=True)
-    return np.s_[min(top) : max(bottom), min(left) : max(right)]
+        frames = self.frames[(self.owners == body) & (self.frames[:, :2] < self.frames[:, 2:]).all(1)]
+        if not len(frames):
+            return np.s_[0:0, 0:0]
+        (left, top), (right, bottom) = frames[:, :2].min(0), frames[:, 2:].max(0)
+        return np.s_[top:bottom, left:right]
 
 
 class Canvas:
@@ -55,8 +48,6 @@ class Canvas:
         camera, turn = view.camera, view.camera_to_world[:3, :3]
         self.measured = np.ascontiguousarray(view.depth[::stride, ::stride])
         self.read = np.isfinite(self.measured)
-        self._blank = np.where(self.read, np.float32(0), np.float32("inf"))
-        self._unlabelled = np.where(self.read, np.int16(NOTHING), np.int16(UNREAD))
         height, width = self.read.shape
         self._size, self._origin = np.array([width, height]), view.origin.copy()
         self._columns, self._rows = np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)
@@ -64,13 +55,8 @@ class Canvas:
         self._to_ray = turn @ np.linalg.inv(lens)
         self._to_pixel = np.linalg.inv(self._to_ray)
 
-    def draw(
-        self, world: World, data: mujoco.MjData, earlier: Picture | None
-    ) -> tuple[Picture, Window | None]:
-        """The picture, and the window outside which it is as the earlier one; None if it is all the same."""
-        model, ids, twin = world.model, world.geoms, world.twin
-        geoms = np.hstack([data.geom_xpos[ids], data.geom_xmat[ids], model.geom_size[ids]])
-        structure = (twin.mjcf, twin.assets, model.nbody, model.mesh_scale.tobytes())
+    def draw(self, world: World, data: mujoco.MjData) -> Picture:
+        model, ids = world.model, world.geoms
         corners, owners = distance.corners(model, data, ids).reshape(-1, 8, 3), model.geom_bodyid[ids]
         frames = self._frames(corners)
         for name, flex in world.cloths.items():
@@ -79,18 +65,10 @@ class Canvas:
                 np.vstack([frames, self._frames(vertices[None])]),
                 np.r_[owners, world.seen_as[name]],
             )
-        if earlier is None or earlier.structure != structure or world.cloths:
-            window: Window | None = np.s_[0 : self._size[1], 0 : self._size[0]]
-            images = np.empty_like(self._blank), np.empty_like(self._unlabelled)
-        else:
-            changed = (geoms != earlier.geoms).any(1)
-            window = _around(frames[changed].tolist() + earlier.frames[changed].tolist())
-            images = earlier.nearness.copy(), earlier.body.copy()
-        picture = Picture(*images, structure, geoms, frames, owners)
-        if window:
-            picture.nearness[window], picture.body[window] = self._blank[window], self._unlabelled[window]
-            self._fill(picture, window, world, data)
-        return picture, window
+        nearness = np.where(self.read, np.float32(0), np.float32("inf"))
+        picture = Picture(nearness, np.where(self.read, np.int16(NOTHING), np.int16(UNREAD)), frames, owners)
+        self._fill(picture, world, data)
+        return picture
 
     def _frames(self, corners: Array) -> Array:
         """(N, 4) around the convex hulls of (N, corners, 3) points."""
@@ -106,13 +84,14 @@ class Canvas:
             low[crossing], high[crossing], high[beyond] = 0, self._size, 0
         return np.hstack([low.clip(0, self._size), high.clip(0, self._size)]).astype(int)
 
-    def _fill(self, picture: Picture, window: Window, world: World, data: mujoco.MjData) -> None:
-        (top, bottom), (left, right) = ((part.start, part.stop) for part in window)
-        frames = np.minimum(np.maximum(picture.frames, (left, top) * 2), (right, bottom) * 2)
+    def _fill(self, picture: Picture, world: World, data: mujoco.MjData) -> None:
+        frames = picture.frames
         shown, boxes = (frames[:, :2] < frames[:, 2:]).all(1), np.zeros(len(frames), bool)
         boxes[: len(world.geoms)] = world.model.geom_type[world.geoms] == _BOX
         drawn = np.flatnonzero(shown & boxes)
-        self._boxes(picture, picture.geoms[drawn], frames[drawn].tolist(), picture.owners[drawn].tolist())
+        ids = world.geoms[drawn]
+        geoms = np.hstack([data.geom_xpos[ids], data.geom_xmat[ids], world.model.geom_size[ids]])
+        self._boxes(picture, geoms, frames[drawn].tolist(), picture.owners[drawn].tolist())
         if others := frames[shown & ~boxes].tolist():
             wanted = np.zeros_like(self.read)
             for left, top, right, bottom in others:

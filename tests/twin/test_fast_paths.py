@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from dworld_cli import api
 from dworld_cli.checks.identification import scan
-from dworld_cli.checks.residuals import metrics
 from dworld_cli.checks.residuals.replay import Replay, replay
 from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.records.journal import Record
@@ -121,7 +120,7 @@ def clutter(rng):
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32))
-def test_the_canvas_shows_what_rays_meet_whatever_it_showed_before(seed):
+def test_the_canvas_shows_what_rays_meet(seed):
     rng = np.random.default_rng(seed)
     world, counts = clutter(rng), rng.integers(0, 9, (CAMERA.height, CAMERA.width)).astype(np.uint16) * 50
     view = View(
@@ -131,29 +130,15 @@ def test_the_canvas_shows_what_rays_meet_whatever_it_showed_before(seed):
         counts=counts,
     )
     poses = np.c_[rng.uniform(-0.35, 0.35, (len(world.free), 3)), rng.normal(size=(len(world.free), 4))]
-    canvas, picture = Canvas(view, 1), None
+    canvas = Canvas(view, 1)
     for _ in range(3):
         poses[rng.random(len(poses)) < 0.3, :3] += rng.normal(0, 0.05, 3)
         data = world.posed(poses.ravel())
-        picture, afresh = canvas.draw(world, data, picture)[0], canvas.draw(world, data, None)[0]
-        assert np.array_equal(picture.body, afresh.body) and np.array_equal(picture.nearness, afresh.nearness)
+        picture = canvas.draw(world, data)
         cast, read = render(world, data, view), counts > 0
         wrong = (picture.body != cast.body) | ~np.isclose(picture.nearness, 1 / cast.depth, rtol=1e-4)
         # A ray may graze an edge.
         assert wrong[read].sum() <= 1 and (picture.body[~read] == UNREAD).all()
-
-
-def test_sights_do_not_depend_on_the_candidates_before():
-    rng, view, limits = np.random.default_rng(0), SITUATION.observation.depth_views[0], SITUATION.settings
-    twin = TWIN
-    for name in rng.choice([*TWIN.parameters], 40):
-        twin = twin.with_values({name: rng.uniform(*TWIN.parameters[name].range)})
-        world, unseen = (
-            World(twin),
-            View(**{field: getattr(view, field) for field in View.__dataclass_fields__}),
-        )
-        data = world.posed()
-        assert metrics.sights(world, data, view, limits) == metrics.sights(world, data, unseen, limits)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

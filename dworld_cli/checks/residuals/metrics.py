@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
@@ -13,7 +12,7 @@ from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.records.reports import Residual, Residuals
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.model import Robot
-from dworld_cli.twin.depth_rasteriser import UNREAD, Canvas, Picture, Window
+from dworld_cli.twin.depth_rasteriser import UNREAD, Canvas, Window
 from dworld_cli.twin.world import World
 
 STRIDE = 2
@@ -97,46 +96,13 @@ class BodyPixels:
     """The sideways shift [m] that would put as much of the body where the camera sees past it."""
 
 
-@dataclass
-class _Memory:
-    """What one view keeps from one candidate twin for the next."""
-
-    canvas: Canvas
-    depth_relative: float
-    """The one setting on which a sight depends."""
-    last: tuple[Picture | None, dict[int, BodyPixels | None]]
-    """With each body's sight. Replaced whole, as several threads use it."""
-
-
-_memories: WeakKeyDictionary[View, _Memory] = WeakKeyDictionary()
-
-
 def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, BodyPixels]:
     """By body, for those that the twin puts in sight of this camera."""
-    memory = _memories.get(view)
-    if memory is None or memory.depth_relative != settings.depth_relative:
-        memory = _memories[view] = _Memory(Canvas(view, STRIDE), settings.depth_relative, (None, {}))
-    earlier, known = memory.last
-    picture, redrawn = memory.canvas.draw(world, data, earlier)
-    stale = _affected(earlier, picture, redrawn) if earlier and redrawn else set()
-    found = {body: sight for body, sight in known.items() if body not in stale}
-    if due := {body: picture.window(body) for body in world.seen_as.values() if body not in found}:
-        found |= compared(picture.nearness, picture.body, due, memory.canvas.measured, view, settings)
-    memory.last = picture, found
+    canvas = Canvas(view, STRIDE)
+    picture = canvas.draw(world, data)
+    windows = {body: picture.window(body) for body in world.seen_as.values()}
+    found = compared(picture.nearness, picture.body, windows, canvas.measured, view, settings)
     return {name: sight for name, body in world.seen_as.items() if (sight := found.get(body))}
-
-
-def _affected(earlier: Picture, picture: Picture, redrawn: Window) -> set[int]:
-    """The bodies that have or had a pixel which differs between two pictures, or one beside it."""
-    window = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in redrawn)
-    was, now = earlier.body[window], picture.body[window]
-    relabelled = was != now
-    differs = relabelled | (earlier.nearness[window] != picture.nearness[window])
-    differs[1:] |= relabelled[:-1]
-    differs[:-1] |= relabelled[1:]
-    differs[:, 1:] |= relabelled[:, :-1]
-    differs[:, :-1] |= relabelled[:, 1:]
-    return set((np.flatnonzero(np.bincount(np.r_[now[differs], was[relabelled]] - UNREAD)) + UNREAD).tolist())
 
 
 def _median(values: Array) -> float:

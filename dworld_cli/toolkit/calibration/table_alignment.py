@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
+from dworld_cli.robot import geometry
 from dworld_cli.toolkit.calibration.depth_samples import Sighting
 from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
 from dworld_cli.toolkit.calibration.hand_eye import CAMERA_M, CAMERA_RAD, PLAY, Fitter
@@ -51,7 +51,7 @@ class _Chain:
 
 def _matrices(shifts: Array, turns: Array) -> Array:
     poses = np.tile(np.eye(4), (*shifts.shape[:-1], 1, 1))
-    poses[..., :3, :3] = Rotation.from_rotvec(turns.reshape(-1, 3)).as_matrix().reshape(*turns.shape, 3)
+    poses[..., :3, :3] = geometry.turn_about(turns)
     poses[..., :3, 3] = shifts
     return poses
 
@@ -106,7 +106,7 @@ def levelled(
         step /= np.maximum(1, np.abs(step).max(1, keepdims=True) / 0.3)
         # The step is in the camera's frame as it now stands.
         change = np.linalg.inv(start.mounts[name]) @ mounts @ _matrices(step[:, count:-3], step[:, -3:])
-        turns = Rotation.from_matrix(change[:, :3, :3]).as_rotvec()
+        turns = np.array([geometry.turn_between(np.eye(3), turn) for turn in change[:, :3, :3]])
         moved = np.c_[moved[:, :count] + step[:, :count], change[:, :3, 3], turns]
 
     if (misfit := misfits[costs.argmin()] / len(planes)) > WORST_FIT:
