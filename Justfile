@@ -75,6 +75,11 @@ lerobot-train out="records/lerobot" steps="20" env=".venv-lerobot":
     dworld export "{{out}}/record" --format lerobot --episodes 4 --width 160 --out "{{out}}/data"
     "{{env}}/bin/python" -m lerobot.scripts.lerobot_train --dataset.repo_id=local/twin --dataset.root="{{out}}/data" --dataset.video_backend=pyav --policy.type=act --policy.push_to_hub=false --policy.pretrained_backbone_weights=null --batch_size=2 --steps={{steps}} --log_freq=5 --trackio.enable=false --output_dir="{{out}}/act"
 
+# Test the policy server and its messages against the real openpi-client, whose pin of numpy keeps it out of .venv
+openpi:
+    uv pip install --quiet --no-deps --target .venv-openpi openpi-client==0.1.2
+    PYTHONPATH=.venv-openpi pytest tests/agents/policy/test_client.py
+
 # Render records/ep12 in Blender, and check Blender's geometry against MuJoCo's
 blender out="records/blender" blender="blender":
     dworld export records/ep12 --format gltf --out "{{out}}"

@@ -1,9 +1,11 @@
 """The public Python API: the stages behind the commands, and the documents that they exchange."""
 
+from dworld_cli.agents.policy.client import RemotePolicy
 from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Situation
 from dworld_cli.episode import run_episode
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, Refused
+from dworld_cli.formats.policy import PolicyOptions, PolicySetup
 from dworld_cli.formats.records import predicates
 from dworld_cli.formats.records.decision import Action, Change, Chunk, Completion, Decision, Target
 from dworld_cli.formats.records.twin import Twin
@@ -22,7 +24,8 @@ from dworld_cli.stages.summary import summarise
 
 __all__ = [
     "Action", "BadInput", "Change", "Chunk", "Completion", "Consent", "Decision", "DworldError", "Options",
-    "OutsideFailure", "Refused", "Session", "Settings", "Situation", "Target", "Twin", "check", "execute",
+    "OutsideFailure", "PolicyOptions", "PolicySetup", "Refused", "RemotePolicy",
+    "Session", "Settings", "Situation", "Target", "Twin", "check", "execute",
     "gate", "observe", "plan", "predicates", "review", "revise", "run_episode", "scan", "scan_jointly", "sense",
     "start", "summarise",
 ]  # fmt: skip

@@ -8,7 +8,10 @@ from dworld_cli.cli.shell import option
 
 if TYPE_CHECKING:
     from dworld_cli.formats.environment import Variation
+    from dworld_cli.formats.policy import PolicySetup
     from dworld_cli.workflows.export import Placement
+
+POLICY = "A learned policy: an openpi server's ws://HOST:PORT, or package.module:factory."
 
 _scene = partial(option, show_default=False, rich_help_panel="The task, and a robot for an imported scene")
 Task = Annotated[str | None, _scene("What the robot should do, in words. Default: the record's.", "TEXT")]
@@ -43,3 +46,11 @@ def variation(assignments: list[str] | None) -> "Variation":
     from dworld_cli.formats.settings import parse_assignments
 
     return parse_assignments(Variation, assignments or [], "variation", "--vary")
+
+
+def policy_setup(address: str, assignments: list[str] | None) -> "PolicySetup":
+    from dworld_cli.formats.policy import PolicyOptions, PolicySetup
+    from dworld_cli.formats.settings import parse_assignments
+
+    options = parse_assignments(PolicyOptions, assignments or [], "option", "--policy-option")
+    return PolicySetup(address=address, options=options)

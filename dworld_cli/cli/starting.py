@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from dworld_cli.cli import learning
 from dworld_cli.cli.shell import Result, option, say
 from dworld_cli.formats.errors import BadInput
 
@@ -47,6 +48,10 @@ _OPTIONS = {
     ],
     "sense": Annotated[str | None, _option(f"Sense alone: {_AGENT}.", "AGENT")],
     "plan": Annotated[str | None, _option(f"Plan alone: {_AGENT}.", "AGENT")],
+    "policy": Annotated[str | None, _option(f"{learning.POLICY} Plan does what it leaves.", "POLICY")],
+    "policy_option": Annotated[
+        list[str] | None, _option("For it, such as fps=50. Repeatable.", "NAME=VALUE")
+    ],
     "twin": Annotated[Path | None, _option("Start from this twin and not from Sense's.", "FILE")],
     "truth_out": Annotated[Path | None, _option("Where the simulator writes its true final state.", "FILE")],
     "settings": Annotated[
@@ -89,6 +94,10 @@ def options_from(given: Given) -> "Options":
     fields = dict(given)
     model = chosen_model(fields.pop("model", None))
     fields["names"] = _names(fields.pop("name", []))
+    if "policy" in fields:
+        fields["policy"] = learning.policy_setup(fields["policy"], fields.pop("policy_option", None))
+    elif "policy_option" in fields:
+        raise BadInput("--policy-option goes with --policy")
     return Options(
         **{"sense": model, "plan": model, **fields, "settings": parse_settings(given.get("settings", []))}
     )

@@ -23,6 +23,8 @@ class Environment(Document):
 
     kind: Literal["environment"] = "environment"
     task: str = ""
+    names: dict[str, list[str]] = {}
+    """The bodies that words of the task mean, where geometry cannot tell."""
     goal: list[Predicate] = Field(min_length=1)
     belief: dict[str, tuple[float, float]]
     """The interval from which each parameter is drawn."""

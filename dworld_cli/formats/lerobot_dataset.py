@@ -17,11 +17,10 @@ from dworld_cli.formats import files, folders, limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, validated
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.policy import ACTION, IMAGES, STATE
 from dworld_cli.formats.records.journal import require_unused
 from dworld_cli.formats.records.twin import State
 
-STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
-"""LeRobot's names for the features."""
 FILES_A_CHUNK = 1000
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA, _VIDEO = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"

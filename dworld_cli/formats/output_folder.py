@@ -22,17 +22,33 @@ def write_folder(folder: Path, contents: Mapping[str, bytes], superseded: Sequen
 
     Earlier results whose names match a pattern of `superseded` are removed, unless they were edited.
     """
-    manifest = Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
+    manifest = _manifest(folder)
     hashes = {name: files.digest(content) for name, content in contents.items()}
     for name in contents:
-        if _hash(path := folder / name) not in (None, hashes[name], manifest.hashes.get(name)):
-            raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
+        _require_ours(folder / name, hashes[name], manifest.hashes.get(name))
     listed = Manifest(hashes=manifest.hashes | hashes).encode()
     files.write_all({folder / name: content for name, content in {**contents, MANIFEST: listed}.items()})
     for path in [path for pattern in superseded for path in folder.glob(pattern)]:
         name = path.relative_to(folder).as_posix()
         if name not in contents and name in manifest.hashes and _hash(path) == manifest.hashes[name]:
             path.unlink()
+
+
+def require_replaceable(folder: Path, names: Sequence[str]) -> None:
+    """Before long work whose results will have these names."""
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder}: is not a folder")
+    for name in names:
+        _require_ours(folder / name, _manifest(folder).hashes.get(name))
+
+
+def _manifest(folder: Path) -> Manifest:
+    return Manifest.load(folder / MANIFEST) if (folder / MANIFEST).exists() else Manifest()
+
+
+def _require_ours(path: Path, *hashes: str | None) -> None:
+    if _hash(path) not in (None, *hashes):
+        raise BadInput(f"{path}: exists and is not as dworld wrote it; move it or choose another --out")
 
 
 def _hash(path: Path) -> str | None:

@@ -6,6 +6,9 @@ from pydantic import Field, PositiveInt
 
 from dworld_cli.formats.document import Model, Positive
 
+STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
+"""LeRobot's names for the features."""
+
 
 class Units(StrEnum):
     LEROBOT = "lerobot"

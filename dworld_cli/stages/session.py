@@ -51,7 +51,12 @@ class Session:
 
     @cached_property
     def plan(self) -> Plan:
-        return self._plan or make_agent("plan", self.record)
+        planner = self._plan or make_agent("plan", self.record)
+        if (policy := self.record.setup.policy) is None:
+            return planner
+        from dworld_cli.agents.policy.plan import PolicyPlan
+
+        return PolicyPlan(policy, self.situation.machine, planner)
 
     @property
     def link(self) -> Link:

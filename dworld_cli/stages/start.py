@@ -10,6 +10,7 @@ from dworld_cli.checks.review import validate_twin
 from dworld_cli.formats import folders
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.library import load_library
+from dworld_cli.formats.policy import PolicySetup
 from dworld_cli.formats.records.journal import RESERVED, Record, Setup, require_unused
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
@@ -39,6 +40,7 @@ class Options:
     settings: Settings = field(default_factory=Settings)
     names: dict[str, list[str]] = field(default_factory=dict)
     """The bodies that words of the task mean, where geometry cannot tell."""
+    policy: PolicySetup | None = None
 
 
 def start(
@@ -84,6 +86,7 @@ def start(
             link=address,
             sense=options.sense,
             plan=options.plan,
+            policy=options.policy,
             settings=options.settings,
         )
         # The record keeps its own copy, so that a later change to the library cannot reach it.

@@ -44,4 +44,14 @@ def summarise(record: Record) -> dict[str, Any]:
         "motion_s": round(sum(entry.motion_s for entry in record.entries), 2),
         "time": {share: round(seconds, 2) for share, seconds in time.items()},
         "usage": dict(usage(record.folder)),
+        **_policys_share(record),
     }
+
+
+def _policys_share(record: Record) -> dict[str, Any]:
+    if record.setup.policy is None:
+        return {}
+    from dworld_cli.agents.policy.plan import policy_account
+    from dworld_cli.checks.situation import Situation
+
+    return {"policy": policy_account(Situation(record))}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dworld_cli.checks.gate.joint_limits import joint_limits
 from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Action
@@ -30,6 +31,7 @@ def step_limits(
     if len(actions) > settings.max_actions:
         message = f"{len(actions)} actions are more than the {settings.max_actions} allowed in one chunk"
         yield Refusal(check="limits", message=message, margin=settings.max_actions - len(actions))
+    yield from joint_limits(robot, start, actions, settings)
     pos, quat = robot.tools(start[None])
     for a, arm in enumerate(robot.arms):
         indices = [i for i, action in enumerate(actions) if arm in action.arms]

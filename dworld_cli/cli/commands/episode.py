@@ -56,4 +56,9 @@ def episode(
         "{reconstructions} reconstructions; {motion_s:.1f} s of motion in {wall_s:.1f} s\nrecord: {record}"
     ).format_map(fields)
     succeeded = state.status == Status.SUCCESS
+    if account := fields.get("policy"):
+        told = "{chunks} chunks by the policy, {refused} more refused, and {plan_chunks} by Plan".format_map(
+            account
+        )
+        text = "\n".join(filter(None, [account["handed_over"], told, text]))
     return Result(fields, text if succeeded else f"{state.reason}\n{text}", succeeded)

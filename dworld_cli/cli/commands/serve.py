@@ -1,5 +1,4 @@
 import os
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -7,16 +6,9 @@ from typing import Annotated
 
 import typer
 
-import dworld_cli
+from dworld_cli.cli.other_python import become
 from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command, option
 from dworld_cli.formats.errors import BadInput
-
-# Takes this package alone from here, so that the other environment's own libraries are the only ones it sees.
-_START = (
-    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); import dworld_cli; del sys.path[0]; "
-    "runpy.run_module('dworld_cli.robot.wire', run_name='__main__')"
-)
-
 
 _option = partial(option, show_default=False)
 
@@ -74,13 +66,8 @@ def serve(
     arguments = [f"--driver={driver}", f"--host={host}", f"--port={port}"]
     arguments += [f"--option={text}" for text in (*given, *(options or ()))]
     arguments += ["--json"] if context.params["as_json"] else []
-    interpreter, root = str(python or sys.executable), str(Path(dworld_cli.__file__).parents[1])
     with tempfile.TemporaryFile() as file:
         file.write(description)
         file.seek(0)
         os.set_inheritable(file.fileno(), True)
-        try:
-            # The server takes this process over, so that signals reach it and none of dworld's memory stays.
-            os.execvp(interpreter, [interpreter, "-c", _START, root, f"/dev/fd/{file.fileno()}", *arguments])
-        except OSError as error:
-            raise BadInput(f"--python {interpreter}: {error.strerror}") from error
+        return become(python, "dworld_cli.robot.wire", [f"/dev/fd/{file.fileno()}", *arguments])

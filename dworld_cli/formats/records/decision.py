@@ -11,6 +11,8 @@ from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Pose, Viewpoint
 
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+ACTION_PERIODS, LONGEST_ACTION = 10, 50
+"""In control periods."""
 Next = Literal["continue", "reconstruct", "done"]
 
 
@@ -29,6 +31,18 @@ class Action(Model):
     arms: dict[str, Target] = {}
     capture: list[str] = []
     """Cameras to read once this action has ended and the robot has come to rest."""
+    joints: dict[str, float] = Field(default={}, exclude_if=lambda joints: not joints)
+    """In place of `arms`: targets by joint [rad or m], as a learned policy gives them."""
+    periods: int = Field(
+        default=ACTION_PERIODS, ge=1, le=LONGEST_ACTION, exclude_if=lambda n: n == ACTION_PERIODS
+    )
+    """For `joints`: how many control periods of 20 ms it lasts at least."""
+
+    @model_validator(mode="after")
+    def _timed_by_joints(self) -> Self:
+        if self.periods != ACTION_PERIODS and not self.joints:
+            raise ValueError("periods goes with joints")
+        return self
 
 
 class Aim(StrEnum):
@@ -64,6 +78,12 @@ class Chunk(Model):
     next: Next = "continue"
     purpose: Purpose | None = None
     """Built-in Plan's own account. It gates nothing."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_action(self) -> Self:
+        if any(action.joints for action in self.actions) and any(action.arms for action in self.actions):
+            raise ValueError("a chunk's actions give either arms or joints")
+        return self
 
     @property
     def declared(self) -> list[str]:

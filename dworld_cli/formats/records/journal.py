@@ -14,6 +14,7 @@ from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
 from dworld_cli.formats.memo import Memo
+from dworld_cli.formats.policy import PolicySetup
 from dworld_cli.formats.records.outcomes import StageOutcome, Status
 from dworld_cli.formats.settings import Settings, StoredSettings
 
@@ -49,6 +50,8 @@ class Setup(Document):
     """Where the robot is: `sim:HANDLE` or a URL."""
     sense: str = "builtin"
     plan: str = "builtin"
+    policy: PolicySetup | None = None
+    """A learned policy that goes before Plan."""
     settings: StoredSettings = Settings()
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.records.decision import Action
+from dworld_cli.formats.records.decision import ACTION_PERIODS, Action
 from dworld_cli.robot.control import ik
 from dworld_cli.robot.model import PERIOD, Robot
 
-ACTION_TICKS = 10
+ACTION_TICKS = ACTION_PERIODS
 """Control periods in one action: 5 Hz."""
 SETTLE_LAGS = 1.8
 """Time for the servos to come to rest at a chunk's end and before a capture, in the profile's `lag_s`."""
@@ -47,6 +47,7 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
     rows = [start]
     for index, action in enumerate(actions):
         row = rows[-1].copy()
+        row[[robot.joints.index(joint) for joint in action.joints]] = list(action.joints.values())
         for arm, target in action.arms.items():
             columns = robot.columns(arm)
             solution = ik.solve(robot, arm, tuple(row[columns]), target.pos, target.quat)
@@ -68,7 +69,7 @@ def joint_stream(robot: Robot, start: Array, actions: Sequence[Action]) -> Strea
     pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
     for action, before, after in zip(actions, points[:-1], points[1:], strict=True):
         needed = np.max(np.abs(after - before) / robot.speed_limits) / PERIOD
-        ticks = max(ACTION_TICKS, math.ceil(needed - 1e-3))
+        ticks = max(action.periods, math.ceil(needed - 1e-3))
         dwell = rest if action.capture else 0
         pieces += [np.linspace(before, after, ticks + 1)[1:], np.tile(after, (dwell, 1))]
         tick += ticks + dwell

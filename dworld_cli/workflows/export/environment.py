@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from dworld_cli.agents.policy.chunks import with_release
 from dworld_cli.checks import predicates
 from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.environment import Demonstration, Environment, Goal
 from dworld_cli.formats.errors import BadInput, Ungrounded, naming
-from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.decision import Decision, Reading
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.refit import latest_refit, scan_in
 from dworld_cli.toolkit.language.grounding import ground
@@ -60,6 +62,7 @@ def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
         targets=(chunks[0].motion.sent[0] if chunks else joints).tolist(),
         steps=max(1500, 2 * len(_sent(subject))),
         cameras=subject.cameras,
+        names=_names(subject),
         settings=settings,
     )
     twin = subject.twin.replace(state=world.state(start))
@@ -69,7 +72,15 @@ def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
 def practice_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
     """From the robot's home, where `episode --policy` starts a policy, unless it holds something."""
     scene = task_scene(subject, goals)
+    goal = with_release(scene.environment.goal, scene.robot.arms)
+    scene = replace(scene, environment=scene.environment.replace(goal=goal))
     return scene if scene.holding else scene.starting_at(scene.robot.home)
+
+
+def _names(subject: Subject) -> dict[str, list[str]]:
+    """The bodies that the episode has found, or been told, that words mean."""
+    reading = subject.situation.reading
+    return (reading.names if reading else {}) | subject.record.setup.names
 
 
 def _in_words(goal: str) -> bool:
@@ -82,7 +93,9 @@ def _read_goal(text: str, subject: Subject) -> list[Predicate]:
         source, text = text, files.read_text(Path(text))
     elif _in_words(text):
         try:
-            return ground(text, subject.twin, robot=subject.robot).goal
+            return ground(
+                text, subject.twin, reading=Reading(names=_names(subject)), robot=subject.robot
+            ).goal
         except Ungrounded as error:
             raise BadInput(f"--goal: {error}") from error
     written = files.parse_json(text, source)

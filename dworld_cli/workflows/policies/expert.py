@@ -7,7 +7,6 @@ import numpy as np
 
 from dworld_cli.agents.roles import make_agent
 from dworld_cli.checks.gate.verdict import gate
-from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
@@ -15,11 +14,10 @@ from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.records.journal import Record, Setup
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.twin.rollout import Rollout, rollout
-from dworld_cli.workflows.policies.task import GoalTracker, TaskScene
+from dworld_cli.workflows.policies.task import WATCHED_TICKS, GoalTracker, TaskScene
 
 LAST_HOLD_S = 0.5
 """A demonstration ends at rest, so that a policy learns to stop."""
-WATCHED_TICKS = 5
 
 
 def imagined(scene: TaskScene, folder: Path) -> Situation:
@@ -28,7 +26,7 @@ def imagined(scene: TaskScene, folder: Path) -> Situation:
     settings = environment.settings.replace(sampled_twins=0, probing=False)
     record = Record.create(
         folder,
-        Setup(task=environment.task, settings=settings),
+        Setup(task=environment.task, names=environment.names, settings=settings),
         "sense",
         robot=scene.robot.file,
         observation=Observation([], scene.robot.reading(scene.joints, scene.targets)),
@@ -44,7 +42,7 @@ def demonstrate(scene: TaskScene) -> Rollout:
         decision = make_agent("plan", situation.record).decide(situation)
         if not decision.chunk or decision.trajectory[-1].next != "done":
             raise Refused(decision.notes.removeprefix("looking again: ") or "Plan found no way to the goal")
-        start = start_of(situation, situation.current)
+    start = scene.chunk_start()
     pieces: list[Array] = [scene.targets[None]]
     for chunk in decision.trajectory:
         if chunk.only_looks and chunk.next == "done":

@@ -8,6 +8,7 @@ from typing import Any, Self
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.predicates import margin
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.appearance import Appearance
@@ -18,6 +19,9 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
+
+WATCHED_TICKS = 5
+"""Over a whole motion, the goal is looked at every tenth of a second."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,11 @@ class TaskScene:
         """Whether something is in the robot's fingers at the start."""
         squeezes = self.robot.closures(self.targets) - self.robot.closures(self.joints)
         return bool(np.any(squeezes > self.environment.settings.held_closure))
+
+    def chunk_start(self) -> ChunkStart:
+        """For the gate. Here the twin is all that there is, so no depth is unexplained."""
+        world, task = World(self.twin, self.robot, sensing=True), self.environment
+        return ChunkStart(world, task.settings, self.start, self.targets, np.zeros((0, 3)), task=task.task)
 
     @property
     def start(self) -> Array:

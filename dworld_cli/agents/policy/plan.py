@@ -1,0 +1,135 @@
+"""A learned policy as Plan. Its chunks go through the same stages as any other, and Plan does what it leaves."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from dworld_cli.agents.policy.chunks import LABEL, implied_contacts, joint_actions, with_release
+from dworld_cli.agents.policy.client import PolicyClient
+from dworld_cli.agents.roles import Plan
+from dworld_cli.checks import predicates
+from dworld_cli.checks.review import review
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import Ungrounded
+from dworld_cli.formats.policy import PolicySetup
+from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.journal import Entry
+from dworld_cli.formats.records.outcomes import StageOutcome
+from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.language.grounding import ground
+from dworld_cli.twin.world import World
+
+HOME, HOMING_STEP_RAD, HOMING_FPS = "home", 0.04, 25
+MOST_REFUSALS = 2
+"""In a row: the policy is asked once more, and then Plan takes over."""
+REACHED = "the policy has reached the goal in the twin"
+
+
+class PolicyPlan:
+    """Whose turn it is follows from the journal, so an episode can be resumed or run stage by stage."""
+
+    def __init__(self, setup: PolicySetup, robot: Robot, planner: Plan) -> None:
+        self._policy, self._planner = PolicyClient(setup, robot), planner
+
+    def decide(self, situation: Situation) -> Decision:
+        earlier = _decisions(situation, situation.entries)
+        begun = any(map(_is_policys, earlier))
+        if begun and not _is_policys(earlier[-1]):
+            return self._planner.decide(situation)
+        standing = next(filter(_is_policys, _decisions(situation, situation.since("sense"))), None)
+        if begun and (why := self._why_over(situation, standing)):
+            decision = self._planner.decide(situation)
+            return decision.replace(notes="; ".join(filter(None, [why, decision.notes])))
+
+        # Plan reads the task, looks where Sense asks, and keeps the twin in step with what the cameras see.
+        advice = Decision(chunk=None)
+        if standing is None or any(ran.report and ran.report.discrepancies for ran in situation.chunks[-1:]):
+            advice = self._planner.decide(situation)
+        if standing is None:
+            if not begun and _is_survey(advice):
+                return advice.replace(later=[])
+            try:
+                goal = advice.goal or ground(situation.task, situation.current, situation).goal
+            except Ungrounded:
+                return advice
+            declared = implied_contacts(World(situation.current), goal)
+            standing = Decision(chunk=declared, goal=goal, reading=advice.reading)
+        assert standing.chunk
+        decision = standing.replace(revisions=advice.revisions)
+        if not begun:
+            if homing := _homing(situation, decision, earlier):
+                return homing
+            self._policy.reset()
+        images = {view.name: view.rgb for view in situation.observation.views if view.image}
+        targets = self._policy.targets(images, situation.joints, situation.task)
+        robot, fps = situation.machine, self._policy.options.fps
+        actions = joint_actions(robot, situation.targets, targets, fps, situation.settings)
+        return decision.replace(chunk=standing.chunk.replace(actions=actions))
+
+    def _why_over(self, situation: Situation, standing: Decision | None) -> str:
+        if len(situation.refusals) >= MOST_REFUSALS:
+            return f"the gate refused the policy {MOST_REFUSALS} times in a row"
+        if any(ran.motion.stopped and ran.motion.alerts for ran in situation.history[-1:]):
+            return "the monitor stopped the policy"
+        if standing:
+            world = World(situation.current, situation.machine)
+            now, goal = (
+                [world.qpos(joints=situation.joints)],
+                with_release(standing.goal, situation.machine.arms),
+            )
+            if all(each.margin > 0 for each in predicates.outcomes(world, now, goal, situation.settings)):
+                return REACHED
+        if (ran := sum(ran.chunk.label == LABEL for ran in situation.history)) >= self._policy.options.chunks:
+            return f"the policy has had its {ran} chunks"
+        return ""
+
+
+def _decisions(situation: Situation, entries: Sequence[Entry]) -> list[Decision]:
+    return [
+        situation.record.read(entry.files["decision"], Decision) for entry in entries if entry.stage == "plan"
+    ]
+
+
+def _is_policys(decision: Decision) -> bool:
+    return bool(decision.chunk and decision.chunk.label == LABEL)
+
+
+def _is_survey(decision: Decision) -> bool:
+    """A look that Sense asked for. Plan gives a reason for one of its own, and the policy may do without that."""
+    return bool(decision.chunk and decision.chunk.only_looks and not decision.notes and not decision.goal)
+
+
+def _homing(situation: Situation, decision: Decision, earlier: list[Decision]) -> Decision | None:
+    """Back to where demonstrations start, if the straight way there passes the gate."""
+    robot, start = situation.machine, situation.targets
+    steps = math.floor(np.abs(robot.home - start).max() / HOMING_STEP_RAD)
+    if not steps or situation.gripping.any() or any(d.chunk and d.chunk.label == HOME for d in earlier[-1:]):
+        return None
+    way = np.linspace(start, robot.home, steps + 2)[1:]
+    chunk = Chunk(label=HOME, actions=joint_actions(robot, start, way, HOMING_FPS, situation.settings))
+    homing = decision.replace(chunk=chunk)
+    return homing if review(situation, homing)[1].verdict.passed else None
+
+
+def policy_account(situation: Situation) -> dict[str, Any]:
+    """Who did what, so that Plan's work is not taken for the policy's."""
+    decisions, chunks = _decisions(situation, situation.entries), [ran.chunk for ran in situation.history]
+    refused = [
+        index for index, entry in enumerate(situation.entries) if entry.outcome == StageOutcome.REFUSED
+    ]
+    following = (
+        after for before, after in pairwise(decisions) if _is_policys(before) and not _is_policys(after)
+    )
+    why = next((decision.notes.partition("; ")[0] for decision in following), "")
+    return {
+        "chunks": sum(chunk.label == LABEL for chunk in chunks),
+        "refused": sum(
+            _is_policys(_decisions(situation, situation.entries[:index])[-1]) for index in refused
+        ),
+        "reached_goal": why == REACHED,
+        "handed_over": why,
+        "plan_chunks": sum(chunk.label != LABEL and not chunk.only_looks for chunk in chunks),
+    }
