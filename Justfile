@@ -29,9 +29,10 @@ lint:
 ci:
     .ci/run
 
-# Write docs/commands.md from the commands' help
+# Write docs/commands.md and docs/python.md from the code
 docs:
     python docs/reference.py > docs/commands.md
+    python docs/python_reference.py > docs/python.md
 
 # Draw the README's picture from records/ep12
 picture:

@@ -60,7 +60,9 @@ def run_episode(
             elif reason:
                 record.append("stop", Status.STOPPED, reason)
             else:
-                starting(state.round, state.next)
+                # A look or a check after the last chunk still belongs to its round.
+                closing = state.next in (NextStage.OBSERVE, NextStage.CHECK)
+                starting(max(1, state.rounds) if closing else state.round, state.next)
                 try:
                     # A refusal at the last moment is in the journal, and the loop goes on from it.
                     with contextlib.suppress(NotExecuted):

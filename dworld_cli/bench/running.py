@@ -119,6 +119,7 @@ def run(
     spread: Spread = on_cores,
     scan: bool = False,
     report: Callable[[EpisodeScore], None] = lambda score: None,
+    advance: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[EpisodeScore]:
     """The score of every case. What `folder` holds already is not done again."""
     paths = {case: folder / f"{case.name}.score.json" for case in cases}
@@ -131,8 +132,9 @@ def run(
         scores = {case: EpisodeScore.load(path) for case, path in paths.items() if path.exists()}
         due = [case for case in cases if case not in scores or (scan and not scores[case].scan)]
         jobs = [partial(_completed, case, scores.get(case), shared, folder.absolute(), scan) for case in due]
-        for score in spread(jobs) if jobs else ():
+        for done, score in enumerate(spread(jobs) if jobs else (), 1):
             score.save(paths[score.case])
             scores[score.case] = score
             report(score)
+            advance(done, len(jobs))
     return [scores[case] for case in cases]

@@ -22,16 +22,6 @@ _DOING = {
 }
 
 
-def brief(detail: str) -> str:
-    """Its first clause, and as many more as fit on a line."""
-    text, *rest = " ".join(detail.split()).split("; ")
-    while rest and len(text) + len(rest[0]) + 2 <= WIDTH:
-        text += f"; {rest.pop(0)}"
-    return (
-        textwrap.shorten(text, WIDTH, placeholder=" ...") if len(text) > WIDTH else text + " ..." * bool(rest)
-    )
-
-
 class Narrator:
     """Nothing is said twice between two motions, so Plan may be refused in one way again and again."""
 
@@ -43,7 +33,8 @@ class Narrator:
             # The entry after it tells what ran.
             self._said.clear()
             return
-        text = entry.outcome if entry.outcome == StageOutcome.CONFIRMED else brief(entry.detail)
+        detail = entry.outcome if entry.outcome == StageOutcome.CONFIRMED else entry.detail
+        text = textwrap.shorten(detail, WIDTH, placeholder=" ...")
         # The gate's refusal of a decision without a chunk only repeats Plan's notes.
         gist = entry.detail.removeprefix("no chunk: ").removeprefix("refused: no_chunk: ")
         if gist not in self._said or entry.stage in ("operator", "stop"):

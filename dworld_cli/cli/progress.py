@@ -11,8 +11,8 @@ from dworld_cli.cli.shell import plain
 def progress_bar(label: str, animated: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `update(done=None, total=None, label=None)`. The bar pulses until it is told a total.
 
-    What `say` prints meanwhile appears above it, and it is gone at the end. Unless `animated`, it is only the
-    label, drawn when that changes.
+    What `say` prints meanwhile appears above it, and it is gone at the end. Unless `animated`, it is drawn only
+    when it is updated, which leaves what the operator types in view.
     """
     if not sys.stderr.isatty():
         yield lambda done=None, total=None, label=None: None
@@ -32,6 +32,8 @@ def progress_bar(label: str, animated: bool = True) -> Iterator[Callable[..., No
         task = bar.add_task(plain(label), total=None)
 
         def update(done: int | None = None, total: int | None = None, label: str | None = None) -> None:
+            if total and not animated:
+                bar.columns = (text, *moving[:2])
             bar.update(
                 task, completed=done, total=total, description=label and plain(label), refresh=not animated
             )

@@ -24,6 +24,7 @@ class NotExecuted(Refused):
 
 
 def execute(session: Session) -> Execution:
+    """Gate the pending chunk again on a fresh reading and run it. Raises `Refused` if it no longer passes."""
     record = session.record
     with record.writing():
         situation = session.situation

@@ -12,6 +12,7 @@ def summary(observation: Observation) -> str:
 
 
 def observe(session: Session) -> Observation:
+    """Record every camera and the joints, and whether they show a change."""
     with session.record.writing():
         situation = session.situation
         before, robot = situation.observation, situation.machine

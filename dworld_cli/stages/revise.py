@@ -8,6 +8,7 @@ from dworld_cli.stages.session import Session
 
 
 def revise(session: Session) -> Acceptance:
+    """Record which of the pending decision's revisions the measurements admit."""
     with session.record.writing():
         situation = session.situation
         candidate, report = acceptance.select(situation, pending(situation).revisions)

@@ -1,7 +1,7 @@
 """Scan: which values of the parameters the measurements still allow."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dworld_cli.checks import belief
 from dworld_cli.checks.identification import scan as sets
@@ -10,10 +10,14 @@ from dworld_cli.formats.records.reports import JointScan, Scan
 from dworld_cli.stages.session import Session
 
 
-def scan(session: Session, names: Sequence[str] = ()) -> Scan:
+def scan(
+    session: Session,
+    names: Sequence[str] = (),
+    advance: Callable[[int, int], None] = lambda done, total: None,
+) -> Scan:
     """One parameter at a time (Eq. 3)."""
     with session.record.writing():
-        report = sets.scan(session.situation, names)
+        report = sets.scan(session.situation, names, advance)
         informed = sum(interval.informative for interval in report.parameters.values())
         detail = f"the measurements constrain {informed} of {len(report.parameters)} parameters"
         session.record.append("scan", detail=detail, scan=report)

@@ -16,6 +16,7 @@ def share_of(entry: Entry) -> str:
 
 
 def summarise(record: Record) -> dict[str, Any]:
+    """The figures of `episode --json`."""
     state = progress(record.setup, record.entries)
     applied, selected = 0, 0
     time = dict.fromkeys(("plan_s", "act_s", "sense_s", "harness_s"), 0.0)

@@ -137,7 +137,7 @@ class _Rig:
 def calibrate(
     opened: Opened,
     consent: Consent,
-    report: Callable[[str], None] = lambda text: None,
+    report: Callable[[int, int], None] = lambda poses, total: None,
     stop_reason: Callable[[], str] = str,
 ) -> Calibrated:
     """The table has to be clear. It closes the link."""
@@ -149,7 +149,6 @@ def calibrate(
         fitter = Fitter(Linkage.of(robot), rng)
         rig = _Rig(link, fitter, Mover(fitter, robot), stop_reason, rng, robot, robot)
         seen, estimates, still = _small_motions(rig, consent)
-        report("found the cameras roughly")
         poses, estimates = _large_motions(rig, seen, estimates, still, report)
         fitted, unseen = poses[: POSES * len(robot.arms)], poses[POSES * len(robot.arms) :]
         latest = [each for pose in fitted for each in pose]
@@ -215,7 +214,7 @@ def _large_motions(
     seen: list[Sighting],
     estimates: list[HandEyeEstimate],
     still: Array,
-    report: Callable[[str], None],
+    report: Callable[[int, int], None],
 ) -> tuple[list[list[Sighting]], list[HandEyeEstimate]]:
     """The sightings of each pose, and what those for the fit leave open.
 
@@ -235,7 +234,7 @@ def _large_motions(
             raise Refused("too few poses are clear and in view; clear the table, or move the camera")
         shown.append(rig.raw_targets)
         poses.append(rig.look())
-        report(f"pose {len(poses)} of {count}")
+        report(len(poses), count)
         if len(poses) in range(every, POSES * arms + 1, every):
             so_far = seen + [each for pose in poses for each in pose]
             estimates = joint_signs.weighed(fitter, best, so_far, doubtful)

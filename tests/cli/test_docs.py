@@ -30,6 +30,15 @@ def test_the_command_reference_is_current():
     assert written == (ROOT / "docs/commands.md").read_text(), "run `just docs`"
 
 
+def test_every_stable_name_has_its_entry():
+    written = subprocess.check_output([sys.executable, ROOT / "docs/python_reference.py"], text=True)
+    names, listed = (
+        re.findall(r"^- `(\w+)", text, re.MULTILINE)
+        for text in (written, (ROOT / "docs/python.md").read_text())
+    )
+    assert names == listed and {"run_episode", "Frame", "fit_box"} <= set(names), "run `just docs`"
+
+
 def test_ci_runs_the_readmes_test_command():
     (line,) = (line for block in blocks(PAGES[0]) for line in block.splitlines() if "pytest" in line)
     assert line in (ROOT / ".ci/run").read_text()

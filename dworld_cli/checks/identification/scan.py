@@ -113,7 +113,11 @@ def sparing_interval(parameter: Parameter, measure: Measure, records: int) -> In
     return interval(parameter, {value: candidate.entries for value, candidate in candidates.items()})
 
 
-def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
+def scan(
+    situation: Situation,
+    names: Sequence[str] = (),
+    advance: Callable[[int, int], None] = lambda done, total: None,
+) -> Scan:
     """For the named parameters, or for all that have a range."""
     twin = situation.current
     for name in set(names) - twin.parameters.keys():
@@ -141,5 +145,8 @@ def scan(situation: Situation, names: Sequence[str] = ()) -> Scan:
     with ThreadPoolExecutor(cores()) as pool:
         # First, as every candidate's shortcuts need the chunks' own rollouts.
         list(pool.map(lambda replay: replay.residuals, current))
-        intervals = dict(zip(chosen, pool.map(scanned, chosen), strict=True))
+        intervals = {}
+        for name, found in zip(chosen, pool.map(scanned, chosen), strict=True):
+            intervals[name] = found
+            advance(len(intervals), len(chosen))
     return Scan(parameters=intervals, chunks=len(situation.chunks))

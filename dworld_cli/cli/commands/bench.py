@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import DATA, Result, command, option, say
 from dworld_cli.cli.starting import options_from
 from dworld_cli.cli.wording import table
@@ -56,9 +57,9 @@ def bench(
         suite.scene_tasks(tasks or [], scenes or []), suite.parse_seeds(seeds), conditions or []
     )
     spread = partial(running.on_ray, address=ray, most=jobs) if ray else partial(running.on_cores, most=jobs)
-    with folders.named_or_numbered(out, "bench") as out:
+    with folders.named_or_numbered(out, "bench") as out, progress_bar("episodes") as update:
         say(f"episodes: {len(cases)}; recording to {out}")
-        scores = running.run(cases, shared, out, spread, scan, lambda score: say(_line(score)))
+        scores = running.run(cases, shared, out, spread, scan, lambda score: say(_line(score)), update)
     results = figures.results(scores)
     rows = results["tasks"] + (results["suite"] if len(results["tasks"]) > len(results["suite"]) else [])
     files.write_bytes(out / "results.json", json.dumps(results, indent=1).encode())

@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dworld_cli.cli.operator import Operator, Yes
-from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command, say
+from dworld_cli.cli.operator import Operator, Yes, at_terminal
+from dworld_cli.cli.progress import progress_bar
+from dworld_cli.cli.shell import ROBOT, Result, RobotModel, command
 from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ def calibrate(
             raise BadInput("--flaw is for a simulated robot, not recorded frames")
         from dworld_cli.workflows.calibrate_offline import calibrate_offline
 
-        return _offline(calibrate_offline(frames, robot, robot_model, joints_file, depth_unit), out)
+        with progress_bar("calibrating"):
+            return _offline(calibrate_offline(frames, robot, robot_model, joints_file, depth_unit), out)
     if depth_unit is not None:
         raise BadInput("--depth-unit is for recorded frames; a robot's driver states its own")
     from dworld_cli.formats.robot import Flaws
@@ -71,9 +73,9 @@ def calibrate(
     from dworld_cli.workflows import calibrate as stage
 
     flaws, operator = parse_assignments(Flaws, flaw or [], "flaw", "--flaw"), Operator()
-    with operator.signals():
+    with operator.signals(), progress_bar("calibrating", animated=not at_terminal()) as update:
         opened = stage.connect(robot or "default", robot_model, seed, flaws)
-        result = stage.calibrate(opened, operator.consent(yes), say, lambda: operator.stop)
+        result = stage.calibrate(opened, operator.consent(yes), update, lambda: operator.stop)
     return _online(result, out, stage.TOLERANCE_M)
 
 

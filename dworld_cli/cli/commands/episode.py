@@ -42,7 +42,6 @@ def episode(
         named_or_numbered(resume or out, "ep") as folder,
         Session(folder) if resume else begin(folder, given, consent) as session,
         attending(session, operator),
-        # Each redrawing wipes out what the operator is typing.
         progress_bar("starting", animated=not at_terminal()) as status,
     ):
         session.consent, narrator = consent, Narrator(status)

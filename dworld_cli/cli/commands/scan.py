@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import OFFLINE, Folder, Out, Result, command
 from dworld_cli.cli.staging import opened, staged, without_opengl
 from dworld_cli.cli.wording import span, table
@@ -25,7 +26,7 @@ def scan(
     without_opengl()
     from dworld_cli.stages.scan import scan, scan_jointly
 
-    with opened(folder, out) as session:
+    with opened(folder, out) as session, progress_bar("scanning") as update:
         if joint:
             found = scan_jointly(session, names or (), tries)
             lines = table(
@@ -36,7 +37,7 @@ def scan(
                 ),
             )
             return staged(folder, session, found, lines, ok=found.outcome != "reconstruct")
-        report = scan(session, names or ())
+        report = scan(session, names or (), update)
         rows = [
             (
                 name,
