@@ -1,6 +1,6 @@
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,7 +9,11 @@ from dworld_cli.cli.operator import Confirm, Operator, Yes, at_terminal, attendi
 from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import LOOP, Result, command
 from dworld_cli.cli.starting import Given, NewRecord, begin, refuse_options, with_starting_options
+from dworld_cli.cli.viewing import InWindow, ViewOut, viewer
 from dworld_cli.formats.records.outcomes import Status
+
+if TYPE_CHECKING:
+    from dworld_cli.formats.records.journal import Entry
 
 
 @command("episode", LOOP)
@@ -22,6 +26,8 @@ def episode(
     ] = None,
     yes: Yes = False,
     confirm: Confirm = "first",
+    view: InWindow = False,
+    view_out: ViewOut = None,
 ) -> Result:
     """Run the whole loop until Sense confirms the task or something ends it.
 
@@ -39,13 +45,19 @@ def episode(
     operator = Operator()
     consent = operator.consent(yes, confirm)
     with (
+        viewer(view, view_out) as draw,
         named_or_numbered(resume or out, "ep") as folder,
         Session(folder) if resume else begin(folder, given, consent) as session,
         attending(session, operator),
         progress_bar("starting", animated=not at_terminal()) as status,
     ):
         session.consent, narrator = consent, Narrator(status)
-        state = run_episode(session, narrator, operator.sentences, resume is not None, narrator.starting)
+
+        def report(round_number: int, entry: "Entry") -> None:
+            narrator(round_number, entry)
+            draw(session.record)
+
+        state = run_episode(session, report, operator.sentences, resume is not None, narrator.starting)
     fields: dict[str, Any] = summarise(session.record) | {
         "scene": session.scene or None,
         "wall_s": round(time.perf_counter() - began, 2),

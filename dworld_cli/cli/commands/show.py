@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dworld_cli.cli.shell import OFFLINE, Folder, Result, command
+from dworld_cli.cli.viewing import InWindow, ViewOut, viewer
 from dworld_cli.cli.wording import next_step, table
 from dworld_cli.formats.errors import BadInput
 
@@ -35,6 +36,8 @@ def show(
         bool,
         typer.Option("--verify", help="Check the record again, with no robot or model; exit 1 if it fails."),
     ] = False,
+    view: InWindow = False,
+    view_out: ViewOut = None,
 ) -> Result:
     """Print a record round by round, write it as a page, or check it again."""
     from dworld_cli.formats.records.journal import Record
@@ -42,6 +45,8 @@ def show(
     if quick and not html:
         raise BadInput("--quick goes with --html")
     record = Record(folder)
+    with viewer(view, view_out) as draw:
+        draw(record)
     if not (html or verify):
         return _told(record)
     result = _verified(record) if verify else Result({"record": str(folder)}, "")
