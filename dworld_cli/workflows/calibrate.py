@@ -111,7 +111,7 @@ class _Rig:
                 replace(view, camera_to_world=frame(data, self.robot.mount(view.name))) for view in views
             ]
         raw = self.link.ask("read")["joints"]
-        return [sighting(view, raw, self.rng) for view in views]
+        return [sighting(view, raw, self.rng, view.name in self.fitter.riding) for view in views]
 
     @property
     def raw_targets(self) -> Array:

@@ -23,8 +23,6 @@ class Agreement:
     """The median distance from the model of what is measured in its place."""
     range_m: float
     """The model's median depth there."""
-    ratio: float
-    """Measured over modelled depth."""
     seen_through: float = 0.0
     """The share of the model where the camera sees far past it."""
 
@@ -40,5 +38,4 @@ class Agreement:
         rays = pixel_rays(camera, stride)
         gaps = KDTree(rays[shown] * own[shown, None]).query(rays[both] * measured[both, None])[0]
         past = (measured[both] > own[both]) & (gaps > PAST * own[both])
-        gap, distance, ratio = (float(np.median(x)) for x in (gaps, own[both], measured[both] / own[both]))
-        return cls(gap, distance, ratio, float(past.mean()))
+        return cls(float(np.median(gaps)), float(np.median(own[both])), float(past.mean()))

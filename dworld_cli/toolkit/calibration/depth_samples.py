@@ -23,6 +23,10 @@ LOWEST_M = 0.015
 """Lower than this, a point could as well be the table."""
 STEEPEST = 3.5
 """Depth that changes by more pixel widths than this from one pixel to the next is taken for a jump."""
+PATCHY_RAD, PATCHY_SHARE = 0.05, 0.04
+"""A reading is suspect if, within about this angle of it, more than this share of the pixels are holes."""
+SUSPECT_RATE = 0.3
+"""How often such readings are kept, next to others."""
 _AROUND = np.array([side for side in itertools.product((-1, 0, 1), repeat=3) if np.abs(side).sum() in (1, 3)])
 
 
@@ -40,39 +44,59 @@ class Sighting:
     """Where rays crossed the table's plane and went on, past its edge."""
     plane: Array | None
     """(4,) the table, if it is in view, with its normal towards the camera."""
+    suspect: Array | None = None
+    """Flags those of `above` that may be false matches. They count only where they lie on the model."""
 
 
-def _surface_points(view: View, pixels: Array | bool = True) -> Array:
-    """(N, 3) of every other pixel, away from jumps in depth. Those are fattened, or smeared into the air."""
+def _surface_points(view: View) -> tuple[Array, Array]:
+    """(N, 3) of every other pixel, and the mask of those pixels.
+
+    They keep away from jumps in depth, which are fattened or smeared into the air.
+    """
     assert view.counts is not None
     depth, around = view.counts[::2, ::2] * view.depth_unit, np.ones((3, 3), np.uint8)
     rise = cv2.dilate(depth, around) - cv2.erode(np.where(depth > 0, depth, np.inf), around)
     smooth = (depth > 0) & (rise < 4 * STEEPEST * depth / view.camera.fx + 0.004)
-    wanted = np.broadcast_to(pixels, view.counts.shape)[::2, ::2]
-    return (pixel_rays(view.camera, 2) * depth[..., None])[smooth & wanted]
+    return (pixel_rays(view.camera, 2) * depth[..., None])[smooth], smooth
+
+
+def _patchy(view: View) -> Array:
+    """For every other pixel, whether holes surround it. Where stereo fails, it leaves holes and false matches."""
+    assert view.counts is not None
+    holes, sigma = (view.counts[::2, ::2] == 0).astype(np.float32), PATCHY_RAD * view.camera.fx / 2
+    return cv2.GaussianBlur(holes, (0, 0), sigma) > PATCHY_SHARE
 
 
 def arm_sighting(view: View, raw: Array, arm: Array, rng: np.random.Generator) -> Sighting:
     """Of the pixels that `arm` flags, and of no table."""
-    points = rng.permutation(_surface_points(view, arm))
+    points, pixels = _surface_points(view)
+    points = rng.permutation(points[arm[::2, ::2][pixels]])
     return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], points[:0], None)
 
 
-def sighting(view: View, raw: Array, rng: np.random.Generator) -> Sighting:
-    """`view.camera_to_world` is only a guess, which helps to tell the table from a floor or a wall."""
-    points = rng.permutation(_surface_points(view))
+def sighting(view: View, raw: Array, rng: np.random.Generator, riding: bool = False) -> Sighting:
+    """`view.camera_to_world` is only a guess, which helps to tell the table from a floor or a wall.
+
+    A camera that is `riding` on the arm has the hand nearer than it can measure.
+    """
+    points, pixels = _surface_points(view)
+    order = rng.permutation(len(points))
+    points, suspect = points[order], _patchy(view)[pixels][order] if riding else np.zeros(len(order), bool)
     plane = _table(points[:3000], view.camera_to_world[2], rng)
     if plane is None:
-        return Sighting(view.name, raw, points[:0], points[: 4 * ABOVE_TABLE], points[:0], None)
-    heights, noise = points @ plane[:3] + plane[3], 4 * view.noise * points[:, 2] ** 2
-    table, above = np.abs(heights) < 0.003 + noise, heights > LOWEST_M + noise
-    raised = points[above]
-    raised = raised[np.argsort(rng.exponential(size=len(raised)) / np.minimum(raised[:, 2], NEAR_M))]
+        return Sighting(view.name, raw, points[:0], points[~suspect][: 4 * ABOVE_TABLE], points[:0], None)
+    heights, ranges = points @ plane[:3] + plane[3], points[:, 2] ** 2
+    # Most of a stereo camera's error is the same in two frames, and shows only as the table's roughness.
+    roughness = 1.5 * np.median((np.abs(heights) / ranges)[np.abs(heights) < LOWEST_M])
+    noise = 4 * max(view.noise, roughness) * ranges
+    table, raised = np.abs(heights) < 0.003 + noise, np.flatnonzero(heights > LOWEST_M + noise)
+    rates = np.minimum(points[raised, 2], NEAR_M) * np.where(suspect[raised], SUSPECT_RATE, 1)
+    raised = raised[np.argsort(rng.exponential(size=len(raised)) / rates)][: 4 * ABOVE_TABLE]
     some = np.arange(len(points)) < OUTLINE_POINTS
-    below = some & (heights < -3 * LOWEST_M - noise)
+    below = some & ~suspect & (heights < -3 * LOWEST_M - noise)
     beyond = points[below] * (plane[3] / (plane[3] - heights[below]))[:, None]
-    kept = points[table][: max(ON_TABLE, np.count_nonzero(table & some))]
-    return Sighting(view.name, raw, kept, raised[: 4 * ABOVE_TABLE], beyond, plane)
+    kept = points[table & ~suspect][: max(ON_TABLE, np.count_nonzero(table & some))]
+    return Sighting(view.name, raw, kept, points[raised], beyond, plane, suspect[raised])
 
 
 def _table(points: Array, expected: Array, rng: np.random.Generator) -> Array | None:

@@ -17,8 +17,10 @@ from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
 from dworld_cli.toolkit.calibration.linkage import Linkage
 
 CAMERA_M, CAMERA_RAD, OFFSET_RAD, OFFSET_M = 0.1, 0.35, 0.06, 0.002
-DEPTH_SCALE, DEPTH_OFFSET_M = 0.03, 0.02
+DEPTH_SCALE = 0.03
 """How far the starting values are believed to be off."""
+DEPTH_OFFSET_M, DEPTH_BEND = 0.002, 0.0125
+"""Likewise for depth's offset, plus this much [1/m] per z^2: a stereo error's tangent meets z = 0 that far off."""
 HELD = 1e-7
 """The doubt about a value that is not fitted."""
 PLAY = 0.12
@@ -31,6 +33,8 @@ NOISIEST_M = 0.01
 INDEPENDENT_POINTS = 25
 """In an image. Neighbouring pixels share their errors, so hundreds of them weigh no more than this."""
 EXPLAINED_M = 0.012
+SUSPECT_M, SUSPECT_TRUST = 0.007, 0.2
+"""A suspect reading counts within this distance of the model, and then for this much of another."""
 LOOSE_RAD = 0.01
 """A zero that the images leave with a larger standard deviation is reported as barely shown."""
 
@@ -49,6 +53,8 @@ class Correspondences:
     errors: Array
     spreads: Array
     """With the table's points: derivatives, errors along the normals [m], and the distances to weigh by."""
+    trust: Array
+    """A factor on the weight of each of those."""
 
 
 def _visible(points: Array, normals: Array, camera: Array, spacing: float) -> Array:
@@ -94,11 +100,27 @@ class Fitter:
         other.zero_doubt, other._doubt = np.full(len(self._joints), HELD), self.doubt(mounts=True)
         return other
 
-    def doubt(self, zeros: Array | float = HELD, mounts: bool = False, depths: bool = False) -> Array:
-        """The prior standard deviation of each unknown. What is not named is held."""
-        mount = [CAMERA_M] * 3 + [CAMERA_RAD] * 3 if mounts else [HELD] * 6
-        depth = [DEPTH_SCALE, DEPTH_OFFSET_M] if depths else [HELD] * 2
-        return np.r_[np.broadcast_to(zeros, len(self._joints)), np.tile(mount + depth, len(self.cameras))]
+    def doubt(
+        self, zeros: Array | float = HELD, mounts: bool = False, depths: Sequence[Sighting] = ()
+    ) -> Array:
+        """The prior standard deviation of each unknown. What is not named is held.
+
+        Depth's correction is free for the cameras that have sightings in `depths`.
+        """
+        parts = [np.broadcast_to(zeros, len(self._joints))]
+        for name in self.cameras:
+            parts.append(np.repeat([CAMERA_M, CAMERA_RAD] if mounts else [HELD, HELD], 3))
+            ranges = [
+                z for seen in depths if seen.camera == name for z in np.r_[seen.above, seen.table][::50, 2]
+            ]
+            parts.append(
+                np.array(
+                    [DEPTH_SCALE, DEPTH_OFFSET_M + DEPTH_BEND * np.median(ranges) ** 2]
+                    if ranges
+                    else [HELD, HELD]
+                )
+            )
+        return np.concatenate(parts)
 
     def placed(self, joints: Array, count: int | None = None) -> tuple[Array, Array]:
         """The skin's first points and their normals, in the world."""
@@ -156,7 +178,10 @@ class Fitter:
         facing = _visible(skin, normals, pose, spacing)
         tree = KDTree(skin[facing], balanced_tree=False, compact_nodes=False)
         distances, nearest = tree.query(above, eps=0.1)
-        nearest = facing[nearest]
+        suspect = np.zeros(len(kept), bool) if seen.suspect is None else seen.suspect[kept]
+        true = ~suspect | (distances < SUSPECT_M)
+        trust = np.r_[np.where(suspect[true], SUSPECT_TRUST, 1), np.ones(len(table))]
+        above, kept, distances, nearest = above[true], kept[true], distances[true], facing[nearest[true]]
 
         points = np.vstack([above, table])
         along = np.vstack([normals[nearest], np.tile((0, 0, 1), (len(table), 1))])
@@ -179,7 +204,7 @@ class Fitter:
         rows[:, first + 6] = np.sum(rows[:, first : first + 3] * read, 1)
         rows[:, first + 7] = rows[:, first + 6] / read[:, 2]
         spreads = np.r_[np.maximum(np.abs(errors[: len(above)]), distances / 2), np.abs(errors[len(above) :])]
-        return Correspondences(above, kept, distances, rows, errors, spreads)
+        return Correspondences(above, kept, distances, rows, errors, spreads, trust)
 
     def _departure(self, estimate: HandEyeEstimate, origin: HandEyeEstimate) -> Array:
         parts = [estimate.offsets - origin.offsets]
@@ -217,7 +242,7 @@ class Fitter:
                 continue
             # A scale below the image's own noise would fit whichever ripples happen to lie on the model.
             width = max(scale, min(3 * np.median(np.abs(match.errors)), NOISIEST_M))
-            weights = share / (width / 2) ** 2 / (1 + np.square(match.spreads / width / 2)) ** 2
+            weights = match.trust * share / (width / 2) ** 2 / (1 + np.square(match.spreads / width / 2)) ** 2
             own = match.rows.T @ (np.c_[match.rows, match.errors] * weights[:, None])
             if play and seen.camera in self.riding:
                 held = own[:count, :count] + np.diag((PLAY * self.zero_doubt) ** -2)
@@ -253,7 +278,7 @@ class Fitter:
 
         Depth is corrected only if `depths`, once all else is close: from afar it would absorb other errors.
         """
-        usual = self.doubt(self.zero_doubt, mounts=True, depths=depths)
+        usual = self.doubt(self.zero_doubt, mounts=True, depths=sightings if depths else ())
         origin, prior = (self.start, usual**-2) if doubt is None else (estimate, doubt**-2)
         for scale in scales:
             normal, pull = self._equations(estimate, sightings, scale, thinning, play=doubt is None)

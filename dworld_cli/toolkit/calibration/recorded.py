@@ -116,7 +116,7 @@ def _first_sight(
             for i in own:
                 fitter.placed(estimate.joints(readings[i]), 0)
                 pose = fitter.carrier(name) @ estimate.mounts[name]
-                found[i] = sighting(replace(views[i], camera_to_world=pose), readings[i], rng)
+                found[i] = sighting(replace(views[i], camera_to_world=pose), readings[i], rng, riding=True)
             if sum(found[i].plane is not None for i in own) < len(own) / 2:
                 raise Refused(f"camera {name!r} is on the arm, and most of its frames do not show the table")
             continue

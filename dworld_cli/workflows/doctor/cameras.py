@@ -35,10 +35,17 @@ def check(linkage: Linkage, joints: Array, view: View) -> Iterator[ConformanceRe
     own = linkage.depth(joints, view.camera, view.camera_to_world, STRIDE)
     arm = Agreement.of(own, replace(view, robot=None).depth[::STRIDE, ::STRIDE], view.camera, STRIDE)
     table = _table(view)
-    absent = ConformanceResult(f"{name} sees the arm", None, "it has no depth of the arm in this pose")
-    yield _judged(absent.check, arm, "the model") if arm else absent
-    check, fix = f"{name} sees the table", _fix(_table_ratio(view))
-    yield _judged(check, table, "z = 0") if table else ConformanceResult(check, False, "none near z = 0", fix)
+    # Past a misplaced arm the camera sees the table, at any multiple of its depth, so that names no unit.
+    fix = _RECALIBRATE if table else _fix(_table_ratio(view))
+    sees_arm, sees_table = f"{name} sees the arm", f"{name} sees the table"
+    if arm:
+        yield _judged(sees_arm, arm, "the model", fix)
+    else:
+        yield ConformanceResult(sees_arm, None, "it has no depth of the arm in this pose")
+    if table:
+        yield _judged(sees_table, table, "z = 0", fix)
+    else:
+        yield ConformanceResult(sees_table, False, "it shows none near z = 0", fix)
     if table and all(_close(each) for each in (arm, table) if each):
         yield _precision(f"{name} precision", max(filter(None, (arm, table)), key=lambda each: each.gap_m))
 
@@ -47,9 +54,9 @@ def _close(found: Agreement) -> bool:
     return found.gap_m <= OFF_M + OFF_KAPPA * found.range_m**2
 
 
-def _judged(name: str, found: Agreement, expected: str) -> ConformanceResult:
+def _judged(name: str, found: Agreement, expected: str, fix: str) -> ConformanceResult:
     detail = f"a median of {found.gap_m * 1e3:.1f} mm from {expected}, at {found.range_m:.2f} m"
-    return ConformanceResult(name, _close(found), detail, "" if _close(found) else _fix(found.ratio))
+    return ConformanceResult(name, _close(found), detail, "" if _close(found) else fix)
 
 
 def _precision(name: str, worst: Agreement) -> ConformanceResult:
@@ -89,4 +96,4 @@ def _table(view: View) -> Agreement | None:
     on = np.abs(points @ plane[:3] + plane[3]) < band
     if plane[2] < np.cos(STEEPEST_RAD) or on.sum() < LEAST_TABLE * near.size:
         return None
-    return Agreement(float(np.median(np.abs(points[on, 2]))), float(np.median(depth[on])), _table_ratio(view))
+    return Agreement(float(np.median(np.abs(points[on, 2]))), float(np.median(depth[on])))
