@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -61,8 +62,11 @@ class Examination:
                     "calibration", calibrated, "" if calibrated else "none, so the robot will not move", fix
                 )
             ]
+            linkage, posed = Linkage.of(robot), robot.posed(situation.joints)
             for view in situation.observation.depth_views:
-                found += cameras.check(Linkage.of(robot), situation.joints, view)
+                # It is the calibration that is judged, whatever else has since refined the view's pose.
+                pose = robot.rig.frame(posed, robot.mount(view.name))
+                found += cameras.check(linkage, situation.joints, replace(view, camera_to_world=pose))
             yield from found
             willing = link.simulated or self._consent.given or bool(self._consent.ask)
             if willing:
