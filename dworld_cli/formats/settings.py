@@ -60,7 +60,7 @@ class Settings(Model):
     """Farthest that a body may fall, unless it goes into a cavity or the task asks for it."""
     arm_stiffness: Positive | None = 10_000.0
     """The most force that a metre of overlap in a soft twin is taken to hide [N/m]."""
-    evidence: Positive | None = 0.02
+    evidence: Positive | None = 0.25
     """Least gain in fit, in squared tolerances, for which the gate relies on a revision."""
     max_rounds: PositiveInt = 40
     """Rounds after which the episode stops."""
