@@ -8,7 +8,7 @@ from dworld_cli.checks.gate import static_scene
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.records.decision import Chunk, Completion, Decision, Reading
+from dworld_cli.formats.records.decision import Chunk, Completion, Decision, TaskReading
 from dworld_cli.formats.records.journal import Entry, File, Record, Stored
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.progress import Progress, progress
@@ -124,7 +124,7 @@ class Situation:
         return [entry.detail for entry in self.entries if entry.stage == "operator"]
 
     @property
-    def reading(self) -> Reading | None:
+    def reading(self) -> TaskReading | None:
         """How the latest decision has understood the task."""
         decision = self.latest("decision", Decision)
         return decision.reading if decision else None

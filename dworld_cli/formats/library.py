@@ -46,7 +46,7 @@ class Recipe(Model):
     episodes: list[str]
 
 
-class Skill(Model):
+class Script(Model):
     """A script that a model wrote. The harness keeps it as text; only an agent's sandbox runs it."""
 
     role: Literal["sense", "plan"]
@@ -62,7 +62,7 @@ class Library(Document):
     """What made this version."""
     bodies: dict[Name, Body] = {}
     recipes: dict[Name, Recipe] = {}
-    skills: dict[Name, Skill] = {}
+    skills: dict[Name, Script] = {}
 
     @property
     def empty(self) -> bool:

@@ -13,7 +13,7 @@ from dworld_cli.agents.llm.transcript import AGENTS
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.library import Body, Library, Recipe, Skill, Value, changing, save_version
+from dworld_cli.formats.library import Body, Library, Recipe, Script, Value, changing, save_version
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.outcomes import Status
@@ -184,7 +184,7 @@ def _with_skills(library: Library, situation: Situation, source: str) -> Library
             with suppress(BadInput, UnicodeDecodeError):
                 script = workspace.read(folder, path.name, SCRIPT_BYTES, situation.record.folder).decode()
                 if script.strip() and all(script != skill.script for skill in library.skills.values()):
-                    skill = Skill(role=role, task=situation.task, script=script, episodes=[source])
+                    skill = Script(role=role, task=situation.task, script=script, episodes=[source])
                     name = _unused(f"{role} {path.stem}", _names(library))
                     library = library.replace(skills=library.skills | {name: skill})
     return library

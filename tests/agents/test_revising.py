@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from running import dworld, dworld_json
-from stagecraft import BLOCK, begin, gated, nod, table
+from stagecraft import BLOCK, begin, gated, kitchen, nod, table
 
 from dworld_cli import api
 from dworld_cli.agents.llm.tools.twin_editing import without
@@ -91,3 +91,17 @@ def test_a_bar_on_its_end_is_not_balanced():
         return all(predicates.margin(world, world.posed(), each, Settings()) > 0 for each in goal)
 
     assert balanced((0.08, 0.016, 0.015)) and not balanced((0.016, 0.015, 0.08))
+
+
+@pytest.mark.parametrize(("travel", "status"), [(0.008, "success"), (0.001, "stalled")])
+def test_a_lever_whose_stop_comes_sooner_than_was_thought_possible_is_down_unless_it_is_stuck(
+    tmp_path, travel, status
+):
+    twin = kitchen()
+    scene = twin.mjcf.replace('range="0 0.03"', f'range="0 {travel}"')
+    with begin(tmp_path, scene, twin, "press the lever") as session:
+        assert api.run_episode(session).status == status
+        situation = session.situation
+    if status == "success":
+        assert situation.current.values["toaster.travel"] == pytest.approx(travel, abs=0.003)
+        assert sum(not executed.chunk.only_looks for executed in situation.history) <= 2

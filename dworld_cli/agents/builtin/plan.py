@@ -11,7 +11,7 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
-from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose, Reading
+from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose, TaskReading
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.predicates import Predicate
@@ -38,7 +38,7 @@ class _Exhausted(NoPlan):
 
 
 class BuiltinPlan:
-    def __init__(self, reading: Reading | None = None) -> None:
+    def __init__(self, reading: TaskReading | None = None) -> None:
         """`reading` is what a model has made of the task, if the record does not have that yet."""
         self.reading = reading
 

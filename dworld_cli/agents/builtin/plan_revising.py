@@ -1,6 +1,11 @@
-"""How built-in Plan explains the latest record: which bodies it suspects, and what it revises first."""
+"""How built-in Plan explains the latest record: greedy selection among hypotheses, all ranked by one score.
+
+First come the causes for which the record has direct evidence, then fitted parameters for what those leave
+unexplained. Where the cameras show a body is a measurement, and is added to whichever hypothesis leads.
+"""
 
 import math
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +21,7 @@ from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.revision import failure_detection, parameter_revision, remeasurement, state_correction
+from dworld_cli.toolkit.revision.hypotheses import Hypothesis, Ranking
 from dworld_cli.toolkit.skills import Step
 
 RESTING_EXCESS = 2
@@ -24,88 +30,107 @@ RESTING_EXCESS = 2
 
 def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     """What explains the latest record, and the bodies that the cameras find nowhere."""
-    twin, arms = situation.current, set(situation.machine.arms)
-    if twin.viewpoints and len(situation.chunks) == 1 and situation.chunks[0].chunk.only_looks:
+    if situation.current.viewpoints and len(situation.chunks) == 1 and situation.chunks[0].chunk.only_looks:
         return _remeasured(situation), []
-    if missed_it := failure_detection.empty_handed(situation):
-        return missed_it
-    if longer := failure_detection.unstopped(situation):
-        return longer, []
-    latest = replay_latest(situation, twin)
-    world, last = latest.world, situation.chunks[-1] if situation.chunks else None
-    if (levelled := plan_cloth.levelling(situation, latest)) or plan_cloth.in_folds(latest):
-        return levelled, []
-    steps = _steps(situation, twin)
-    concerned = parameter_revision.top_levels(
-        world, [name for step in steps for name in (step.object, step.target)]
-    )
-    if centred := plan_belief.centred(situation, world, steps):
-        corrections, lost = state_correction.correct_state(
-            situation, acceptance.select(situation, centred)[0], concerned
-        )
-        return centred + corrections, lost
-    playing = belief.dealt_with(world, last.chunk) if last else set()
-
-    def suspects(residuals: Residuals) -> set[str]:
-        """A bystander is only roughly drawn, so it takes more to suspect one."""
-        slightly, plainly = (
-            parameter_revision.troubled(residuals, world, excess) for excess in (1, BYSTANDER_EXCESS)
-        )
-        felt = playing if slightly & arms else set()
-        return (
-            parameter_revision.top_levels(world, plainly)
-            | parameter_revision.top_levels(world, slightly) & (concerned | playing)
-            | felt
-        )
-
-    # What was set down and is far from its place may have found its support gone.
-    astray = (
-        parameter_revision.top_levels(
-            world, parameter_revision.troubled(latest.residuals, world, BYSTANDER_EXCESS)
-        )
-        & playing
-    )
-    doubted = concerned if situation.objection else concerned & playing if astray else set()
+    inquiry = _Inquiry(situation)
+    best = inquiry.ranking().best([*inquiry.diagnoses(), Hypothesis()])
+    if plan_cloth.in_folds(inquiry.latest):
+        return list(best.changes), list(best.lost)
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
-    resting = (suspects(latest.residuals) | doubted) - parameter_revision.top_levels(world, latest.moved())
-    changes, lost = state_correction.correct_state(situation, twin, resting)
-    revised, residuals = _selected(situation, changes, latest.residuals)
-    missed = bool(last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations))
-    depths = parameter_revision.without_outlines(residuals)
-    # A side seen at a slant turns a camera's mounting error into more depth than the tolerance allows.
-    slight = resting - parameter_revision.top_levels(
-        world, parameter_revision.troubled(depths, world, RESTING_EXCESS)
-    )
-    slight -= playing if parameter_revision.troubled(depths, world) & arms else set()
-    # What lies somewhere else altogether says nothing about its size either.
-    elsewhere = _carried_off(situation, changes)
-    if (unexplained := suspects(depths) - slight - elsewhere) or missed:
-        rng = np.random.default_rng(len(situation.entries))
+    resting = inquiry.doubted(best) - inquiry.top_levels(inquiry.latest.moved())
+    best = inquiry.located(best, resting)
+    if bodies := inquiry.misshapen(best, resting):
+        best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
+    best = inquiry.located(best, inquiry.doubted(best) - resting)
+    stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
+    return list(best.changes), [*best.lost, *sorted(stranded)]
+
+
+class _Inquiry:
+    def __init__(self, situation: Situation) -> None:
+        self.situation, self.latest = situation, replay_latest(situation, situation.current)
+        self.last = situation.chunks[-1] if situation.chunks else None
+        self.arms, self.steps = set(situation.machine.arms), _steps(situation, situation.current)
+        self.concerned = self.top_levels([name for s in self.steps for name in (s.object, s.target, s.other)])
+        """The bodies of the task."""
+        self.playing = belief.dealt_with(self.latest.world, self.last.chunk) if self.last else set()
+        """Those of the last chunk."""
+
+    def top_levels(self, names: Collection[str]) -> set[str]:
+        return parameter_revision.top_levels(self.latest.world, names)
+
+    def ranking(self, bodies: Collection[str] = ()) -> Ranking:
+        return Ranking(
+            self.situation, self.latest, frozenset({*self.arms, *self.concerned, *self.playing, *bodies})
+        )
+
+    def diagnoses(self) -> Iterator[Hypothesis]:
+        situation, felt = self.situation, frozenset(self.arms | self.playing)
+        if missed := failure_detection.empty_handed(situation):
+            yield Hypothesis(explains=felt).plus(*missed)
+        if longer := failure_detection.unstopped(situation):
+            yield Hypothesis(explains=felt).plus(longer)
+        if shorter := failure_detection.stopped_short(situation):
+            yield Hypothesis(doubts=frozenset(self.playing)).plus(shorter)
+        if levelled := plan_cloth.levelling(situation, self.latest):
+            yield Hypothesis().plus(levelled)
+        if centred := plan_belief.centred(situation, self.latest.world, self.steps):
+            yield Hypothesis(explains=felt, doubts=frozenset(self.concerned)).plus(centred)
+
+    def _troubled(self, residuals: Residuals, excess: float = 1.0) -> set[str]:
+        return parameter_revision.troubled(residuals, self.latest.world, excess)
+
+    def _suspects(self, residuals: Residuals) -> set[str]:
+        """A bystander is only roughly drawn, so it takes more to suspect one."""
+        slightly, plainly = self._troubled(residuals), self._troubled(residuals, BYSTANDER_EXCESS)
+        felt = self.playing if slightly & self.arms else set()
+        return self.top_levels(plainly) | self.top_levels(slightly) & (self.concerned | self.playing) | felt
+
+    def doubted(self, hypothesis: Hypothesis) -> set[str]:
+        """The bodies that may be elsewhere than the twin has them."""
+        # What was set down and is far from its place may have found its support gone.
+        astray = self.top_levels(self._troubled(self.latest.residuals, BYSTANDER_EXCESS)) & self.playing
+        doubted = (
+            self.concerned if self.situation.objection else self.concerned & self.playing if astray else set()
+        )
+        left = self.ranking().outcome(hypothesis)[1]
+        return (self._suspects(left) | doubted) - hypothesis.explains | hypothesis.doubts
+
+    def located(self, hypothesis: Hypothesis, bodies: set[str]) -> Hypothesis:
+        twin = self.ranking().outcome(hypothesis)[0]
+        return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
+
+    def misshapen(self, hypothesis: Hypothesis, resting: set[str]) -> set[str]:
+        """The bodies whose parameters may explain what a hypothesis leaves."""
+        twin, left = self.ranking().outcome(hypothesis)
+        depths, last = parameter_revision.without_outlines(left), self.last
+        # A side seen at a slant turns a camera's mounting error into more depth than the tolerance allows.
+        slight = resting - self.top_levels(self._troubled(depths, RESTING_EXCESS))
+        slight -= self.playing if self._troubled(depths) & self.arms else set()
+        # What lies somewhere else altogether says nothing about its size either.
+        elsewhere = _carried_off(self.situation, hypothesis.changes)
+        missed = last and last.report and any(outcome.margin <= 0 for outcome in last.report.expectations)
+        if not ((unexplained := self._suspects(depths) - slight - elsewhere) or missed):
+            return set()
         # Any size will do for a body that no camera shows, even one that makes it vanish.
         # One that was touched, or that holds something, is known by that.
-        known = {
-            *twin.cavity_owners.values(),
-            *parameter_revision.top_levels(world, last.chunk.touches if last else ()),
-        }
-        unseen = state_correction.out_of_sight(situation, revised, resting - known)
-        bodies = (unexplained | playing) - {*unseen, *lost, *elsewhere}
-        if fitted := parameter_revision.fit_parameters(situation, twin, bodies, rng):
-            changes = fitted + changes
-            revised, residuals = _selected(situation, changes, latest.residuals)
-    corrections, gone = state_correction.correct_state(
-        situation, revised, (suspects(residuals) | doubted) - resting
-    )
-    changes += corrections
-    stranded = _carried_off(situation, _refused(situation, changes)) & concerned
-    return changes, lost + gone + sorted(stranded)
+        known = {*twin.cavity_owners.values(), *self.top_levels(last.chunk.touches if last else ())}
+        unseen = state_correction.out_of_sight(self.situation, twin, resting - known)
+        return (unexplained | self.playing) - {*unseen, *hypothesis.lost, *elsewhere, *hypothesis.explains}
+
+    def fitted(self, hypothesis: Hypothesis, bodies: set[str]) -> Hypothesis:
+        situation, rng = self.situation, np.random.default_rng(len(self.situation.entries))
+        twin = revision.with_parameters(situation.current, hypothesis.changes)
+        changes = parameter_revision.fit_parameters(situation, twin, bodies, rng)
+        return hypothesis.plus(changes, fitted=len(changes))
 
 
-def _refused(situation: Situation, changes: list[Change]) -> list[Change]:
+def _refused(situation: Situation, changes: Sequence[Change]) -> list[Change]:
     rulings = acceptance.select(situation, changes)[1].changes if changes else []
     return [change for change, ruling in zip(changes, rulings, strict=True) if not ruling.accepted]
 
 
-def _carried_off(situation: Situation, changes: list[Change]) -> set[str]:
+def _carried_off(situation: Situation, changes: Sequence[Change]) -> set[str]:
     """The bodies that these corrections take far from where the twin has them."""
     places = {revision.BODY + name: pose.pos for name, pose in situation.current.state.bodies.items()}
     return {
@@ -123,13 +148,6 @@ def _remeasured(situation: Situation) -> list[Change]:
     if objections := [text for ruling in rulings for text in ruling.objections]:
         raise remeasurement.Structural(f"the sizes that the look gave were refused: {objections[0]}")
     return changes
-
-
-def _selected(situation: Situation, changes: list[Change], residuals: Residuals) -> tuple[Twin, Residuals]:
-    if not changes:
-        return situation.current, residuals
-    twin, report = acceptance.select(situation, changes)
-    return twin, report.after
 
 
 def _steps(situation: Situation, twin: Twin) -> list[Step]:

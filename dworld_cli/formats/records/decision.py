@@ -115,7 +115,7 @@ class Change(Model):
         return self
 
 
-class Reading(Model):
+class TaskReading(Model):
     """How the built-in planner has understood the task."""
 
     text: str = ""
@@ -136,7 +136,7 @@ class Decision(Document):
     goal: list[Predicate] = []
     """The task's predicates. Those with `when: always` are checked on every chunk, the others on `done`."""
     notes: str = ""
-    reading: Reading | None = None
+    reading: TaskReading | None = None
     """Built-in Plan's, which Sense's completion check then follows too."""
     inputs: dict[str, str] = {}
     """Hashes of the twin and the observation that it was made from. The harness fills them in."""

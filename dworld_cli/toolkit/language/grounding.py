@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Ungrounded
-from dworld_cli.formats.records.decision import Reading
+from dworld_cli.formats.records.decision import TaskReading
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.model import Robot
@@ -28,14 +28,14 @@ from dworld_cli.twin.world import World
 class Grounded:
     steps: list[Step]
     goal: list[Predicate]
-    reading: Reading
+    reading: TaskReading
 
 
 def ground(
     task: str,
     twin: Twin,
     situation: Situation | None = None,
-    reading: Reading | None = None,
+    reading: TaskReading | None = None,
     robot: Robot | None = None,
 ) -> Grounded:
     """With the episode's `situation`, the task describes the scene as it was before the robot touched it.
@@ -43,7 +43,7 @@ def ground(
     `reading` has what is known beyond the grammar and geometry; by default that is the episode's latest.
     Without a situation, `robot` says which way is left.
     """
-    reading = reading or (situation.reading if situation else None) or Reading()
+    reading = reading or (situation.reading if situation else None) or TaskReading()
     clauses, world = parse(reading.task or task), World(twin)
     robot = situation.robot if situation else robot
     scene, late = _named_scene(world, situation, reading)
@@ -62,7 +62,7 @@ def ground(
 
 
 def _named_scene(
-    world: World, situation: Situation | None, reading: Reading
+    world: World, situation: Situation | None, reading: TaskReading
 ) -> tuple[dict[str, Item], set[str]]:
     scene, late = scene_graph.items(world), set[str]()
     given: Mapping[str, Sequence[str]] = reading.names

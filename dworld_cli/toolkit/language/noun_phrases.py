@@ -22,7 +22,7 @@ def require(condition: object) -> None:
 
 
 @dataclass(frozen=True)
-class Match:
+class Production:
     """One use of a rule."""
 
     text: str
@@ -68,7 +68,7 @@ class Quality:
     negated: bool = False
 
 
-def nominal(match: Match) -> Phrase:
+def nominal(match: Production) -> Phrase:
     *before, last = (word for word in match.words if word != "and")
     head = LEXICON.singular(last)
     words = [word for word in (*before, head) if word not in ("other", "remaining")]
@@ -103,7 +103,7 @@ def nominal(match: Match) -> Phrase:
     return phrase
 
 
-def described(match: Match) -> Phrase:
+def described(match: Production) -> Phrase:
     (phrase,), count, bare = match.parts, match.count, not match.words
     if bare and phrase.words == ("orange",) and not phrase.plural:
         phrase = replace(phrase, nouns=(), colours=("orange",))
@@ -124,7 +124,7 @@ def described(match: Match) -> Phrase:
     )
 
 
-def pronoun(match: Match) -> Phrase:
+def pronoun(match: Production) -> Phrase:
     if match.has("it", "them"):
         return Phrase(match.text, pronoun=True, plural=match.has("them"), count=match.count)
     if match.has("anything", "something"):
@@ -134,7 +134,7 @@ def pronoun(match: Match) -> Phrase:
     )
 
 
-def partitive(match: Match) -> Phrase:
+def partitive(match: Production) -> Phrase:
     """Such as "two of the blocks"."""
     (whole,) = match.parts
     count = match.count or (1 if match.has("any") else whole.count)
@@ -146,7 +146,7 @@ def partitive(match: Match) -> Phrase:
     return replace(whole, text=match.text, count=count, plural=count != 1, definite=not some, other=other)
 
 
-def part(match: Match) -> Phrase:
+def part(match: Production) -> Phrase:
     """Such as "a slice of bread", "the toaster's lever" and "the top drawer of the cabinet"."""
     own, whole = (
         match.parts if match.has("of") else (match.parts[-1], IT if match.has("its") else match.parts[0])
@@ -166,7 +166,7 @@ def part(match: Match) -> Phrase:
     return replace(own, text=match.text, relations=(Relation(Spatial.FROM, (whole,)),))
 
 
-def phrase(match: Match) -> Phrase:
+def phrase(match: Production) -> Phrase:
     core, relations = match.parts[0], tuple(match.all(Relation))
     # "It" is known already, so all that can be said of it is where it is taken from.
     require(not core.pronoun or all(each.kind is Spatial.FROM for each in relations))
@@ -182,7 +182,7 @@ def phrase(match: Match) -> Phrase:
     return replace(core, text=match.text, relations=core.relations + relations)
 
 
-def things(match: Match) -> Things:
+def things(match: Production) -> Things:
     """A list, in which "the red and green blocks" share their determiner and their noun."""
     listed = match.all(Phrase)
     require(len(listed) == 2 or not match.has("both"))
@@ -209,24 +209,24 @@ def without(phrases: tuple[Phrase, ...], excepted: Excepted | None) -> tuple[Phr
     return tuple(replace(each, excepted=each.excepted + excepted.phrases) for each in phrases)
 
 
-def sideways(match: Match) -> Relation:
+def sideways(match: Production) -> Relation:
     side = Rank.FAR if match.has("behind") else next(filter(None, map(LEXICON.rank, match.words)))
     return Relation(Spatial.SIDEWAYS, match.parts or (IT,), side)
 
 
-def between(match: Match) -> Relation:
+def between(match: Production) -> Relation:
     anchors = match.parts[0].phrases
     require(len(anchors) == 2 or (len(anchors) == 1 and anchors[0].plural))
     return Relation(Spatial.BETWEEN, anchors)
 
 
-def coloured(match: Match) -> Quality:
+def coloured(match: Production) -> Quality:
     require(match.words[-1] in LEXICON.colours or LEXICON.rank(match.words[-1]))
     return Quality(match.words[-1], match.has("not"))
 
 
 def _relation(kind: Spatial) -> Any:
-    def meaning(match: Match) -> Relation:
+    def meaning(match: Production) -> Relation:
         return Relation(kind, match.parts or (IT,))
 
     return meaning

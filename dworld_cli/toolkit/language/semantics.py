@@ -6,14 +6,14 @@ from typing import Any
 
 from dworld_cli.toolkit.language import noun_phrases
 from dworld_cli.toolkit.language.lexicon import LEXICON
-from dworld_cli.toolkit.language.noun_phrases import ANYTHING, Excepted, Match, Things, require
+from dworld_cli.toolkit.language.noun_phrases import ANYTHING, Excepted, Production, Things, require
 from dworld_cli.toolkit.language.syntax import Clause, Command, Compound, Phrase, Relation, Spatial
 
 Commands = tuple[Command, ...]
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetPhrase:
     phrase: Phrase
 
 
@@ -27,13 +27,13 @@ class Stacking:
     top_first: bool
 
 
-def meaning(rule: str) -> Callable[[Match], Any]:
+def meaning(rule: str) -> Callable[[Production], Any]:
     """Any other rule is an alternative of `skill`, and has the name of one."""
     return RULES.get(rule, lambda match: _skill(rule, match))
 
 
-def _skill(name: str, match: Match) -> Commands:
-    (things,), target, arm = match.all(Things), match.first(Target), match.first(ArmName)
+def _skill(name: str, match: Production) -> Commands:
+    (things,), target, arm = match.all(Things), match.first(TargetPhrase), match.first(ArmName)
     require(not (target and target.phrase.plural))
     taker = arm.name if arm else "other" if name == "hand" else ""
     return (Command(name, things.phrases, target.phrase if target else None, arm=taker),)
@@ -44,14 +44,14 @@ def _moving(things: tuple[Phrase, ...], destination: Relation) -> Command:
     return Command(Compound.MOVE, things, destination=destination)
 
 
-def move(match: Match) -> Commands:
+def move(match: Production) -> Commands:
     pairs = zip(match.all(Things), match.all(Relation), strict=True)
     return tuple(_moving(things.phrases, destination) for things, destination in pairs)
 
 
-def tower(match: Match) -> Commands:
+def tower(match: Production) -> Commands:
     """Its things are listed from the bottom up."""
-    lists, targets = match.all(Things), match.all(Target)
+    lists, targets = match.all(Things), match.all(TargetPhrase)
     if targets:
         require(not any(target.phrase.plural for target in targets))
         pairs = zip(lists, targets, strict=True)
@@ -63,7 +63,7 @@ def tower(match: Match) -> Commands:
     return (Command(Compound.TOWER, listed[::-1] if order and order.top_first else listed, among=among),)
 
 
-def toast(match: Match) -> Commands:
+def toast(match: Production) -> Commands:
     require(not match.has("make") or set(match.words) <= _MAKING_TOAST | LEXICON.counters)
     bread = Phrase("bread", ("bread",), words=("bread",), definite=False)
     toaster = Phrase("the toaster", ("toaster",), words=("toaster",))
@@ -75,18 +75,18 @@ def toast(match: Match) -> Commands:
 _MAKING_TOAST = {"make", "me", "some", "a", "of", "toast", "with", "from", "out"}
 
 
-def clear(match: Match) -> Commands:
+def clear(match: Production) -> Commands:
     place, destination = match.parts[0].phrase, match.first(Relation)
     within = (Relation(Spatial.FROM, (place,)),)
     load = (Phrase(f"what is in or on {place.text}", ("thing",), relations=within, plural=True),)
     return (_moving(load, destination) if destination else Command(Compound.REMOVE, load),)
 
 
-def remove(match: Match) -> Commands:
+def remove(match: Production) -> Commands:
     return (Command(Compound.REMOVE, match.parts[0].phrases),)
 
 
-def unstack(match: Match) -> Commands:
+def unstack(match: Production) -> Commands:
     stacked = Relation(Spatial.ON, (ANYTHING,))
     listed = match.parts[0].phrases
     if len(listed) > 1 or listed[0].plural:
@@ -94,18 +94,18 @@ def unstack(match: Match) -> Commands:
     return (Command(Compound.REMOVE, listed),)
 
 
-def control(match: Match) -> Things:
+def control(match: Production) -> Things:
     require(match.parts[0].part in LEXICON.controls)
     return Things(match.parts)
 
 
-def step(match: Match) -> Commands:
+def step(match: Production) -> Commands:
     """An exception at the end is one from what is moved."""
     *earlier, last = match.parts[0]
     return (*earlier, replace(last, things=noun_phrases.without(last.things, match.first(Excepted))))
 
 
-def task(match: Match) -> tuple[Clause, ...]:
+def task(match: Production) -> tuple[Clause, ...]:
     clauses: list[Clause] = []
     for before, clause in zip((False, *match.parts), match.parts, strict=False):
         if isinstance(clause, Clause) and clause.foremost:
@@ -116,10 +116,10 @@ def task(match: Match) -> tuple[Clause, ...]:
 
 
 CLAUSES = ("step", "foremost", "earlier_first", "later_first")
-RULES: dict[str, Callable[[Match], Any]] = {
+RULES: dict[str, Callable[[Production], Any]] = {
     **noun_phrases.RULES,
     **{rule.__name__: rule for rule in (move, tower, toast, clear, remove, unstack, control, step, task)},
-    "target": lambda match: Target(match.parts[0]),
+    "target": lambda match: TargetPhrase(match.parts[0]),
     "arm": lambda match: ArmName(match.words[-2]),
     "link": lambda match: match.has("then", "next", "finally", "lastly", "after", "afterwards"),
     "giver": lambda match: None,

@@ -17,7 +17,7 @@ from dworld_cli.formats.errors import BadInput
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import semantics
 from dworld_cli.toolkit.language.lexicon import KNOWLEDGE, LEXICON, suggestion
-from dworld_cli.toolkit.language.noun_phrases import Match, Senseless
+from dworld_cli.toolkit.language.noun_phrases import Production, Senseless
 from dworld_cli.toolkit.language.syntax import Clause, Compound
 
 LONGEST_TASK = 500
@@ -134,7 +134,11 @@ class _Meanings:
             pieces = [each if isinstance(each, _Inlined) else _Inlined((), (each,)) for each in children]
             words, parts = (tuple(itertools.chain(*column)) for column in zip(*pieces, strict=True))
             with suppress(Senseless):
-                yield semantics.meaning(rule)(Match(text, words, parts)) if text else _Inlined(words, parts)
+                yield (
+                    semantics.meaning(rule)(Production(text, words, parts))
+                    if text
+                    else _Inlined(words, parts)
+                )
 
 
 class _Inlined(NamedTuple):

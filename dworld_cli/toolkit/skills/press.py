@@ -78,11 +78,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 
 def _pressed(executed: Executed, thing: str) -> bool:
-    joints = [each.joint for each in executed.chunk.expect if isinstance(each, Joint)]
-    if not (joints and thing in executed.twin.things and executed.twin.things[thing].controls):
-        return False
-    world = World(executed.twin)
-    return world.model.joint(_joint(world, thing)).name in joints
+    purpose = executed.chunk.purpose
+    return purpose is not None and (purpose.skill, purpose.body) == ("press", thing)
 
 
 def unfinished(search: Search, step: Step) -> bool:
@@ -157,7 +154,10 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     ]
     riders = [control.body, *(name for name in inside if name != step.object)]
     # Finger tips that stick to the handle make the arm stiffer than it is when free, and so the force higher.
-    tries = [(arm, pose, share * far) for arm, pose, far in ranked(start, options) for share in (1, 0.6)]
+    grips = ranked(start, options)
+    # Two presses find most stops. If they have not, the tips may be slipping off the handle.
+    skip = max(0, sum(_pressed(executed, step.object) for executed in search.history) - 1)
+    tries = [(arm, pose, share * far) for arm, pose, far in grips[skip:] + grips[:skip] for share in (1, 0.6)]
     return [search.first(start, tries, write, f"press the control of {step.object}", riders)]
 
 

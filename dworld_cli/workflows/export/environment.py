@@ -14,7 +14,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.environment import Demonstration, Environment, Goal
 from dworld_cli.formats.errors import BadInput, Ungrounded, naming
-from dworld_cli.formats.records.decision import Decision, Reading
+from dworld_cli.formats.records.decision import Decision, TaskReading
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.refit import latest_refit, scan_in
 from dworld_cli.toolkit.language.grounding import ground
@@ -94,7 +94,7 @@ def _read_goal(text: str, subject: Subject) -> list[Predicate]:
     elif _in_words(text):
         try:
             return ground(
-                text, subject.twin, reading=Reading(names=_names(subject)), robot=subject.robot
+                text, subject.twin, reading=TaskReading(names=_names(subject)), robot=subject.robot
             ).goal
         except Ungrounded as error:
             raise BadInput(f"--goal: {error}") from error

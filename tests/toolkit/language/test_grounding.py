@@ -8,7 +8,7 @@ from sentences import Body, twin_of
 
 from dworld_cli.checks import predicates
 from dworld_cli.formats.errors import DworldError, Ungrounded
-from dworld_cli.formats.records.decision import Reading
+from dworld_cli.formats.records.decision import TaskReading
 from dworld_cli.formats.records.twin import Thing
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.conversion.loading import load_robot
@@ -31,7 +31,7 @@ DESK = twin_of(
 @pytest.fixture(scope="module")
 def read():
     robot = load_robot()
-    return lambda task, twin=DESK, **names: ground(task, twin, reading=Reading(names=names), robot=robot)
+    return lambda task, twin=DESK, **names: ground(task, twin, reading=TaskReading(names=names), robot=robot)
 
 
 def brief(grounded):
