@@ -64,6 +64,8 @@ class Linkage:
         """One arm without a profile, before a fixed camera. `read` names its joints, or counts the first."""
         model = spec.compile()
         known = [model.joint(i).name for i in range(model.njnt) if model.jnt_type[i] in _READABLE]
+        if not np.any(np.isin(model.geom_group, rays.VISIBLE) & (model.geom_bodyid > 0)):
+            raise BadInput("its links have no geom in groups 0 to 2, which is what cameras see")
         if isinstance(read, int) and read > len(known):
             raise BadInput(f"has {len(known)} joints, and the frames have readings of {read}")
         names = known[:read] if isinstance(read, int) else sorted(read, key=partial(_index, known))
