@@ -51,7 +51,7 @@ class BuiltinPlan:
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
             return _reconstruction(situation, twin, changes, reasons)
-        start, search = start_of(situation, twin), Search(situation.history)
+        start, search = start_of(situation, twin), Search.of(situation)
         grounded = self._grounded(situation, twin)
         reading = grounded.reading if isinstance(grounded, Grounded) else self.reading or situation.reading
         goal: list[Predicate] = []

@@ -1,28 +1,39 @@
 """Taking a body somewhere and letting go of it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
-from dworld_cli.formats.records.predicates import Apart, Predicate
+from dworld_cli.formats.records.predicates import Apart, Inside, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import grasping, poses
-from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
+from dworld_cli.toolkit.motion.collision import CollisionChecker
+from dworld_cli.toolkit.motion.grasping import Grasp
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, STEEP_RAD, Path
 from dworld_cli.toolkit.motion.poses import UP, OrientedBox
-from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, clearance, held_by, ranked
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, held_by, ranked
+from dworld_cli.twin.rollout import hold_still
 
 LET_GO_M = 0.007
 """How far each finger opens to let go."""
+HAND_ROOM_M = 0.002
 MOST_LEAN = 0.3
-"""Only for an arm that cannot reach a spot upright; the gate finds whether the body then lands well."""
-ASKEW = 0.2
-"""A smaller tilt [rad] rights itself as the body lands."""
+"""Only for an arm that cannot reach a spot as the body is to stand; the gate finds whether it then lands well."""
+ASKEW_RAD, ASKEW_M = 0.2, 0.015
+"""A smaller tilt, with less between the two sides of the bottom, rights itself as the body lands."""
 RETREAT_M = 0.09
-"""Far enough up for a wrist camera to see what was set down."""
+"""Far enough back for a wrist camera to see what was set down."""
+RESTING_S = 1.0
+FALL_COST = 10.0
+"""In units of a grasp's risk, for each metre that it makes the body fall."""
+MOST_MISSES = 8
+"""Poses out of reach, after which a grasp counts as one from which the body cannot be set down."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,67 +46,171 @@ class Spot:
     """The horizontal direction of its thinnest side."""
     run_in: float = 0.025
     """The last part of the way down, taken slowly [m]."""
+    up: Array | None = None
+    """To turn it over: the direction, in the world as it is now, of the side that is to be on top."""
+
+    def motion(self, box: OrientedBox) -> Array:
+        """The rigid (4, 4) motion that brings a box there. One that hangs plainly askew is turned level."""
+        box = box if self.up is None else box.stance(self.up)
+        top, bottom, levelling = box.axes[:, 2], box.along_height(-1), np.eye(3)
+        tilt = np.arccos(np.clip(top[2], -1, 1))
+        if tilt > ASKEW_RAD or 2 * tilt * box.half[1] > ASKEW_M:
+            axis = box.axes[:, 0] if top[2] < -1 + 1e-9 else poses.unit(np.cross(top, UP))
+            levelling = geometry.turn_about(tilt * axis)
+        else:
+            bottom[2] = box.bottom
+        narrow = poses.level(levelling @ box.axes[:, 0])
+        angle = np.arctan2(np.cross(narrow, self.narrow)[2], narrow @ self.narrow)
+        turn = geometry.turn_about(angle * UP) @ levelling
+        return geometry.matrix(self.bottom - turn @ bottom, turn)
+
+    def raised(self, metres: float) -> "Spot":
+        return replace(self, bottom=self.bottom + UP * metres)
 
 
-Spots = Callable[[ChunkStart, OrientedBox], Sequence[Sequence[Spot]]]
-"""From the start and the held body's box: groups of equally good spots, the best group first."""
+Spots = Callable[[ChunkStart, OrientedBox], Iterable[Sequence[Spot]]]
+"""From a start and the body's box there: groups of equally good spots, the best group first.
+
+It is asked before the grasp too, so that one is chosen from which the body can be set down."""
 
 
-def _tool_at(start: ChunkStart, arm: str, box: OrientedBox, spot: Spot) -> Array:
-    """The commanded pose that brings the body there. One that hangs plainly askew is turned level."""
-    angle = np.arctan2(np.cross(box.narrow, spot.narrow)[2], box.narrow @ spot.narrow)
-    turn, tool = geometry.turn_about(angle * UP), poses.tool_of(start.robot, arm, start.targets)
-    bottom = box.along_height(-1)
-    if (tilt := np.arccos(min(1.0, box.axes[2, 2]))) > ASKEW:
-        turn = turn @ geometry.turn_about(tilt * poses.unit(np.cross(box.axes[:, 2], UP)))
-    else:
-        bottom[2] = box.bottom
-    return geometry.matrix(spot.bottom + turn @ (tool[:3, 3] - bottom), turn @ tool[:3, :3])
+class _Landings:
+    """The spots for a body, and how a hand that holds it would get to each."""
+
+    def __init__(self, start: ChunkStart, body: str, spots: Spots) -> None:
+        self.start, self.load = start, [body, *grasping.contents(start, body)]
+        self.box = poses.body_box(start.world, start.world.posed(start.qpos), body)
+        groups = ([(spot, spot.motion(self.box)) for spot in group] for group in spots(start, self.box))
+        self._groups, self._checkers = (
+            itertools.tee(filter(None, groups), 1)[0],
+            dict[str, CollisionChecker](),
+        )
+        self._missed: set[tuple[str, float, bytes]] = set()
+
+    def groups(self) -> Iterator[list[tuple[Spot, Array]]]:
+        """Each spot with the body's motion to it. They are worked out once, and only as far as they are read."""
+        return copy.copy(self._groups)
+
+    def checker(self, arm: str) -> CollisionChecker:
+        if arm not in self._checkers:
+            others = [other for other in self.start.robot.arms if other != arm]
+            self._checkers[arm] = CollisionChecker(
+                self.start, arm, ignoring=[*self.load, *others], ample=COMFORTABLE_M + HAND_ROOM_M
+            )
+        return self._checkers[arm]
+
+    def hands(self, arm: str, tool: Array, closure: float) -> Iterator[list[tuple[Spot, Array]]]:
+        """Group by group, the spots at which the hand has room, with its poses; the least turn first."""
+        robot, checker = self.start.robot, self.checker(arm)
+        for group in self.groups():
+            tools = np.array([motion @ tool for _, motion in group])
+            places, frames = tools[:, :3, 3], tools[:, :3, :3]
+            turns = poses.wrist_turns(robot, arm, poses.tool_of(robot, arm, robot.home), places, frames)
+            near = poses.within_span(robot, arm, places, frames, MOST_LEAN)
+            rows = [
+                i for i in np.argsort(turns) if near[i] and checker.hand_room(tools[i], closure) > HAND_ROOM_M
+            ]
+            if rows:
+                yield [(group[i][0], tools[i]) for i in rows]
+
+    def reached(
+        self, arm: str, spot: Spot, pose: Array, closure: float, lean: float
+    ) -> tuple[Array, float, Array] | None:
+        """The pose as the arm takes it, the room that it has there, and its joints."""
+        robot = self.start.robot
+        if (found := poses.leaning(robot, arm, pose, self.start.targets, lean, spot.bottom)) is None:
+            return None
+        robot.set_closure(found[1], arm, closure)
+        room = self.checker(arm).arm_room(found[1]) - HAND_ROOM_M
+        return (found[0], room, found[1]) if room > 0 else None
+
+    def cost(self, grasp: Grasp) -> float:
+        """Of setting the body down from a grasp."""
+        closure = grasping.closure_for(self.start, grasp.arm, grasp.width + 2 * LET_GO_M)
+        for lean in (0.0, MOST_LEAN):
+            options = itertools.chain.from_iterable(self.hands(grasp.arm, grasp.pose, closure))
+            misses = 0
+            for spot, pose in options:
+                key = grasp.arm, lean, (np.round(pose[:3] * (4, 4, 4, 50)) + 0.0).tobytes()
+                if key in self._missed:
+                    continue
+                if self.reached(grasp.arm, spot, pose, closure, lean):
+                    fall = spot.bottom[2] - next(self.groups())[0][0].bottom[2]
+                    return float(FALL_COST * max(fall, 0) + grasping.LEAN_COST * (lean > 0))
+                self._missed.add(key)
+                if (misses := misses + 1) == MOST_MISSES:
+                    break
+        return np.inf
+
+
+def _let_go(path: Path, arm: str, gripped: float, opened: float) -> None:
+    robot, pose = path.robot, path.pose(arm)
+    # Barely open at first, the pads guide a tall body as it drops the last bit, and it stays upright.
+    path.grip(arm, gripped + (opened - gripped) / 4).wait().grip(arm, opened)
+    if robot.profile.arms[arm].gripper.fixed_jaw:
+        aside = poses.shifted(pose, -pose[:3, 1] * LET_GO_M / 2)
+        path.line(arm, (poses.leaning(robot, arm, aside, path.joints) or [aside])[0])
+    path.withdraw(arm, 0.04)
+    if -pose[2, 2] > np.cos(STEEP_RAD):
+        path.grip(arm, max(0.0, opened - 0.16))
+    path.withdraw(arm, RETREAT_M - 0.04)
+
+
+def _comes_to_rest(trial: GateTrial) -> bool:
+    """Whether all that a chunk has moved would stay as it is left."""
+    assert trial.rollout and trial.start.world.rig
+    world = trial.start.world
+    if not trial.rollout.awake[-1, ~trial.start.world.rig.bodies[world.model.dof_bodyid]].any():
+        return True
+    run = hold_still(world, trial.end.qpos, RESTING_S)
+    shifts = run.displacements(np.array([len(run.qpos) - 1]))
+    return all(shifts[name][0] < trial.start.settings.moved_m / 2 for name in trial.chunk.moves)
 
 
 def _set_down(
     search: Search, start: ChunkStart, arm: str, body: str, spots: Spots, expect: list[Predicate], label: str
 ) -> list[GateTrial]:
-    robot, world = start.robot, start.world
+    robot, world, landings = start.robot, start.world, _Landings(start, body, spots)
     assert world.rig
-    box, index = poses.body_box(world, world.posed(start.qpos), body), robot.arms.index(arm)
-    gripped = robot.closures(start.qpos[world.rig.qpos])[index]
+    gripped = robot.closures(start.qpos[world.rig.qpos])[robot.arms.index(arm)]
     opened = max(0.0, gripped - 2 * LET_GO_M / robot.profile.arms[arm].gripper.opening_m)
+    tool, loaded = poses.tool_of(robot, arm, start.targets), CollisionChecker(start, arm, landings.load)
 
-    def reachable(group: Sequence[Spot], most_lean: float) -> list[tuple[Array, Spot]]:
-        options = []
-        for spot in group:
-            pose = _tool_at(start, arm, box, spot)
-            if found := poses.leaning(robot, arm, pose, start.targets, most_lean, spot.bottom):
-                pose, joints = found
-                robot.set_closure(joints, arm, opened)
-                options.append(
-                    ((pose, spot), clearance(start, arm, joints, [body]) - COMFORTABLE_M / 3, joints)
-                )
-        return ranked(start, options)[:2]
+    def options() -> Iterator[tuple[Array, Spot]]:
+        for lean in (0.0, MOST_LEAN):
+            for group in itertools.islice(landings.hands(arm, tool, opened), 2 * start.settings.rollouts):
+                found = ((spot, landings.reached(arm, spot, pose, opened, lean)) for spot, pose in group)
+                rated = (((each[0], spot), *each[1:]) for spot, each in found if each)
+                yield from ranked(start, itertools.islice(rated, 3))[:2]
+
+    def has_headroom(pose: Array) -> bool:
+        return min(loaded.hand_room(pose, gripped), loaded.load_room(pose @ np.linalg.inv(tool))) > 0
 
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
-        hover = poses.shifted(pose, UP * spot.run_in)
+        hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25)]
+        hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
-        path = Path(start).park_others(arm).travel(arm, hover, load=[body])
-        path.settle(1).line(arm, pose, CAREFUL_SPEED).settle()
-        # Barely open at first, the pads guide a tall body as it drops the last bit, and it stays upright.
-        path.grip(arm, gripped + (opened - gripped) / 4).wait().grip(arm, opened)
-        if robot.profile.arms[arm].gripper.fixed_jaw:
-            aside = poses.shifted(pose, -pose[:3, 1] * LET_GO_M / 2)
-            path.line(arm, (poses.leaning(robot, arm, aside, path.joints) or [aside])[0])
-        path.rise(arm, 0.04).grip(arm, max(0.0, opened - 0.16)).rise(arm, RETREAT_M - 0.04)
-        return Chunk(
-            label=label, actions=path.actions, expect=[*expect, Apart(body=body, other=arm)], moves=[body]
-        )
+        path = Path(start).park_others(arm).travel(arm, hover, load=landings.load)
+        _let_go(path.settle(1).line(arm, pose, CAREFUL_SPEED).settle(), arm, gripped, opened)
+        released = [*expect, Apart(body=body, other=arm)]
+        return Chunk(label=label, actions=path.actions, expect=released, moves=landings.load)
 
-    groups = spots(start, box)
-    options = (option for lean in (0.0, MOST_LEAN) for group in groups for option in reachable(group, lean))
-    for trial in search.passing(start, options, write):
-        return [trial]
+    containers = [each.container for each in expect if isinstance(each, Inside)]
+    owners = [world.twin.cavity_owners.get(name, name) for name in containers]
+    nudged = [name for owner in owners for name in grasping.contents(start, owner)]
+    for trial in search.passing(start, options(), write, nudged):
+        if _comes_to_rest(trial):
+            return [trial]
+        search.failures[f"{body} would not lie still there"] += 1
     search.failures[f"arm {arm} has no way to {label}"] += 1
     return []
+
+
+def grasps_for(start: ChunkStart, body: str, spots: Spots) -> Iterator[Grasp]:
+    """Those from which an arm can also bring the body to one of the spots."""
+    landings = _Landings(start, body, spots)
+    return grasping.grasps(start, body, sequel=landings.cost) if any(landings.groups()) else iter(())
 
 
 def carry(
@@ -106,7 +221,18 @@ def carry(
         if placed := _set_down(search, start, arm, body, spots, expect, label):
             return placed
         raise search.no_plan(label)
-    for arm, lifted in grasping.lifts(search, start, body):
+    causes = search.failures.total()
+    for arm, lifted in grasping.lifts(search, start, body, options=grasps_for(start, body, spots)):
         if placed := _set_down(search, lifted.end, arm, body, spots, expect, label):
             return [lifted, *placed]
+    if search.failures.total() == causes:
+        search.failures[_cause(start, body, spots)] += 1
     raise search.no_plan(label)
+
+
+def _cause(start: ChunkStart, body: str, spots: Spots) -> str:
+    if not any(_Landings(start, body, spots).groups()):
+        return f"there is no room there for {body}"
+    if not any(grasping.grasps(start, body)):
+        return grasping.no_grasp(body)
+    return f"no arm gets there with any of its grasps of {body}"

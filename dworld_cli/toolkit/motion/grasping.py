@@ -1,29 +1,45 @@
-"""Grasps from above, and the chunk that takes one and lifts."""
+"""Choosing a grasp: cheap tests first, then rollouts of the chunk that takes it and lifts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-import mujoco
 import numpy as np
 
+from dworld_cli.checks import outlook, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
-from dworld_cli.formats.records.predicates import Closure, Held, Position, Predicate
+from dworld_cli.formats.records.predicates import Closure, Held, Inside, Position, Predicate
+from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion.antipodal import FLOORS_M, SPARE_M, AntipodalGrasps, AntipodalSampler
+from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
-from dworld_cli.toolkit.motion.search import Search, clearance, ranked
+from dworld_cli.toolkit.motion.poses import UP
+from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.twin.rollout import Rollout
 
-DEPTH_M = 0.034
-"""How far below a body's top the tool goes, if that is not past its middle."""
-SPARE_M = 0.012
-"""Between each open finger and the body, where there is room."""
+PITCHES = ((0.0,), (0.55, -0.55), (1.05, -1.05), (1.57, -1.57, 2.36, -2.36, 3.14))
+"""[rad] from the steepest approach. Each group is sampled only when those before it have nothing better."""
+SLANT_COST, TURN_COST, WAY_COST, LEAN_COST = 0.5, 0.06, 0.25, 0.5
+"""In units of a grasp's risk: for a radian off the vertical, a radian and a metre to get there, and a lean."""
+DOUBT_COST = 0.3
 FIXED_JAW_SPARE_M = 0.008
 MOST_LEAN = 0.3
-FLOOR_M = 0.005
-"""Between the finger tips and what the body stands on."""
+HOVER_M, DEEPEST_M = 0.035, 0.06
 LIFT_M = 0.06
-MOST_PARTS = 6
+MOST_CHECKED, MOST_SOLVED = 200, 20
+"""For each arm and group of pitches: hands put in place, and poses given to inverse kinematics."""
+ALIKE_M, ALIKE_RAD = 0.012, 0.35
+SAFE_RISK = 0.25
+"""A grasp with less has margin enough for the belief's spread, and is tried in one twin only."""
+FIRM_RAD, FIRM_M = 0.15, 0.006
+"""How far a body may turn and slide in the fingers as it is lifted."""
+RIVALS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +50,17 @@ class Grasp:
     """Of the body between the pads [m]."""
     closure: float
     """On the way in."""
+    run_in: float = HOVER_M
+    """The straight last part of the way [m]."""
+    risk: float = 0.0
+
+    @property
+    def hover(self) -> Array:
+        return poses.shifted(self.pose, -self.pose[:3, 2] * self.run_in)
+
+
+Sequel = Callable[[Grasp], float]
+"""What a grasp adds to the cost of what is to follow; inf if that cannot be done from it."""
 
 
 def closure_for(start: ChunkStart, arm: str, width: float) -> float:
@@ -41,94 +68,247 @@ def closure_for(start: ChunkStart, arm: str, width: float) -> float:
     return float(np.clip(1 - width / start.robot.profile.arms[arm].gripper.opening_m, 0, 1))
 
 
-def grasps(start: ChunkStart, body: str) -> list[Grasp]:
-    """Those that an arm can reach without touching anything else, best first."""
-    box = poses.body_box(start.world, start.world.posed(start.qpos), body)
-    if 2 * box.half[0] > max(arm.gripper.opening_m for arm in start.robot.profile.arms.values()):
-        return part_grasps(start, body)
-    return ranked(start, _options(start, box, box.bottom))
+class _BestFirst:
+    """Lazy best-first search. Each test only adds to a candidate's cost, so the dear ones run for few."""
 
+    def __init__(self, start: ChunkStart, body: str, near: Array | None, sequel: Sequel | None) -> None:
+        self.start, self.body, self.near, self.sequel = start, body, near, sequel
+        self.data = start.world.posed(start.qpos)
+        self._queue: list[tuple[float, int, Grasp | Callable[[float], None]]] = []
+        self._order, self._spent = itertools.count(), Counter[tuple[str, str, int]]()
+        self._samplers: dict[tuple[float, float], AntipodalSampler] = {}
+        self._sampled: dict[tuple[float, float, int], AntipodalGrasps] = {}
+        self._checkers: dict[str, CollisionChecker] = {}
+        self._tried: dict[str, list[Array]] = {arm: [] for arm in start.robot.arms}
 
-def part_grasps(start: ChunkStart, body: str) -> list[Grasp]:
-    """Of a body's single boxes, such as a handle. The outermost come first, and leave its middle free."""
-    world, data = start.world, start.world.posed(start.qpos)
-    whole, model = poses.body_box(world, data, body), world.model
-    parts = [
-        poses.OrientedBox.upright(
-            data.geom_xpos[geom], data.geom_xmat[geom].reshape(3, 3), model.geom_size[geom], False
-        )
-        for geom in world.geoms_of(body)
-        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_BOX
-    ]
-    cavities = world.twin.things[body].cavities if body in world.twin.things else []
-    middle = data.site(cavities[0]).xpos if cavities else whole.centre
-    parts.sort(key=lambda part: -float(np.linalg.norm((part.centre - middle)[:2])))
-    return [
-        grasp for part in parts[:MOST_PARTS] for grasp in ranked(start, _options(start, part, whole.bottom))
-    ]
+    def run(self, arms: Sequence[str]) -> Iterator[Grasp]:
+        for arm, (group, pitches) in itertools.product(arms, enumerate(PITCHES)):
+            self._push(SLANT_COST * pitches[0], partial(self._sample, arm, group))
+        given, compared = list[Grasp](), dict[Grasp, int]()
+        while self._queue:
+            cost, _, item = heapq.heappop(self._queue)
+            if not isinstance(item, Grasp):
+                item(cost)
+            # Another is asked for only if those before it have failed, as the ones like them are likely to.
+            elif doubt := sum(_likeness(item, other) for other in given[compared.get(item, 0) :]):
+                compared[item] = len(given)
+                self._push(cost + DOUBT_COST * doubt, item)
+            else:
+                given.append(item)
+                yield item
 
+    def _push(self, cost: float, item: Grasp | Callable[[float], None]) -> None:
+        if cost < np.inf:
+            heapq.heappush(self._queue, (cost, next(self._order), item))
 
-def _options(start: ChunkStart, box: poses.OrientedBox, floor: float) -> list[tuple[Grasp, float, Array]]:
-    """Each with its clearance and joints. `floor` is the height of what the body stands on."""
-    robot = start.robot
-    sides = [(poses.turned(box.narrow, angle), 2 * box.half[0]) for angle in (0, np.pi)]
-    sides += [(poses.turned(box.narrow, angle), 2 * box.half[1]) for angle in (np.pi / 2, -np.pi / 2)]
-    if box.round:
-        sides = [(poses.turned(box.narrow, angle), 2 * box.half[0]) for angle in np.arange(8) * np.pi / 4]
-    options = []
-    for arm, (closing, width) in ((arm, side) for arm in robot.arms for side in sides):
-        gripper = robot.profile.arms[arm].gripper
-        if width > gripper.opening_m - 0.006:
-            continue
-        for depth, spare in (
-            (DEPTH_M, SPARE_M),
-            (DEPTH_M / 2, SPARE_M),
-            (DEPTH_M / 2, SPARE_M / 2),
-            (DEPTH_M / 5, SPARE_M),
+    def _sampler(self, arm: str) -> AntipodalSampler:
+        world, gripper = self.start.world, self.start.robot.profile.arms[arm].gripper
+        if (key := (gripper.opening_m, gripper.reach_m)) not in self._samplers:
+            body = world.body(self.body)
+            pivot = self.data.subtree_com[body].copy() if self.near is None else self.near
+            weight = 9.81 * world.model.body_subtreemass[body] * (self.near is None)
+            x, y, _ = poses.near_side(self.start.robot, pivot)
+            self._samplers[key] = AntipodalSampler(
+                world.model, self.data, world.own_geoms(self.body), gripper, pivot, weight, np.arctan2(y, x)
+            )
+        return self._samplers[key]
+
+    def _sample(self, arm: str, group: int, _: float) -> None:
+        robot, gripper = self.start.robot, self.start.robot.profile.arms[arm].gripper
+        if (key := (gripper.opening_m, gripper.reach_m, group)) not in self._sampled:
+            self._sampled[key] = self._sampler(arm).at(PITCHES[group])
+        found = self._sampled[key]
+        centres, approaches = np.tile(found.centres, (2, 1)), np.tile(found.approaches, (2, 1))
+        closings = np.vstack([found.closings, -found.closings])
+        frames = np.stack([np.cross(closings, approaches), closings, approaches], -1)
+        costs = np.tile(found.risks, 2) + SLANT_COST * np.arccos(np.clip(-approaches[:, 2], -1, 1))
+        tool = poses.tool_of(robot, arm, self.start.targets)
+        costs += TURN_COST * poses.wrist_turns(robot, arm, tool, centres, frames)
+        costs += WAY_COST * np.linalg.norm(centres - tool[:3, 3], axis=1)
+        rows = np.flatnonzero(poses.within_span(robot, arm, centres, frames, MOST_LEAN))
+        for row in rows[np.argsort(costs[rows], kind="stable")]:
+            own = row % len(found.risks)
+            pose = geometry.matrix(centres[row], frames[row])
+            grasp = Grasp(arm, pose, float(found.widths[own]), 0.0, risk=float(found.risks[own]))
+            self._push(costs[row], partial(self._fit_hand, grasp, group))
+
+    def _affords(self, test: str, grasp: Grasp, group: int, most: int) -> bool:
+        """Whether a test is left for it, and nothing like it has been given to inverse kinematics."""
+        if (
+            self._spent[test, grasp.arm, group] >= most
+            or self._spent["solved", grasp.arm, group] >= MOST_SOLVED
         ):
-            pos = box.along_height(max(0.0, 1 - depth / box.half[2]))
-            pos[2] = max(pos[2], floor + gripper.reach_m + FLOOR_M)
-            # A fixed jaw goes down close beside the body, which the other then pushes against it.
-            beside = closing * (width / 2 + min(spare, FIXED_JAW_SPARE_M)) * gripper.fixed_jaw
-            pose = poses.tool_pose(pos - beside, closing)
-            if (found := poses.leaning(robot, arm, pose, start.targets, MOST_LEAN, pos)) is None:
+            return False
+        tried = np.reshape(self._tried[grasp.arm], (-1, 4, 4))
+        close = np.linalg.norm(tried[:, :3, 3] - grasp.pose[:3, 3], axis=1) < ALIKE_M
+        if (np.sum(tried[close, :3, :3] * grasp.pose[:3, :3], (1, 2)) > 1 + 2 * np.cos(ALIKE_RAD)).any():
+            return False
+        self._spent[test, grasp.arm, group] += 1
+        return True
+
+    def _checker(self, arm: str) -> CollisionChecker:
+        if arm not in self._checkers:
+            others = [other for other in self.start.robot.arms if other != arm]
+            self._checkers[arm] = CollisionChecker(self.start, arm, ignoring=others, ample=FLOORS_M[0])
+        return self._checkers[arm]
+
+    def _fit_hand(self, grasp: Grasp, group: int, cost: float) -> None:
+        """The open hand has to fit there and on its way in, opened less widely if it must."""
+        if not self._affords("checked", grasp, group, MOST_CHECKED):
+            return
+        arm, centre, approach = grasp.arm, grasp.pose[:3, 3], grasp.pose[:3, 2]
+        checker, gripper = self._checker(arm), self.start.robot.profile.arms[arm].gripper
+        run_in = min(float(np.max((centre - self._sampler(arm).vertices) @ approach)), DEEPEST_M) + HOVER_M
+        best, fitted = np.inf, grasp
+        for narrowed, spare in enumerate((SPARE_M, SPARE_M / 2)):
+            closure = closure_for(self.start, arm, grasp.width + 2 * spare)
+            # A fixed jaw goes in close beside the body, which the other then pushes against it.
+            half = min(grasp.width / 2 + min(spare, FIXED_JAW_SPARE_M), (grasp.width + gripper.opening_m) / 2)
+            pose = poses.shifted(grasp.pose, -grasp.pose[:3, 1] * half * gripper.fixed_jaw)
+            way = (poses.shifted(pose, -approach * back) for back in np.linspace(0, run_in, 4))
+            rooms = list(
+                itertools.takewhile(lambda room: room > 0, (checker.hand_room(p, closure) for p in way))
+            )
+            if len(rooms) == 4 and (added := _tightness(min(rooms)) + 0.2 * narrowed) < best:
+                best, fitted = added, replace(grasp, pose=pose, closure=closure, run_in=run_in)
+            if best < 0.2:
                 break
-            grasp, joints = Grasp(arm, found[0], width, closure_for(start, arm, width + 2 * spare)), found[1]
-            robot.set_closure(joints, arm, grasp.closure)
-            room = clearance(start, arm, joints)
-            # An upright grasp with little room comes before one that leans.
-            options.append((grasp, room if found[0] is pose else min(room, 0.001), joints))
-            if room >= FLOOR_M - 0.001:
-                break
-    return options
+        self._push(cost + best, partial(self._fit_arm, fitted, group, grasp.pose))
+
+    def _fit_arm(self, grasp: Grasp, group: int, centred: Array, cost: float) -> None:
+        start, arm = self.start, grasp.arm
+        if not self._affords("solved", replace(grasp, pose=centred), group, MOST_SOLVED):
+            return
+        self._tried[arm].append(centred)
+        lean = MOST_LEAN * (group == 0)
+        if (
+            found := poses.leaning(start.robot, arm, grasp.pose, start.targets, lean, centred[:3, 3])
+        ) is None:
+            return
+        pose, joints = found
+        start.robot.set_closure(joints, arm, grasp.closure)
+        hover = replace(grasp, pose=pose).hover
+        if self._checker(arm).arm_room(joints) <= 0 or not poses.leaning(start.robot, arm, hover, joints):
+            return
+        leaned = np.linalg.norm(geometry.turn_between(pose[:3, :3], grasp.pose[:3, :3])) / MOST_LEAN
+        grasp = replace(grasp, pose=pose, risk=grasp.risk + LEAN_COST * float(leaned))
+        self._push(cost + LEAN_COST * float(leaned), partial(self._look_ahead, grasp))
+
+    def _look_ahead(self, grasp: Grasp, cost: float) -> None:
+        self._push(cost + (self.sequel(grasp) if self.sequel else 0.0), grasp)
+
+
+def _likeness(one: Grasp, other: Grasp) -> float:
+    """1 for the same contacts and approach, falling to 0."""
+    apart = np.linalg.norm(one.pose[:3, 3] - other.pose[:3, 3]) / (5 * ALIKE_M)
+    _, closing, approach = np.sum(one.pose[:3, :3] * other.pose[:3, :3], 0)
+    return float(max(0.0, 1 - apart) * closing**2 * max(0.0, approach) ** 2)
+
+
+def _tightness(room: float) -> float:
+    return max(0.0, 1 - room / (0.9 * FLOORS_M[0])) * 0.8
+
+
+def grasps(
+    start: ChunkStart,
+    body: str,
+    arms: Sequence[str] = (),
+    near: Array | None = None,
+    sequel: Sequel | None = None,
+) -> Iterator[Grasp]:
+    """Those that one of `arms`, or any, reaches without touching anything; best first, and no two alike.
+
+    They balance the body, or else lie `near` a point.
+    """
+    return _BestFirst(start, body, near, sequel).run(arms or start.robot.arms)
+
+
+def contents(start: ChunkStart, body: str) -> list[str]:
+    """The loose bodies in its cavities, which go where it goes."""
+    world, thing = start.world, start.world.twin.things.get(body)
+    if not (thing and thing.cavities):
+        return []
+    data = world.posed(start.qpos)
+    return [
+        name
+        for name in world.free
+        if name != body
+        and predicates.margin(world, data, Inside(body=name, container=body), start.settings) > 0
+    ]
+
+
+def closed_on(start: ChunkStart, grasp: Grasp) -> Path:
+    """The way to a grasp, and the fingers' closing."""
+    arm, pose = grasp.arm, grasp.pose
+    hover = (poses.leaning(start.robot, arm, grasp.hover, start.targets) or [grasp.hover])[0]
+    path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).settle()
+    # Commanded past the body's width, so that the fingers squeeze.
+    return path.line(arm, pose, 2 * CAREFUL_SPEED).settle().grip(arm, 1.0)
 
 
 def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M) -> Chunk:
-    arm, pose, world = grasp.arm, grasp.pose, start.world
-    box = poses.body_box(world, world.posed(start.qpos), body)
-    hover = poses.shifted(pose, -pose[:3, 2] * (box.top - pose[2, 3] + 0.035))
-    hover = (poses.leaning(start.robot, arm, hover, start.targets) or [hover])[0]
-    path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).settle()
-    path.line(arm, pose, 2 * CAREFUL_SPEED).settle()
-    # Commanded past the body's width, so that the fingers squeeze.
-    path.grip(arm, 1.0).rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2)
+    arm, world, load = grasp.arm, start.world, [body, *contents(start, body)]
+    path = closed_on(start, grasp)
+    # Under a shelf's board, the body comes out first.
+    if outwards := path.way_out(arm, lift, load):
+        path.rise(arm, FLOORS_M[0] * 2, CAREFUL_SPEED).shift(arm, -poses.level(grasp.pose[:3, 2]) * outwards)
+    path.rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2)
+    height = predicates.centre(world, world.posed(start.qpos), body) @ UP
     expect: list[Predicate] = [
         Held(body=body, arm=arm),
         Closure(arm=arm, max=round(closure_for(start, arm, grasp.width / 3), 3)),
-        Position(subject=body, axis="z", min=round(box.centre[2] + 0.7 * lift, 4)),
+        Position(subject=body, axis="z", min=round(height + 0.7 * lift, 4)),
     ]
-    return Chunk(label=f"grasp {body}", actions=path.actions, expect=expect, moves=[body])
+    return Chunk(label=f"grasp {body}", actions=path.actions, expect=expect, moves=load)
+
+
+def _slip(run: Rollout, body: str, grasp: Grasp) -> float:
+    """How far the body ends from where the fingers were to hold it; up to 1 is firm."""
+    world = run.world
+    assert world.robot
+    first, last = (poses.free_pose(world, qpos, body) for qpos in run.qpos[[0, -1]])
+    tool = poses.tool_of(world.robot, grasp.arm, run.joints[-1])
+    shift = np.linalg.inv(tool) @ last @ np.linalg.inv(first) @ grasp.pose
+    turn = np.linalg.norm(geometry.turn_between(np.eye(3), shift[:3, :3]))
+    # Along y, the closing fingers only centre it.
+    return float(max(turn / FIRM_RAD, np.hypot(shift[0, 3], shift[2, 3]) / FIRM_M))
+
+
+def _score(search: Search, trial: GateTrial, body: str, grasp: Grasp) -> tuple[int, float]:
+    """In how many sampled twins the lift fails, and the worst slip in the others."""
+    assert trial.rollout
+    twins = search.twins(trial) if grasp.risk > SAFE_RISK else []
+    held = (
+        [own[0].rollout for own in outlook.forecasts([trial], twins) if own and own[0].met] if twins else []
+    )
+    return len(twins) - len(held), max(_slip(run, body, grasp) for run in (trial.rollout, *held))
 
 
 def lifts(
-    search: Search, start: ChunkStart, body: str, lift: float = LIFT_M
+    search: Search, start: ChunkStart, body: str, lift: float = LIFT_M, options: Iterable[Grasp] | None = None
 ) -> Iterator[tuple[str, GateTrial]]:
-    """Grasps that pass the gate, each with its arm. Every retry begins with another."""
-    options = grasps(start, body)
-    if not options:
-        search.failures[
-            f"no grasp from above fits {body}, is within reach and is clear of its neighbours"
-        ] += 1
-    options = search.in_turn(f"grasp {body}", options)
-    for trial in search.passing(start, options, lambda grasp: grasp_chunk(start, body, grasp, lift)):
-        yield next(iter(trial.chunk.actions[-1].arms)), trial
+    """Grasps that pass the gate, each with its arm. Every retry begins with another.
+
+    One that holds firmly in every sampled twin comes at once; else the best of each `RIVALS`.
+    """
+    written: list[Grasp] = []
+
+    def write(grasp: Grasp) -> Chunk:
+        written.append(grasp)
+        return grasp_chunk(start, body, grasp, lift)
+
+    waiting: list[tuple[tuple[int, float], int, str, GateTrial]] = []
+    in_turn = search.in_turn(f"grasp {body}", grasps(start, body) if options is None else options)
+    for trial in search.passing(start, in_turn, write):
+        heapq.heappush(
+            waiting, (_score(search, trial, body, written[-1]), len(written), written[-1].arm, trial)
+        )
+        if waiting[0][0] <= (0, 1.0) or len(waiting) >= RIVALS:
+            yield heapq.heappop(waiting)[2:]
+    yield from (item[2:] for item in sorted(waiting))
+    if not written and options is None:
+        search.failures[no_grasp(body)] += 1
+
+
+def no_grasp(body: str) -> str:
+    return f"no grasp fits {body}, is within reach and is clear of its neighbours"

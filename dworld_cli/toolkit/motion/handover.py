@@ -1,7 +1,9 @@
-"""Getting a body from one arm to the other: in the air if two hands fit on it, else by the table."""
+"""Changing the hold on a body: from one arm to the other in the air, or by setting it down on the table."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Apart, Closure, Held, On, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import carrying, free_placement, grasping, poses
+from dworld_cli.toolkit.motion.antipodal import SPARE_M
 from dworld_cli.toolkit.motion.carrying import Spot, Spots
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
@@ -49,13 +52,9 @@ def _end_grasps(start: ChunkStart, body: str, arm: str) -> list[Grasp]:
     box = _box(start, body)
     if 2 * _off_centre(box) < HANDS_APART_M:
         return []
-    across = [
-        g for g in grasping.grasps(start, body) if g.arm == arm and abs(g.pose[:3, 1] @ box.narrow) > 0.9
-    ]
-    along = poses.level(box.axes[:, 1]) * _off_centre(box)
-    return [
-        Grasp(arm, poses.shifted(g.pose, end * along), g.width, g.closure) for g in across for end in (1, -1)
-    ]
+    ends = (box.centre + end * poses.level(box.axes[:, 1]) * _off_centre(box) for end in (1, -1))
+    found = (itertools.islice(grasping.grasps(start, body, [arm], near=end), 2) for end in ends)
+    return [grasp for grasp in itertools.chain(*found) if abs(grasp.pose[:3, 1] @ box.narrow) > 0.9]
 
 
 def _meetings(start: ChunkStart, body: str, giver: str, taker: str) -> list[tuple[Array, Array]]:
@@ -108,7 +107,7 @@ def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker:
         # From beyond the body's end and above it, since the giver's hand is just beside the grip.
         hover = poses.shifted(taking, UP * 0.045)
         outside = poses.shifted(hover, poses.level(taking[:3, 3] - giving[:3, 3]) * 0.06)
-        path.travel(taker, outside, grasping.closure_for(start, taker, width + 2 * grasping.SPARE_M))
+        path.travel(taker, outside, grasping.closure_for(start, taker, width + 2 * SPARE_M))
         path.line(taker, hover).line(taker, taking, 2 * CAREFUL_SPEED).grip(taker, 1.0)
         expect: list[Predicate] = [
             Held(body=body, arm=taker),
@@ -121,13 +120,9 @@ def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker:
     return []
 
 
-def _lifts(search: Search, start: ChunkStart, body: str, grasps: list[Grasp]) -> Iterator[GateTrial]:
+def _lifts(search: Search, start: ChunkStart, body: str, grasps: Iterable[Grasp]) -> Iterator[GateTrial]:
     grasps = search.in_turn(f"grasp {body}", grasps)
     return search.passing(start, grasps, lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M))
-
-
-def _own_grasps(start: ChunkStart, body: str, arm: str) -> list[Grasp]:
-    return [grasp for grasp in grasping.grasps(start, body) if grasp.arm == arm]
 
 
 def spots_at(places: list[Array], box: OrientedBox) -> list[list[Spot]]:
@@ -163,7 +158,7 @@ def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateT
         for lifted in _lifts(search, start, body, _end_grasps(start, body, giver)):
             if handed := _in_the_air(search, lifted.end, body, giver, taker):
                 return [lifted, *handed]
-    for lifted in [] if holder else _lifts(search, start, body, _own_grasps(start, body, taker)):
+    for lifted in [] if holder else _lifts(search, start, body, grasping.grasps(start, body, [taker])):
         return [*trials, lifted]
     middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
 
@@ -173,26 +168,69 @@ def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateT
     on_table = On(body=body, support=free_placement.table_of(start.world))
     trials += carrying.carry(search, start, body, halfway, [on_table], f"set {body} down for {taker}")
     start = trials[-1].end
-    for lifted in _lifts(search, start, body, _own_grasps(start, body, taker)):
+    for lifted in _lifts(search, start, body, grasping.grasps(start, body, [taker])):
         return [*trials, lifted]
     raise search.no_plan(f"get {body} to arm {taker}")
+
+
+def _staged(start: ChunkStart, body: str, wanted: Spots) -> Array | None:
+    """A pose on the table, turned or on another side, from which the body can be carried to a wanted spot."""
+    world, box, load = start.world, _box(start, body), [body, *grasping.contents(start, body)]
+    assert world.rig
+    spot = next(itertools.chain.from_iterable(wanted(start, box)), None)
+    places = free_placement.free_places(start, body, room_for(box), box.centre)
+    if spot is None or not places:
+        return None
+    place, held = places[0] + UP * 0.002, bool(held_by(start, body))
+    outwards = poses.level(-poses.near_side(start.robot, place))
+    stages = [Spot(place, box.narrow)] * held
+    if spot.up is not None:
+        # A hand turns a body over about the line on which it closes, most easily one across the arm.
+        stages += [Spot(place, side * np.cross(UP, outwards)) for side in (1, -1)]
+    if spot.up is not None and spot.up[2] < -0.5:
+        stages += [Spot(place, poses.turned(outwards, i * np.pi / 2), up=box.axes[:, 0]) for i in range(4)]
+    elif spot.up is None and not held:
+        stages += [Spot(place, poses.turned(box.narrow, turn)) for turn in (np.pi / 2, np.pi)]
+    for stage in stages:
+        qpos = poses.with_moved(world, start.qpos, load, stage.motion(box))
+        world.rig.place(qpos, start.robot.home)
+        if any(carrying.grasps_for(replace(start, qpos=qpos, targets=start.robot.home), body, wanted)):
+            return poses.free_pose(world, qpos, body)
+    return None
+
+
+def _regrasp(search: Search, start: ChunkStart, body: str, pose: Array) -> list[GateTrial]:
+    """Set the body down in a pose."""
+
+    def there(held: ChunkStart, box: OrientedBox) -> list[list[Spot]]:
+        motion = pose @ np.linalg.inv(poses.free_pose(held.world, held.qpos, body))
+        lying = box.moved(motion).stance(UP)
+        return [[Spot(lying.along_height(-1), lying.narrow, up=UP @ motion[:3, :3])]]
+
+    on_table = On(body=body, support=free_placement.table_of(start.world))
+    return carrying.carry(search, start, body, there, [on_table], f"set {body} down to grasp it anew")
 
 
 def deliver(
     search: Search, start: ChunkStart, body: str, wanted: Spots, expect: list[Predicate], label: str
 ) -> list[GateTrial]:
-    """Carry a body to a spot, through both hands if no arm reaches both the body and the spot."""
+    """Carry a body to a spot. If no one grasp will do, through both hands, or with a regrasp on the table."""
     if trials := finished(search, start, body):
         start = trials[-1].end
     try:
         return trials + carrying.carry(search, start, body, wanted, expect, label)
     except NoPlan:
         holder, box = held_by(start, body), _box(start, body)
-        spot = next((spot for group in wanted(start, box) for spot in group), None)
-        if spot is None:
+        spot = next(itertools.chain.from_iterable(wanted(start, box)), None)
+        if spot is None or not (holder or any(grasping.grasps(start, body))):
             raise
-        taker = _nearest(start, spot.bottom)
-        if taker == (holder or _nearest(start, box.centre)):
-            raise
-    trials += hand(search, start, body, taker)
-    return trials + carrying.carry(search, trials[-1].end, body, wanted, expect, label)
+    if (taker := _nearest(start, spot.bottom)) != (holder or _nearest(start, box.centre)):
+        with suppress(NoPlan):
+            handed = hand(search, start, body, taker)
+            return trials + handed + carrying.carry(search, handed[-1].end, body, wanted, expect, label)
+    if (pose := _staged(start, body, wanted)) is None:
+        raise search.no_plan(label)
+    with suppress(NoPlan):
+        trials += _regrasp(search, start, body, pose)
+        return trials + carrying.carry(search, trials[-1].end, body, wanted, expect, label)
+    raise search.no_plan(label)

@@ -1,7 +1,8 @@
 """Writing a chunk's actions, one motion after another."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from dworld_cli.formats.records.decision import Action, Target
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control import controller
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion import planning, poses
+from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.twin import distance
 
 ACTION_S = controller.ACTION_TICKS * PERIOD
@@ -21,6 +23,11 @@ CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
 HEADROOM_M = 0.03
 MOST_LEAN = 1.1
+CHECKED_TICKS = 3
+MOST_PAUSE = 2
+"""Actions of rest at each corner of a planned path, for a robot that would cut them too far."""
+STEEP_RAD = 0.2
+"""A hand this near to the vertical counts as pointing down."""
 
 
 class NoPlan(Refused):
@@ -35,6 +42,8 @@ class Path:
         self.actions: list[Action] = []
         self.joints = start.targets
         """The joint targets after the actions so far."""
+        self._scene = start
+        """With the robot and what it carries as they were when it last took hold or travelled."""
 
     def pose(self, arm: str) -> Array:
         return poses.tool_of(self.robot, arm, self.joints)
@@ -63,12 +72,12 @@ class Path:
             max(metres / min(settings.max_step_m, speed * ACTION_S), turn / settings.max_step_rad) - 0.005
         )
         for i in range(1, count + 1):
-            self.add(
-                {
-                    arm: (poses.between(starts[arm], goal, i / count), self.closure(arm))
-                    for arm, goal in goals.items()
+            steps = {arm: poses.between(starts[arm], goal, i / count) for arm, goal in goals.items()}
+            if i < count:
+                steps = {
+                    arm: poses.attainable(self.robot, arm, pose, self.joints) for arm, pose in steps.items()
                 }
-            )
+            self.add({arm: (pose, self.closure(arm)) for arm, pose in steps.items()})
         return self
 
     def line(self, arm: str, pose: Array, speed: float = math.inf) -> Self:
@@ -79,11 +88,37 @@ class Path:
 
     def rise(self, arm: str, metres: float, speed: float = math.inf) -> Self:
         """Straight up, with the hand leaning as far as it must for the arm to get there."""
-        if metres <= 0:
-            return self
-        above = poses.shifted(self.pose(arm), poses.UP * metres)
-        found = poses.leaning(self.robot, arm, above, self.joints)
-        return self.line(arm, found[0] if found else above, speed)
+        return self._leaning_shift(arm, poses.UP * metres, speed) if metres > 0 else self
+
+    def withdraw(self, arm: str, metres: float) -> Self:
+        """Backwards along the fingers."""
+        back = -self.pose(arm)[:3, 2]
+        return self._leaning_shift(arm, metres * (poses.UP if back[2] > math.cos(STEEP_RAD) else back))
+
+    def _leaning_shift(self, arm: str, offset: Array, speed: float = math.inf) -> Self:
+        goal = poses.shifted(self.pose(arm), offset)
+        found = poses.leaning(self.robot, arm, goal, self.joints)
+        # At the edge of its reach, the straight line to a leaning pose may pass beyond it.
+        if found and found[0] is not goal and speed == math.inf:
+            return self.swing(found[1])
+        return self.line(arm, found[0] if found else goal, speed)
+
+    def way_out(self, arm: str, metres: float, load: Sequence[str] = ()) -> float:
+        """How far a slanted hand has to back off level before it can rise by `metres`, as under a shelf."""
+        pose = self.pose(arm)
+        if -pose[2, 2] > math.cos(STEEP_RAD):
+            return 0.0
+        checker = CollisionChecker(self._scene, arm, load)
+
+        def free(offset: Array) -> bool:
+            hand = checker.hand_room(poses.shifted(pose, offset), self.closure(arm))
+            return min(hand, checker.load_room(geometry.matrix(offset, np.eye(3)))) > planning.LEAST_ROOM_M
+
+        for back in np.arange(0, 0.3, 0.03):
+            rises = np.arange(metres, 0.01, -0.025)
+            if all(free(poses.UP * rise - poses.level(pose[:3, 2]) * back) for rise in rises):
+                return float(back + 0.02 * (back > 0))
+        return 0.0
 
     def settle(self, at_least: int = 0) -> Self:
         """Wait for servos that trail their targets by more than an action makes up for."""
@@ -96,6 +131,15 @@ class Path:
         )
         for value in np.linspace(start, closure, count + 1)[1:]:
             self.add({arm: (pose, value)})
+        return self._take_stock(arm, ()) if closure > start else self
+
+    def _take_stock(self, arm: str, load: Sequence[str]) -> Self:
+        world, qpos = self.start.world, self._scene.qpos
+        assert world.rig
+        motion = self.pose(arm) @ np.linalg.inv(poses.tool_of(self.robot, arm, qpos[world.rig.qpos]))
+        qpos = poses.with_moved(world, qpos, load, motion)
+        world.rig.place(qpos, self.joints)
+        self._scene = replace(self.start, qpos=qpos, targets=self.joints)
         return self
 
     def wait(self, actions: int = 1) -> Self:
@@ -138,31 +182,85 @@ class Path:
         load: Sequence[str] = (),
         higher: float = 0.0,
     ) -> Self:
-        """Up, over whatever stands on the way, and down to `pose`. `load` names what the arm carries."""
-        here = self.pose(arm)
-        height = self.safe_height(arm, here[:3, 3], pose[:3, 3], load) + higher
-        self.rise(arm, height - here[2, 3])
-        above = poses.shifted(pose, poses.UP * max(0.0, height - pose[2, 3]))
-        if (
-            found := poses.leaning(self.robot, arm, above, self.joints, MOST_LEAN * (height > pose[2, 3]))
-        ) is None:
-            raise NoPlan(f"arm {arm} cannot reach {np.round(above[:3, 3], 3).tolist()}")
-        goal = found[1]
-        if closure is not None:
-            self.robot.set_closure(goal, arm, closure)
-        return self.swing(goal).line(arm, pose)
+        """To `pose`: up, across and down, or around whatever blocks that. `load` names what the arm carries."""
+
+        def joints_at(goal: Array, most_lean: float) -> Array:
+            if (found := poses.leaning(self.robot, arm, goal, self.joints, most_lean)) is None:
+                raise NoPlan(f"arm {arm} cannot reach {np.round(goal[:3, 3], 3).tolist()}")
+            if closure is not None:
+                self.robot.set_closure(found[1], arm, closure)
+            return found[1]
+
+        def over() -> None:
+            here = self.pose(arm)
+            height = self.safe_height(arm, here[:3, 3], pose[:3, 3], load) + higher
+            self.rise(arm, height - here[2, 3])
+            above = poses.shifted(pose, poses.UP * max(0.0, height - pose[2, 3]))
+            self.swing(joints_at(above, MOST_LEAN * (height > pose[2, 3]))).line(arm, pose)
+
+        return (
+            self._or_around(arm, over, lambda: joints_at(pose, 0.0), load)
+            .line(arm, pose)
+            ._take_stock(arm, load)
+        )
 
     def park(self, *arms: str) -> Self:
         """Bring arms home with their grippers open, out of the way and with the table in view."""
         for arm in arms:
-            columns = [*self.robot.columns(arm), self.robot.grippers[self.robot.arms.index(arm)]]
-            goal = self.joints.copy()
-            goal[columns] = self.robot.home[columns]
-            if np.abs(goal - self.joints).max() > 0.01:
-                here, home = self.pose(arm)[:3, 3], poses.tool_of(self.robot, arm, goal)[:3, 3]
-                self.rise(arm, self.safe_height(arm, here, home) - here[2])
-                self.swing(goal)
+            self._park(arm)
         return self
+
+    def _park(self, arm: str) -> None:
+        columns = [*self.robot.columns(arm), self.robot.grippers[self.robot.arms.index(arm)]]
+        goal = self.joints.copy()
+        goal[columns] = self.robot.home[columns]
+
+        def over() -> None:
+            here, home = self.pose(arm)[:3, 3], poses.tool_of(self.robot, arm, goal)[:3, 3]
+            self.rise(arm, self.safe_height(arm, here, home) - here[2]).swing(goal)
+
+        if np.abs(goal - self.joints).max() > 0.01:
+            self._or_around(arm, over, lambda: goal, ())
+
+    def _or_around(
+        self, arm: str, plain: Callable[[], None], goal: Callable[[], Array], load: Sequence[str]
+    ) -> Self:
+        """The plain way if it is free, else a planned one. If there is none, the gate will name what blocks."""
+        checker, first = CollisionChecker(self._scene, arm, load, strays=0), self.joints
+        before = list(self.actions)
+        try:
+            plain()
+        except Refused:
+            self.actions, self.joints = before, first
+            if not self._planned(checker, goal(), load):
+                raise
+            return self
+        if not self._is_free(checker, first, len(before)):
+            blocked = self.actions, self.joints
+            self.actions, self.joints = before, first
+            if not self._planned(checker, blocked[1], load):
+                self.actions, self.joints = blocked
+        return self
+
+    def _is_free(self, checker: CollisionChecker, first: Array, since: int) -> bool:
+        """The actions from `since` on, as the controller will run them, with their corners rounded."""
+        rows = controller.joint_stream(self.robot, first, self.actions[since:]).targets[::CHECKED_TICKS]
+        return planning.FreeSpace(checker, first, self.joints, planning.LEAST_ROOM_M).follows(list(rows))
+
+    def _planned(self, checker: CollisionChecker, goal: Array, load: Sequence[str]) -> bool:
+        space = planning.FreeSpace(checker, self.joints, goal, planning.ROOM_M)
+        if load:
+            space.keep_level()
+        if space.end_rooms[1] <= 0 or not (route := planning.plan(space, np.random.default_rng(0))):
+            return False
+        before = list(self.actions)
+        for pause in range(MOST_PAUSE + 1):
+            self.actions, self.joints = list(before), route[0]
+            for corner in route[1:-1]:
+                self.swing(corner).wait(pause)
+            if self.swing(route[-1])._is_free(checker, route[0], len(before)):
+                break
+        return True
 
     def park_others(self, *working: str) -> Self:
         return self.park(*(arm for arm in self.robot.arms if arm not in working))

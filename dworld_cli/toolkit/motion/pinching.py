@@ -82,8 +82,8 @@ def lifts(search: Search, start: ChunkStart, cloth: str) -> Iterator[tuple[str, 
     options = pinches(start, cloth, PRESS_M * (1 + min(tried, 3)))
     if not options:
         search.failures[f"no arm gets to the middle of {cloth}"] += 1
-    options = search.in_turn(f"pinch {cloth}", options)
-    for trial in search.passing(start, options, lambda grasp: _pinch_chunk(start, cloth, grasp)):
+    in_turn = search.in_turn(f"pinch {cloth}", options)
+    for trial in search.passing(start, in_turn, lambda grasp: _pinch_chunk(start, cloth, grasp)):
         yield next(arm for action in trial.chunk.actions[::-1] for arm in action.arms), trial
 
 

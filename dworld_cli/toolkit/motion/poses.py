@@ -1,16 +1,17 @@
 """Tool poses as (4, 4) matrices, the joints that reach them, and boxes around bodies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control import ik
 from dworld_cli.robot.model import Robot
+from dworld_cli.twin import polytopes
 from dworld_cli.twin.world import World
 
 UP = np.array([0.0, 0.0, 1.0])
@@ -60,8 +61,50 @@ def near_side(robot: Robot, point: Array) -> Array:
     )
 
 
+def _anchors(robot: Robot, arm: str) -> tuple[Array, Array, Array]:
+    """At home: where each of an arm's joints is, the first one's axis, and the tool's pose."""
+    joints, tool = robot.model.dof_jntid[robot.rig.dofs[robot.columns(arm)]], tool_of(robot, arm, robot.home)
+    data = robot.glimpsed(robot.home)
+    return data.xanchor[joints], data.xaxis[joints[0]].copy(), tool
+
+
+def _slides(robot: Robot, arm: str) -> Array:
+    joints = robot.model.dof_jntid[robot.rig.dofs[robot.columns(arm)]]
+    return np.asarray(robot.model.jnt_type[joints] == mujoco.mjtJoint.mjJNT_SLIDE.value)
+
+
+def levers(robot: Robot, arm: str) -> Array:
+    """For each of the robot's joints, about how far a unit of it moves this arm's hand [m]."""
+    anchors, _, tool = _anchors(robot, arm)
+    links = np.linalg.norm(np.diff(np.vstack([anchors, tool[:3, 3]]), axis=0), axis=1)
+    found = np.zeros(len(robot.joints))
+    found[robot.columns(arm)] = np.where(_slides(robot, arm), 1.0, np.cumsum(links[::-1])[::-1].clip(0.1))
+    return found
+
+
+def within_span(robot: Robot, arm: str, places: Array, frames: Array, lean: float = 0.0) -> Array:
+    """For (..., 3) tool positions and (..., 3, 3) axes: false where the wrist is beyond the stretched arm."""
+    anchors, axis, tool = _anchors(robot, arm)
+    if len(anchors) < 2 or _slides(robot, arm).any():
+        return np.ones(places.shape[:-1], bool)
+    wrist = (anchors[-1] - tool[:3, 3]) @ tool[:3, :3]
+    anchors[0] += axis * ((anchors[1] - anchors[0]) @ axis)
+    span = np.linalg.norm(np.diff(anchors, axis=0), axis=1).sum() + lean * np.linalg.norm(wrist)
+    return np.linalg.norm(places + frames @ wrist - anchors[0], axis=-1) <= span + 2 * NEARLY_M
+
+
+def wrist_turns(robot: Robot, arm: str, tool: Array, places: Array, frames: Array) -> Array:
+    """[rad] from a tool's pose to (N, 3) places with (N, 3, 3) axes, less what swinging there does."""
+    x, y, _ = (np.vstack([tool[:3, 3], places]) - base_of(robot, arm)).T
+    swings = np.arctan2(y[1:], x[1:]) - np.arctan2(y[0], x[0])
+    swung = geometry.rotation(np.c_[np.cos(swings / 2), np.zeros((len(swings), 2)), np.sin(swings / 2)])
+    return np.arccos(np.clip((np.sum(swung @ tool[:3, :3] * frames, (1, 2)) - 1) / 2, -1, 1))
+
+
 def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0.0) -> Array | None:
     """`joints` with one arm at a pose, turned as little as may be; None if it cannot get there."""
+    if not within_span(robot, arm, pose[:3, 3], pose[:3, :3]):
+        return None
     columns = robot.columns(arm)
     for seed in (joints, robot.home):
         start, values = tool_of(robot, arm, seed), seed[columns]
@@ -77,6 +120,16 @@ def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0
     return None
 
 
+def attainable(robot: Robot, arm: str, pose: Array, joints: Array) -> Array:
+    """The pose; or, if the arm has too few joints to take every pose, one within millimetres that it can take."""
+    if len(columns := robot.columns(arm)) >= 6:
+        return pose
+    goal, near = geometry.as_pose(pose), joints.copy()
+    solution = ik.solve(robot, arm, tuple(joints[columns]), goal.pos, goal.quat)
+    near[columns] = solution.joints
+    return tool_of(robot, arm, near) if solution.miss_m < NEARLY_M else pose
+
+
 def leaning(
     robot: Robot, arm: str, pose: Array, joints: Array, most: float = LEANS[-1], pivot: Array | None = None
 ) -> tuple[Array, Array] | None:
@@ -88,7 +141,7 @@ def leaning(
         return pose, reached
     pivot = pose[:3, 3] if pivot is None else pivot
     axis, columns = np.cross(level(pivot - base_of(robot, arm)), UP), robot.columns(arm)
-    for angle in (angle for angle in LEANS if angle <= most):
+    for angle in (angle for angle in (0.0,) * (len(columns) < 6) + LEANS if angle <= most):
         turn = geometry.turn_about(angle * axis)
         leaned = geometry.matrix(pivot + turn @ (pose[:3, 3] - pivot), turn @ pose[:3, :3])
         if (reached := reach(robot, arm, leaned, joints, NEARLY_M)) is None:
@@ -115,10 +168,7 @@ class OrientedBox:
 
     @classmethod
     def upright(cls, centre: Array, axes: Array, half: Array, round_about_z: bool) -> "OrientedBox":
-        vertical = int(np.abs(axes[2]).argmax())
-        order = [*sorted((i for i in range(3) if i != vertical), key=lambda i: half[i]), vertical]
-        signs = [1, 1, np.sign(axes[2, vertical])]
-        return cls(centre, axes[:, order] * signs, half[order], round_about_z and vertical == 2)
+        return cls(centre, axes, half, round_about_z).stance(UP)
 
     @property
     def narrow(self) -> Array:
@@ -128,6 +178,20 @@ class OrientedBox:
     def along_height(self, share: float) -> Array:
         """The middle of its bottom for -1, and of its top for 1."""
         return self.centre + share * self.half[2] * self.axes[:, 2]
+
+    def moved(self, motion: Array) -> "OrientedBox":
+        """By a rigid (4, 4) motion in the world. Its axes keep their order."""
+        turn = motion[:3, :3]
+        return OrientedBox(turn @ self.centre + motion[:3, 3], turn @ self.axes, self.half, self.round)
+
+    def stance(self, up: Array) -> "OrientedBox":
+        """The same box, with its axes ordered for standing with the direction `up` on top."""
+        vertical = int(np.abs(up @ self.axes).argmax())
+        order = [*sorted((i for i in range(3) if i != vertical), key=lambda i: self.half[i]), vertical]
+        signs = [1, 1, np.sign(up @ self.axes[:, vertical])]
+        return OrientedBox(
+            self.centre, self.axes[:, order] * signs, self.half[order], self.round and vertical == 2
+        )
 
     @property
     def top(self) -> float:
@@ -139,16 +203,37 @@ class OrientedBox:
 
 
 def body_box(world: World, data: mujoco.MjData, name: str) -> OrientedBox:
-    """In the frame of the body's geom if it has just one, else in the body's own."""
+    """In the frame of the body's geom if it has just one, else in the body's own or a much tighter one."""
     model, body = world.model, world.body(name)
     own = world.own_geoms(name)
     primitive = len(own) == 1 and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_MESH
     axes = (data.geom_xmat[own[0]] if primitive else data.xmat[body]).reshape(3, 3).copy()
-    local = points_of(world, data, name) @ axes
+    points = polytopes.vertices(model, data, own) if len(own) else data.xpos[[body]]
+    if not primitive:
+        vertical = axes[:, np.abs(axes[2]).argmax()]
+        frames = [geometry.turn_about(angle * vertical) @ axes for angle in np.radians(np.arange(0, 90, 5))]
+        volumes = np.ptp(np.hstack(frames).T @ points.T, axis=1).reshape(-1, 3).prod(1)
+        axes = frames[volumes.argmin()] if volumes.min() < 0.8 * volumes[0] else axes
+    local = points @ axes
     is_round = primitive and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_BOX
     return OrientedBox.upright(
         axes @ (local.min(0) + local.max(0)) / 2, axes, np.ptp(local, axis=0) / 2, bool(is_round)
     )
+
+
+def free_pose(world: World, qpos: Array, body: str) -> Array:
+    """(4, 4) of a free body."""
+    own = qpos[world.free[body] :]
+    return geometry.matrix(own[:3], geometry.rotation(own[3:7]))
+
+
+def with_moved(world: World, qpos: Array, bodies: Sequence[str], motion: Array) -> Array:
+    """`qpos` with free bodies taken along by a rigid (4, 4) motion in the world."""
+    qpos = qpos.copy()
+    for body in (body for body in bodies if body in world.free):
+        pose = motion @ free_pose(world, qpos, body)
+        qpos[world.free[body] :][:7] = (*pose[:3, 3], *geometry.quaternion(pose[:3, :3]))
+    return qpos
 
 
 def site_box(world: World, data: mujoco.MjData, name: str) -> OrientedBox:

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
-from dworld_cli.checks import predicates
+from dworld_cli.checks import outlook, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
-from dworld_cli.checks.situation import Executed
+from dworld_cli.checks.identification.consistency import Values
+from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Held, Predicate
+from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.twin import distance
 
@@ -24,19 +27,8 @@ Option = TypeVar("Option")
 
 def clearance(start: ChunkStart, arm: str, joints: Array, ignoring: Sequence[str] = ()) -> float:
     """How far an arm at `joints` would be from the scene, as it is at `start`, without the named bodies."""
-    world, qpos = start.world, start.qpos.copy()
-    assert world.rig
-    world.rig.place(qpos, joints)
-    data, own = world.posed(qpos), _hand_and_forearm(start, arm)
-    gap = distance.gap(world.model, data, own, _obstacles(start, ignoring), 0.03)
-    near = start.unexplained[
-        np.linalg.norm(start.unexplained - data.site_xpos[world.rig.tools[arm]], axis=1) < 0.25
-    ]
-    unknown = (
-        np.sort(distance.point_distances(world.model, data, own, near).min(0))[3:4]
-        - start.settings.clearance_m
-    )
-    return float(np.min(unknown, initial=gap))
+    others = [other for other in start.robot.arms if other != arm]
+    return CollisionChecker(start, arm, ignoring=[*ignoring, *others], ample=0.03).arm_room(joints)
 
 
 def _hand_and_forearm(start: ChunkStart, arm: str) -> Array:
@@ -45,12 +37,6 @@ def _hand_and_forearm(start: ChunkStart, arm: str) -> Array:
     assert world.rig
     geoms = world.geoms_of(arm)
     return geoms[world.model.geom_bodyid[geoms] != world.rig.shoulders[arm]]
-
-
-def _obstacles(start: ChunkStart, ignoring: Sequence[str]) -> Array:
-    world = start.world
-    ignored = [world.bodies[name] for name in ignoring if name in world.bodies]
-    return world.geoms[~np.isin(world.model.geom_bodyid[world.geoms], ignored)]
 
 
 def holders(start: ChunkStart, body: str) -> list[str]:
@@ -86,14 +72,27 @@ class Search:
     failures: Counter[str] = field(default_factory=Counter)
     tell: Callable[[object, str], None] = lambda option, why: None
     """Is given each option that fails, and why."""
+    twins: Callable[[GateTrial], Sequence[Values]] = lambda trial: ()
+    """The sampled twins in which a chunk is worth trying."""
+
+    @classmethod
+    def of(cls, situation: Situation) -> "Search":
+        def twins(trial: GateTrial) -> Sequence[Values]:
+            sample = outlook.in_play(situation, [trial])
+            return sample.members if sample else ()
+
+        return cls(situation.history, twins=twins)
 
     def attempts(self, label: str) -> int:
         return sum(executed.chunk.label == label for executed in self.history)
 
-    def in_turn(self, label: str, options: list[Option]) -> list[Option]:
+    def in_turn(self, label: str, options: Iterable[Option]) -> Iterator[Option]:
         """Rotated, so that every retry of a chunk begins with another option."""
-        skip = self.attempts(label) % max(1, len(options))
-        return options[skip:] + options[:skip]
+        rest, skip = iter(options), self.attempts(label)
+        first = list(islice(rest, skip))
+        yield from rest
+        skip %= max(1, len(first))
+        yield from first[skip:] + first[:skip]
 
     def passing(
         self,

@@ -13,10 +13,10 @@ from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import looking, poses, pushing
 from dworld_cli.toolkit.motion.carrying import Spot, carry
+from dworld_cli.toolkit.motion.placement import DROP_M
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import Skill, Step
-from dworld_cli.toolkit.skills.place import DROP_M
 from dworld_cli.twin.world import World
 
 NUDGE_M = 0.03

@@ -16,7 +16,7 @@ from dworld_cli.toolkit.skills import Skill, Step, pick
 from dworld_cli.twin.world import World
 
 LIFT_M = 0.15
-HOVER_M = 0.045
+GRASPS_AN_END = 3
 BALANCE_M = 0.02
 """Pairs whose middles are about this near to the body's count as equally well balanced."""
 
@@ -38,7 +38,15 @@ def _pairs(start: ChunkStart, body: str, centre: np.ndarray) -> list[tuple[Grasp
         bases = poses.base_of(start.robot, one.arm) - poses.base_of(start.robot, other.arm)
         return bool(bases @ (one.pose[:3, 3] - other.pose[:3, 3]) > 0)
 
-    pairs = itertools.combinations(grasping.part_grasps(start, body), 2)
+    def at_an_end(arm: str, axis: int) -> list[Grasp]:
+        outwards = box.axes[:, axis] * box.half[axis]
+        end = centre + outwards * np.sign(outwards @ (poses.base_of(start.robot, arm) - middle))
+        return list(itertools.islice(grasping.grasps(start, body, [arm], near=end), GRASPS_AN_END))
+
+    box, pairs = poses.body_box(start.world, start.world.posed(start.qpos), body), list[tuple[Grasp, Grasp]]()
+    for (one, other), axis in itertools.product(itertools.combinations(start.robot.arms, 2), (1, 0)):
+        middle = (poses.base_of(start.robot, one) + poses.base_of(start.robot, other)) / 2
+        pairs += itertools.product(at_an_end(one, axis), at_an_end(other, axis))
     return sorted((pair for pair in pairs if uncrossed(*pair)), key=cost)
 
 
@@ -54,7 +62,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         for grasp in pair:
             path.grip(grasp.arm, min(grasp.closure, path.closure(grasp.arm)))
         for grasp in pair:
-            path.travel(grasp.arm, raised(HOVER_M)[grasp.arm], grasp.closure)
+            path.travel(grasp.arm, grasp.hover, grasp.closure)
         path.lines(raised(0), 2 * CAREFUL_SPEED)
         for grasp in pair:
             path.grip(grasp.arm, 1.0)

@@ -64,14 +64,14 @@ def search(start: ChunkStart, options: Iterable[Any], write: Callable[[Any], Chu
 
 
 def skill(start: ChunkStart, name: str, body: str, target: str = "", arm: str = "") -> list[GateTrial]:
-    """Consecutive trials of a built-in skill, which grasps from above. Raises with the cause if it fails."""
+    """Consecutive trials of a built-in skill. Raises with the cause if it fails."""
     chosen = skills.named(name)
     arms = tuple(sorted(start.robot.arms, key=lambda other: other != arm)) if arm else ()
     origin = predicates.centre(start.world, start.world.posed(start.qpos), body)
     step = Step(name, body, target, geometry.vec3(origin), arms)
     step.require_suited(start.world)
     chosen.goal(start.world, step)
-    return chosen.plan(Search(now().history), start, step)
+    return chosen.plan(Search.of(now()), start, step)
 
 
 def look(start: ChunkStart, viewpoints: Sequence[Viewpoint]) -> GateTrial:
