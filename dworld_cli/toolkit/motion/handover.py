@@ -1,7 +1,7 @@
 """Changing the hold on a body: from one arm to the other in the air, or by setting it down on the table."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -41,6 +41,15 @@ def _between_bases(start: ChunkStart, first: str, second: str) -> Array:
 
 def _nearest(start: ChunkStart, point: Array) -> str:
     return min(start.robot.arms, key=lambda arm: np.linalg.norm(poses.base_of(start.robot, arm) - point))
+
+
+def _covers(start: ChunkStart, arm: str, point: Array) -> bool:
+    """Whether an arm gets to a point from above."""
+    across = np.cross(UP, poses.base_of(start.robot, arm) - point)
+    closings = (poses.tool_pose(point + UP * 0.02, side * across) for side in (-1, 1))
+    return any(
+        poses.leaning(start.robot, arm, pose, start.robot.home, grasping.MOST_LEAN) for pose in closings
+    )
 
 
 def _off_centre(box: OrientedBox) -> float:
@@ -158,8 +167,9 @@ def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateT
         for lifted in _lifts(search, start, body, _end_grasps(start, body, giver)):
             if handed := _in_the_air(search, lifted.end, body, giver, taker):
                 return [lifted, *handed]
-    for lifted in [] if holder else _lifts(search, start, body, grasping.grasps(start, body, [taker])):
-        return [*trials, lifted]
+    if not holder and (not others or _covers(start, taker, _box(start, body).centre)):
+        for lifted in _lifts(search, start, body, grasping.grasps(start, body, [taker])):
+            return [*trials, lifted]
     middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
 
     def halfway(held: ChunkStart, box: OrientedBox) -> list[list[Spot]]:
@@ -199,8 +209,10 @@ def _staged(start: ChunkStart, body: str, wanted: Spots) -> Array | None:
     return None
 
 
-def _regrasp(search: Search, start: ChunkStart, body: str, pose: Array) -> list[GateTrial]:
-    """Set the body down in a pose."""
+def _regrasp(search: Search, start: ChunkStart, body: str, wanted: Spots) -> list[GateTrial]:
+    """Set the body down so that another grasp can take it to a wanted spot."""
+    if (pose := _staged(start, body, wanted)) is None:
+        raise search.no_plan(f"turn {body} on the table")
 
     def there(held: ChunkStart, box: OrientedBox) -> list[list[Spot]]:
         motion = pose @ np.linalg.inv(poses.free_pose(held.world, held.qpos, body))
@@ -217,20 +229,23 @@ def deliver(
     """Carry a body to a spot. If no one grasp will do, through both hands, or with a regrasp on the table."""
     if trials := finished(search, start, body):
         start = trials[-1].end
-    try:
-        return trials + carrying.carry(search, start, body, wanted, expect, label)
-    except NoPlan:
-        holder, box = held_by(start, body), _box(start, body)
-        spot = next(itertools.chain.from_iterable(wanted(start, box)), None)
-        if spot is None or not (holder or any(grasping.grasps(start, body))):
-            raise
-    if (taker := _nearest(start, spot.bottom)) != (holder or _nearest(start, box.centre)):
+    holder, box = held_by(start, body), _box(start, body)
+    spot = next(itertools.chain.from_iterable(wanted(start, box)), None)
+
+    def then_carry(first: list[GateTrial]) -> list[GateTrial]:
+        return first + carrying.carry(search, first[-1].end if first else start, body, wanted, expect, label)
+
+    if spot is None:
+        return trials + then_carry([])
+    giver, taker = holder or _nearest(start, box.centre), _nearest(start, spot.bottom)
+    ways: list[Callable[[], list[GateTrial]]] = [list]
+    if giver != taker:
+        # A slanted hand might reach across, but a stretched arm is the least exact.
+        apart = not _covers(start, giver, spot.bottom) and (holder or not _covers(start, taker, box.centre))
+        ways.insert(0 if apart else 1, lambda: hand(search, start, body, taker))
+    for way in [*ways, lambda: _regrasp(search, start, body, wanted)]:
         with suppress(NoPlan):
-            handed = hand(search, start, body, taker)
-            return trials + handed + carrying.carry(search, handed[-1].end, body, wanted, expect, label)
-    if (pose := _staged(start, body, wanted)) is None:
-        raise search.no_plan(label)
-    with suppress(NoPlan):
-        trials += _regrasp(search, start, body, pose)
-        return trials + carrying.carry(search, trials[-1].end, body, wanted, expect, label)
+            return trials + then_carry(way())
+        if not (holder or any(grasping.grasps(start, body))):
+            break
     raise search.no_plan(label)

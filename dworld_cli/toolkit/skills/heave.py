@@ -27,12 +27,12 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 
 def _pairs(start: ChunkStart, body: str, centre: np.ndarray) -> list[tuple[Grasp, Grasp]]:
-    """Best balanced first, and of those the ones that keep the hands farthest apart."""
+    """Best balanced first, and of those the ones least likely to slip."""
 
-    def cost(pair: tuple[Grasp, Grasp]) -> tuple[int, int]:
+    def cost(pair: tuple[Grasp, Grasp]) -> tuple[int, float]:
         first, second = (grasp.pose[:2, 3] for grasp in pair)
-        off_centre, apart = np.linalg.norm((first + second) / 2 - centre[:2]), np.linalg.norm(first - second)
-        return int(off_centre / BALANCE_M), -round(apart / BALANCE_M)
+        off_centre = np.linalg.norm((first + second) / 2 - centre[:2])
+        return int(off_centre / BALANCE_M), sum(grasp.risk for grasp in pair)
 
     def uncrossed(one: Grasp, other: Grasp) -> bool:
         bases = poses.base_of(start.robot, one.arm) - poses.base_of(start.robot, other.arm)
