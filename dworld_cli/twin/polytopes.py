@@ -38,7 +38,8 @@ def _polytope(model: mujoco.MjModel, geom: int) -> tuple[Array, Array]:
         case _TYPE.mjGEOM_SPHERE:
             return _GLOBE * size[0], _GLOBE
         case _TYPE.mjGEOM_CAPSULE:
-            return np.vstack([_GLOBE * size[0] + (0, 0, end * size[1]) for end in (-1, 1)]), _GLOBE
+            caps = [_GLOBE[end * _GLOBE[:, 2] >= 0] * size[0] + (0, 0, end * size[1]) for end in (-1, 1)]
+            return np.vstack(caps), _GLOBE
         case _TYPE.mjGEOM_ELLIPSOID:
             return _GLOBE * size**2 / np.linalg.norm(_GLOBE * size, axis=1, keepdims=True), _GLOBE
         case _TYPE.mjGEOM_PLANE:

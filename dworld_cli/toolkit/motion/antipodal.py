@@ -4,6 +4,7 @@ Lines are laid through every piece of the body. Where one enters and leaves thro
 other, the pads can close along it: across the whole body, or across one wall, neck or handle of it.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -173,7 +174,7 @@ class AntipodalSampler:
     ) -> AntipodalGrasps:
         """Close both pads, each a few rays, and keep the grasps whose contacts lie in the friction cone."""
         tip, sideways = self._gripper.reach_m - GIVE_M, np.cross(closings, approaches)
-        pad = np.array([(0, 0), (PAD_M, tip / 2), (-PAD_M, tip / 2), (0, tip), (0, -PAD_M)])
+        pad = np.array([(0, 0), (0, tip), *itertools.product((-PAD_M, PAD_M), (-PAD_M, tip))])
         spread = pad[:, :1, None] * sideways + pad[:, 1:, None] * approaches
         half, shape = widths / 2 + SPARE_M, (2, len(pad), len(centres))
         inwards = np.broadcast_to(np.stack([-closings, closings])[:, None], (*shape, 3))

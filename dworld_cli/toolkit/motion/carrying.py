@@ -18,7 +18,6 @@ from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, STEEP_RAD, Path
 from dworld_cli.toolkit.motion.poses import UP, OrientedBox
 from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, held_by, ranked
-from dworld_cli.twin.rollout import hold_still
 
 LET_GO_M = 0.007
 """How far each finger opens to let go."""
@@ -29,7 +28,6 @@ ASKEW_RAD, ASKEW_M = 0.2, 0.015
 """A smaller tilt, with less between the two sides of the bottom, rights itself as the body lands."""
 RETREAT_M = 0.09
 """Far enough back for a wrist camera to see what was set down."""
-RESTING_S = 1.0
 FALL_COST = 10.0
 """In units of a grasp's risk, for each metre that it makes the body fall."""
 MOST_MISSES = 8
@@ -93,9 +91,8 @@ class _Landings:
 
     def checker(self, arm: str) -> CollisionChecker:
         if arm not in self._checkers:
-            others = [other for other in self.start.robot.arms if other != arm]
             self._checkers[arm] = CollisionChecker(
-                self.start, arm, ignoring=[*self.load, *others], ample=COMFORTABLE_M + HAND_ROOM_M
+                self.start, arm, ignoring=self.load, ample=COMFORTABLE_M + HAND_ROOM_M, alone=True
             )
         return self._checkers[arm]
 
@@ -105,7 +102,7 @@ class _Landings:
         for group in self.groups():
             tools = np.array([motion @ tool for _, motion in group])
             places, frames = tools[:, :3, 3], tools[:, :3, :3]
-            turns = poses.wrist_turns(robot, arm, poses.tool_of(robot, arm, robot.home), places, frames)
+            turns = poses.efforts(robot, arm, poses.tool_of(robot, arm, robot.home), places, frames)
             near = poses.within_span(robot, arm, places, frames, MOST_LEAN)
             rows = [
                 i for i in np.argsort(turns) if near[i] and checker.hand_room(tools[i], closure) > HAND_ROOM_M
@@ -158,13 +155,10 @@ def _let_go(path: Path, arm: str, gripped: float, opened: float) -> None:
 
 def _comes_to_rest(trial: GateTrial) -> bool:
     """Whether all that a chunk has moved would stay as it is left."""
-    assert trial.rollout and trial.start.world.rig
-    world = trial.start.world
-    if not trial.rollout.awake[-1, ~trial.start.world.rig.bodies[world.model.dof_bodyid]].any():
-        return True
-    run = hold_still(world, trial.end.qpos, RESTING_S)
-    shifts = run.displacements(np.array([len(run.qpos) - 1]))
-    return all(shifts[name][0] < trial.start.settings.moved_m / 2 for name in trial.chunk.moves)
+    assert trial.rollout
+    run = trial.rollout.settled()
+    shifts = run.displacements(np.array([len(trial.rollout.qpos), len(run.qpos)]) - 1)
+    return all(np.ptp(shifts[name]) < trial.start.settings.moved_m / 2 for name in trial.chunk.moves)
 
 
 def _set_down(

@@ -35,9 +35,11 @@ class CollisionChecker:
         ignoring: Sequence[str] = (),
         ample: float = AMPLE_M,
         strays: int = FEWEST_POINTS - 1,
+        alone: bool = False,
     ) -> None:
-        """`load` moves with the arm's tool, from where both are at `start`. `ignoring` names bodies and arms.
-        The nearest few points, `strays` of them, do not count."""
+        """`load` moves with the arm's tool, from where both are at `start`. `ignoring` names bodies.
+        The nearest few points, `strays` of them, do not count; nor, if it is `alone`, do the other
+        arms, which would be parked first."""
         world, rig = start.world, start.world.rig
         assert rig
         self.start, self.arm, self.ample, self._strays, self._rig = start, arm, ample, strays, rig
@@ -56,6 +58,7 @@ class CollisionChecker:
             geoms = [world.geoms_of(name) for name in names if name in world.bodies or name in rig.tools]
             return np.isin(np.arange(model.ngeom), np.concatenate([np.zeros(0, int), *geoms]))
 
+        ignoring = [*ignoring, *(other for other in start.robot.arms if alone and other != arm)]
         own, carried = flags([arm]), flags(load)
         hand = links = own
         if arm:

@@ -25,8 +25,8 @@ from dworld_cli.twin.rollout import Rollout
 
 PITCHES = ((0.0,), (0.55, -0.55), (1.05, -1.05), (1.57, -1.57, 2.36, -2.36, 3.14))
 """[rad] from the steepest approach. Each group is sampled only when those before it have nothing better."""
-SLANT_COST, TURN_COST, WAY_COST, LEAN_COST = 0.5, 0.06, 0.25, 0.5
-"""In units of a grasp's risk: for a radian off the vertical, a radian and a metre to get there, and a lean."""
+SLANT_COST, TURN_COST, LEAN_COST = 0.5, 0.06, 0.5
+"""In units of a grasp's risk: for a radian off the vertical, a radian of the arm's joints, and a lean."""
 DOUBT_COST = 0.3
 FIXED_JAW_SPARE_M = 0.008
 MOST_LEAN = 0.3
@@ -123,8 +123,7 @@ class _BestFirst:
         frames = np.stack([np.cross(closings, approaches), closings, approaches], -1)
         costs = np.tile(found.risks, 2) + SLANT_COST * np.arccos(np.clip(-approaches[:, 2], -1, 1))
         tool = poses.tool_of(robot, arm, self.start.targets)
-        costs += TURN_COST * poses.wrist_turns(robot, arm, tool, centres, frames)
-        costs += WAY_COST * np.linalg.norm(centres - tool[:3, 3], axis=1)
+        costs += TURN_COST * poses.efforts(robot, arm, tool, centres, frames)
         rows = np.flatnonzero(poses.within_span(robot, arm, centres, frames, MOST_LEAN))
         for row in rows[np.argsort(costs[rows], kind="stable")]:
             own = row % len(found.risks)
@@ -148,8 +147,7 @@ class _BestFirst:
 
     def _checker(self, arm: str) -> CollisionChecker:
         if arm not in self._checkers:
-            others = [other for other in self.start.robot.arms if other != arm]
-            self._checkers[arm] = CollisionChecker(self.start, arm, ignoring=others, ample=FLOORS_M[0])
+            self._checkers[arm] = CollisionChecker(self.start, arm, ample=FLOORS_M[0], alone=True)
         return self._checkers[arm]
 
     def _fit_hand(self, grasp: Grasp, group: int, cost: float) -> None:

@@ -1,6 +1,8 @@
 """Bringing a wrist camera to viewpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import Path
-from dworld_cli.toolkit.motion.search import Search, clearance, holders, ranked
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, holders
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
@@ -34,31 +37,33 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
     return carriers
 
 
-def view_poses(start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]) -> list[Option]:
-    """Ways to look from a viewpoint, or else from a little farther back or higher up; best first."""
+def view_poses(
+    start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]
+) -> Iterator[Option]:
+    """Ways to look from a viewpoint, then from a little farther back or higher up; the least motion first."""
     robot, target = start.robot, np.array(viewpoint.look_at)
-    home, offset = robot.posed(robot.home), np.subtract(viewpoint.pos, target)
+    offset = np.subtract(viewpoint.pos, target)
     steeper = poses.unit(poses.unit(offset) + poses.UP) * np.linalg.norm(offset)
+    checker = cache(lambda arm: CollisionChecker(start, arm, ample=ROOM_M + COMFORTABLE_M, alone=True))
     for eye in (offset, offset * 1.25, steeper * 1.1):
-        forward, options = -poses.unit(eye), []
-        for camera, arm in wrist_cameras(robot).items():
-            to_tool = np.linalg.inv(robot.rig.frame(home, robot.mount(camera))) @ poses.tool_of(
-                robot, arm, robot.home
-            )
+        options: list[tuple[float, Option]] = []
+        for camera, arm in (pair for pair in wrist_cameras(robot).items() if pair[1] in arms):
+            now = poses.tool_of(robot, arm, joints)
+            to_tool = np.linalg.inv(robot.rig.frame(robot.glimpsed(joints), robot.mount(camera))) @ now
             inward = poses.level(poses.base_of(robot, arm) - target)
-            for angle in np.array([0, 1, -1, 2, -2, 4] if arm in arms else []) * np.pi / 4:
-                pose = poses.tool_pose(target + eye, poses.turned(inward, angle), forward) @ to_tool
-                if (reached := poses.reach(robot, arm, pose, joints)) is not None:
-                    options.append(
-                        (
-                            (camera, arm, pose),
-                            clearance(start, arm, reached) - ROOM_M,
-                            reached - joints + start.targets,
-                        )
-                    )
-        if found := ranked(start, options):
-            return found
-    return []
+            rolls = (poses.turned(inward, angle) for angle in np.array([0, 1, -1, 2, -2, 4]) * np.pi / 4)
+            tools = np.array([poses.tool_pose(target + eye, roll, -eye) @ to_tool for roll in rolls])
+            costs = poses.efforts(robot, arm, now, tools[:, :3, 3], tools[:, :3, :3])
+            options += [(cost, (camera, arm, tool)) for cost, tool in zip(costs, tools, strict=True)]
+        tight = []
+        for _, (camera, arm, pose) in sorted(options, key=lambda option: option[0]):
+            if (reached := poses.reach(robot, arm, pose, joints)) is None:
+                continue
+            if (room := checker(arm).arm_room(reached)) >= checker(arm).ample:
+                yield camera, arm, pose
+            elif room > ROOM_M:
+                tight.append((camera, arm, pose))
+        yield from tight
 
 
 def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
@@ -70,7 +75,7 @@ def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], the
         wanted, rank, higher = choice
         path, last = Path(start), ""
         for viewpoint in wanted:
-            options = view_poses(start, viewpoint, path.joints, free)
+            options = list(islice(view_poses(start, viewpoint, path.joints, free), rank + 1))
             if not options:
                 continue
             camera, arm, pose = options[rank % len(options)]

@@ -91,9 +91,14 @@ class Path:
         return self._leaning_shift(arm, poses.UP * metres, speed) if metres > 0 else self
 
     def withdraw(self, arm: str, metres: float) -> Self:
-        """Backwards along the fingers."""
-        back = -self.pose(arm)[:3, 2]
-        return self._leaning_shift(arm, metres * (poses.UP if back[2] > math.cos(STEEP_RAD) else back))
+        """Backwards along the fingers; or up, for a hand that points down or an arm that cannot fold so far."""
+        pose = self.pose(arm)
+        back = -pose[:3, 2] * metres
+        if back[2] < metres * math.cos(STEEP_RAD) and poses.leaning(
+            self.robot, arm, poses.shifted(pose, back), self.joints, 0
+        ):
+            return self._leaning_shift(arm, back)
+        return self.rise(arm, metres)
 
     def _leaning_shift(self, arm: str, offset: Array, speed: float = math.inf) -> Self:
         goal = poses.shifted(self.pose(arm), offset)

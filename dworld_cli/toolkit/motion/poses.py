@@ -17,6 +17,8 @@ from dworld_cli.twin.world import World
 UP = np.array([0.0, 0.0, 1.0])
 LEANS = (0.15, 0.3, 0.5, 0.8, 1.1)
 NEARLY_M = 0.005
+LINK_M = 0.25
+"""About how far a hand moves for a radian of the arm's larger joints."""
 
 
 def unit(vector: ArrayLike) -> Array:
@@ -93,12 +95,13 @@ def within_span(robot: Robot, arm: str, places: Array, frames: Array, lean: floa
     return np.linalg.norm(places + frames @ wrist - anchors[0], axis=-1) <= span + 2 * NEARLY_M
 
 
-def wrist_turns(robot: Robot, arm: str, tool: Array, places: Array, frames: Array) -> Array:
-    """[rad] from a tool's pose to (N, 3) places with (N, 3, 3) axes, less what swinging there does."""
+def efforts(robot: Robot, arm: str, tool: Array, places: Array, frames: Array) -> Array:
+    """About how far [rad] an arm's joints turn, from a tool's pose to (N, 3) places with (N, 3, 3) axes."""
     x, y, _ = (np.vstack([tool[:3, 3], places]) - base_of(robot, arm)).T
     swings = np.arctan2(y[1:], x[1:]) - np.arctan2(y[0], x[0])
     swung = geometry.rotation(np.c_[np.cos(swings / 2), np.zeros((len(swings), 2)), np.sin(swings / 2)])
-    return np.arccos(np.clip((np.sum(swung @ tool[:3, :3] * frames, (1, 2)) - 1) / 2, -1, 1))
+    wrists = np.arccos(np.clip((np.sum(swung @ tool[:3, :3] * frames, (1, 2)) - 1) / 2, -1, 1))
+    return wrists + np.linalg.norm(places - tool[:3, 3], axis=1) / LINK_M
 
 
 def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0.0) -> Array | None:

@@ -1,0 +1,90 @@
+"""Setting things down on and in others."""
+
+import numpy as np
+import pytest
+from stagecraft import BLOCK, table
+from true_twins import at_end, body, box, performed, start_in
+
+from dworld_cli.robot.conversion.loading import load_robot
+from dworld_cli.simulator import building
+from dworld_cli.toolkit.motion.path import NoPlan
+
+STEPS = {
+    "mug": ("place", "mug", "plate"),
+    "basket": ("insert", "banana", "basket"),
+    "pen": ("insert", "pen", "cup"),
+    "shelf": ("place", "carton", "shelf"),
+    "bottle": ("stand", "bottle"),
+}
+MODELS = {
+    "aloha": "aloha/aloha.xml",
+    "panda": "franka_emika_panda/panda.xml",
+    "so101": "so101/so101_new_calib.xml",
+}
+
+
+def solves(name, seed, robot):
+    scene = building.bundled()[name]
+    spec = building._laid_out(scene, robot, np.random.default_rng(seed))
+    spec.compile()
+    start, (judge,) = start_in(spec.to_xml(), robot), scene.TASKS.values()
+    assert not judge(start.world.model, start.world.posed())
+    return judge(*at_end(performed(start, *STEPS[name])))
+
+
+def bin_(half_x, half_y, height):
+    x, y = half_x + 0.004, half_y + 0.004
+    walls = [box((s * x - 0.004, -y, 0), (s * x + 0.004, y, height)) for s in (-1, 1)]
+    walls += [box((-x, s * y - 0.004, 0), (x, s * y + 0.004, height)) for s in (-1, 1)]
+    site = f'<site name="bin" type="box" size="{half_x} {half_y} {height / 2 - 0.002}" pos="0 0 {height / 2 + 0.002}"/>'
+    return body("bin", 0, 0.12, site, box((-x, -y, 0), (x, y, 0.004)), *walls)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", STEPS)
+def test_a_household_scene_is_solved_in_its_true_twin(name, seed):
+    assert solves(name, seed, load_robot())
+
+
+@pytest.mark.parametrize("robot", MODELS)
+def test_every_shipped_robot_puts_a_mug_on_a_plate(outside, robot):
+    assert solves("mug", 0, load_robot(robot, outside / "robots" / MODELS[robot]))
+
+
+def test_a_block_goes_beside_what_the_bin_holds():
+    old = body("old", 0, 0.12, box((-0.02, -0.02, 0), (0.02, 0.02, 0.04)), z=0.004)
+    _, data = at_end(performed(start_in(table(bin_(0.1, 0.06, 0.05), old, BLOCK)), "insert", "block", "bin"))
+    assert data.body("block").xpos[2] < 0.01 and data.body("old").xpos[:2] == pytest.approx(
+        (0, 0.12), abs=0.002
+    )
+
+
+def test_a_bin_is_carried_with_what_it_holds():
+    old = body("old", 0, 0.12, box((-0.01, -0.01, 0), (0.01, 0.01, 0.02)), z=0.004)
+    (trial,) = performed(start_in(table(bin_(0.03, 0.04, 0.05), old)), "pick", "bin")
+    assert trial.chunk.moves == ["bin", "old"] and at_end([trial])[1].body("old").xpos[2] > 0.1
+
+
+def test_what_cannot_go_in_is_refused_before_any_grasp():
+    with pytest.raises(NoPlan, match="no room there for block"):
+        performed(start_in(table(bin_(0.012, 0.012, 0.05), BLOCK)), "insert", "block", "bin")
+
+
+def test_a_can_goes_onto_a_lower_board_when_the_top_is_full():
+    boards = [box((-0.06, -0.12, z - 0.01), (0.06, 0.12, z)) for z in (0.08, 0.28)]
+    rack = body("rack", 0.15, 0.1, *boards, box((0.06, -0.12, 0), (0.07, 0.12, 0.28)), free=False)
+    full = body("crate", 0.15, 0.1, box((-0.06, -0.12, 0), (0.07, 0.12, 0.04)), z=0.28, free=False)
+    can = body("can", -0.05, -0.12, '<geom type="cylinder" size="0.025 0.06" pos="0 0 0.06" density="400"/>')
+    _, data = at_end(performed(start_in(table(rack, full, can)), "place", "can", "rack"))
+    assert data.body("can").xpos[2] == pytest.approx(0.08, abs=0.002) and data.body("can").xmat[8] > 0.99
+
+
+def test_a_thing_held_badly_is_set_down_and_grasped_anew():
+    """Held from above, it cannot go under the board."""
+    boards = [box((-0.06, -0.12, z - 0.01), (0.06, 0.12, z)) for z in (0.06, 0.25)]
+    rack = body("rack", 0.15, 0.1, boards[0], free=False) + body("roof", 0.15, 0.1, boards[1], free=False)
+    can = body("can", -0.1, -0.12, '<geom type="cylinder" size="0.025 0.06" pos="0 0 0.06" density="400"/>')
+    held = performed(start_in(table(rack, can)), "pick", "can")[-1].end
+    trials = performed(held, "place", "can", "rack")
+    assert [trial.chunk.label.split()[0] for trial in trials] == ["set", "grasp", "place"]
+    assert at_end(trials)[1].body("can").xpos[2] == pytest.approx(0.06, abs=0.002)
