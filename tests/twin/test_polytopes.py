@@ -17,7 +17,8 @@ def test_rays_stop_and_vertices_lie_on_the_surface(kind, seed):
     corners *= 0.04 / np.linalg.norm(corners, axis=1, keepdims=True)
     model = mujoco.MjModel.from_xml_string(
         f"""<mujoco><asset><mesh name="m" vertex="{numbers(corners)}"/></asset>
-        <worldbody><body><freejoint/><geom type="{kind}" {shape} quat="{numbers(rng.normal(size=4))}"/></body></worldbody></mujoco>"""
+        <worldbody><body><freejoint/><geom type="{kind}" {shape} quat="{numbers(rng.normal(size=4))}"/></body>
+        </worldbody></mujoco>"""
     )
     data, geoms = mujoco.MjData(model), np.array([0])
     mujoco.mj_forward(model, data)

@@ -169,7 +169,7 @@ def _slowed(trial: GateTrial) -> list[Action]:
     ticks, links = np.r_[0, stream.ends], np.flatnonzero(start.world.rig.geoms)
     corners = np.array([distance.corners(start.world.model, data, links) for data in run.frames(ticks)])
     ways = np.linalg.norm(np.diff(corners, axis=0), axis=-1).max(1)
-    loaded = run.contacts.touching[:, np.isin(run.contacts.bodies, trial.chunk.moves)].any(1)
+    loaded = run.contacts.touching[:, np.isin(run.contacts.bodies, trial.chunk.moves)]
     last = {arm: poses.tool_of(start.robot, arm, start.targets) for arm in start.robot.arms}
     actions = []
     for i, action in enumerate(trial.chunk.actions):
