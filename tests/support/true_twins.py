@@ -25,10 +25,10 @@ def start_in(mjcf, robot=None, points=(), **fields):
     return ChunkStart(world, Settings(), world.qpos(), robot.home, np.reshape(points, (-1, 3)))
 
 
-def performed(start, skill, body, target=""):
+def performed(start, skill, body, target="", value=None):
     """The trials of one skill."""
     origin = tuple(predicates.centre(start.world, start.world.posed(start.qpos), body))
-    return skills.named(skill).plan(Search(), start, skills.Step(skill, body, target, origin))
+    return skills.named(skill).plan(Search(), start, skills.Step(skill, body, target, origin, value=value))
 
 
 def at_end(trials):

@@ -235,18 +235,18 @@ def contents(start: ChunkStart, body: str) -> list[str]:
     ]
 
 
-def closed_on(start: ChunkStart, grasp: Grasp) -> Path:
-    """The way to a grasp, and the fingers' closing."""
+def close_on(path: Path, grasp: Grasp) -> Path:
+    """Add the way to a grasp, and the fingers' closing."""
     arm, pose = grasp.arm, grasp.pose
-    hover = (poses.leaning(start.robot, arm, grasp.hover, start.targets) or [grasp.hover])[0]
-    path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).settle()
+    hover = (poses.leaning(path.robot, arm, grasp.hover, path.joints) or [grasp.hover])[0]
+    path.park_others(arm).travel(arm, hover, grasp.closure).settle()
     # Commanded past the body's width, so that the fingers squeeze.
     return path.line(arm, pose, 2 * CAREFUL_SPEED).settle().grip(arm, 1.0)
 
 
 def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M) -> Chunk:
     arm, world, load = grasp.arm, start.world, [body, *contents(start, body)]
-    path = closed_on(start, grasp)
+    path = close_on(Path(start), grasp)
     # Under a shelf's board, the body comes out first.
     if outwards := path.way_out(arm, lift, load):
         path.rise(arm, FLOORS_M[0] * 2, CAREFUL_SPEED).shift(arm, -poses.level(grasp.pose[:3, 2]) * outwards)

@@ -37,6 +37,8 @@ class Step:
     """If it goes to one side of the target: that way."""
     point: Vec3 | None = None
     """If it goes to a place on the table: that place."""
+    value: float | None = None
+    """If it is a jointed part: where its joint goes [m or rad]."""
     passing: bool = False
     """Whether a later step undoes it, so that its goal need not hold at the end."""
 

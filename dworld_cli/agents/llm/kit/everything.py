@@ -17,6 +17,7 @@ from dworld_cli.agents.llm.kit.explaining import (
     threshold,
 )
 from dworld_cli.agents.llm.kit.measuring import from_above, point, points, show
+from dworld_cli.agents.llm.kit.mechanisms import jointed_part
 from dworld_cli.agents.llm.kit.moving import attempt, begin, look, pose_of, rotated, search, skill
 from dworld_cli.agents.llm.kit.shaping import fit_box, fit_cylinder
 from dworld_cli.agents.llm.tools.twin_editing import (
@@ -44,7 +45,7 @@ globals().update(_PREDICATES)
 __all__ = [
     "Change", "Chunk", "Decision", "Path", "Pose", "State", "Thing", "Twin", "Viewpoint", "attempt", "begin",
     "body_xml", "copy_body", "corrections", "draft", "fit_box", "fit_cylinder", "fit_parameters",
-    "from_above", "hollow_box", "look", "np", "pays", "point", "points", "pose_of", "proposal", "rank",
+    "from_above", "hollow_box", "jointed_part", "look", "np", "pays", "point", "points", "pose_of", "proposal", "rank",
     "remaining", "remeasured", "replayed", "rotated", "sampled", "save", "search", "shifted", "show",
     "situation", "skill", "stress", "threshold", "tool_pose", "twin", "uncertain", "views", "with_body",
     "without", *_PREDICATES,

@@ -63,12 +63,14 @@ def search(start: ChunkStart, options: Iterable[Any], write: Callable[[Any], Chu
     return trial
 
 
-def skill(start: ChunkStart, name: str, body: str, target: str = "", arm: str = "") -> list[GateTrial]:
+def skill(
+    start: ChunkStart, name: str, body: str, target: str = "", arm: str = "", value: float | None = None
+) -> list[GateTrial]:
     """Consecutive trials of a built-in skill. Raises with the cause if it fails."""
     chosen = skills.named(name)
     arms = tuple(sorted(start.robot.arms, key=lambda other: other != arm)) if arm else ()
     origin = predicates.centre(start.world, start.world.posed(start.qpos), body)
-    step = Step(name, body, target, geometry.vec3(origin), arms)
+    step = Step(name, body, target, geometry.vec3(origin), arms, value=value)
     step.require_suited(start.world)
     chosen.goal(start.world, step)
     return chosen.plan(Search.of(now()), start, step)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from dworld_cli.agents.llm.kit import context, explaining, measuring, moving, shaping
+from dworld_cli.agents.llm.kit import context, explaining, measuring, mechanisms, moving, shaping
 from dworld_cli.agents.llm.tools import twin_editing
 from dworld_cli.formats.document import Document, descriptions
 from dworld_cli.formats.records.decision import Change, Chunk, Decision
@@ -33,6 +33,7 @@ def sections() -> dict[str, str]:
             twin_editing.copy_body,
             twin_editing.body_xml,
             twin_editing.hollow_box,
+            mechanisms.jointed_part,
             twin_editing.uncertain,
             shaping.fit_box,
             shaping.fit_cylinder,
