@@ -1,14 +1,11 @@
 """Asking a policy for actions, at a URL or in this process, and refusing an answer that cannot be used."""
 
 import importlib
-import logging
-import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -18,6 +15,7 @@ from dworld_cli.agents.roles import is_factory
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.policy import IMAGES, STATE, PolicySetup
+from dworld_cli.robot.client.sockets import open_socket, require_plain
 from dworld_cli.robot.model import Robot
 
 KEY_VARIABLE = "DWORLD_POLICY_KEY"
@@ -36,27 +34,11 @@ class RemotePolicy:
 
     def __init__(self, url: str) -> None:
         from websockets import WebSocketException
-        from websockets.sync.client import connect
 
-        _require_plain(url)
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise BadInput(f"${KEY_VARIABLE} may hold only printable ASCII")
+        require_plain(url, "policy", KEY_VARIABLE)
         self._url = url
         try:
-            self._socket = connect(
-                url,
-                additional_headers={"Authorization": f"Api-Key {key}"} if key else {},
-                proxy=None,
-                compression=None,
-                max_size=openpi_wire.LONGEST_MESSAGE,
-                open_timeout=OPENING_S,
-                close_timeout=0.5,
-                # A server that is computing may not answer a ping.
-                ping_interval=None,
-                logger=logging.Logger("websockets", logging.CRITICAL),
-                legacy=True,
-            )
+            self._socket = open_socket(url, "Api-Key", KEY_VARIABLE, openpi_wire.LONGEST_MESSAGE, OPENING_S)
             self.close = weakref.finalize(self, self._socket.close)
             self.metadata = self._receive(OPENING_S)
         except (OSError, WebSocketException, UnicodeError) as error:
@@ -79,17 +61,6 @@ class RemotePolicy:
             return openpi_wire.unpack(reply)
         except ValueError as error:
             raise OutsideFailure(f"the policy at {self._url} sent what is {error}") from error
-
-
-def _require_plain(url: str) -> None:
-    """A URL is recorded and printed, so one that could hold a secret is refused, and is not repeated."""
-    try:
-        parts = urlsplit(url)
-        plain = parts.scheme in ("ws", "wss") and parts.hostname and parts.port != 0
-    except ValueError:
-        plain = False
-    if not plain or "@" in parts.netloc or parts.query or parts.fragment:
-        raise BadInput(f"a policy's URL is ws://HOST:PORT or wss://HOST:PORT; a key goes in ${KEY_VARIABLE}")
 
 
 def open_policy(address: str) -> Policy:

@@ -74,10 +74,10 @@ def write_demonstrations(
         while missing := max(0, episodes - len(notes)):
             report(len(notes))
             early: dict[int, Recording | str] = {}
-            for attempt, result in spread([partial(job, due + i) for i in range(missing)]):
+            for attempt, result in spread([partial(job, due + i) for i in range(missing + len(failures))]):
                 early[attempt] = result
                 # In the order of the draws, so that the data set does not depend on which core was faster.
-                while due in early:
+                while due in early and len(notes) < episodes and len(failures) < MOST_FAILURES:
                     if isinstance(result := early.pop(due), str):
                         failures.append(result)
                     else:
@@ -85,6 +85,8 @@ def write_demonstrations(
                         failures.clear()
                         report(len(notes))
                     due += 1
+                if len(notes) == episodes:
+                    break
                 if len(failures) >= MOST_FAILURES:
                     kept = f"; {out} has {len(notes)} episodes" if notes else ""
                     commonest = Counter(failures).most_common(1)[0][0]
