@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from dworld_cli.formats import arrays
 from dworld_cli.formats.arrays import Array, Arrays
-from dworld_cli.formats.document import Model, Positive
+from dworld_cli.formats.document import Model, Positive, Vec3
 from dworld_cli.formats.errors import BadInput
 
 
@@ -35,6 +35,21 @@ def pixel_rays(camera: Intrinsics, stride: int = 1) -> Array:
     return rays
 
 
+class SensorModel(Model):
+    """A view's errors, as measured on the view itself. Each is a standard deviation unless it says otherwise."""
+
+    kappa: NonNegativeFloat = 0.0
+    """Of depth over a flat surface, per z^2 [1/m]. Most of it is the same in every frame."""
+    edge_px: NonNegativeFloat = 0.0
+    """The width of the band at a jump in depth in which readings belong to the wrong side."""
+    position_m: NonNegativeFloat = 0.0
+    angle_rad: NonNegativeFloat = 0.0
+    """Of the camera's pose, once it is registered."""
+    shift: Vec3 = (0, 0, 0)
+    turn: Vec3 = (0, 0, 0)
+    """How far registration moved the camera from its calibrated pose, in its own frame [m, rad]."""
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     name: str
@@ -50,6 +65,10 @@ class View:
     """(H, W) true where the robot itself fills the pixel."""
     noise: float = 0.0
     """Kappa of App. C [1/m]; 0 where it was not measured."""
+    sensor: SensorModel | None = None
+    """None for a view that is still as the camera gave it."""
+    rejected: Array | None = None
+    """(H, W) true where a reading is of no surface: flying pixels and speckles."""
 
     @cached_property
     def rgb(self) -> Array:
@@ -64,15 +83,27 @@ class View:
 
     @cached_property
     def depth(self) -> Array:
-        """(H, W) depth of the scene along z [m]; NaN where there is no reading or the robot is."""
+        """(H, W) depth of the scene along z [m]; NaN where there is no true reading or the robot is."""
         if self.counts is None:
             return np.full((self.camera.height, self.camera.width), np.nan, np.float32)
-        valid = self.counts > 0 if self.robot is None else (self.counts > 0) & ~self.robot
+        valid = self.counts > 0
+        for mask in self.robot, self.rejected:
+            if mask is not None:
+                valid &= ~mask
         return np.where(valid, self.counts * np.float32(self.depth_unit), np.nan).astype(np.float32)
 
     def sigma(self, depth: Array | float) -> Array:
         """The standard deviation [m] of a reading at this depth [m]."""
-        return self.noise * np.square(depth)
+        return max(self.noise, self.sensor.kappa if self.sensor else 0) * np.square(depth)
+
+    def pose_error(self, depth: Array | float) -> Array:
+        """The standard deviation [m] that the camera's pose gives a point at this depth [m]."""
+        sensor = self.sensor or SensorModel()
+        return np.hypot(sensor.position_m, np.multiply(sensor.angle_rad, depth))
+
+    def edge_error(self, depth: Array | float) -> Array:
+        """How far sideways [m] a jump in depth may be from the true outline."""
+        return np.multiply(self.sensor.edge_px / self.camera.fx if self.sensor else 0, depth)
 
     @property
     def origin(self) -> Array:
@@ -128,6 +159,7 @@ class ViewHeader(Model):
     camera: Intrinsics
     depth_unit: Positive
     noise: float
+    sensor: SensorModel | None = None
 
 
 class _Header(Model):
@@ -139,11 +171,9 @@ def flatten_views(views: list[View]) -> tuple[list[ViewHeader], dict[str, Array]
     content: dict[str, Array] = {}
     for i, view in enumerate(views):
         parts = {"camera_to_world": view.camera_to_world, "depth": view.counts, "robot": view.robot}
-        parts["image"] = np.frombuffer(view.image, np.uint8)
+        parts |= {"rejected": view.rejected, "image": np.frombuffer(view.image, np.uint8)}
         content |= {f"views/{i}/{name}": part for name, part in parts.items() if part is not None}
-    headers = [
-        ViewHeader(name=v.name, camera=v.camera, depth_unit=v.depth_unit, noise=v.noise) for v in views
-    ]
+    headers = [ViewHeader(**{key: getattr(view, key) for key in ViewHeader.model_fields}) for view in views]
     return headers, content
 
 
@@ -151,13 +181,14 @@ def restore_views(headers: list[ViewHeader], content: Arrays) -> list[View]:
     views = []
     for i, header in enumerate(headers):
         size = header.camera.height, header.camera.width
-        depth, robot = f"views/{i}/depth", f"views/{i}/robot"
+        depth, robot, rejected = (f"views/{i}/{name}" for name in ("depth", "robot", "rejected"))
         view = View(
             **dict(header),
             camera_to_world=content.take(f"views/{i}/camera_to_world", 4, 4),
             image=content.take(f"views/{i}/image", None).tobytes(),
             counts=content.take(depth, *size) if depth in content else None,
             robot=content.take(robot, *size).astype(bool) if robot in content else None,
+            rejected=content.take(rejected, *size).astype(bool) if rejected in content else None,
         )
         views.append(view)
     return views

@@ -1,5 +1,8 @@
 """Turning the driver's frames into views: camera poses, the robot's own pixels, and the depth noise."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
@@ -11,9 +14,6 @@ from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.model import Robot
 
 CELL_PIXELS = 20
-_MASK_STRIDE = 3
-_MASK_MARGIN_RAD = 0.02
-"""Covers a mounting error of 2 mm at the fingers' distance."""
 
 
 def noise_coefficient(first: Array, second: Array) -> float:
@@ -45,16 +45,11 @@ def own_depth(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, stri
     return rays.cast(robot.skinned, robot.posed(joints, skinned=True), pose[:3, 3], directions).depth
 
 
-def _robot_pixels(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, depth: Array | None) -> Array:
-    import cv2
+def condition(view: View, robot: Robot, joints: Array) -> View:
+    """`conditioned`, for a view that was taken with the robot at these joints."""
+    from dworld_cli.robot.sensing.conditioning import conditioned
 
-    own = own_depth(robot, joints, camera, pose, _MASK_STRIDE)
-    width = 2 * int(np.ceil(_MASK_MARGIN_RAD * camera.fx / _MASK_STRIDE)) + 1
-    own = cv2.erode(np.minimum(own, 1e3).astype(np.float32), np.ones((width, width), np.uint8))
-    own = own.repeat(_MASK_STRIDE, 0).repeat(_MASK_STRIDE, 1)[: camera.height, : camera.width]
-    # Whatever is measured well in front of the robot is not the robot.
-    in_front = False if depth is None else depth < own - 0.01 - 0.02 * own
-    return (own < 1e3) & np.logical_not(in_front)
+    return conditioned(view, partial(own_depth, robot, joints, view.camera))
 
 
 def _metres(frame: dict) -> Array:
@@ -73,18 +68,16 @@ def capture(link: Link, robot: Robot, name: str) -> View:
     frame = _frame(link, robot, name, colour=True)
     camera = Intrinsics(**{field: frame[field] for field in Intrinsics.model_fields})
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
-    image = b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80)
-    if not robot.profile.cameras[name].depth:
-        return View(
-            name, camera, pose, image, robot=_robot_pixels(robot, frame["joints"], camera, pose, None)
-        )
-    frames = [frame, _frame(link, robot, name, colour=False)]
-    if any(np.shape(each["depth"]) != (camera.height, camera.width) for each in frames):
-        raise OutsideFailure(f"camera {name!r} dropped a depth frame")
-    first, second = map(_metres, frames)
-    mask = _robot_pixels(robot, frame["joints"], camera, pose, first)
-    noise = round(noise_coefficient(np.where(mask, np.nan, first), second), 5)
-    return View(name, camera, pose, image, frame["depth"], frame["depth_unit"], mask, noise)
+    view = View(name, camera, pose, b"" if frame["rgb"] is None else encode_image(frame["rgb"], quality=80))
+    if robot.profile.cameras[name].depth:
+        frames = [frame, _frame(link, robot, name, colour=False)]
+        if any(np.shape(each["depth"]) != (camera.height, camera.width) for each in frames):
+            raise OutsideFailure(f"camera {name!r} dropped a depth frame")
+        view = replace(view, counts=frame["depth"], depth_unit=frame["depth_unit"])
+    view = condition(view, robot, frame["joints"])
+    if view.counts is None:
+        return view
+    return replace(view, noise=round(noise_coefficient(view.depth, _metres(frames[1])), 5))
 
 
 def observe(link: Link, robot: Robot) -> Observation:
