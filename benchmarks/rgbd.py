@@ -24,8 +24,8 @@ from running import dworld
 from dworld_cli.formats.observation import Intrinsics, Observation, View
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.toolkit.perception.frame.draft import draft_twin
-from dworld_cli.toolkit.perception.table import table_frame
+from dworld_cli.toolkit.perception.mapping.table import table_frame
+from dworld_cli.toolkit.perception.pipeline import build_twin
 
 
 def commands(frame: Path) -> dict[str, float]:
@@ -84,7 +84,7 @@ def rooms() -> None:
                 view, camera_to_world=table_frame([replace(view, camera_to_world=np.eye(4))], False)
             )
             tables += np.abs(found.camera_to_world[2] - view.camera_to_world[2]).max() < 0.01
-            scores.append(score(draft_twin([found]), found, labels))
+            scores.append(score(build_twin([found]), found, labels))
         report(f"rooms, noise {noise}", summary(scores) | {"tables": tables})
 
 
@@ -102,7 +102,7 @@ def growth() -> None:
     times = []
     for count, scale in ((12, 1), (12, 1), (24, 1), (48, 1), (12, 2), (12, 4)):
         view, started = blocks(count, scale), time.process_time()
-        bodies = len(draft_twin([view]).state.bodies)
+        bodies = len(build_twin([view]).state.bodies)
         times.append(time.process_time() - started)
         if len(times) > 1:  # The first run warms up.
             report(f"{count} blocks, {scale**2}x pixels", {"bodies": bodies, "ratio": times[-1] / times[1]})

@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 import kitchens
 from staging import Stage
 
-from dworld_cli.toolkit.perception.multiview.building import build_twin
+from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.tracking import locate
 
 

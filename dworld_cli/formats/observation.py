@@ -1,10 +1,10 @@
 """What the robot's cameras and encoders report at one moment."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
@@ -92,18 +92,23 @@ class View:
                 valid &= ~mask
         return np.where(valid, self.counts * np.float32(self.depth_unit), np.nan).astype(np.float32)
 
-    def sigma(self, depth: Array | float) -> Array:
+    def sigma(self, depth: Array | np.floating | float) -> Array:
         """The standard deviation [m] of a reading at this depth [m]."""
         return max(self.noise, self.sensor.kappa if self.sensor else 0) * np.square(depth)
 
-    def pose_error(self, depth: Array | float) -> Array:
+    def pose_error(self, depth: Array | np.floating | float) -> Array:
         """The standard deviation [m] that the camera's pose gives a point at this depth [m]."""
         sensor = self.sensor or SensorModel()
         return np.hypot(sensor.position_m, np.multiply(sensor.angle_rad, depth))
 
-    def edge_error(self, depth: Array | float) -> Array:
+    def edge_error(self, depth: Array | np.floating | float) -> Array:
         """How far sideways [m] a jump in depth may be from the true outline."""
         return np.multiply(self.sensor.edge_px / self.camera.fx if self.sensor else 0, depth)
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """What has been computed from this view alone. It lives as long as the view does."""
+        return {}
 
     @property
     def origin(self) -> Array:

@@ -14,7 +14,7 @@ from dworld_cli.formats.importers.camera_files import CameraCalibration, read_ca
 from dworld_cli.formats.importers.frame_files import FARTHEST, read_view
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import Record, Setup, require_unused
-from dworld_cli.toolkit.perception.table import fit_table, table_frame
+from dworld_cli.toolkit.perception.mapping.table import fit_table, table_frame
 
 MOST_VIEWS = 16
 

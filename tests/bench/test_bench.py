@@ -73,10 +73,10 @@ def test_a_push_arrives_and_its_intervals_cover_the_truth(tmp_path):
 
 def test_a_success_that_sense_only_claims_is_false(tmp_path):
     (tmp_path / "boaster.py").write_text(
-        "from dworld_cli.agents.builtin.sense import Sense\n"
+        "from dworld_cli.agents.builtin.sense import BuiltinSense\n"
         "from dworld_cli.formats.records.decision import Chunk, Completion, Decision\n"
         "from dworld_cli.formats.records.predicates import Closure\n"
-        "class Boaster(Sense):\n"
+        "class Boaster(BuiltinSense):\n"
         "    def confirm(self, situation):\n"
         "        return Completion(verdict='confirmed', reasons=['surely'])\n"
         "    def decide(self, situation):\n"

@@ -11,8 +11,8 @@ from dworld_cli.robot.control import ik
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator.world import SimulatedRobot
-from dworld_cli.toolkit.perception.multiview.building import build_twin
-from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 

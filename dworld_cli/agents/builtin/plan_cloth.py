@@ -14,8 +14,8 @@ from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import patch_of
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
-from dworld_cli.toolkit.perception.reading import table_height
-from dworld_cli.toolkit.perception.table import fit_table
+from dworld_cli.toolkit.perception.mapping.table import fit_table
+from dworld_cli.toolkit.perception.scene.reading import table_height
 from dworld_cli.twin.world import World
 
 

@@ -15,8 +15,9 @@ from dworld_cli.formats.records.decision import Completion
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.library_recall import recalled
-from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
-from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.pipeline import build_twin
+from dworld_cli.toolkit.perception.updating import rebuild_twin
 
 MOST_VIEWPOINTS = 4
 MOST_LOOKS = 3
@@ -26,9 +27,7 @@ MOST_LOOKS = 3
 class BuiltinSense:
     def reconstruct(self, situation: Situation) -> Twin:
         if situation.robot is None:
-            from dworld_cli.toolkit.perception.frame.draft import draft_twin
-
-            return draft_twin(situation.still_views)
+            return build_twin(situation.still_views)
         twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))
         twin = recalled(twin, situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
@@ -62,7 +61,7 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     if not sense_judging.can_look(situation):
         return []
     asked = [
-        {viewpoint.reason.partition(":")[0] for viewpoint in situation.record.read(file, Twin).viewpoints}
+        {viewpoint.subject for viewpoint in situation.record.read(file, Twin).viewpoints}
         for entry in situation.entries
         if entry.stage == "sense" and (file := entry.files.get("twin"))
     ]
@@ -72,5 +71,5 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     task = " ".join([situation.task, *situation.instructions])
     wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace)
     wanted = sense_cloth.viewpoints(situation, twin) + wanted
-    fresh = [v for v in wanted if times[v.reason.partition(":")[0]] < sense_judging.MOST_TRIES]
+    fresh = [v for v in wanted if times[v.subject] < sense_judging.MOST_TRIES]
     return fresh[:MOST_VIEWPOINTS]

@@ -12,12 +12,12 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Completion
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.perception import colours
-from dworld_cli.toolkit.perception.multiview import changes
-from dworld_cli.toolkit.perception.multiview.cloud import Cloud
-from dworld_cli.toolkit.perception.multiview.sights import sights_of
-from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
-from dworld_cli.toolkit.perception.reading import solids_in, table_height
-from dworld_cli.toolkit.perception.solids import Solid
+from dworld_cli.toolkit.perception.active import changes
+from dworld_cli.toolkit.perception.active.viewpoints import looking_at
+from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
+from dworld_cli.toolkit.perception.mapping.range_image import range_images
+from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 
@@ -85,7 +85,7 @@ def _displaced(situation: Situation, start: Situation, handled: Collection[str])
     world, top = World(start.current), table_height(start.current)
     if not (bystanders := _solids(world, world.free.keys() - set(handled))):
         return
-    then, now = changes.raised(start.still_views, top), sights_of(situation.still_views, top)
+    then, now = changes.raised(start.still_views, top), range_images(situation.still_views, top)
     since = situation.history[start.progress.chunks :]
     for solid in (solid for solid in bystanders if changes.has_left(solid, then, now)):
         # It may have been handled after all, under the name that a later twin gave it.
@@ -109,7 +109,7 @@ def _passed(situation: Situation, chunks: Sequence[Executed], points: Array, wit
     return False
 
 
-def _off_cloths(cloud: Cloud, twin: Twin) -> Cloud:
+def _off_cloths(cloud: PointCloud, twin: Twin) -> PointCloud:
     for vertices in twin.state.cloths.values():
         cloud = cloud[np.linalg.norm(cloud.points[:, None] - np.array(vertices), axis=2).min(1) > FOLD_M]
     return cloud

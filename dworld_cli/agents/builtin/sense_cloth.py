@@ -16,13 +16,13 @@ from dworld_cli.formats.records.predicates import On, Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception import colours
+from dworld_cli.toolkit.perception.active.viewpoints import looking_at
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
-from dworld_cli.toolkit.perception.multiview.sights import sights_of
-from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
-from dworld_cli.toolkit.perception.reading import table_height
-from dworld_cli.toolkit.perception.table import fit_table
+from dworld_cli.toolkit.perception.mapping.range_image import range_images
+from dworld_cli.toolkit.perception.mapping.table import fit_table
+from dworld_cli.toolkit.perception.scene.reading import table_height
 from dworld_cli.twin.world import World
 
 BORDERED = 0.9
@@ -123,13 +123,13 @@ def _wanted_view(
         place, why = np.mean(twin.state.cloths[name], axis=0), "no camera shows it"
     elif (
         seen.tool is None
-        and seen.patch.bordered(sights_of(situation.still_views, table_height(twin))) < BORDERED
+        and seen.patch.bordered(range_images(situation.still_views, table_height(twin))) < BORDERED
     ):
         place, why = seen.patch.middle, "part of its outline is out of view"
     else:
         return None
     degrees = 12 + 15 * turn if seen.tool is None else 60
-    return looking_at(place, place * (-1) ** turn, degrees, f"{name}: {why}", RANGE_M)
+    return looking_at(place, place * (-1) ** turn, degrees, f"{name}: {why}", RANGE_M, name)
 
 
 def viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:

@@ -12,7 +12,7 @@ from dworld_cli.formats.records.predicates import Apart, Beside, Inside, On, Pre
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language.goals import to_confirm
 from dworld_cli.toolkit.language.lexicon import LEXICON
-from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
+from dworld_cli.toolkit.perception.active.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import Located, locate
 from dworld_cli.twin.world import World
 

@@ -83,6 +83,8 @@ class Viewpoint(Model):
     pos: Vec3
     look_at: Vec3
     reason: str = ""
+    subject: str = ""
+    """The thing that it is to show; empty for a part of the table."""
 
 
 class Twin(Document):

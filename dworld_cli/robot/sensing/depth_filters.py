@@ -11,6 +11,8 @@ STEEPEST = 6.0
 """Depth that changes by more than this many pixel widths a pixel is a jump: 80 degrees from face on."""
 SPECKLE_RAD = 0.016
 """The side of the largest patch, joined to nothing, that is taken for a false match."""
+STREAK_RAD = 0.012
+"""Half the width of a streak of false matches."""
 SHADOW_RAD = 0.2
 """A stereo baseline of 2 cm, seen from the fingers' distance."""
 USUAL_EDGE_PX, WIDEST_EDGE_PX = 2.0, 8
@@ -40,22 +42,19 @@ def false_readings(view: View) -> Array:
         before, after = image[1:-1] - image[:-2], image[2:] - image[1:-1]
         marks[1:-1] |= (np.minimum(before, after) > limit[1:-1]) | (np.maximum(before, after) < -limit[1:-1])
     measured = np.isfinite(depth)
-    labels = components(measured & ~flying, depth, steps)
-    areas = np.bincount(labels.ravel())
-    false = areas < (SPECKLE_RAD * view.camera.fx) ** 2
-    if view.robot is not None:
+    if view.robot is not None and view.robot.any():
         # Beside a near part of the robot the second imager is blind, and matching leaves streaks there.
-        some, pixels = labels[::2, ::2], view.camera.fx / 2
-        shadow = cv2.dilate(view.robot[::2, ::2].astype(np.uint8), _square(SHADOW_RAD * pixels)) > 0
-        inner = cv2.morphologyEx(some.astype(np.float32), cv2.MORPH_GRADIENT, _square(SPECKLE_RAD * pixels)) == 0
-        within, broad = (4 * np.bincount(some[mask], minlength=len(areas)) for mask in (shadow, inner))
-        false |= (within > 0.8 * areas) & (broad < 0.15 * areas)
+        shadow = cv2.dilate(view.robot.astype(np.uint8), _row(SHADOW_RAD * view.camera.fx)) > 0
+        behind = cv2.morphologyEx(np.nan_to_num(depth, nan=1e3), cv2.MORPH_CLOSE, _row(STREAK_RAD * view.camera.fx))
+        flying |= shadow & (behind - depth > steps / 2)
+    labels = components(measured & ~flying, depth, steps)
+    false = np.bincount(labels.ravel()) < (SPECKLE_RAD * view.camera.fx) ** 2
     false[0] = True
     return np.asarray(measured & false[labels])
 
 
-def _square(reach: float) -> Array:
-    return np.ones((2 * round(reach) + 1,) * 2, np.uint8)
+def _row(reach: float) -> Array:
+    return np.ones((1, 2 * round(reach) + 1), np.uint8)
 
 
 def robot_pixels(view: View, own: Array, stride: int, margin_px: float) -> Array:
@@ -87,7 +86,10 @@ def edge_width(view: View) -> float:
     across = far - near > 0.015 + 2 * jump(view, near)
     rows, columns = np.nonzero((nearer[:, 1:] != nearer[:, :-1]) & across[:, 1:] & across[:, :-1])
     # A slope crosses its own middle all along, and a jump once.
-    steep = ~(np.abs(depth[rows, columns + reach - 2] - depth[rows, columns + reach + 3]) < (far - near)[rows, columns] / 2)
+    steep = ~(
+        np.abs(depth[rows, columns + reach - 2] - depth[rows, columns + reach + 3])
+        < (far - near)[rows, columns] / 2
+    )
     pixels = np.c_[columns + reach + 0.5, 4 * rows][steep][:2000]
     if len(pixels) < 20:
         return USUAL_EDGE_PX

@@ -54,7 +54,7 @@ def outline_constraint(view: View, own: Array, stride: int) -> Constraint | None
     rows, columns = rows[:: 1 + len(rows) // 300], columns[:: 1 + len(rows) // 300]
     soft = cv2.GaussianBlur(shown.astype(np.float32), (0, 0), 1.5)
     outward = -np.stack([cv2.Sobel(soft, -1, *axis)[rows, columns] for axis in ((1, 0), (0, 1))], 1)
-    outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-9
+    outward = outward / (np.linalg.norm(outward, axis=1, keepdims=True) + 1e-9)
     # The outline lies between the last sample on the robot and the first one off it.
     pixels = stride * (np.c_[columns, rows] + outward * np.abs(outward).max(1, keepdims=True) / 2)
     rays, z, focal = pixel_rays(view.camera, stride)[rows, columns], own[rows, columns], view.camera.fx

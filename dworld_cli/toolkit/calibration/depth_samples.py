@@ -10,7 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View, pixel_rays
 from dworld_cli.robot import rays
 from dworld_cli.toolkit.calibration.linkage import Linkage
-from dworld_cli.toolkit.perception.planes import tightened
+from dworld_cli.toolkit.perception.mapping.planes import tightened
 
 ON_TABLE, ABOVE_TABLE = 150, 700
 """Points kept of each image for a fit."""

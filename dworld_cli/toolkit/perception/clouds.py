@@ -10,7 +10,7 @@ import numpy as np
 
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.formats.observation import View
-from dworld_cli.toolkit.perception.surface import surface_of
+from dworld_cli.toolkit.perception.mapping.surface import surface_of
 
 
 def load_open3d() -> ModuleType:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.solids import Vector
+from dworld_cli.toolkit.perception.geometry.solids import Vector
 
 # Each word holds up to this hue [degrees].
 _HUES = {15: "red", 42: "orange", 70: "yellow", 165: "green", 195: "cyan", 255: "blue", 300: "purple",

@@ -12,17 +12,21 @@ from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
-from dworld_cli.robot.geometry import rotation
-from dworld_cli.toolkit.perception.multiview.categories import is_rough
-from dworld_cli.toolkit.perception.multiview.cloud import Cloud, cloud_of, clumps
-from dworld_cli.toolkit.perception.multiview.marks import distance, marks_of, part_distance
-from dworld_cli.toolkit.perception.multiview.matching import FREE, STANDING, agreement, refine
-from dworld_cli.toolkit.perception.multiview.searching import Placing, judged, layings, tippings
-from dworld_cli.toolkit.perception.multiview.sights import Sight, best_sights, sights_of
-from dworld_cli.toolkit.perception.multiview.tidying import gap_between, top_under
-from dworld_cli.toolkit.perception.reading import levelled, solids_in, table_height
-from dworld_cli.toolkit.perception.solids import Solid
-from dworld_cli.toolkit.perception.table import Table
+from dworld_cli.toolkit.perception.fitting.pose_hypotheses import PoseHypothesis, judged, layings, tippings
+from dworld_cli.toolkit.perception.fitting.refinement import FREE, STANDING, agreement, refine
+from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.geometry.surface_samples import (
+    distance,
+    gap_between,
+    part_distance,
+    sample_surface,
+    skin_of,
+    top_under,
+)
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps, fuse
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
+from dworld_cli.toolkit.perception.scene.categories import is_rough
+from dworld_cli.toolkit.perception.scene.reading import levelled, solids_in, table_height
 from dworld_cli.twin.world import World
 
 SAME_M = 0.002
@@ -36,7 +40,7 @@ OVERTRAVEL_M = 0.04
 
 
 @dataclass(frozen=True)
-class Finding:
+class BodyFinding:
     verdict: Literal["seen", "moved", "missing", "hidden"]
     """Where the twin has it; elsewhere; not there and found nowhere; the views cannot tell."""
     shift: float
@@ -52,7 +56,7 @@ class Finding:
 class Located:
     state: State
     """The twin's own, but for what has moved."""
-    findings: dict[str, Finding]
+    findings: dict[str, BodyFinding]
 
 
 def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = None) -> Located:
@@ -66,19 +70,21 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
     roots = {
         world.model.body(world.model.body_rootid[world.model.joint(name).bodyid[0]]).name for name in joints
     }
-    state, findings, sights = twin.state, {}, sights_of(views, top)
+    state, findings, images = twin.state, {}, range_images(views, top)
     solids, written = (solids_in(world, world.posed(qpos)) for qpos in (None, world.model.qpos0))
     bodies = [name for name in world.free if (name in names or name in roots) and name in solids]
-    if not sights:
-        return Located(state, dict.fromkeys([*bodies, *joints], Finding("hidden", 0, "no view has depth")))
-    cloud = cloud_of(sights, Table((0, 0, top), size=(3, 3)))
+    if not images:
+        return Located(
+            state, dict.fromkeys([*bodies, *joints], BodyFinding("hidden", 0, "no view has depth"))
+        )
+    cloud = fuse(images)
     owned = {name: _owned(solid, cloud) for name, solid in solids.items()}
     # Large things first, since small ones rest on them.
     for name in sorted(bodies, key=lambda name: -np.ptp(solids[name].corners(), axis=0).prod()):
         others = [other for other in solids if other not in world.family(name)]
         spoken_for = np.any([np.zeros(len(cloud), bool), *(owned[o] for o in solids if o != name)], axis=0)
         search = _Search(
-            solids[name], sights, [solids[other] for other in others], top, is_rough(twin.things.get(name))
+            solids[name], images, [solids[other] for other in others], top, is_rough(twin.things.get(name))
         )
         findings[name], solid = search.among(cloud[~spoken_for])
         if findings[name].verdict == "moved":
@@ -88,13 +94,13 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
             pose = Pose(pos=geometry.vec3(solid.pos), quat=geometry.quat4(solid.quat))
             state = state.replace(bodies=state.bodies | {name: pose})
     for name in joints:
-        findings[name], value = _joint(world, state, name, sights)
+        findings[name], value = _joint(world, state, name, images)
         if findings[name].verdict == "moved":
             state = state.replace(joints=state.joints | {name: round(value, 6)})
     return Located(state, findings)
 
 
-def _owned(solid: Solid, cloud: Cloud) -> np.ndarray:
+def _owned(solid: Solid, cloud: PointCloud) -> np.ndarray:
     owned = distance(solid, cloud.points) < cloud.slack
     owned[owned] = alike_any(cloud.rgb[owned], solid.tones())
     return owned
@@ -104,14 +110,14 @@ class _Search:
     """For one free body, among `others` on a table of that height."""
 
     def __init__(
-        self, solid: Solid, sights: Sequence[Sight], others: Sequence[Solid], table: float, rough: bool
+        self, solid: Solid, images: Sequence[RangeImage], others: Sequence[Solid], table: float, rough: bool
     ) -> None:
         self.rough = rough
-        self.solid, self.sights, self.others, self.table = solid, sights, others, table
-        self.marks = marks_of(solid.parts, 400)
+        self.solid, self.images, self.others, self.table = solid, images, others, table
+        self.samples = sample_surface(solid.parts, 400)
         self.beside = [other.rgb for other in others if other.free and gap_between(solid, other) < 0.005]
 
-    def among(self, cloud: Cloud) -> tuple[Finding, Solid]:
+    def among(self, cloud: PointCloud) -> tuple[BodyFinding, Solid]:
         """`cloud` holds the points that no other body accounts for."""
         solid, middle = self.solid, self.solid.corners().mean(0)
         own = alike_any(cloud.rgb, np.array([solid.rgb, *solid.palette]))
@@ -120,11 +126,11 @@ class _Search:
         pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
         here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
         nearby = max(here, key=len, default=cloud[np.arange(0)])
-        believed = judged(solid, nearby, self.sights, self.marks, self.beside)
+        believed = judged(solid, nearby, self.images, self.samples, self.beside)
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
         plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
         for piece in (here if plausible else pieces)[:5]:
-            camera = min(self.sights, key=lambda sight: sight.noise_at(piece.points[0])).origin
+            camera = min(self.images, key=lambda image: image.noise_at(piece.points[0])).origin
             best = self._bettered(best, piece, layings(solid, piece, camera))
         if here and not (best.good or believed.good or self.rough):
             # Its points alone do not give its pose where only an end of it shows.
@@ -135,27 +141,27 @@ class _Search:
         if stays and not (
             best.good and (pinned or best.merit > believed.merit + (0.3 if self.rough else 0.1))
         ):
-            return Finding("seen", 0, _evidence(believed)), solid
+            return BodyFinding("seen", 0, _evidence(believed)), solid
         if not best.good and believed.contradicted and not (self.rough and here):
-            return Finding(
+            return BodyFinding(
                 "missing", 0, f"found nowhere; where the twin has it, {_evidence(believed)}"
             ), solid
         if not best.good:
-            return Finding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
+            return BodyFinding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
         shift = float(np.linalg.norm(best.solid.corners().mean(0) - middle))
-        noise = min(sight.noise_at(middle) for sight in self.sights)
+        noise = min(image.noise_at(middle) for image in self.images)
         if _apart(solid, best.solid) < SAME_M + noise / 2:
-            return Finding("seen", shift, _evidence(best)), solid
-        return Finding(
+            return BodyFinding("seen", shift, _evidence(best)), solid
+        return BodyFinding(
             "moved", shift, f"{1e3 * shift:.0f} mm from the twin's place; {_evidence(best)}"
         ), best.solid
 
-    def _bettered(self, best: Placing, piece: Cloud, poses: Iterable[Solid]) -> Placing:
+    def _bettered(self, best: PoseHypothesis, piece: PointCloud, poses: Iterable[Solid]) -> PoseHypothesis:
         if best.score > CONVINCING:
             return best
         starts = [self._over_table(start) for start in poses]
         tried = sorted(
-            (judged(start, piece, self.sights, self.marks, self.beside) for start in starts),
+            (judged(start, piece, self.images, self.samples, self.beside) for start in starts),
             key=lambda p: -p.merit,
         )
         for start in tried[:3]:
@@ -176,14 +182,16 @@ class _Search:
         gap = float(solid.corners()[:, 2].min()) - floor
         return solid.replace(pos=np.subtract(solid.pos, [0, 0, gap])) if abs(gap) < within else solid
 
-    def _polished(self, start: Solid, piece: Cloud) -> Placing:
+    def _polished(self, start: Solid, piece: PointCloud) -> PoseHypothesis:
         """Flat on its support, unless the views clearly show it tilted or off it."""
-        seen_by = best_sights(self.sights, start.corners(), 3) or self.sights
+        seen_by = best_images(self.images, start.corners(), 3) or self.images
 
-        def fitted(solid: Solid, motions: np.ndarray) -> Placing:
-            match = refine(solid, seen_by, motions=motions, marks=self.marks)
+        def fitted(solid: Solid, motions: np.ndarray) -> PoseHypothesis:
+            match = refine(solid, seen_by, motions=motions, samples=self.samples)
             placed = self._over_table(self._rested(levelled(match.solid, SAME_M / 2), SAME_M))
-            return replace(judged(placed, piece, self.sights, self.marks, self.beside), outline=match.outline)
+            return replace(
+                judged(placed, piece, self.images, self.samples, self.beside), outline=match.outline
+            )
 
         free = fitted(start, FREE)
         flat = fitted(self._rested(levelled(free.solid, 0.008), 0.008), STANDING)
@@ -197,11 +205,10 @@ class _Search:
 
 def _apart(one: Solid, other: Solid) -> float:
     """How far two poses of a solid put its surface apart [m]; nothing for a can turned on its axis."""
-    skin = marks_of(other.parts, 100).on(other.parts) @ rotation(other.quat).T + other.pos
-    return float(np.percentile(np.abs(distance(one, skin)), 98))
+    return float(np.percentile(np.abs(distance(one, skin_of(other, 100))), 98))
 
 
-def _evidence(placing: Placing) -> str:
+def _evidence(placing: PoseHypothesis) -> str:
     seen = placing.seen
     return (
         f"{1e4 * seen.shown:.1f} cm^2 agree in depth and colour, "
@@ -209,36 +216,36 @@ def _evidence(placing: Placing) -> str:
     )
 
 
-def _joint(world: World, state: State, name: str, sights: Sequence[Sight]) -> tuple[Finding, float]:
+def _joint(world: World, state: State, name: str, images: Sequence[RangeImage]) -> tuple[BodyFinding, float]:
     """Try the whole of its range."""
     model, joint, qpos = world.model, world.model.joint(name), world.qpos(state)
     believed, body = float(qpos[world.joints[name]]), model.body(joint.bodyid[0])
     data = world.posed(qpos)
     solids = solids_in(world, data)
     if body.name not in solids:
-        return Finding("hidden", 0, "it moves nothing that could be seen"), believed
+        return BodyFinding("hidden", 0, "it moves nothing that could be seen"), believed
     solid, parent = _handle_of(world, solids[body.name]), solids.get(model.body(body.parentid[0]).name)
-    marks, sliding = marks_of(solid.parts, 150), joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE
+    samples, sliding = sample_surface(solid.parts, 150), joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE
     low, high = (
         joint.range if joint.limited[0] else believed + np.array([-1, 1]) * (0.1 if sliding else np.pi)
     )
     step = 0.002 if sliding else 0.04
     values = np.arange(low - 2 * step, high + (OVERTRAVEL_M if sliding else 2 * step), step)
-    sights = best_sights(sights, solid.corners(), 3) or sights
+    images = best_images(images, solid.corners(), 3) or images
 
-    def placed(value: float) -> Placing:
+    def placed(value: float) -> PoseHypothesis:
         qpos[world.joints[name]] = value
         world.posed(qpos, data)
         moved = solid.replace(pos=data.xpos[body.id].copy(), quat=data.xquat[body.id].copy())
         # A dial in the lever's track is not the lever.
         clear = parent is None or distance(parent, moved.corners().mean(0)[None])[0] > 0
-        return Placing(moved, agreement(moved, sights, marks), float(clear))
+        return PoseHypothesis(moved, agreement(moved, images, samples), float(clear))
 
     placings = [placed(value) for value in values]
     scores = np.array([(p.seen.shown - p.seen.against) * p.good for p in placings])
     if scores.max() <= 0:
         there = placed(believed)
-        return Finding("missing" if there.contradicted else "hidden", 0, _evidence(there)), believed
+        return BodyFinding("missing" if there.contradicted else "hidden", 0, _evidence(there)), believed
     # Of two places that fit, the less pressed one claims less.
     first = int((scores > 0.8 * scores.max()).argmax())
     index = first + int(scores[first : first + 4].argmax())
@@ -246,12 +253,14 @@ def _joint(world: World, state: State, name: str, sights: Sequence[Sight]) -> tu
     if sliding:
         axis = data.xaxis[joint.id].copy()
         fitted = refine(
-            best.solid, sights, motions=np.r_[axis, 0, 0, 0][None], marks=marks, reaches=(0.003, 0.002)
+            best.solid, images, motions=np.r_[axis, 0, 0, 0][None], samples=samples, reaches=(0.003, 0.002)
         )
         value += float(np.subtract(fitted.solid.pos, best.solid.pos) @ axis)
     value = max(value, low)
     shift = abs(value - believed)
-    return Finding("seen" if shift < step else "moved", shift, f"at {value:.3f}; {_evidence(best)}"), value
+    return BodyFinding(
+        "seen" if shift < step else "moved", shift, f"at {value:.3f}; {_evidence(best)}"
+    ), value
 
 
 def _handle_of(world: World, solid: Solid) -> Solid:

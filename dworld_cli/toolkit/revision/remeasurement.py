@@ -10,7 +10,7 @@ from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.twin import Parameter, Twin
 from dworld_cli.toolkit.library_recall import own_parameters
-from dworld_cli.toolkit.perception.multiview.building import in_doubt, rebuild_twin
+from dworld_cli.toolkit.perception.updating import in_doubt, rebuild_twin
 from dworld_cli.twin.fields import element_of
 from dworld_cli.twin.world import World
 
@@ -26,7 +26,7 @@ def only_sizes_wanted(twin: Twin) -> bool:
 
     Something unexplained on the table is then most often the rest of such a body.
     """
-    subjects = {viewpoint.reason.partition(":")[0] for viewpoint in twin.viewpoints} - {"table"}
+    subjects = {viewpoint.subject for viewpoint in twin.viewpoints} - {""}
     return bool(subjects) and all(_one_piece(twin, name) and in_doubt(twin, name) for name in subjects)
 
 

@@ -10,7 +10,7 @@ from dworld_cli.formats.observation import View
 from dworld_cli.robot.client.conformance import ConformanceResult
 from dworld_cli.toolkit.calibration.agreement import Agreement
 from dworld_cli.toolkit.calibration.linkage import Linkage
-from dworld_cli.toolkit.perception.planes import tightened
+from dworld_cli.toolkit.perception.mapping.planes import tightened
 
 STRIDE = 3
 NOISIEST = 0.1

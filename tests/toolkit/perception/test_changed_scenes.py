@@ -12,9 +12,10 @@ from staging import Stage
 from dworld_cli.checks.gate import static_scene
 from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
-from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.tracking import locate
+from dworld_cli.toolkit.perception.updating import rebuild_twin
 
 STACK = "stack the red block on the green block"
 

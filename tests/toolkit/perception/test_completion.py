@@ -10,7 +10,7 @@ from staging import Stage, believing
 from dworld_cli.agents.builtin.sense_judging import confirm
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.settings import Settings
-from dworld_cli.toolkit.perception.multiview.viewpoints import looking_at
+from dworld_cli.toolkit.perception.active.viewpoints import looking_at
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.world import World
 

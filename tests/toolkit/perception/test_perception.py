@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.robot.geometry import rotation
-from dworld_cli.toolkit.perception import clouds, shapes
-from dworld_cli.toolkit.perception.convex import FACES, Convex
-from dworld_cli.toolkit.perception.frame.draft import draft_twin
-from dworld_cli.toolkit.perception.table import Table, table_frame
-from dworld_cli.toolkit.perception.writer import write_twin
+from dworld_cli.toolkit.perception import clouds
+from dworld_cli.toolkit.perception.geometry import shapes
+from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex
+from dworld_cli.toolkit.perception.mapping.table import Table, table_frame
+from dworld_cli.toolkit.perception.pipeline import build_twin
+from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.twin.world import World
 
 RED, GREEN, BLUE, YELLOW = (0.8, 0.1, 0.1), (0.1, 0.7, 0.2), (0.1, 0.2, 0.8), (0.9, 0.8, 0.1)
@@ -25,7 +26,7 @@ def seen(*things, poses=(FRONT,)):
     """The twin of some things on a table, which must match the first view and stand still."""
     scene = room(TABLE, FLOOR, *things)
     frames = [studio.photograph(*scene, studio.VGA, pose) for pose in poses]
-    twin = draft_twin([view for view, _ in frames])
+    twin = build_twin([view for view, _ in frames])
     result = score(twin, *frames[0])
     assert result["objects"] == len(things), list(twin.things)
     assert result["found"] == 1 and result["depth_mm"] < 3 and result["drift_mm"] < 2, result
@@ -143,7 +144,7 @@ def test_the_table_is_chosen_among_floor_walls_and_furniture(seed, quarter_turns
 @given(st.integers(0, 10_000))
 def test_no_body_is_made_of_the_background(seed):
     view, labels = random_frame(seed)
-    twin = draft_twin([view])
+    twin = build_twin([view])
     result = score(twin, view, labels)
     assert result["overlap_f"] > 0.75 and result["drift_mm"] < 2
     assert all(abs(pose.pos[0]) < 0.42 and abs(pose.pos[1]) < 0.32 for pose in twin.state.bodies.values())
@@ -151,7 +152,7 @@ def test_no_body_is_made_of_the_background(seed):
 
 def test_an_empty_table_has_no_bodies():
     view, _ = studio.photograph(*room(TABLE, FLOOR), SMALL, FRONT, noise=1)
-    assert list(draft_twin([view]).things) == ["table"]
+    assert list(build_twin([view]).things) == ["table"]
 
 
 @pytest.mark.parametrize(

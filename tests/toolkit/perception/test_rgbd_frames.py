@@ -6,7 +6,7 @@ import pytest
 from desks import score
 
 from dworld_cli.formats.observation import Observation
-from dworld_cli.toolkit.perception.frame.draft import draft_twin
+from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.workflows.import_rgbd import import_rgbd
 
 
@@ -14,7 +14,7 @@ def twin_and_score(frame, scratch):
     inputs = ([frame / name] for name in ("color.jpg", "depth.png", "camera.json"))
     views = import_rgbd(scratch / frame.name, *inputs).current("observation", Observation).views
     labels = frame / "objects.png"
-    twin = draft_twin(views)
+    twin = build_twin(views)
     return twin, score(twin, views[0], cv2.imread(labels, cv2.IMREAD_UNCHANGED) if labels.exists() else None)
 
 

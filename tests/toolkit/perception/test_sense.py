@@ -12,10 +12,11 @@ from dworld_cli import api
 from dworld_cli.agents.builtin.sense import make
 from dworld_cli.formats.records.reports import Physics
 from dworld_cli.robot.conversion.loading import load_robot
-from dworld_cli.toolkit.perception.multiview.building import build_twin, rebuild_twin
-from dworld_cli.toolkit.perception.multiview.cloud import components
-from dworld_cli.toolkit.perception.multiview.fits.covers import boxes_over
-from dworld_cli.toolkit.perception.multiview.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.mapping.point_cloud import components
+from dworld_cli.toolkit.perception.pipeline import build_twin
+from dworld_cli.toolkit.perception.templates.holder import boxes_over
+from dworld_cli.toolkit.perception.updating import rebuild_twin
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World

@@ -16,8 +16,8 @@ from dworld_cli.formats.observation import Intrinsics, pixel_rays
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
-from dworld_cli.toolkit.perception.table import Table
-from dworld_cli.toolkit.perception.writer import write_twin
+from dworld_cli.toolkit.perception.mapping.table import Table
+from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.twin.world import World
 
 TASK = "pick up the towel and put it aside"

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from running import dworld_json
 from staging import Stage
 
-from dworld_cli.toolkit.perception.multiview.fits.lattice import Lattice, holes, rectangles
+from dworld_cli.toolkit.perception.geometry.lattice import Lattice, holes, rectangles
 
 
 def body(name, x, y, yaw, rgb, boxes, free=True):

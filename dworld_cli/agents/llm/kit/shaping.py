@@ -8,8 +8,8 @@ from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.robot.geometry import rotation
-from dworld_cli.toolkit.perception import shapes, upright
-from dworld_cli.toolkit.perception.solids import Solid, yawed
+from dworld_cli.toolkit.perception.geometry import shapes, upright
+from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
 
 FEWEST_POINTS = 10
 

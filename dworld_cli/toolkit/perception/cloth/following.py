@@ -11,9 +11,9 @@ from dworld_cli.robot import rays
 from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, ClothPatch, patch_of
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
-from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
-from dworld_cli.toolkit.perception.reading import table_height
-from dworld_cli.toolkit.perception.solids import Vector
+from dworld_cli.toolkit.perception.geometry.solids import Vector
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
+from dworld_cli.toolkit.perception.scene.reading import table_height
 from dworld_cli.twin.world import World
 
 APART_M = 0.025
@@ -46,13 +46,13 @@ class Comparison:
         )
 
 
-def _seen_empty(points: Array, sights: Sequence[Sight], top: float) -> Array:
+def _seen_empty(points: Array, images: Sequence[RangeImage], top: float) -> Array:
     empty = np.zeros(len(points), bool)
-    for sight in sights:
-        pixel, depths = sight.locate(points)
-        bare = np.linalg.norm(sight.surface.rgb[pixel] / 255 - sight.table_rgb, axis=1) < COLOUR_STEP
-        bare &= np.abs(sight.surface.points[pixel][:, 2] - top) < 0.01
-        empty |= (bare & np.isfinite(depths)) | (sight.surface.nearest[pixel] > depths + APART_M)
+    for image in images:
+        pixel, depths = image.cells(points)
+        bare = np.linalg.norm(image.rgb[pixel] / 255 - image.table_rgb, axis=1) < COLOUR_STEP
+        bare &= np.abs(image.points[pixel][:, 2] - top) < 0.01
+        empty |= (bare & np.isfinite(depths)) | (image.nearest[pixel] > depths + APART_M)
     return empty
 
 
@@ -60,7 +60,7 @@ def compare(world: World, name: str, views: Sequence[View]) -> Comparison:
     sheet, top = sheet_in(world, name), table_height(world.twin)
     rgb = tuple(rays.flex_colours(world.model)[world.cloths[name]].tolist())
     samples, patch = sheet.samples, patch_of(views, top, rgb, sheet.vertices)
-    absent, stray = _seen_empty(samples, sights_of(views, top), top), 0.0
+    absent, stray = _seen_empty(samples, range_images(views, top), top), 0.0
     if patch:
         apart = np.linalg.norm(patch.cloud.points[:: 1 + len(patch.cloud) // 800, None] - samples, axis=-1)
         absent, stray = absent & (apart.min(0) > APART_M), float(np.mean(apart.min(1) > APART_M))

@@ -10,9 +10,9 @@ import numpy as np
 from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
-from dworld_cli.toolkit.perception.multiview.cloud import Cloud, clumps
-from dworld_cli.toolkit.perception.multiview.sights import Sight, sights_of
-from dworld_cli.toolkit.perception.solids import Vector
+from dworld_cli.toolkit.perception.geometry.solids import Vector
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
 
 CELL = 0.004
 """Of the footprint's grid [m]."""
@@ -30,7 +30,7 @@ FEWEST = 150
 
 @dataclass(frozen=True, eq=False)
 class ClothPatch:
-    cloud: Cloud
+    cloud: PointCloud
     rgb: Vector
     top: float
     """The table's height [m]."""
@@ -61,41 +61,39 @@ class ClothPatch:
     def middle(self) -> Array:
         return (self.cloud.points.min(0) + self.cloud.points.max(0)) / 2
 
-    def bordered(self, sights: Sequence[Sight]) -> float:
+    def bordered(self, images: Sequence[RangeImage]) -> float:
         """The share of its outline beyond which a camera saw that the cloth does not go on."""
         outward = self.outline - self.middle[:2]
         beyond = self.outline + 0.015 * outward / np.linalg.norm(outward, axis=1, keepdims=True)
         points, seen = np.c_[beyond, np.full(len(beyond), self.top)], np.zeros(len(beyond), bool)
-        for sight in sights:
-            pixel, depths = sight.locate(points)
-            seen |= sight.surface.depth[pixel] > depths - 0.04
+        for image in images:
+            pixel, depths = image.cells(points)
+            seen |= image.depth[pixel] > depths - 0.04
         return float(seen.mean())
 
 
-def _off_table(sight: Sight, top: float) -> tuple[Cloud, Array]:
+def _off_table(image: RangeImage, top: float) -> tuple[PointCloud, Array]:
     """The points that are not the table's, by height or by colour, and where their camera is."""
-    surface = sight.surface
-    heights, noise = surface.points[..., 2] + sight.shift[2] - top, sight.noise(surface.depth)
-    odd = np.linalg.norm(surface.rgb / np.float32(255) - np.asarray(sight.table_rgb), axis=-1) > COLOUR_STEP
+    surface = image
+    heights, noise = surface.points[..., 2] - top, image.noise(surface.depth)
+    odd = np.linalg.norm(surface.rgb / np.float32(255) - np.asarray(image.table_rgb), axis=-1) > COLOUR_STEP
     pixel = np.nonzero((heights > 0.002 + 3.5 * noise) | (odd & (heights > -3 * noise)))
-    cloud = Cloud(
-        surface.points[pixel] + sight.shift, surface.rgb[pixel] / 255, surface.normals[pixel], noise[pixel]
-    )
-    return cloud, np.broadcast_to(sight.origin, cloud.points.shape)
+    cloud = PointCloud(surface.points[pixel], surface.rgb[pixel] / 255, surface.normals[pixel], noise[pixel])
+    return cloud, np.broadcast_to(image.origin, cloud.points.shape)
 
 
-def _gathered(sights: Sequence[Sight], top: float) -> tuple[Cloud, Array]:
-    """Of all sights, thinned to the sharpest point in each cell."""
-    clouds, origins = zip(*(_off_table(sight, top) for sight in sights), strict=True)
+def _gathered(images: Sequence[RangeImage], top: float) -> tuple[PointCloud, Array]:
+    """Of all images, thinned to the sharpest point in each cell."""
+    clouds, origins = zip(*(_off_table(image, top) for image in images), strict=True)
     fields = ("points", "rgb", "normals", "noise")
-    cloud = Cloud(*(np.concatenate([getattr(each, field) for each in clouds]) for field in fields))
+    cloud = PointCloud(*(np.concatenate([getattr(each, field) for each in clouds]) for field in fields))
     sharpest = np.argsort(cloud.noise, kind="stable")
     cells = np.floor(cloud.points[sharpest] / CELL).astype(np.int64) @ (1 << 40, 1 << 20, 1)
     kept = sharpest[np.unique(cells, return_index=True)[1]]
     return cloud[kept], np.concatenate(origins)[kept]
 
 
-def _patches_of(cloud: Cloud, origins: Array, rgb: Vector, top: float) -> list[ClothPatch]:
+def _patches_of(cloud: PointCloud, origins: Array, rgb: Vector, top: float) -> list[ClothPatch]:
     """The connected pieces of one colour, largest first."""
     same, patches = np.flatnonzero(alike(cloud.rgb, rgb)), []
     for members in clumps(cloud[same], FEWEST, LINK):
@@ -125,9 +123,9 @@ def _sheet_like(patch: ClothPatch) -> bool:
 
 def lying_patches(views: Sequence[View], top: float) -> list[ClothPatch]:
     """Whatever is wide, low and of one colour, largest first. No camera can tell that it is soft."""
-    if not (sights := sights_of(views, top)):
+    if not (images := range_images(views, top)):
         return []
-    (cloud, origins), found = _gathered(sights, top), list[ClothPatch]()
+    (cloud, origins), found = _gathered(images, top), list[ClothPatch]()
     low = cloud[cloud.z < top + TALLEST_HEAP]
     for _ in range(6):
         if len(low) < FEWEST:
@@ -141,9 +139,9 @@ def lying_patches(views: Sequence[View], top: float) -> list[ClothPatch]:
 
 def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) -> ClothPatch | None:
     """A known cloth, whatever its shape: where its (N, 3) vertices are believed to be, or lying elsewhere."""
-    if not (sights := sights_of(views, top)):
+    if not (images := range_images(views, top)):
         return None
-    cloud, origins = _gathered(sights, top)
+    cloud, origins = _gathered(images, top)
     # Fingers and its own folds cut a hanging cloth into pieces, and it swings.
     if vertices[:, 2].min() > top + HANGING_M:
         aloft = cloud[alike(cloud.rgb, rgb) & (cloud.z > top + HANGING_M)]

@@ -9,8 +9,8 @@ from dworld_cli.formats.records.twin import Binding, Parameter, Thing, Twin
 from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
-from dworld_cli.toolkit.perception.solids import Vector
-from dworld_cli.toolkit.perception.writer import mjcf_text
+from dworld_cli.toolkit.perception.geometry.solids import Vector
+from dworld_cli.toolkit.perception.scene.writer import mjcf_text
 from dworld_cli.twin.world import World
 
 AREAL_DENSITY = 0.6

@@ -1,0 +1,1 @@
+"""Where to look next, and what has changed since the last look."""

@@ -1,0 +1,123 @@
+"""Where a camera should look next, and whether that is worth the robot's time."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.formats.robot import Box
+from dworld_cli.robot.geometry import rotation, vec3
+from dworld_cli.toolkit.language.grounding import mentioned
+from dworld_cli.toolkit.perception.active.blind_spots import unknown_patches, unseen
+from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
+from dworld_cli.toolkit.perception.scene.categories import lacks_lever
+from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
+from dworld_cli.twin.world import World
+
+RANGE = 0.27
+TIGHT, LOOSE = 0.004, 0.005
+"""The most depth noise [m] that will do for a slice or a slot, and for anything else that a task names."""
+OPEN = 0.025
+
+
+def looking_at(
+    target: Array, side: Array, degrees: float, reason: str, far: float = RANGE, subject: str = ""
+) -> Viewpoint:
+    """From `degrees` off the vertical, towards the horizontal direction `side`."""
+    tilt, side = np.radians(degrees), side[:2] / (np.linalg.norm(side[:2]) + 1e-9)
+    return Viewpoint(
+        pos=vec3(target + far * np.r_[np.sin(tilt) * side, np.cos(tilt)]),
+        look_at=vec3(target),
+        reason=reason,
+        subject=subject,
+    )
+
+
+def _summit(solid: Solid) -> Array:
+    corners = solid.corners()
+    return np.r_[(corners.min(0) + corners.max(0))[:2] / 2, corners[:, 2].max()]
+
+
+def _doubts(twin: Twin, name: str, solid: Solid, images: Sequence[RangeImage]) -> str:
+    thing, top = twin.things[name], _summit(solid)
+    own = {key: p for key, p in twin.parameters.items() if key.startswith(f"{name}.")}
+    best = best_images(images, solid.corners(), 1)
+    noise = best[0].noise_at(top) if best else 1.0
+    closer = bool(best) and np.linalg.norm(best[0].origin - top) > 1.25 * RANGE
+    if lacks_lever(thing):
+        return "no lever was found"
+    # After a close look, only a size that is still wholly open is worth another.
+    least = LOOSE + 0.001 if closer else OPEN
+    sizes = {key: p for key, p in own.items() if p.provenance == "estimated" and not key.endswith(".floor")}
+    if hidden := [key for key, p in sizes.items() if p.range[1] - p.value > least]:
+        return f"{hidden[0]} was not seen from end to end"
+    if any(p.provenance == "fitted" for p in own.values()):
+        return ""
+    exacting = thing.controls or f"{name}.thickness" in own
+    if closer and (noise > (TIGHT if exacting else LOOSE) or thing.category == "object"):
+        return f"the best view of it has {1e3 * noise:.1f} mm of noise"
+    return ""
+
+
+def _of_things(
+    twin: Twin, world: World, names: list[str], images: Sequence[RangeImage]
+) -> Iterator[Viewpoint]:
+    data = world.posed()
+    solids = solids_in(world, data)
+    for name in (name for name in names if name in solids and name in twin.things):
+        solid, thing = solids[name], twin.things[name]
+        if not (doubt := _doubts(twin, name, solid, images)):
+            continue
+        top, axes = _summit(solid), rotation(solid.quat).T
+        look = partial(looking_at, reason=f"{name}: {doubt}", subject=name)
+        near = [image.origin - top for image in images if np.linalg.norm(image.origin - top) < 1.25 * RANGE]
+        if thing.controls and not near:
+            yield look(top, data.site(thing.controls[0]).xpos - top, 20)
+        elif not near:
+            yield look(top, top, 12)
+        elif lacks_lever(thing):
+            yield from (look(top - [0, 0, 0.03], side * axes[0], 40, far=0.3) for side in (1, -1))
+        else:
+            yield look(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35)
+
+
+def _of_places(
+    twin: Twin, world: World, lacking: bool, views: Sequence[View], room: Box
+) -> Iterator[Viewpoint]:
+    top = table_height(twin)
+    images, flat = range_images(views, top), [view for view in views if view.counts is None and view.image]
+    for patch in unknown_patches(world, flat[-1], room) if flat else []:
+        place = patch.mean(0)
+        if unseen(place + np.array([[0, 0, 0], [0, 0, -0.015]]), images).any():
+            yield looking_at(place, place, 12, "table: a camera without depth shows something there", 0.32)
+    if lacking:
+        middle, half = np.add(room.low, room.high)[:2] / 2, np.subtract(room.high, room.low)[:2] / 2
+        grid = np.stack(np.meshgrid(*[np.linspace(-0.65, 0.65, 24)] * 2), -1).reshape(-1, 2) * half + middle
+        grid = np.c_[grid, np.full(len(grid), top + 0.01)]
+        blind = grid[unseen(grid, images)]
+        while len(blind) > 3:
+            near = np.linalg.norm(blind[:, None] - blind, axis=2) < 0.13
+            group = near[near.sum(1).argmax()]
+            place, blind = blind[group].mean(0), blind[~group]
+            yield looking_at(place, place, 10, "table: the task names something that was not found", 0.35)
+
+
+def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -> list[Viewpoint]:
+    """Most useful first. `room` is the workspace."""
+    world, images = World(twin), range_images(views, table_height(twin))
+    names, lacking = mentioned(task, world)
+    # What the task names may be among the others, seen too badly to be recognised.
+    others = [name for name, thing in twin.things.items() if name not in names and thing.category != "table"]
+    wanted: list[Viewpoint] = []
+    for viewpoint in [
+        *_of_things(twin, world, names, images),
+        *_of_things(twin, world, others if lacking else [], images),
+        *_of_places(twin, world, lacking, views, room),
+    ]:
+        if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.08 for other in wanted):
+            wanted.append(viewpoint)
+    return wanted

@@ -1,0 +1,1 @@
+"""Fitting shapes to views, and choosing among them."""

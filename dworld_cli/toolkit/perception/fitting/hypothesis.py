@@ -1,0 +1,91 @@
+"""What a template is given and what it proposes, and the one score by which proposals are ranked."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.toolkit.perception.fitting.evidence import Evidence
+from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
+from dworld_cli.toolkit.perception.geometry.solids import Solid, Vector
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
+
+SHARP = 0.75
+"""A shape with this share of its edges in the images is borne out by them."""
+CLOSE = 0.12
+"""So is one whose `Evidence.cost` is less than this."""
+EDGE_WORTH = 0.6
+"""What a wholly matched outline takes off the score, over what chance matches in a print."""
+CHANCE = 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    kind: str
+    """One of the shapes that the categories list."""
+    shape: Convex | Solid
+    """A convex one may still be lengthened to its support, or drawn back from a neighbour."""
+    evidence: Evidence
+    rgb: Vector
+    price: float = 0.0
+    """The template's prior, in units of `Evidence.cost`."""
+    outline: float = 0.0
+    """See `Refinement`; 0 for a shape that was not fitted to edges."""
+    errors: Array | None = None
+    """(3,) the standard deviation [m] of a convex shape's size along each of its axes, where edges gave one."""
+
+    @cached_property
+    def pieces(self) -> list[Convex]:
+        return [self.shape] if isinstance(self.shape, Convex) else pieces_of(self.shape)
+
+    @cached_property
+    def cost(self) -> float:
+        return self.evidence.cost(*self.pieces)
+
+    @property
+    def score(self) -> float:
+        """The lower the better."""
+        return self.cost + self.price - EDGE_WORTH * max(self.outline - CHANCE, 0)
+
+    @property
+    def sure(self) -> bool:
+        """Whether it is plainly a whole thing of its kind."""
+        if isinstance(self.shape, Solid):
+            return True
+        return self.shape.kind != "hull" and (
+            self.cost < CLOSE or (self.outline > SHARP and self.cost < 3 * CLOSE)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One segment, with what is around it."""
+
+    evidence: Evidence
+    around: PointCloud
+    """The fused points that no shape explains yet."""
+    found: Sequence[Hypothesis]
+    """The shapes of the segments that reach higher."""
+    alone: bool
+    """Whether it is too far from all others to lean or lie on one."""
+
+    @property
+    def table(self) -> float:
+        return self.evidence.base
+
+    @cached_property
+    def top(self) -> PointCloud:
+        """Its points at the height of the highest."""
+        cloud = self.evidence.cloud
+        return cloud[cloud.z > np.percentile(cloud.z, 98) - 0.003 - 2.5 * cloud.sigma]
+
+    @cached_property
+    def level(self) -> PointCloud:
+        """All the points at that height that hang together with those, in whatever segment."""
+        around = self.around[np.abs(self.around.z - np.median(self.top.z)) < 0.003 + 2 * self.around.noise]
+        return around[joined_to(self.top, around, 0.008)] if len(around) else around
+
+
+Template = Callable[[Subject], Iterable[Hypothesis]]

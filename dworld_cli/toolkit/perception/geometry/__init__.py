@@ -1,0 +1,1 @@
+"""Shapes, before they are written as MJCF."""

@@ -1,0 +1,1 @@
+"""From views to range images, the table, and one fused point cloud."""

@@ -1,0 +1,1 @@
+"""From fitted shapes to a twin that stands still, and back."""

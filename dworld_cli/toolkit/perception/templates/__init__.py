@@ -1,0 +1,12 @@
+"""The shapes that perception knows. A template proposes hypotheses for a segment; one score ranks them all."""
+
+from dworld_cli.toolkit.perception.fitting.hypothesis import Template
+from dworld_cli.toolkit.perception.templates import holder, pierced, primitives, slotted, vessel
+
+TEMPLATES: list[Template] = [
+    vessel.propose,
+    slotted.propose,
+    pierced.propose,
+    holder.propose,
+    primitives.propose,
+]
