@@ -20,6 +20,6 @@ def build(layout: parts.Layout) -> str:
     # Until then it waits on the floor under the table, where no camera sees it.
     can = f"""<body name="can" pos="{numbers(*centre, -parts.TABLE_HEIGHT)}"><freejoint/>
       <geom type="cylinder" size="{numbers(radius, half)}" pos="0 0 {half:.5g}" rgba="{colour}"
-            density="500" friction="0.6"/></body>"""
+            {layout.material(500, 0.6)}/></body>"""
     scene = scene.replace("</worldbody>", f"{can}</worldbody>")
     return parts.disturbed(scene, "can", np.array([rng.uniform(0.5, 4), 0, 0, parts.TABLE_HEIGHT + 0.001, 0]))

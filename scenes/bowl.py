@@ -25,7 +25,7 @@ def _bowl(layout: parts.Layout) -> str:
     rim, height, flare = rng.uniform(0.06, 0.08), rng.uniform(0.04, 0.06), rng.uniform(5, 25)
     foot = rim - height * np.tan(np.radians(flare))
     colour = parts.rgba(parts.COLOURS[rng.choice(["white", "yellow", "purple", "grey"])], rng)
-    look = f'rgba="{colour}" density="1500" friction="0.6"'
+    look = f'rgba="{colour}" {layout.material(1500, 0.6)}'
     size = parts.numbers(0.0025, rim * np.tan(np.pi / STAVES), height / 2 / np.cos(np.radians(flare)) - 0.001)
     staves = "".join(
         f"""<frame euler="0 0 {360 * i / STAVES}"><geom type="box" size="{size}" euler="0 {flare:.2f} 0"

@@ -44,7 +44,17 @@ class Layout:
     ) -> None:
         """`suits` takes a disc's centre and radius, and whether the robot has to work there."""
         self.rng, self.suits = rng, suits
+        self._constants = rng.spawn(1)[0]
         self.discs: list[tuple[np.ndarray, float]] = []
+
+    def constant(self, low: float, high: float) -> str:
+        """A physical constant, from a stream of its own: one more of them moves nothing on the table."""
+        return numbers(self._constants.uniform(low, high))
+
+    def material(self, density: float, friction: float) -> str:
+        """The attributes of a geom whose density and friction are within 30 % of these."""
+        dense, rough = (self.constant(0.7 * value, 1.3 * value) for value in (density, friction))
+        return f'density="{dense}" friction="{rough}"'
 
     def place(self, radius: float, reach: float = REACH - 0.02, handled: bool = True) -> str:
         """The `pos` and `euler` attributes of a body."""
@@ -88,7 +98,7 @@ def clutter(layout: Layout, count: int) -> str:
         shape = f'type="cylinder" size="{numbers(radius, half)}"' if rng.random() < 0.5 else carton
         colour = rgba(COLOURS[rng.choice(["purple", "white", "grey", "yellow"])], rng)
         bodies.append(f"""<body name="clutter{i}" {layout.place(radius + 0.03, REACH, False)}><freejoint/>
-          <geom {shape} pos="0 0 {half:.5g}" density="500" friction="0.6" rgba="{colour}"/></body>""")
+          <geom {shape} pos="0 0 {half:.5g}" {layout.material(500, 0.6)} rgba="{colour}"/></body>""")
     return "\n".join(bodies)
 
 
@@ -100,11 +110,12 @@ def disturbed(scene: str, body: str, move: np.ndarray) -> str:
 
 def room(rng: np.random.Generator, *bodies: str) -> str:
     wood = rgba((0.62, 0.55, 0.47) if rng.random() < 0.5 else (0.45, 0.47, 0.48), rng)
+    friction = rng.spawn(1)[0].uniform(0.15, 0.25)
     return f"""<mujoco>
   <worldbody>
     <light directional="true" pos="0 0 2" dir="{numbers(*rng.uniform(-0.5, 0.5, 2), -1)}"/>
     <geom name="floor" type="plane" size="4 4 0.1" pos="0 0 {-TABLE_HEIGHT}" rgba="0.3 0.3 0.32 1"/>
-    <geom name="table" type="box" size="0.62 0.42 0.02" pos="0 0 -0.02" friction="0.2" rgba="{wood}"/>
+    <geom name="table" type="box" size="0.62 0.42 0.02" pos="0 0 -0.02" friction="{friction:.3f}" rgba="{wood}"/>
     {"".join(bodies)}
   </worldbody>
 </mujoco>"""

@@ -29,8 +29,12 @@ def _toaster(layout: parts.Layout, bread: np.ndarray) -> str:
     lever_y, lever_z = rng.uniform(-0.5, 0.5) * y, top - rng.uniform(0.02, 0.045)
     lever_x, lever_width = rng.uniform(0.024, 0.032), rng.uniform(0.013, 0.018)
     colour = parts.rgba(parts.COLOURS[rng.choice(["grey", "white", "red", "blue", "green"])], rng)
-    shell = f'rgba="{colour}" density="900" friction="{rng.uniform(0.5, 0.8):.2f}"'
-    dark = f'rgba="{parts.rgba(parts.COLOURS["black"], rng)}" mass="0.03" friction="0.5"'
+    shell = f'rgba="{colour}" density="{layout.constant(650, 1150)}" friction="{rng.uniform(0.5, 0.8):.2f}"'
+    dark = f'rgba="{parts.rgba(parts.COLOURS["black"], rng)}" mass="{layout.constant(0.02, 0.04)}"'
+    dark += f' friction="{layout.constant(0.35, 0.65)}"'
+    creep = (
+        f"{layout.constant(0.998, 0.9995)} {layout.constant(0.9996, 0.9999)} {layout.constant(0.0005, 0.002)}"
+    )
     return f"""<body name="toaster" {layout.place(x + 0.055, 0.15)}><freejoint/>
       <site name="slot" type="box" size="{numbers(slot_x, slot_y, top / 2)}" pos="{numbers(0, shift, top / 2)}" group="4"/>
       {box((-x, shift + slot_y, 0), (x, y, top), shell)}
@@ -39,8 +43,9 @@ def _toaster(layout: parts.Layout, bread: np.ndarray) -> str:
       {box((-x, shift - slot_y, 0), (-slot_x, shift + slot_y, top), shell)}
       <body name="carriage">
         <!-- Dry friction holds the carriage and the bread wherever the lever leaves them. -->
-        <joint name="lever" type="slide" axis="0 0 -1" range="0 {travel:.4f}" damping="8" armature="0.1"
-               frictionloss="{rng.uniform(2, 4):.2f}" solimpfriction="0.999 0.9999 0.001" solreflimit="0.01 1"/>
+        <joint name="lever" type="slide" axis="0 0 -1" range="0 {travel:.4f}" frictionloss="{rng.uniform(2, 4):.2f}"
+               damping="{layout.constant(4, 14)}" armature="{layout.constant(0.05, 0.2)}"
+               solimpfriction="{creep}" solreflimit="{layout.constant(0.006, 0.015)} 1"/>
         {box((-slot_x, shift - slot_y, carriage - 0.008), (slot_x, shift + slot_y, carriage), dark)}
         {box((x, lever_y - lever_width, lever_z - 0.012), (x + lever_x, lever_y + lever_width, lever_z), dark)}
       </body>
@@ -54,7 +59,7 @@ def _rack_with_bread(layout: parts.Layout, bread: np.ndarray) -> str:
     floor, rail = rng.uniform(0.005, 0.009), rng.uniform(0.03, 0.045)
     wall, foot = rng.uniform(0.005, 0.009), rng.uniform(0.03, 0.04)
     colour = parts.rgba(parts.COLOURS[rng.choice(["grey", "white", "black"])], rng)
-    metal = f'rgba="{colour}" density="3000" friction="0.4"'
+    metal = f'rgba="{colour}" {layout.material(3000, 0.4)}'
     crust = parts.rgba((0.85, 0.62, 0.33), rng)
     return f"""<body name="rack" {place}><freejoint/>
       {box((-x, -foot, 0), (x, foot, floor), metal)}

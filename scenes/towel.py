@@ -30,9 +30,9 @@ def _towel(layout: parts.Layout) -> str:
       <flexcomp name="towel" type="grid" dim="2" count="{count[0]} {count[1]} 1" {place} rgba="{colour}"
                 spacing="{numbers(*size / (count - 1), SPACING)}" radius="{thickness / 2:.5g}"
                 mass="{size.prod() * rng.uniform(0.4, 0.8):.4f}">
-        <elasticity young="{rng.uniform(1e4, 4e4):.0f}" poisson="0.1" thickness="0.001"
-                    elastic2d="both" damping="0.01"/>
-        <contact friction="{rng.uniform(0.25, 0.5):.2f}" solref="0.01 1"/>
+        <elasticity young="{rng.uniform(1e4, 4e4):.0f}" poisson="{layout.constant(0.05, 0.25)}" elastic2d="both"
+                    thickness="{layout.constant(0.0008, 0.0012)}" damping="{layout.constant(0.006, 0.016)}"/>
+        <contact friction="{rng.uniform(0.25, 0.5):.2f}" solref="{layout.constant(0.008, 0.012)} 1"/>
       </flexcomp></frame>"""
 
 

@@ -12,6 +12,7 @@ VISIBLE = (0, 1, 2)
 """The geom groups that MuJoCo's viewer shows."""
 _FARTHEST_M = 50.0
 _GRAZING = 0.3
+_HOUSING_M = 0.02
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ def cast(
     if count:
         start, flat = np.ascontiguousarray(origin, float), np.ascontiguousarray(rays, float).ravel()
         shown = np.array([group in groups for group in range(6)], np.uint8)
-        mujoco.mj_multiRay(model, data, start, flat, shown, True, -1, geom, depth, normal, count, _FARTHEST_M)
+        skip = _housing(model, data, start, flat[:3], shown)
+        mujoco.mj_multiRay(
+            model, data, start, flat, shown, True, skip, geom, depth, normal, count, _FARTHEST_M
+        )
     depth[geom < 0] = np.inf
     for flex in range(model.nflex if count else 0):
         if model.flex_group[flex] in groups and model.flex_dim[flex] > 1:
@@ -52,6 +56,14 @@ def cast(
     return Hits(
         depth.reshape(shape), geom.reshape(shape), None if normal is None else normal.reshape(*shape, 3)
     )
+
+
+def _housing(model: mujoco.MjModel, data: mujoco.MjData, origin: Array, ray: Array, shown: Array) -> int:
+    """The body that a camera is just inside of, or -1. A mount that is a little off can put it there."""
+    geom, normal = np.empty(1, np.int32), np.empty(3)
+    along = mujoco.mj_ray(model, data, origin, ray, shown, True, -1, geom, normal)
+    inside = 0 <= along * np.linalg.norm(ray) < _HOUSING_M and normal @ ray > 0
+    return int(model.geom_bodyid[geom[0]]) or -1 if inside else -1
 
 
 def flex_faces(model: mujoco.MjModel, flex: int) -> Array:
@@ -75,19 +87,35 @@ def _flex_hits(
     return met, along - model.flex_radius[flex] / closing, normals[face]
 
 
+def geom_rgba(model: mujoco.MjModel) -> Array:
+    """(ngeom, 4): the material's, unless the geom has its own."""
+    rgba = model.geom_rgba.copy()
+    dressed = (rgba == (0.5, 0.5, 0.5, 1)).all(1) & (model.geom_matid >= 0)
+    rgba[dressed] = model.mat_rgba[model.geom_matid[dressed]]
+    return rgba
+
+
+def geom_texture(model: mujoco.MjModel, geom: int) -> int:
+    """The id of its colour texture, or -1."""
+    if (material := model.geom_matid[geom]) < 0:
+        return -1
+    roles = mujoco.mjtTextureRole
+    return int(max(model.mat_texid[material, role] for role in (roles.mjTEXROLE_RGB, roles.mjTEXROLE_RGBA)))
+
+
+def texture_image(model: mujoco.MjModel, texture: int) -> Array:
+    """(H, W, 3) uint8. The faces of a cube lie one below the other."""
+    shape = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
+    image = model.tex_data[model.tex_adr[texture] :][: np.prod(shape)].reshape(shape)
+    return image[..., :3] if shape[2] >= 3 else image[..., :1].repeat(3, 2)
+
+
 def geom_colours(model: mujoco.MjModel) -> Array:
     """(ngeom, 3) in [0, 1]. A texture counts as its mean colour."""
-    colours = model.geom_rgba[:, :3].copy()
-    for geom in np.flatnonzero(model.geom_matid >= 0):
-        material = model.geom_matid[geom]
-        if np.all(colours[geom] == 0.5):
-            colours[geom] = model.mat_rgba[material, :3]
-        if (texture := model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]) >= 0:
-            channels, start = model.tex_nchannel[texture], model.tex_adr[texture]
-            size = model.tex_width[texture] * model.tex_height[texture] * channels
-            colours[geom] *= (
-                model.tex_data[start : start + size].reshape(-1, channels)[::17, :3].mean(0) / 255
-            )
+    colours = geom_rgba(model)[:, :3]
+    for geom in np.flatnonzero(model.geom_matid >= 0).tolist():
+        if (texture := geom_texture(model, geom)) >= 0:
+            colours[geom] *= texture_image(model, texture).reshape(-1, 3)[::17].mean(0) / 255
     return colours
 
 

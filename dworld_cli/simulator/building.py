@@ -13,11 +13,16 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.simulator import scenes, unit
+from dworld_cli.simulator import room, scenes, unit
 from dworld_cli.simulator.scenes.parts import Layout
 
 TIMESTEP = 0.002
 GAIN_ERROR = 0.08
+JOINT_ERROR = 0.15
+"""Of the robot's armatures, damping and dry friction, as a share."""
+FRICTION_ERROR = 0.25
+SOFTNESS_ERROR = 0.15
+"""Of the time constants of contacts."""
 LATENCY_S = (0.008, 0.018)
 CLEAR_OF_BASE_M = 0.065
 
@@ -56,10 +61,8 @@ def _laid_out(scene: ModuleType, robot: Robot, rng: np.random.Generator) -> mujo
     return mujoco.MjSpec.from_string(text.replace("<worldbody>", shift))
 
 
-def _require_table(spec: mujoco.MjSpec, robot: Robot, scene: str) -> None:
+def _require_table(model: mujoco.MjModel, robot: Robot, scene: str) -> None:
     """A scene that was written for a table at another height would leave the robot under it or in the air."""
-    with mjcf_errors(scene):
-        model = spec.copy().compile()
     data, box, down = mujoco.MjData(model), robot.profile.workspace, np.array([0, 0, -1.0])
     mujoco.mj_kinematics(model, data)
     xs, ys = np.linspace(box.low, box.high, 9).T[:2]
@@ -72,6 +75,28 @@ def _require_table(spec: mujoco.MjSpec, robot: Robot, scene: str) -> None:
         )
 
 
+def _vary(model: mujoco.MjModel, rig: Rig, with_scene: bool, rng: np.random.Generator) -> None:
+    """Move the constants that a twin takes from the robot's model or from MuJoCo's defaults.
+
+    A scene from a file is true as it is written, so only a bundled one is varied along with the robot.
+    """
+
+    def factors(error: float, *shape: int) -> Array:
+        return 1 + rng.uniform(-error, error, shape)
+
+    dofs = rig.bodies[model.dof_bodyid]
+    for values in (model.dof_armature, model.dof_damping, model.dof_frictionloss):
+        values[dofs] *= factors(JOINT_ERROR, dofs.sum())
+    model.actuator_forcerange[rig.ctrl] *= factors(GAIN_ERROR, len(rig.ctrl), 1)
+    # One draw for all of the robot, whose pads are of one rubber.
+    model.geom_friction[rig.geoms] *= factors(FRICTION_ERROR, 3)
+    model.geom_solref[rig.geoms, 0] *= factors(SOFTNESS_ERROR)
+    if with_scene:
+        model.geom_solref[~rig.geoms, 0] *= factors(SOFTNESS_ERROR)
+        model.geom_friction[~rig.geoms, 1:] *= factors(FRICTION_ERROR, 2)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
 def true_model(
     scene: str, robot: Robot, rng: np.random.Generator, backlash_rad: float = 0.0
 ) -> mujoco.MjModel:
@@ -79,16 +104,23 @@ def true_model(
         spec = _laid_out(known[scene], robot, rng)
     elif scene.lower().endswith(".xml"):
         spec = load_spec(Path(scene))
-        _require_table(spec, robot, scene)
     else:
         raise unknown("scene", scene, [*known, "an MJCF file ending in .xml"])
     with mjcf_errors(scene):
+        alone = spec.copy().compile()
+    if scene not in known:
+        _require_table(alone, robot, scene)
+    furniture, constants = rng.spawn(2)
+    with mjcf_errors(scene):
+        room.furnish(spec, alone, robot, furniture)
         spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
         robot.attach(spec, TIMESTEP, whole=True)
         if backlash_rad:
             unit.loosen(spec, robot, backlash_rad)
         model = spec.compile()
-    servos = Rig(model, robot.profile).ctrl
+    rig = Rig(model, robot.profile)
+    _vary(model, rig, scene in known, constants)
+    servos = rig.ctrl
     stiffness, damping = 1 + rng.uniform(-GAIN_ERROR, GAIN_ERROR, (2, len(servos)))
     model.actuator_gainprm[servos, 0] *= stiffness
     model.actuator_biasprm[servos, 1] *= stiffness

@@ -1,10 +1,20 @@
-"""What a stereo depth camera makes of a scene: noise that grows as z^2, and holes."""
+"""A plain RGB-D sensor: flat colours, holes, and depth noise that is new in every frame and grows as z^2.
+
+It makes test frames, and it is the camera of worlds that dworld 0.1 stored. New worlds have `cameras`.
+"""
+
+from dataclasses import dataclass
+from typing import Self
 
 import cv2
+import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.observation import Intrinsics
+from dworld_cli.formats.observation import Intrinsics, View
+from dworld_cli.formats.robot import Camera
+from dworld_cli.robot import rays
+from dworld_cli.robot.wire.driver import Frame
 
 DEPTH_UNIT = 0.001
 NEAREST_M, FARTHEST_M = 0.07, 3.0
@@ -49,3 +59,24 @@ def noisy_depth(depth: Array, rng: np.random.Generator) -> Array:
 def noisy_colour(rgb: Array, rng: np.random.Generator) -> Array:
     grain = rng.integers(0, 5, rgb.shape, np.uint8)
     return cv2.addWeighted(cv2.GaussianBlur(rgb, (3, 3), 0.5), rng.uniform(0.98, 1.02), grain, 1, -2)
+
+
+@dataclass(frozen=True, eq=False)
+class PlainExposure:
+    lens: Intrinsics
+    rgb: Array
+    depth: Array | None
+
+    @classmethod
+    def taken(cls, model: mujoco.MjModel, data: mujoco.MjData, camera: Camera, pose: Array) -> Self:
+        lens = camera.intrinsics
+        directions = View("", lens, pose).rays()
+        hits = rays.cast(model, data, pose[:3, 3], directions, normals=True)
+        facing = np.abs((directions * hits.normal).sum(-1)) / np.linalg.norm(directions, axis=-1)
+        depth = readable_depth(hits.depth, facing, lens) if camera.depth else None
+        return cls(lens, rays.shade(model, hits, pose[:3, 2]), depth)
+
+    def frame(self, colour: bool, rng: np.random.Generator) -> Frame:
+        counts = None if self.depth is None else noisy_depth(self.depth, rng)
+        rgb = noisy_colour(self.rgb, rng) if colour else None
+        return Frame(**dict(self.lens), depth=counts, depth_unit=DEPTH_UNIT, rgb=rgb)

@@ -15,8 +15,8 @@ from dworld_cli.formats.robot import SERVED, Calibration, Encoder, Flaws, Frame,
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 
-MOUNT_ERROR_M = (0.001, 0.002)
-MOUNT_ERROR_RAD = 0.002
+MOUNT_ERROR_M = (0.001, 0.005)
+MOUNT_ERROR_DEG = (0.1, 0.5)
 
 
 class Unit(Document):
@@ -51,11 +51,11 @@ def stored(robot: Robot) -> Unit | None:
 
 
 def drawn(robot: Robot, rng: np.random.Generator) -> Unit:
-    """A robot that is as its description says, but for a millimetre or two in each camera's mount."""
+    """A robot that is as its description says, but for a few millimetres in each camera's mount."""
     mounts = {}
     for name in robot.profile.cameras:
         offset, axis = _direction(rng), _direction(rng)
-        turn = axis * rng.uniform(0, MOUNT_ERROR_RAD)
+        turn = axis * np.radians(rng.uniform(*MOUNT_ERROR_DEG))
         mounts[name] = _moved(robot.mount(name), offset * rng.uniform(*MOUNT_ERROR_M), turn)
     return Unit(mounts=mounts, encoders=robot.file.calibration.joints)
 

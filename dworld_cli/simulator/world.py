@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,14 +17,14 @@ from dworld_cli.formats.document import Document, mujoco_version
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.folders import holding
 from dworld_cli.formats.home import home
-from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Encoder, RobotFile
 from dworld_cli.formats.robot import Frame as Mount
-from dworld_cli.robot import rays
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
-from dworld_cli.simulator import building, disturbances, sensors, unit
+from dworld_cli.simulator import building, disturbances, unit
+from dworld_cli.simulator.cameras import Cameras, Exposure
 from dworld_cli.simulator.properties import properties
+from dworld_cli.simulator.sensors import PlainExposure
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
@@ -42,6 +43,8 @@ class Secrets(Document):
     encoders: dict[str, Encoder] = {}
     latency: int
     truth_out: str = ""
+    stereo: bool = False
+    """A world that was stored without it keeps its plain cameras, or its scene would seem to have changed."""
 
 
 class Checkpoint(Document):
@@ -63,7 +66,7 @@ class SimulatedRobot:
         self._encoder_step = np.where(sliding, ENCODER_M, ENCODER_RAD)
         encoders = [hidden.encoders.get(joint, Encoder()) for joint in self.robot.joints]
         self._signs, self._offsets = np.array([(encoder.sign, encoder.offset) for encoder in encoders]).T
-        self._images: dict[str, tuple[Array, Array | None]] = {}
+        self._images: dict[str, Exposure | PlainExposure] = {}
 
     @classmethod
     def create(cls, scene: str, seed: int, robot_file: RobotFile, truth_out: str = "") -> Self:
@@ -79,6 +82,7 @@ class SimulatedRobot:
             encoders=own.encoders,
             latency=latency,
             truth_out=truth_out,
+            stereo=True,
         )
         world = cls(secrets.token_hex(8), hidden, model)
         world.rig.place(world.data.qpos, robot.home)
@@ -143,15 +147,8 @@ class SimulatedRobot:
             self.write_truth()
         if camera not in self._images:
             self._images[camera] = self._render(camera)
-        rgb, depth = self._images[camera]
         self.frames += 1
-        rng = np.random.default_rng([self.hidden.seed, self.frames])
-        return Frame(
-            **dict(self.robot.profile.cameras[camera].intrinsics),
-            depth=None if depth is None else sensors.noisy_depth(depth, rng),
-            depth_unit=sensors.DEPTH_UNIT,
-            rgb=sensors.noisy_colour(rgb, rng) if colour else None,
-        )
+        return self._images[camera].frame(colour, np.random.default_rng([self.hidden.seed, self.frames]))
 
     def close(self) -> None:
         if not self.data.warning.number.any():
@@ -165,19 +162,16 @@ class SimulatedRobot:
         mujoco.mj_fwdKinematics(self.model, data)
         return data
 
-    def _render(self, name: str) -> tuple[Array, Array | None]:
-        camera, data = self.robot.profile.cameras[name], self.posed()
+    @cached_property
+    def cameras(self) -> Cameras:
+        return Cameras(self.model, self.rig.geoms, self.robot.profile, self.hidden.seed)
+
+    def _render(self, name: str) -> Exposure | PlainExposure:
+        data = self.posed()
         pose = self.rig.frame(data, self.hidden.mounts[name])
-        directions = pixel_rays(camera.intrinsics).reshape(-1, 3) @ pose[:3, :3].T
-        directions = directions.reshape(camera.intrinsics.height, camera.intrinsics.width, 3)
-        hits = rays.cast(self.model, data, pose[:3, 3], directions, normals=True)
-        rgb = rays.shade(self.model, hits, pose[:3, 2])
-        if not camera.depth:
-            return rgb, None
-        assert hits.normal is not None
-        lengths = np.sqrt(np.einsum("ijk,ijk->ij", directions, directions))
-        facing = np.abs(np.einsum("ijk,ijk->ij", hits.normal, directions)) / lengths
-        return rgb, sensors.readable_depth(hits.depth, facing, camera.intrinsics)
+        if not self.hidden.stereo:
+            return PlainExposure.taken(self.model, data, self.robot.profile.cameras[name], pose)
+        return self.cameras.expose(name, data, pose)
 
     def truth(self) -> dict[str, Any]:
         model, data = self.model, self.posed()
