@@ -1,6 +1,7 @@
 """robosuite's Pandas as a dworld driver, and the model and profile that describe them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -10,6 +11,7 @@ from robosuite.models import MujocoWorldBase
 from robosuite.utils.binding_utils import MjRenderContextOffscreen
 
 from dworld_cli.robot.wire.driver import Frame
+from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
 
 WIDTH, HEIGHT = 480, 360
 DEPTH_UNIT, FARTHEST_M = 0.0001, 3.0
@@ -18,6 +20,8 @@ STIFFNESS = 2025
 OPEN = 0.04
 SETTLING_STEPS = 25
 HOME = [0, -0.3, 0, -2.1, 0, 1.95, np.pi / 4]
+DEGREES_PER_MM = 0.1
+"""A mount that is shifted is also turned."""
 _LOOKING_AHEAD = np.diag([1.0, -1, -1])
 """From MuJoCo's camera frame to OpenCV's."""
 
@@ -53,16 +57,34 @@ def make_env(task: str, arms: int, seed: int) -> robosuite.environments.base.Muj
     return env
 
 
+def misplace_cameras(
+    env: robosuite.environments.base.MujocoEnv, millimetres: float, rng: np.random.Generator
+) -> None:
+    """Shift and turn every camera in a random direction, away from where its profile has it."""
+    model = env.sim.model._model
+    for pos, quat in zip(model.cam_pos, model.cam_quat, strict=True):
+        shift, axis = (vector / np.linalg.norm(vector) for vector in rng.normal(size=(2, 3)))
+        pos += shift * millimetres / 1000
+        mujoco.mju_quatIntegrate(quat, axis, np.radians(DEGREES_PER_MM * millimetres))
+
+
 class Pandas:
     """It passes on joint readings and camera images, and nothing else of the simulation."""
 
     lockstep = True
 
-    def __init__(self, env: robosuite.environments.base.MujocoEnv, joints: list[str]) -> None:
-        self._env = env
+    def __init__(
+        self,
+        env: robosuite.environments.base.MujocoEnv,
+        joints: list[str],
+        stereo: np.random.Generator | None,
+    ) -> None:
+        """With a generator as `stereo`, depth has a stereo camera's errors, drawn from it."""
+        self._env, self._rng = env, stereo
+        self._stereo: dict[str, StereoCamera] = {}
         self._address = [env.sim.model.get_joint_qpos_addr(joint) for joint in joints]
         self._targets = self.read()
-        self._frames: dict[str, Frame] = {}
+        self._frames: dict[str, tuple[Frame, np.ndarray]] = {}
         # A reset leaves the objects in the air above the table.
         for _ in range(SETTLING_STEPS):
             self.step(self._targets)
@@ -85,16 +107,29 @@ class Pandas:
 
     def capture(self, camera: str, colour: bool) -> Frame:
         if camera not in self._frames:
-            sim = self._env.sim
-            sim.forward()
-            rgb, buffer = sim.render(WIDTH, HEIGHT, camera_name=camera, depth=True)
-            near, far = sim.model.stat.extent * np.array([sim.model.vis.map.znear, sim.model.vis.map.zfar])
-            depth = near / (1 - buffer[::-1].astype(float) * (1 - near / far))
-            counts = np.where(depth < FARTHEST_M, np.rint(depth / DEPTH_UNIT), 0).astype(np.uint16)
-            self._frames[camera] = Frame(
-                **_intrinsics(sim.model._model, camera), rgb=rgb[::-1], depth=counts, depth_unit=DEPTH_UNIT
+            self._frames[camera] = self._render(camera)
+        frame, seen = self._frames[camera]
+        depth = self._stereo[camera].frame(seen, self._rng) if self._rng else seen
+        return replace(frame, depth=np.rint(depth / DEPTH_UNIT).astype(np.uint16))
+
+    def _render(self, camera: str) -> tuple[Frame, np.ndarray]:
+        """The frame without its depth; and the true depth, or what stereo matching finds of it."""
+        sim = self._env.sim
+        sim.forward()
+        rgb, buffer = sim.render(WIDTH, HEIGHT, camera_name=camera, depth=True)
+        near, far = sim.model.stat.extent * np.array([sim.model.vis.map.znear, sim.model.vis.map.zfar])
+        depth = near / (1 - buffer[::-1].astype(float) * (1 - near / far))
+        depth[depth >= FARTHEST_M] = 0
+        frame = Frame(
+            **_intrinsics(sim.model._model, camera), rgb=rgb[::-1], depth=None, depth_unit=DEPTH_UNIT
+        )
+        if not self._rng:
+            return frame, depth
+        if camera not in self._stereo:
+            self._stereo[camera] = StereoCamera(
+                StereoErrors.drawn(self._rng), depth.shape, frame.fx, self._rng
             )
-        return self._frames[camera]
+        return frame, self._stereo[camera].match(depth)
 
     def close(self) -> None:
         self._env.close()

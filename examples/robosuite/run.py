@@ -8,7 +8,8 @@ import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from arms import Pandas, make_env, write_profile
+import numpy as np
+from arms import Pandas, make_env, misplace_cameras, write_profile
 
 from dworld_cli.robot.wire.description import Description
 from dworld_cli.robot.wire.listener import Listener
@@ -37,7 +38,7 @@ TASKS = {
 
 
 def described(env: object, task: Task, dworld: str, folder: Path) -> Description:
-    """A simulated camera is exactly where its model has it, so those poses serve as the calibration."""
+    """The poses that robosuite's model gives its cameras serve as the calibration."""
     profile, path = folder / "profile.json", folder / "description.json"
     write_profile(env, task.table_height, task.workspace, profile)
     subprocess.run(
@@ -52,8 +53,7 @@ def described(env: object, task: Task, dworld: str, folder: Path) -> Description
     return replace(description, robot=json.dumps(robot))
 
 
-def episode(env: object, description: Description, command: list[str], record: Path) -> dict:
-    driver = Pandas(env, description.limits.joints)
+def episode(env: object, driver: Pandas, description: Description, command: list[str], record: Path) -> dict:
     with Listener(port=0) as listener, record.with_suffix(".log").open("w") as log:
         arguments = ["--robot", listener.url, "--out", str(record), "--yes", "--json"]
         client = subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, stderr=log)
@@ -76,9 +76,20 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=25, help="how many")
     parser.add_argument("--out", type=Path, default=Path("records/robosuite"), help="finished seeds are kept")
     parser.add_argument("--dworld", default="dworld", help="the command, in its own environment")
+    parser.add_argument("--stereo", action="store_true", help="give depth a stereo camera's errors")
+    parser.add_argument(
+        "--mounts-mm",
+        type=float,
+        default=0.0,
+        help="put each camera this far off, and 0.1 degrees for each mm",
+    )
     options, passed_on = parser.parse_known_args()
+    if not 0 <= options.mounts_mm <= 50:
+        parser.error("--mounts-mm takes 0 to 50")
+    # Seeds that were finished under other conditions must not count.
+    conditions = "-stereo" * options.stereo + f"-{options.mounts_mm:g}mm" * bool(options.mounts_mm)
     for name in options.task or TASKS:
-        task, folder, description, results = TASKS[name], options.out / name, None, []
+        task, folder, description, results = TASKS[name], options.out / (name + conditions), None, []
         folder.mkdir(parents=True, exist_ok=True)
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             if not (saved := folder / f"{seed}.json").exists():
@@ -86,7 +97,10 @@ def main() -> int:
                 description = description or described(env, task, options.dworld, folder)
                 command = [options.dworld, "episode", "--task", task.sentence, *passed_on]
                 record = folder / f"{seed}-{len(list(folder.glob(f'{seed}-*.log')))}"
-                saved.write_text(json.dumps(episode(env, description, command, record)))
+                mounts, errors = np.random.default_rng(seed).spawn(2)
+                misplace_cameras(env, options.mounts_mm, mounts)
+                driver = Pandas(env, description.limits.joints, errors if options.stereo else None)
+                saved.write_text(json.dumps(episode(env, driver, description, command, record)))
             results.append(result := json.loads(saved.read_text()))
             verdict = "solved" if result["solved"] else "NOT solved"
             print(
