@@ -16,6 +16,7 @@ from dworld_cli.formats.records.reports import Execution, Verdict
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.formats.settings import Settings
+from dworld_cli.robot import cameras
 from dworld_cli.robot.model import Robot
 
 S = TypeVar("S", bound=Stored)
@@ -179,7 +180,9 @@ class Situation:
         for index in reversed(range(max(self.progress.disturbed, default=0), len(self.entries))):
             entry = self.entries[index]
             if "observation" in entry.files:
-                moments.insert(0, self.record.read(entry.files["observation"], Observation).views)
+                moments.insert(
+                    0, self._conditioned(self.record.read(entry.files["observation"], Observation))
+                )
             if "execution" in entry.files:
                 executed = self._executed(index)
                 chunk, motion = executed.chunk, executed.motion
@@ -187,3 +190,14 @@ class Situation:
                     break
                 moments[:0] = ([view] for view in motion.captures)
         return static_scene.agreeing(moments, self.robot.profile.workspace if self.robot else None)
+
+    def _conditioned(self, observation: Observation) -> list[View]:
+        """A view that was stored as the camera gave it is registered now."""
+        if (robot := self.robot) is None or all(view.sensor for view in observation.views):
+            return observation.views
+        for view in observation.views:
+            if "conditioned" not in view.derived:
+                view.derived["conditioned"] = cameras.condition(
+                    view, robot, robot.vector(observation.reading.joints)
+                )
+        return [view.derived["conditioned"] for view in observation.views]

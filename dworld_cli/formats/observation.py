@@ -49,6 +49,11 @@ class SensorModel(Model):
     turn: Vec3 = (0, 0, 0)
     """How far registration moved the camera from its calibrated pose, in its own frame [m, rad]."""
 
+    @property
+    def registered(self) -> bool:
+        """Whether its pose is that of the colour image. Otherwise the depth defines it, and colour may be off."""
+        return self.position_m > 0
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -104,6 +109,11 @@ class View:
     def edge_error(self, depth: Array | np.floating | float) -> Array:
         """How far sideways [m] a jump in depth may be from the true outline."""
         return np.multiply(self.sensor.edge_px / self.camera.fx if self.sensor else 0, depth)
+
+    def margin(self, depth: Array | np.floating | float) -> Array:
+        """How far [m] a reading may lie from its surface by all of these; 0 if they were not measured."""
+        noise = 3 * self.sigma(depth) if self.sensor else 0
+        return noise + self.edge_error(depth) + self.pose_error(depth)
 
     @cached_property
     def derived(self) -> dict[Hashable, Any]:

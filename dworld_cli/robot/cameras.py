@@ -7,8 +7,15 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import OutsideFailure
-from dworld_cli.formats.observation import Intrinsics, Observation, View, encode_image, pixel_rays
-from dworld_cli.robot import rays
+from dworld_cli.formats.observation import (
+    Intrinsics,
+    Observation,
+    SensorModel,
+    View,
+    encode_image,
+    pixel_rays,
+)
+from dworld_cli.robot import geometry, rays
 from dworld_cli.robot.client.link import Link
 from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.model import Robot
@@ -45,11 +52,24 @@ def own_depth(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, stri
     return rays.cast(robot.skinned, robot.posed(joints, skinned=True), pose[:3, 3], directions).depth
 
 
-def condition(view: View, robot: Robot, joints: Array) -> View:
+def condition(view: View, robot: Robot, joints: Array, last: SensorModel | None = None) -> View:
     """`conditioned`, for a view that was taken with the robot at these joints."""
     from dworld_cli.robot.sensing.conditioning import conditioned
 
-    return conditioned(view, partial(own_depth, robot, joints, view.camera))
+    return conditioned(view, partial(own_depth, robot, joints, view.camera), last)
+
+
+def calibrated_pose(view: View) -> Array:
+    """(4, 4) where the calibration and the joints put the camera, before registration."""
+    if view.sensor is None:
+        return view.camera_to_world
+    correction = geometry.matrix(view.sensor.shift, geometry.turn_about(view.sensor.turn))
+    return view.camera_to_world @ np.linalg.inv(correction)
+
+
+def as_calibrated(view: View) -> View:
+    """For judging or fitting the calibration, whose errors registration would hide."""
+    return replace(view, camera_to_world=calibrated_pose(view), sensor=None)
 
 
 def _metres(frame: dict) -> Array:
@@ -64,7 +84,8 @@ def _frame(link: Link, robot: Robot, name: str, colour: bool) -> dict:
     return frame
 
 
-def capture(link: Link, robot: Robot, name: str) -> View:
+def capture(link: Link, robot: Robot, name: str, last: SensorModel | None = None) -> View:
+    """`last` is that of this camera's view before."""
     frame = _frame(link, robot, name, colour=True)
     camera = Intrinsics(**{field: frame[field] for field in Intrinsics.model_fields})
     pose = robot.rig.frame(robot.posed(frame["joints"]), robot.mount(name))
@@ -74,13 +95,14 @@ def capture(link: Link, robot: Robot, name: str) -> View:
         if any(np.shape(each["depth"]) != (camera.height, camera.width) for each in frames):
             raise OutsideFailure(f"camera {name!r} dropped a depth frame")
         view = replace(view, counts=frame["depth"], depth_unit=frame["depth_unit"])
-    view = condition(view, robot, frame["joints"])
+    view = condition(view, robot, frame["joints"], last)
     if view.counts is None:
         return view
     return replace(view, noise=round(noise_coefficient(view.depth, _metres(frames[1])), 5))
 
 
-def observe(link: Link, robot: Robot) -> Observation:
-    views = [capture(link, robot, name) for name in robot.profile.cameras]
+def observe(link: Link, robot: Robot, before: Observation | None = None) -> Observation:
+    sensors = {view.name: view.sensor for view in before.views} if before else {}
+    views = [capture(link, robot, name, sensors.get(name)) for name in robot.profile.cameras]
     reply = joint_mapping.ask(link, robot, "read")
     return Observation(views, robot.reading(reply["joints"], reply["targets"]))

@@ -66,7 +66,7 @@ def execute(session: Session) -> Execution:
         try:
             if failure:
                 raise failure
-            observation = cameras.observe(session.link, robot)
+            observation = cameras.observe(session.link, robot, situation.observation)
         except OutsideFailure as error:
             record.append("execute", StageOutcome.UNOBSERVED, str(error), seconds, motion=motion)
             raise
@@ -94,7 +94,7 @@ def execute(session: Session) -> Execution:
 
 def _gate_again(session: Session, situation: Situation, decision: Decision) -> tuple[Observation, GateTrial]:
     """Select the revisions and gate the chunk from a fresh reading, so that an edited file moves nothing."""
-    fresh = cameras.observe(session.link, situation.machine)
+    fresh = cameras.observe(session.link, situation.machine, situation.observation)
     if changes := freshness.changes(situation.observation, fresh, situation.machine, situation.settings):
         detail = f"refused: since the plan, {'; '.join(changes)}"
         session.record.append("execute", StageOutcome.REFUSED, detail)

@@ -16,7 +16,7 @@ def observe(session: Session) -> Observation:
     with session.record.writing():
         situation = session.situation
         before, robot = situation.observation, situation.machine
-        observation = cameras.observe(session.link, robot)
+        observation = cameras.observe(session.link, robot, before)
         changes = freshness.changes(before, observation, robot, situation.settings)
         detail = "; ".join(changes) or summary(observation)
         outcome = StageOutcome.CHANGED if changes else StageOutcome.NONE

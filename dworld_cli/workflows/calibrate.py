@@ -103,7 +103,10 @@ class _Rig:
         return share
 
     def look(self, near_home: bool = False) -> list[Sighting]:
-        views = [cameras.capture(self.link, self.robot, name) for name in self.fitter.cameras]
+        views = [
+            cameras.as_calibrated(cameras.capture(self.link, self.robot, name))
+            for name in self.fitter.cameras
+        ]
         if near_home:
             # Which says more about where a wrist camera looks than readings do that may be reversed.
             data, frame = self.robot.posed(self.robot.home), self.robot.rig.frame

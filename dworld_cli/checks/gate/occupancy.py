@@ -31,6 +31,7 @@ FEWEST_POINTS = 4
 """Fewer unexplained voxels than this are noise, not a thing."""
 FEWEST_DEPARTED = 12
 AROUND_WORKSPACE_M = 0.3
+LONGEST_RAMP_M = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class MeasuredPoints:
 
 
 def _slack(z: Array, view: View, floor: float) -> Array:
-    return np.maximum(floor, NOISE_WIDTHS * view.noise * z * z)
+    return np.maximum(np.maximum(floor, NOISE_WIDTHS * view.noise * z * z), view.margin(z))
 
 
 def _voxels(points: Array) -> Array:
@@ -76,9 +77,12 @@ def with_view(cloud: MeasuredPoints, view: View, situation: Situation) -> Measur
     # Far from the camera a voxel is too small to hold several samples.
     coarse = z[near[firsts]] * STRIDE / view.camera.fx > VOXEL_M / 2
     chosen = near[firsts[(counts >= FEWEST_SAMPLES) | coarse]]
-    both = MeasuredPoints(
-        np.vstack([points[chosen], kept.points]), np.r_[_slack(z[chosen], view, floor), kept.slack]
-    )
+    slack = _slack(z[chosen], view, floor)
+    if view.sensor:
+        from dworld_cli.robot.sensing.depth_filters import ramps
+
+        slack += np.minimum(ramps(view, STRIDE).ravel()[chosen], LONGEST_RAMP_M)
+    both = MeasuredPoints(np.vstack([points[chosen], kept.points]), np.r_[slack, kept.slack])
     sharpest = np.argsort(both.slack, kind="stable")
     return both[sharpest[np.unique(_voxels(both.points[sharpest]), return_index=True)[1]]]
 

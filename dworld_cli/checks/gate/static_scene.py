@@ -10,13 +10,15 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Vec3
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
+from dworld_cli.robot.cameras import calibrated_pose
 
 STRIDE = 4
 ABOVE_TABLE_M = 0.015
 SLACK_M = 0.015
 NOISE_WIDTHS = 4
 ASIDE_M = 0.006
-"""Two cameras' mounting errors together."""
+"""Two cameras' mounting errors together, unless their sensor models say more."""
+_USUAL_RANGE_M = 0.35
 LEAST_AREA_M2 = 3e-4
 UNMOVED = 5e-4
 """In metres and radians: less than a pixel."""
@@ -27,9 +29,13 @@ COLOUR_STEP = 0.12
 def _raised(view: View) -> tuple[Array, Array, Array]:
     """Points clear above the table; how far each may be off along its ray; and the area of each."""
     z = view.depth[::STRIDE, ::STRIDE].ravel()
-    rays, doubt = view.rays(STRIDE).reshape(-1, 3), NOISE_WIDTHS * view.noise * z * z
+    rays, doubt = view.rays(STRIDE).reshape(-1, 3), NOISE_WIDTHS * view.sigma(z)
     points = view.origin + z[:, None] * rays
     keep = points[:, 2] > ABOVE_TABLE_M + doubt / 2
+    if view.sensor:
+        from dworld_cli.robot.sensing.depth_filters import ramps
+
+        keep &= ramps(view, STRIDE).ravel() < SLACK_M
     return points[keep], (doubt[:, None] * rays)[keep], (z[keep] * STRIDE / view.camera.fx) ** 2
 
 
@@ -37,17 +43,18 @@ def _raised(view: View) -> tuple[Array, Array, Array]:
 def _sees_through(view: View, other: View) -> bool:
     """Whether `view` sees past something that `other` shows, wherever within its error that may be."""
     points, doubts, areas = _raised(other)
-    aside = ASIDE_M * np.vstack([view.camera_to_world[:3, :2].T, -view.camera_to_world[:3, :2].T])
+    error = sum(each.edge_error(_USUAL_RANGE_M) + each.pose_error(_USUAL_RANGE_M) for each in (view, other))
+    aside = max(ASIDE_M, error) * np.vstack([view.camera_to_world[:3, :2].T, -view.camera_to_world[:3, :2].T])
     left = np.arange(len(points))
     for along, offset in [(0, 0.0), (0.5, 0.0), (-0.5, 0.0), *((0, each) for each in aside)]:
         own, measured = view.depth_at(points[left] + along * doubts[left] + offset)
-        left = left[measured - own > SLACK_M + NOISE_WIDTHS * view.noise * measured**2]
+        left = left[measured - own > SLACK_M + NOISE_WIDTHS * view.sigma(measured)]
     return bool(areas[left].sum() > LEAST_AREA_M2)
 
 
 def same_place(view: View, other: View) -> bool:
     """Whether two images were taken by one camera that has not moved, and so compare pixel by pixel."""
-    unmoved = np.allclose(view.camera_to_world, other.camera_to_world, atol=UNMOVED)
+    unmoved = np.allclose(calibrated_pose(view), calibrated_pose(other), atol=UNMOVED)
     return bool(view.image and other.image and view.camera == other.camera and unmoved)
 
 

@@ -82,7 +82,7 @@ def _entry(value: float, tolerance: float) -> Residual:
 
 
 def depth_tolerance(z: Array | np.floating, view: View, settings: Settings) -> Array:
-    return np.maximum(settings.depth_relative * z, view.noise * z * z)
+    return np.maximum(settings.depth_relative * z, view.sigma(z)) + view.pose_error(z)
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,8 @@ class BodyPixels:
     tolerance: float
     silhouette: float
     """The sideways shift [m] that would put as much of the body where the camera sees past it."""
+    blur: float = 0.0
+    """How much of that the camera's pose and the band along its edges may account for [m]."""
 
 
 def sights(world: World, data: mujoco.MjData, view: View, settings: Settings) -> dict[str, BodyPixels]:
@@ -136,12 +138,14 @@ def compared(
         inner[:, :-1] &= harmless[:, 1:]
         depths, drawn, inner = measured[window][own], 1 / nearness[window][own], inner[own]
         kept, sample_m = np.count_nonzero(inner), STRIDE * float(drawn.sum()) / count / view.camera.fx
-        if kept < FEWEST_PIXELS or 2 * count * sample_m < THINNEST_M * (count - kept):
+        edge = float(view.edge_error(drawn[0]))
+        if kept < FEWEST_PIXELS or 2 * count * sample_m < (THINNEST_M + 2 * edge) * (count - kept):
             continue
         errors = depths - drawn
         past = np.count_nonzero(errors > 2 * depth_tolerance(depths, view, settings))
         tolerance = float(depth_tolerance(np.float32(_median(depths)), view, settings))
-        found[body] = BodyPixels(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m)
+        blur = edge + float(view.pose_error(drawn[0]))
+        found[body] = BodyPixels(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m, blur)
     return found
 
 
@@ -152,9 +156,8 @@ def depth_residuals(seen: Sequence[dict[str, BodyPixels]], settings: Settings) -
         cameras = [camera[name] for camera in seen if name in camera]
         worst = max(cameras, key=lambda sight: abs(sight.offset))
         entries[f"depth:{name}"] = _entry(abs(worst.offset), worst.tolerance)
-        entries[f"silhouette:{name}"] = _entry(
-            max(sight.silhouette for sight in cameras), settings.silhouette_m
-        )
+        worst = max(cameras, key=lambda sight: sight.silhouette / (settings.silhouette_m + sight.blur))
+        entries[f"silhouette:{name}"] = _entry(worst.silhouette, settings.silhouette_m + worst.blur)
     return entries
 
 

@@ -21,9 +21,10 @@ OwnDepth = Callable[[Array, int], Array]
 """From a camera's pose and a stride to the robot's own depth there [m], infinite beside it."""
 
 
-def conditioned(view: View, own_depth: OwnDepth | None = None) -> View:
+def conditioned(view: View, own_depth: OwnDepth | None = None, last: SensorModel | None = None) -> View:
     """With its sensor model measured, its pose registered, and the robot and false readings masked.
 
+    `last` is the model of the camera's view before, whose pose stands in where a load hides the fingers.
     Without a robot its pose stays, since the table that it shows is what defined the world's frame.
     """
     if view.sensor is not None:
@@ -31,7 +32,7 @@ def conditioned(view: View, own_depth: OwnDepth | None = None) -> View:
     if own_depth is None:
         return _filtered(replace(view, sensor=SensorModel(kappa=_kappa(view))))
     own, bare = own_depth(view.camera_to_world, STRIDE), replace(view, robot=None)
-    outline = registration.outline_constraint(bare, own, STRIDE)
+    outline = registration.outline_constraint(bare, own, STRIDE) or registration.as_before(last)
     constraints = [outline] if outline else []
     if table := table_plane(bare):
         constraints.append(registration.table_constraint(bare, table, *constraints))

@@ -13,8 +13,10 @@ SPECKLE_RAD = 0.016
 """The side of the largest patch, joined to nothing, that is taken for a false match."""
 STREAK_RAD = 0.012
 """Half the width of a streak of false matches."""
-SHADOW_RAD = 0.2
-"""A stereo baseline of 2 cm, seen from the fingers' distance."""
+ROBOT_SHADOW_RAD, SHADOW_RAD = 0.2, 0.05
+"""A stereo baseline of 2 cm, seen from the fingers' distance and from a thing's."""
+SHADOWING = 0.35
+"""The step in inverse depth [1/m] that casts a shadow of a few pixels."""
 USUAL_EDGE_PX, WIDEST_EDGE_PX = 2.0, 8
 
 
@@ -35,26 +37,52 @@ def components(mask: Array, depth: Array, steps: Array) -> Array:
 
 
 def false_readings(view: View) -> Array:
-    """(H, W) flying pixels, which lie between a near surface and a far one, and speckles."""
-    depth = view.depth
+    """(H, W) flying pixels between a near surface and a far one, speckles, and false matches in shadows.
+
+    Beside anything near, a stereo camera's second imager is blind, and matching leaves streaks and blotches.
+    """
+    depth, focal = view.depth, view.camera.fx
     steps, flying = jump(view, depth), np.zeros(depth.shape, bool)
     for image, limit, marks in ((depth, steps, flying), (depth.T, steps.T, flying.T)):
         before, after = image[1:-1] - image[:-2], image[2:] - image[1:-1]
         marks[1:-1] |= (np.minimum(before, after) > limit[1:-1]) | (np.maximum(before, after) < -limit[1:-1])
+    robot = np.zeros(depth.shape, np.uint8) if view.robot is None else view.robot.astype(np.uint8)
+    shadow = cv2.dilate(robot, _box(ROBOT_SHADOW_RAD * focal, STREAK_RAD * focal)) > 0
+    behind = cv2.morphologyEx(np.nan_to_num(depth, nan=1e3), cv2.MORPH_CLOSE, _box(STREAK_RAD * focal, 0))
     measured = np.isfinite(depth)
-    if view.robot is not None and view.robot.any():
-        # Beside a near part of the robot the second imager is blind, and matching leaves streaks there.
-        shadow = cv2.dilate(view.robot.astype(np.uint8), _row(SHADOW_RAD * view.camera.fx)) > 0
-        behind = cv2.morphologyEx(np.nan_to_num(depth, nan=1e3), cv2.MORPH_CLOSE, _row(STREAK_RAD * view.camera.fx))
-        flying |= shadow & (behind - depth > steps / 2)
-    labels = components(measured & ~flying, depth, steps)
-    false = np.bincount(labels.ravel()) < (SPECKLE_RAD * view.camera.fx) ** 2
+    labels = components(measured & ~flying & ~(shadow & (behind - depth > steps / 2)), depth, steps)
+    areas = np.bincount(labels.ravel())
+    # What is really there, such as a body in the fingers, is broad and whole, or goes on out of the shadow.
+    window = _box(STREAK_RAD * focal, STREAK_RAD * focal)
+    whole = cv2.morphologyEx(labels.astype(np.float32), cv2.MORPH_GRADIENT, window) == 0
+    ragged = np.bincount(labels[whole], minlength=len(areas)) < 0.25 * areas
+    ragged[0] = True
+    nearness, window = np.where(ragged[labels], 0, 1 / depth), _box(SHADOW_RAD * focal, 1)
+    farthest = cv2.erode(np.where(nearness > 0, nearness, np.float32(1e3)), window)
+    shadow |= cv2.dilate(nearness, window) - farthest > SHADOWING
+    # Nor is there a true match on a load that is nearer than the camera's range, and most of that is holes.
+    side = 2 * round(SHADOW_RAD * focal) + 1
+    holes = cv2.blur((nearness == 0).astype(np.float32), (side, side)) > 0.55
+    regions = cv2.connectedComponents((holes | (robot > 0)).astype(np.uint8))[1]
+    shadow |= (np.bincount(regions[robot > 0], minlength=regions.max() + 1) > 0)[regions]
+    false = ragged & (np.bincount(labels[shadow], minlength=len(areas)) > 0.8 * areas)
+    false |= areas < (SPECKLE_RAD * focal) ** 2
     false[0] = True
     return np.asarray(measured & false[labels])
 
 
-def _row(reach: float) -> Array:
-    return np.ones((1, 2 * round(reach) + 1), np.uint8)
+def _box(across: float, down: float) -> Array:
+    return np.ones((2 * round(down) + 1, 2 * round(across) + 1), np.uint8)
+
+
+def ramps(view: View, stride: int) -> Array:
+    """How far [m] every `stride`th reading lies behind the nearest within the band of an edge.
+
+    Matching turns a step into a ramp, on which a reading may be off by as much.
+    """
+    reach = view.sensor.edge_px if view.sensor else 0
+    nearest = cv2.erode(np.nan_to_num(view.depth, nan=1e3), _box(reach, reach))
+    return np.asarray(view.depth[::stride, ::stride] - nearest[::stride, ::stride])
 
 
 def robot_pixels(view: View, own: Array, stride: int, margin_px: float) -> Array:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.observation import View, pixel_rays
+from dworld_cli.formats.observation import SensorModel, View, pixel_rays
 from dworld_cli.robot.sensing import image_edges
 from dworld_cli.robot.sensing.table_plane import TablePlane
 
@@ -73,6 +73,15 @@ def outline_constraint(view: View, own: Array, stride: int) -> Constraint | None
         expected = jacobian @ solve(constraint)[0]
     offsets, found = image_edges.strongest(slope, expected, 8)
     return constraint if np.mean(found & (np.abs(offsets - expected) < 0.7 * stride)) > FOUND else None
+
+
+def as_before(last: SensorModel | None) -> Constraint | None:
+    """A mount stays as it is, so an earlier match of the outline still holds, if less firmly."""
+    if last is None or not 0 < last.position_m < 0.8 * MOUNT_M:
+        return None
+    weights = np.repeat([2 * MODEL_M, MOUNT_RAD / 2], 3) ** -2.0
+    # Overshooting by the prior's pull, which that match has had already.
+    return Constraint(np.eye(6), np.r_[last.shift, last.turn] * (1 + _PRIOR.diagonal() / weights), weights)
 
 
 def _best_shift(slope: Array, jacobian: Array, farthest: float) -> Array:

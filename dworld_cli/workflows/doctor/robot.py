@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from dworld_cli.formats.records.decision import Chunk, Decision
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.robot import RobotFile
 from dworld_cli.robot import geometry
+from dworld_cli.robot.cameras import as_calibrated
 from dworld_cli.robot.client import conformance, served
 from dworld_cli.robot.client.conformance import ConformanceResult
 from dworld_cli.robot.control.consent import Consent
@@ -62,11 +62,9 @@ class Examination:
                     "calibration", calibrated, "" if calibrated else "none, so the robot will not move", fix
                 )
             ]
-            linkage, posed = Linkage.of(robot), robot.posed(situation.joints)
+            linkage = Linkage.of(robot)
             for view in situation.observation.depth_views:
-                # It is the calibration that is judged, whatever else has since refined the view's pose.
-                pose = robot.rig.frame(posed, robot.mount(view.name))
-                found += cameras.check(linkage, situation.joints, replace(view, camera_to_world=pose))
+                found += cameras.check(linkage, situation.joints, as_calibrated(view))
             yield from found
             willing = link.simulated or self._consent.given or bool(self._consent.ask)
             if willing:

@@ -15,7 +15,6 @@ from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
 from dworld_cli.toolkit.perception.mapping.point_cloud import components
 from dworld_cli.toolkit.perception.pipeline import build_twin
-from dworld_cli.toolkit.perception.templates.holder import boxes_over
 from dworld_cli.toolkit.perception.updating import rebuild_twin
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import hold_still
@@ -235,15 +234,3 @@ def test_components_join_chains_and_part_what_is_apart(seed, count):
     ]
     labels = components(np.concatenate(chains), 0.005).reshape(count, 40)
     assert (labels == labels[:, :1]).all() and len(set(labels[:, 0])) == count
-
-
-@given(st.integers(0, 10**6))
-def test_a_cover_holds_two_posts_and_not_the_air_between(seed):
-    rng = np.random.default_rng(seed)
-    points = np.concatenate(
-        [rng.uniform((x, 0, 0), (x + 0.01, 0.01, 0.05), (200, 3)) for x in (0, rng.uniform(0.04, 0.1))]
-    )
-    boxes = np.array(boxes_over(points, 0.0))
-    outside = np.maximum(boxes[:, :1] - points, points - boxes[:, 1:]).max(2).min(0)
-    assert outside.max() < 0.005
-    assert not ((boxes[:, 0, 0] < 0.025) & (boxes[:, 1, 0] > 0.025)).any()

@@ -14,6 +14,8 @@ from dworld_cli.toolkit.perception.segmentation.association import Segment
 from dworld_cli.toolkit.perception.segmentation.facets import flatness
 
 OWN_RAYS, OTHER_RAYS, POINTS = 700, 1100, 2500
+COARSE = 8
+"""Depth cannot tell the shape of a thing that is fewer of its edge bands across than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,15 @@ class Evidence:
         """How far the depth's outline may be from the true one [m]."""
         view = self.images[0].view
         return float(view.edge_error(np.linalg.norm(self.points[0] - view.origin)))
+
+    @property
+    def edges_count(self) -> bool:
+        """Whether the colour images place its outline better than the depth does."""
+        view = self.images[0].view
+        assert view.sensor
+        return bool(view.image) and (
+            view.sensor.registered or self.segment.area**0.5 < COARSE * self.edge_error
+        )
 
     def cost(self, *pieces: Convex) -> float:
         """0 for a perfect fit, and 1 for a shape that explains nothing.

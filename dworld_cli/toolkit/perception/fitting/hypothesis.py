@@ -11,9 +11,12 @@ from dworld_cli.toolkit.perception.fitting.evidence import Evidence
 from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.solids import Solid, Vector
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
+from dworld_cli.toolkit.perception.segmentation.patches import HANDLE
 
 SHARP = 0.75
 """A shape with this share of its edges in the images is borne out by them."""
+CONVINCING = 0.9
+"""With this share, no other is looked for."""
 CLOSE = 0.12
 """So is one whose `Evidence.cost` is less than this."""
 EDGE_WORTH = 0.6
@@ -54,9 +57,14 @@ class Hypothesis:
         """Whether it is plainly a whole thing of its kind."""
         if isinstance(self.shape, Solid):
             return True
-        return self.shape.kind != "hull" and (
-            self.cost < CLOSE or (self.outline > SHARP and self.cost < 3 * CLOSE)
-        )
+        # A few noisy points fit anything.
+        close = self.cost < CLOSE and self.evidence.segment.area > HANDLE / 2
+        return self.shape.kind != "hull" and (close or (self.outline > SHARP and self.cost < 3 * CLOSE))
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the images' edges bear it out."""
+        return self.outline > SHARP
 
 
 @dataclass(frozen=True, eq=False)

@@ -168,7 +168,7 @@ def _fattened(surface: Surface, raised: Array) -> Array:
     """The rim of a raised thing that has its background's colour: stereo matching spreads near depth there."""
     assert surface.view.sensor
     reach = int(np.ceil(surface.view.sensor.edge_px / surface.stride))
-    if not surface.view.image or raised.all():
+    if not (surface.view.image and surface.view.sensor.registered) or raised.all():
         return np.zeros_like(raised)
     apart, nearest = cv2.distanceTransformWithLabels(
         raised.astype(np.uint8), cv2.DIST_C, 3, labelType=cv2.DIST_LABEL_PIXEL

@@ -9,9 +9,9 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception.fitting import sizing
-from dworld_cli.toolkit.perception.fitting.assembly import Assembly
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
-from dworld_cli.toolkit.perception.fitting.hypothesis import SHARP, Hypothesis
+from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
+from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.shapes import EDGE_ERROR, NOISY
 from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
@@ -36,12 +36,7 @@ class Body:
 
     @property
     def slight(self) -> bool:
-        return self.evidence.segment.area < HANDLE / 2 and not self.pinned
-
-    @property
-    def pinned(self) -> bool:
-        """Whether the images' edges bear its shape out."""
-        return self.fitted.outline > SHARP
+        return self.evidence.segment.area < HANDLE / 2 and not self.fitted.pinned
 
     @cached_property
     def main(self) -> list[Convex]:
@@ -252,12 +247,14 @@ def _with_ranges(shape: Convex, body: Body) -> Solid:
     noise = min(image.noise_at(shape.centre) for image in evidence.images)
     for name, axis in shape.named_axes().items():
         value, standing = dimensions[name].value, axis == shape.underside[1] and not solid.leans
-        if body.pinned and errors is not None and shape.kind != "hull":
+        if body.fitted.pinned and errors is not None and shape.kind != "hull":
             size = sizing.ranged(dimensions[name], errors[axis], noise)
             solid = solid.doubting(name, *size.range, size.reason)
         else:
             # A camera drops or smears the last pixels at each end.
-            error = max(EDGE_ERROR, 2.5 * evidence.pitch, evidence.edge_error + noise) / (2 if name == "radius" else 1)
+            error = max(EDGE_ERROR, 2.5 * evidence.pitch, evidence.edge_error + noise) / (
+                2 if name == "radius" else 1
+            )
             solid = solid.doubting(name, max(value - error, value / 2), value + error, NOISY)
             most = float(np.clip(np.median(shape.size), 0.03, 0.1)) * (name != "radius" and not standing)
             more = sum(room(shape, (side, axis), evidence, most) for side in (0, 1)) if most else 0

@@ -89,7 +89,7 @@ def settled(
     fitted = {solid.name: solid for solid in bodies}
     of = {solid.name: body for solid, body in bodies.items()}
     solids, tries, values = dict(fitted), Counter[str](), dict[str, float]()
-    limits = {name: SLIPPED if body.pinned else FALLEN for name, body in of.items()}
+    limits = {name: SLIPPED if body.fitted.pinned else FALLEN for name, body in of.items()}
     while True:
         drop = _Drop(_steadied(write(list(solids.values())), values), held)
         if (freed := _without(solids, drop.wedged())) != solids:

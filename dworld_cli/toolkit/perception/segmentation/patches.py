@@ -14,6 +14,8 @@ from dworld_cli.toolkit.perception.segmentation.facets import interior
 
 CRUMB = 1.2e-4
 """Less area than this [m^2] makes no object."""
+SMALL = 4e-4
+"""Less than this [m^2] is likelier a part of something than a thing."""
 HANDLE = 25e-4
 """The largest area [m^2] of a handle, spout or cap."""
 

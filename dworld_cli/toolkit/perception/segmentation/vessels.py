@@ -78,13 +78,13 @@ def _round(facets: Facets, seed: list[int]) -> Vessel | None:
     floor, rim = span(points[:, 2], 0.5)
     if rim - floor < 2 * WALL:
         return None
-    centre, profile = _revolved(points, np.vander(points[:, 2] - rim, 3), centre, weights)
+    centre, profile = revolved(points, np.vander(points[:, 2] - rim, 3), centre, weights)
     vessel = Vessel(centre, floor, rim, profile)
     fits = np.median(np.abs(vessel.outside(points))) < facets.tolerances[seed[0]]
     return vessel if fits and 0.018 < vessel.radius(rim) < 0.25 else None
 
 
-def _revolved(points: Array, terms: Array, centre: Array, weights: Array) -> tuple[Array, Array]:
+def revolved(points: Array, terms: Array, centre: Array, weights: Array) -> tuple[Array, Array]:
     """The upright axis and the coefficients with which `terms` give each point's distance from it."""
     for _ in range(6):
         reach = np.linalg.norm(points[:, :2] - centre, axis=1)
@@ -112,7 +112,7 @@ def _refitted(facets: Facets, vessel: Vessel, members: list[int]) -> Vessel:
     # The outside is moved in by the wall's thickness, which one view cannot tell from a shift of the axis.
     points[outer, :2] -= WALL * normals[outer, :2]
     terms = np.vander(points[wall, 2] - vessel.rim, 3)
-    centre, profile = _revolved(points[wall], terms, vessel.centre, np.ones(wall.sum()))
+    centre, profile = revolved(points[wall], terms, vessel.centre, np.ones(wall.sum()))
     return replace(vessel, centre=centre, profile=profile)
 
 

@@ -12,7 +12,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import rotation, turn_about
 from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
-from dworld_cli.toolkit.perception.fitting.hypothesis import SHARP, Hypothesis, Subject
+from dworld_cli.toolkit.perception.fitting.hypothesis import CONVINCING, SHARP, Hypothesis, Subject
 from dworld_cli.toolkit.perception.fitting.refinement import FREE, STANDING, refine
 from dworld_cli.toolkit.perception.geometry import shapes
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex, hull_of, pieces_of
@@ -24,8 +24,6 @@ UP = np.array([0.0, 0.0, 1.0])
 # What a freer shape must save in `Evidence.cost`: it always fits a little better, and knows less of the back.
 TILT_PRICE, HULL_PRICE = 0.03, 0.08
 ROUND_PRICE = {"box": 0.0, "cylinder": 0.005, "ball": 0.02}
-CONVINCING = 0.9
-"""The share of matched edges that ends the search."""
 SMALLEST_CORNERS = 30
 """A box of fewer pixels across has no sharp corners in the depth."""
 _MAKERS: dict[str, Callable[..., Solid]] = {
@@ -53,38 +51,41 @@ def propose(subject: Subject) -> Iterator[Hypothesis]:
         kind = "roller" if shape.kind == "cylinder" and _rolls(shape) else shape.kind
         return Hypothesis(kind, shape, evidence, rgb, price, outline, errors)
 
-    def on_edges(start: Convex) -> Hypothesis:
-        return priced(*_on_edges(start, evidence, rgb))
-
-    guesses = sorted(
-        (priced(_grounded(shape, ground)) for shape in _guesses(evidence)), key=lambda each: each.score
-    )
+    guesses = [priced(_grounded(shape, ground)) for shape in _guesses(evidence)]
+    guesses.sort(key=lambda each: each.score)
     finalists: dict[tuple[str, bool], Convex] = {}
     for guess in (guess for guess in guesses if guess.score < guesses[0].score + 0.25):
         finalists.setdefault((guess.kind, _tilted(guess.pieces[0])), guess.pieces[0])
-    found = []
-    for start in list(finalists.values())[:4]:
-        found.append(on_edges(start))
-        if found[-1].sure and found[-1].outline > CONVINCING:
-            yield from found
-            return
-    if box := finalists.get(("box", False)):
-        # Depth spreads a thing past its outline. It rounds a small square off, whose yaw may then be anything.
-        sides, spread = [f for f in FACES if f[1] != box.underside[1]], evidence.edge_error / 2
-        narrower = reduce(lambda shape, face: shape.pushed(face, -spread), sides, box)
-        small = box.size.min() > box.size.max() / 3 and box.size.max() < SMALLEST_CORNERS * evidence.pitch
-        turns = (0, -np.pi / 6, np.pi / 6) if small else (0,)
-        found += [on_edges(narrower.turned(turn_about(UP * turn))) for turn in turns]
-    best = min(found, key=lambda each: each.score)
-    # Once more from there, since the start may have been too far off for some edges.
-    found.append(on_edges(best.pieces[0]))
+    starts = list(finalists.values())[:4]
+    found = _by_edges(starts, evidence, lambda shape: priced(*_on_edges(shape, evidence, rgb)))
     yield from found
-    if not any(each.sure and each.outline > SHARP for each in found):
-        polished = [priced(_polished(shape, evidence, ground)) for shape in list(finalists.values())[:4]]
-        best = min(polished, key=lambda each: each.score)
-        yield priced(_thickened(best.pieces[0], evidence))
+    if not any(each.sure and each.pinned for each in found):
+        polished = [priced(_polished(shape, evidence, ground)) for shape in starts]
+        yield priced(_thickened(min(polished, key=lambda each: each.score).pieces[0], evidence))
         if min(each.cost for each in polished) > 1.5 * HULL_PRICE:
             yield hull_hypothesis(evidence)
+
+
+def _by_edges(
+    starts: list[Convex], evidence: Evidence, fit: Callable[[Convex], Hypothesis]
+) -> list[Hypothesis]:
+    """Multi-start refinement, which ends at the first shape that its edges leave no doubt of."""
+    if not evidence.edges_count:
+        return []
+    for box in [shape for shape in starts if shape.kind == "box" and not _tilted(shape)]:
+        # Depth spreads a thing past its outline. It rounds a small square off, whose yaw may then be anything.
+        sides, spread = [face for face in FACES if face[1] != box.underside[1]], evidence.edge_error / 2
+        narrower = reduce(lambda shape, face: shape.pushed(face, -spread), sides, box)
+        small = box.size.max() < min(3 * box.size.min(), SMALLEST_CORNERS * evidence.pitch)
+        turns = (0, -np.pi / 6, np.pi / 6) if small else (0,)
+        starts = [*starts, *(narrower.turned(turn_about(UP * turn)) for turn in turns)]
+    found = []
+    for start in starts:
+        found.append(fit(start))
+        if found[-1].sure and found[-1].outline > CONVINCING:
+            return found
+    # Once more from the best, since its start may have been too far off for some edges.
+    return [*found, fit(min(found, key=lambda each: each.score).pieces[0])]
 
 
 def _on_edges(shape: Convex, evidence: Evidence, rgb: Vector) -> tuple[Convex, float, Array]:

@@ -28,7 +28,7 @@ from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 from dworld_cli.toolkit.perception.scene.categories import CATEGORIES, categorised
 
-PRICE = -0.1
+PRICE, LEAST_OUTLINE = -0.1, 0.65
 CELL = 0.002
 NARROWEST, SHORTEST = 0.008, 0.03
 THINNEST_WALL = 0.003
@@ -81,8 +81,9 @@ def _mouths(box: Solid, images: Sequence[RangeImage]) -> tuple[Array, Array, Arr
         off = np.linalg.norm(rgb - tone, axis=-1)
         plain = off < max(6 + 0.06 * np.linalg.norm(tone), 4 * np.median(off[level]))
         blank = np.isnan(beyond)
-        vote = np.select([beyond > slack, level & plain, blank & plain, level | blank], [2, -1, -0.1, 0.7], 0)
-        votes += usable * vote / noise
+        shaded = ~plain & (blank | (beyond > noise))
+        vote = np.select([beyond > slack, shaded, level, blank], [2, 0.7, -1, -0.1], 0)
+        votes += usable * vote / noise**2
         deep |= usable & ((beyond > slack) | blank)
     # The outline of the box itself would pass for open.
     inner = (np.abs(grid[..., :2]) < half[:2] - 0.004).all(-1)
@@ -223,7 +224,9 @@ def _support(shell: Solid, slot: Array, top: float, around: PointCloud, share: f
     local = shell.local(around.points)
     inset = (slot[2:] / 2 - np.abs(local[:, :2] - slot[:2])).min(1)
     sunk = local[:, 2] < top - 2 * around.slack
-    floor = sunk & (inset > 0.002 + around.noise) & (around.up > 0.85)
+    # Depth from afar bridges a narrow slot, and shows a floor that is not there.
+    floor = sunk & (inset > 0.002 + 3 * around.noise) & (around.up > 0.85)
+    floor &= (20 * around.noise < slot[3] / 2) | (local[:, 2] < top - 1.5 * slot[3])
     if floor.sum() > 25 and np.ptp(upright.span(local[floor, 2], 20)) < 4 * around[floor].sigma:
         value = max(float(np.median(local[floor, 2])), PLATE + 0.001)
         return sizing.ranged(Dimension("support", value, (0, 0), "", {}), 0.001, around[floor].sigma)
@@ -246,7 +249,7 @@ def propose(subject: Subject) -> Iterator[Hypothesis]:
     for _ in range(2):
         fit = refine(box, evidence.images, lambda values: shapes.box(*values).parts, sizes)
         box, sizes = fit.solid, list(fit.sizes)
-    if fitted := _slotted(box, sizes, subject.around, evidence.images):
+    if (fitted := _slotted(box, sizes, subject.around, evidence.images)) and fitted[1] > LEAST_OUTLINE:
         yield Hypothesis("slotted", fitted[0], evidence, box.rgb, PRICE, fitted[1])
 
 

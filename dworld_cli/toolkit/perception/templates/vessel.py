@@ -1,30 +1,68 @@
-"""An open container, round or rectangular, around a hollow that segmentation found."""
+"""An open container, round or rectangular: around a hollow that segmentation found, or under a ring."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from dworld_cli.checks.residuals.colour_similarity import alike_or_shaded
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis, Subject
 from dworld_cli.toolkit.perception.fitting.refinement import STANDING, refine
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import CREASE, sample_surface
+from dworld_cli.toolkit.perception.geometry.upright import circle, directions, top_of
 from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel
+from dworld_cli.toolkit.perception.segmentation.vessels import revolved
 
-PRICE = -0.15
-"""Segmentation has checked its rim and its hollow, and its inside may hold other things."""
+PRICES = {"container": -0.15, "tray": -0.08}
+"""Its rim and its hollow have been checked, and its inside may hold other things."""
 
 
 def propose(subject: Subject) -> Iterator[Hypothesis]:
     evidence = subject.evidence
-    for vessel in [patch.vessel for patch in evidence.segment.patches if patch.vessel][:2]:
+    found = [patch.vessel for patch in evidence.segment.patches if patch.vessel][:2]
+    for vessel in found or _under_ring(subject):
         kind, rgb = "container" if vessel.yaw is None else "tray", evidence.cloud.colour()
         base = _base(vessel, subject)
-        yield Hypothesis(kind, solid := vessel.solid(base).replace(rgb=rgb), evidence, rgb, PRICE)
-        if vessel.axes is None:
-            yield _refined(Hypothesis(kind, solid, evidence, rgb, PRICE), vessel, base)
+        yield Hypothesis(kind, solid := vessel.solid(base).replace(rgb=rgb), evidence, rgb, PRICES[kind])
+        if vessel.axes is None and evidence.edges_count:
+            yield _refined(Hypothesis(kind, solid, evidence, rgb, PRICES[kind]), vessel, base)
+
+
+def _under_ring(subject: Subject) -> list[Vessel]:
+    """A surface of revolution, if the segment's highest points are part of a level ring around an opening."""
+    rim, around = subject.level, subject.around
+    if len(rim) < 40:
+        return []
+    (centre, radius), top = circle(rim.points[:, :2]), top_of(rim.points)
+    spokes = rim.points[:, :2] - centre
+    on_ring = np.abs(np.linalg.norm(spokes, axis=1) - radius) < 0.15 * radius + rim.slack
+    sectors = np.unique((np.arctan2(*spokes[on_ring].T) * 8 // np.pi).astype(int))
+    if not (
+        0.02 < radius < 0.25 and top > subject.table + 0.012 and on_ring.mean() > 0.85 and len(sectors) > 8
+    ):
+        return []
+    mouth = np.r_[centre, top] + directions(40) * [0.6 * radius, 0.6 * radius, 0]
+    clear = [
+        image.clearance(mouth) > 0.004 + 2 * image.noise_at(mouth[0]) for image in subject.evidence.images
+    ]
+    if np.any(clear, axis=0).mean() < 0.5:
+        return []
+    spokes = around.points[:, :2] - centre
+    reach = np.linalg.norm(spokes, axis=1)
+    own = (reach < radius + 2 * WALL) & (around.z < top) & alike_or_shaded(around.rgb, rim.colour())
+    outward = np.vecdot(spokes, around.normals[:, :2]) / (reach + 1e-9)
+    level = around.z[own & (reach < 0.5 * radius) & (around.up > 0.85)]
+    floor = float(np.percentile(level, 30)) if len(level) > 15 else subject.table + WALL
+    if (wall := own & (np.abs(outward) > 0.2) & (around.z > floor)).sum() < 30:
+        return []
+    points = around.points[wall].astype(float)
+    points[:, :2] -= (WALL * (outward > 0) / (reach + 1e-9))[wall, None] * spokes[wall]
+    centre, profile = revolved(points, np.vander(points[:, 2] - top, 3), centre, np.ones(len(points)))
+    vessel = Vessel(centre, floor, top, profile, floor_seen=len(level) > 15)
+    return [vessel] if abs(vessel.radius(top) - radius) < 0.3 * radius else []
 
 
 def _base(vessel: Vessel, subject: Subject) -> float:
