@@ -262,7 +262,7 @@ def _with_ranges(shape: Convex, body: Body) -> Solid:
                 least = max(min(seen[axis], value - EDGE_ERROR), 0.002)
                 solid = solid.doubting(name, least, value + more, sizing.HIDDEN)
         under = float(shape.corners[:, 2].min()) - evidence.base
-        if standing and name != "radius" and 0.001 < under and seen[axis] < value - 2 * EDGE_ERROR:
+        if standing and name != "radius" and under > 0.001 and seen[axis] < value - 2 * EDGE_ERROR:
             solid = solid.doubting(
                 name, seen[axis], value + min(under, 2 * EDGE_ERROR), "its lower end is hidden"
             )
