@@ -36,9 +36,8 @@ def placed(model: mujoco.MjModel, skin: Skin) -> Array:
     return vertices
 
 
-def dressed_spec(twin: Twin, robot: Robot | None, appearance: Appearance) -> mujoco.MjSpec:
-    """`world_spec` with the skins. The colliders that they cover go to a group that is not drawn."""
-    spec = world_spec(twin, robot)
+def dressed(spec: mujoco.MjSpec, appearance: Appearance) -> mujoco.MjSpec:
+    """A twin's `world_spec` with the skins. The colliders that they cover go to a group that is not drawn."""
     if not appearance.skins:
         return spec
     with mjcf_errors("field mjcf"):
@@ -82,9 +81,9 @@ def dressed_spec(twin: Twin, robot: Robot | None, appearance: Appearance) -> muj
 
 def dressed_model(twin: Twin, robot: Robot | None, appearance: Appearance) -> mujoco.MjModel:
     """For drawing, with the robot in its own skin. It takes the `qpos` of `World(twin, robot)`."""
-    spec = dressed_spec(twin, None, appearance)
+    spec = world_spec(twin, None)
     with mjcf_errors("field mjcf"):
-        return (robot.attach(spec, TIMESTEP, whole=True) if robot else spec).compile()
+        return dressed(robot.attach(spec, TIMESTEP, whole=True) if robot else spec, appearance).compile()
 
 
 def _obj(vertices: Array, skin: Skin) -> bytes:

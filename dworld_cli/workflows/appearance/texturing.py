@@ -134,7 +134,8 @@ def _painted(
         prior = filled.get((chart.part, chart.side ^ 1), own[chart.part])
         texture[window] = projection.inpaint(colours[window], known[window], prior, FILL_LEVELS)
         if shares[index] > 0.3:
-            filled[chart.part, chart.side] = texture[window]
+            # Turned half way round, so that a label reads the right way.
+            filled[chart.part, chart.side] = texture[window][:, ::-1].copy()
     return texture
 
 

@@ -13,7 +13,8 @@ from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, PREFIX
 from dworld_cli.twin.bundle import bundle
 from dworld_cli.twin.scene import scene_spec
-from dworld_cli.workflows.appearance.dressing import dressed_spec
+from dworld_cli.twin.world import world_spec
+from dworld_cli.workflows.appearance.dressing import dressed
 from dworld_cli.workflows.export.subject import Subject
 
 
@@ -22,7 +23,7 @@ def mjcf_files(subject: Subject) -> dict[str, bytes]:
     if subject.from_logs:
         spec = scene_spec(subject.twin)
     else:
-        spec = dressed_spec(subject.twin, subject.robot, subject.appearance)
+        spec = dressed(world_spec(subject.twin, subject.robot), subject.appearance)
         # The options of dworld's own rollouts, so that the chunks replay to the same result.
         spec.option.enableflags = subject.model.opt.enableflags
         _add_state(spec, subject)
