@@ -7,7 +7,8 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Robot
 
-PREFIX = "room/"
+PREFIX = "dworld:room/"
+"""Not just `room/`, which a scene that attaches a room of its own may well use."""
 FLOOR_M = -0.76
 HEIGHT_M = 2.6
 AISLE_M = 0.35
