@@ -38,9 +38,13 @@ def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
         for _ in range(25):
             world.step(joint_mapping.raw_targets(robot, shown[-1]))
         truly, believed = world.posed(), robot.posed(joint_mapping.model_joints(robot, world.read()))
-        for (believed_camera, true_camera, depth), arm in product(placings, robot.profile.arms.values()):
+        for (believed_camera, true_camera, name), arm in product(placings, robot.profile.arms.values()):
             seen = np.linalg.solve(true_camera, world.rig.frame(truly, arm.tool)[:, 3])[:3]
-            seen *= depth.of(distance := np.linalg.norm(seen)) / distance
+            distance = np.linalg.norm(seen)
+            seen *= (
+                robot.file.calibration.depths[name].of(world.hidden.depths[name].inverse().of(distance))
+                / distance
+            )
             errors.append(
                 np.linalg.norm(believed_camera[:3] @ (*seen, 1) - robot.rig.frame(believed, arm.tool)[:3, 3])
             )
@@ -48,9 +52,9 @@ def true_errors(robot: Robot, poses: int = 12) -> np.ndarray:
             (
                 robot.rig.frame(believed, robot.mount(name)),
                 world.rig.frame(truly, world.hidden.mounts[name]),
-                depth,
+                name,
             )
-            for name, depth in robot.file.calibration.depths.items()
+            for name in robot.file.calibration.depths
         ]
     return np.array(errors)
 
@@ -91,6 +95,7 @@ def main() -> None:
     flaws = Flaws(
         camera_m=0.1,
         camera_deg=20,
+        depth_scale=1.02,
         offset_deg=5,
         backlash_deg=options.backlash_deg,
         reversed=options.reversed,

@@ -173,6 +173,10 @@ class DepthCorrection(Model):
     def of(self, depth: Array) -> Array:
         return self.scale * depth + self.offset_m
 
+    def inverse(self) -> Self:
+        """What a camera that needs this correction does to true depth."""
+        return self.replace(scale=1 / self.scale, offset_m=-self.offset_m / self.scale)
+
     def of_counts(self, counts: Array, unit: float) -> Array:
         """For a depth image in counts of `unit` [m]. What has no reading stays 0."""
         corrected = np.rint(self.of(counts * unit) / unit)
@@ -202,6 +206,8 @@ class Flaws(Model):
     """How far each depth camera is from where its owner believes."""
     camera_deg: float = Field(default=0.0, ge=0, le=180)
     """And how far it is turned."""
+    depth_scale: float = Field(default=1.0, ge=0.9, le=1.1)
+    """Each depth camera reads this many times the true depth."""
     offset_deg: float = Field(default=0.0, ge=0, le=45)
     """The largest error in a hinge's zero."""
     reversed: int = Field(default=0, ge=0)

@@ -11,7 +11,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.home import home
-from dworld_cli.formats.robot import SERVED, Calibration, Encoder, Flaws, Frame, RobotFile
+from dworld_cli.formats.robot import SERVED, Calibration, DepthCorrection, Encoder, Flaws, Frame, RobotFile
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 
@@ -23,6 +23,8 @@ class Unit(Document):
     kind: Literal["unit"] = "unit"
     mounts: dict[str, Frame]
     encoders: dict[str, Encoder] = {}
+    depths: dict[str, DepthCorrection] = {}
+    """What each camera's depth needs."""
     backlash_rad: float = 0.0
     """The whole play, between each arm joint's encoder and its link."""
 
@@ -57,7 +59,7 @@ def drawn(robot: Robot, rng: np.random.Generator) -> Unit:
         offset, axis = _direction(rng), _direction(rng)
         turn = axis * np.radians(rng.uniform(*MOUNT_ERROR_DEG))
         mounts[name] = _moved(robot.mount(name), offset * rng.uniform(*MOUNT_ERROR_M), turn)
-    return Unit(mounts=mounts, encoders=robot.file.calibration.joints)
+    return Unit(mounts=mounts, encoders=robot.file.calibration.joints, depths=robot.file.calibration.depths)
 
 
 def flawed(robot: Robot, flaws: Flaws, seed: int) -> RobotFile:
@@ -75,7 +77,10 @@ def flawed(robot: Robot, flaws: Flaws, seed: int) -> RobotFile:
         hinged = model.joint(PREFIX + joint).type[0] == mujoco.mjtJoint.mjJNT_HINGE
         offset = hinged * np.radians(rng.uniform(-flaws.offset_deg, flaws.offset_deg))
         encoders[joint] = Encoder(sign=-1 if joint in backwards else 1, offset=offset)
-    unit = drawn(robot, rng).replace(encoders=encoders, backlash_rad=np.radians(flaws.backlash_deg))
+    depths = dict.fromkeys(profile.cameras, DepthCorrection(scale=1 / flaws.depth_scale))
+    unit = drawn(robot, rng).replace(
+        encoders=encoders, depths=depths, backlash_rad=np.radians(flaws.backlash_deg)
+    )
     unit.save(_path(handle := secrets.token_hex(8)))
 
     cameras = dict(profile.cameras)

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,7 +18,7 @@ from dworld_cli.formats.document import Document, mujoco_version
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.folders import holding
 from dworld_cli.formats.home import home
-from dworld_cli.formats.robot import Encoder, RobotFile
+from dworld_cli.formats.robot import DepthCorrection, Encoder, RobotFile
 from dworld_cli.formats.robot import Frame as Mount
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
@@ -41,6 +42,7 @@ class Secrets(Document):
     robot: RobotFile
     mounts: dict[str, Mount]
     encoders: dict[str, Encoder] = {}
+    depths: dict[str, DepthCorrection] = {}
     latency: int
     truth_out: str = ""
     stereo: bool = False
@@ -80,6 +82,7 @@ class SimulatedRobot:
             robot=robot_file,
             mounts=own.mounts,
             encoders=own.encoders,
+            depths=own.depths,
             latency=latency,
             truth_out=truth_out,
             stereo=True,
@@ -148,7 +151,12 @@ class SimulatedRobot:
         if camera not in self._images:
             self._images[camera] = self._render(camera)
         self.frames += 1
-        return self._images[camera].frame(colour, np.random.default_rng([self.hidden.seed, self.frames]))
+        frame = self._images[camera].frame(colour, np.random.default_rng([self.hidden.seed, self.frames]))
+        if frame.depth is None or camera not in self.hidden.depths:
+            return frame
+        return replace(
+            frame, depth=self.hidden.depths[camera].inverse().of_counts(frame.depth, frame.depth_unit)
+        )
 
     def close(self) -> None:
         if not self.data.warning.number.any():

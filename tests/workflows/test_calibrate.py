@@ -135,7 +135,14 @@ def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fi
 
 
 def test_it_recovers_a_flawed_so101(outside, tmp_path):
-    flaws = ("camera_m=0.1", "camera_deg=20", "offset_deg=5", "backlash_deg=1", "reversed=2")
+    flaws = (
+        "camera_m=0.1",
+        "camera_deg=20",
+        "offset_deg=5",
+        "backlash_deg=1",
+        "reversed=2",
+        "depth_scale=1.03",
+    )
     result = dworld_json(
         *("calibrate", "--robot", "so101", "--robot-model", outside / "robots/so101/so101_new_calib.xml"),
         *(word for flaw in flaws for word in ("--flaw", flaw)),
@@ -146,6 +153,7 @@ def test_it_recovers_a_flawed_so101(outside, tmp_path):
     given, true = robot.profile.cameras["front"].mount, truth.mounts["front"]
     assert np.linalg.norm(np.subtract(given.pos, true.pos)) > 0.097
     assert np.degrees(geometry.angle_between(given.quat, true.quat)) > 19.5
+    assert robot.file.calibration.depths["front"].of(0.5 * 1.03) == pytest.approx(0.5, abs=0.003)
     for name, found in result["joints"].items():
         assert found["sign"] == truth.encoders[name].sign
         assert found["offset"] == pytest.approx(truth.encoders[name].offset, abs=np.radians(1.5))

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import cv2
 import mujoco
@@ -166,20 +165,17 @@ def test_too_few_frames_are_refused(frames):
     assert "has 2 frames" in run(frames, "front/00", "front/01", code=2).stderr
 
 
-def test_every_capture_has_its_depth_corrected():
-    robot = load_robot()
-    world, correction = (
-        SimulatedRobot.create("table", 0, robot.file),
-        DepthCorrection(scale=1.25, offset_m=-0.02),
-    )
+def test_a_simulated_camera_misreads_as_its_calibration_says_and_every_capture_is_corrected():
+    depths = {"left_wrist": DepthCorrection(scale=1.25, offset_m=-0.02)}
+    robot = Robot(load_robot().file.replace(calibration=Calibration(depths=depths)))
+    world, table = SimulatedRobot.create("table", 0, robot.file), np.s_[:200, 200:440]
 
-    class Misreading:
+    class Link:
         def ask(self, op, camera, colour):
-            frame = world.capture(camera, colour)
-            read = np.where(frame.depth > 0, np.rint((frame.depth + 20) / 1.25), 0).astype(np.uint16)
-            return vars(replace(frame, depth=read)) | {"joints": world.read()}
+            return vars(world.capture(camera, colour)) | {"joints": world.read()}
 
-    robot = Robot(robot.file.replace(calibration=Calibration(depths={"left_wrist": correction})))
-    view = cameras.capture(Misreading(), robot, "left_wrist")
-    assert abs(np.nanmedian(view.points()[:200, 200:440, 2])) < 0.008
-    assert view.noise < 0.03, "the second frame is corrected like the first"
+    view = cameras.as_calibrated(cameras.capture(Link(), robot, "left_wrist"))
+    read = world.capture("left_wrist", False).depth[table] * 0.001
+    assert np.nanmedian(view.depth[table] - (1.25 * read - 0.02)) == pytest.approx(0, abs=0.001)
+    assert abs(np.nanmedian(view.points()[table][..., 2])) < 0.008
+    assert view.noise < 0.01, "the second frame is corrected like the first"

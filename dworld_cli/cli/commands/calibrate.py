@@ -46,7 +46,8 @@ def calibrate(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="A simulated robot's error: camera_m, camera_deg, offset_deg, reversed, backlash_deg.",
+            help="A simulated robot's error: camera_m, camera_deg, depth_scale, offset_deg, "
+            "reversed, backlash_deg.",
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Draws a simulated robot's flaws.")] = 0,

@@ -8,9 +8,9 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.robot.client.conformance import ConformanceResult
+from dworld_cli.robot.sensing.table_plane import table_plane
 from dworld_cli.toolkit.calibration.agreement import Agreement
 from dworld_cli.toolkit.calibration.linkage import Linkage
-from dworld_cli.toolkit.perception.mapping.planes import tightened
 
 STRIDE = 3
 NOISIEST = 0.1
@@ -19,8 +19,6 @@ OFF_M, OFF_KAPPA = 0.008, 0.01
 """Depth may be off by this much, plus this much [1/m] times the square of its range: 22 mm at 1.2 m."""
 COARSEST_M = 0.025
 """With larger errors, a gripper misses what it reaches for."""
-NEAR_TABLE_M, LEAST_TABLE, STEEPEST_RAD = 0.05, 0.02, np.radians(5)
-"""The table is looked for this near to z = 0, in at least this share of the image, and this nearly level."""
 _UNITS = (1e-3, 0.01, 0.1, 0.25, 4, 10, 100, 1e3)
 _RECALIBRATE = "run `dworld calibrate`, and check the profile's `base`"
 
@@ -85,15 +83,10 @@ def _table_ratio(view: View) -> float:
 
 
 def _table(view: View) -> Agreement | None:
-    """How far from z = 0 the points of the most common level near it lie. That counts tilt and noise too."""
-    points, depth = view.points(STRIDE), view.depth[::STRIDE, ::STRIDE]
-    near = np.abs(points[..., 2]) < NEAR_TABLE_M
-    if near.mean() < LEAST_TABLE:
+    """How far from z = 0 the table's readings lie, by its height, its tilt and their noise."""
+    if (table := table_plane(view)) is None:
         return None
-    points, depth = points[near], depth[near]
-    counts, edges = np.histogram(points[:, 2], 10, (-NEAR_TABLE_M, NEAR_TABLE_M))
-    plane, band = tightened(np.array([0, 0, 1, -edges[counts.argmax() :][:2].mean()]), points, 0.015)
-    on = np.abs(points @ plane[:3] + plane[3]) < band
-    if plane[2] < np.cos(STEEPEST_RAD) or on.sum() < LEAST_TABLE * near.size:
-        return None
-    return Agreement(float(np.median(np.abs(points[on, 2]))), float(np.median(depth[on])))
+    heights, depths = table.points @ view.camera_to_world[2, :3] + view.origin[2], table.points[:, 2]
+    # Noise lies along the ray, and only its upward part counts. 0.67 deviations are a median.
+    noise = 0.67 * table.kappa * depths * view.origin[2]
+    return Agreement(float(np.median(np.hypot(heights, noise))), float(np.median(depths)))
