@@ -1,4 +1,4 @@
-"""How long a real-time robot waits between pieces, with a client that takes 30 ms to react to each reply."""
+"""How long a real-time robot waits between targets, with a client that takes 10 ms to react to each reply."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.client.served import connect
-from dworld_cli.robot.control import monitor
+from dworld_cli.robot.control import monitor, streaming
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.control.driver_limits import describe
@@ -16,7 +16,7 @@ from dworld_cli.robot.model import PERIOD
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.service import Service
 
-TICKS, REACTION_S = 200, 0.03
+TICKS, REACTION_S = 200, 0.01
 
 
 class Clock:
@@ -33,7 +33,7 @@ class Clock:
 
 def intervals(ahead: int) -> np.ndarray:
     robot = load_robot()
-    driver, targets, monitor.PIECES_AHEAD = Clock(robot.home), np.tile(robot.home, (TICKS + 1, 1)), ahead
+    driver, targets, streaming.TARGETS_AHEAD = Clock(robot.home), np.tile(robot.home, (TICKS + 1, 1)), ahead
 
     def attend() -> None:
         with listener.client() as channel:
@@ -49,9 +49,5 @@ def intervals(ahead: int) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    for ahead in (1, monitor.PIECES_AHEAD):
-        periods = intervals(ahead)
-        between = np.median(periods[monitor.PIECE_TICKS - 1 :: monitor.PIECE_TICKS])
-        print(
-            f"{ahead} ahead: {periods.mean():.2f} of the planned time; {between:.2f} periods between pieces"
-        )
+    for ahead in (1, streaming.TARGETS_AHEAD):
+        print(f"{ahead} ahead: {intervals(ahead).mean():.2f} of the planned time")

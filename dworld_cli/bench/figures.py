@@ -67,6 +67,12 @@ def figures(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
         "false_successes": sum(score.claimed and not score.solved for score in judged),
         "chunks": sum(score.chunks for score in scores),
         "failed_chunks": sum(score.failed_chunks for score in scores),
+        "peak_force_n": max(score.forces.peak_n for score in scores),
+        "spike_force_n": max(score.forces.spike_n for score in scores),
+        "over_cap": sum(score.forces.over_cap for score in scores),
+        "load_left_n": max(score.forces.left_n for score in scores),
+        "hits": sum(sum(score.forces.hits.values()) for score in scores),
+        "most_hits": max((count for score in scores for count in score.forces.hits.values()), default=0),
         **{name: round(fmean(getattr(score, name) for score in scores), 2) for name in MEANS},
         **_parameters(scores),
     }

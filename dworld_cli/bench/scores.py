@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dworld_cli.bench import truth
+from dworld_cli.bench.forces import Forces, undeclared_forces
 from dworld_cli.bench.suite import Case
 from dworld_cli.checks import belief
 from dworld_cli.checks.situation import Situation
@@ -58,6 +59,8 @@ class EpisodeScore(Document):
     modelled_s: float
     """Motion, plus every twin and planning call at the costs in the settings."""
     parameters: dict[str, ScoredParameter]
+    forces: Forces = Forces()
+    """On things that their chunk did not declare."""
     scan: str = ""
     """The joint scan's outcome, once there is one."""
 
@@ -128,6 +131,7 @@ def run_case(case: Case, shared: Options, folder: Path) -> EpisodeScore:
     score = EpisodeScore(
         **{name: value for name, value in figures.items() if name in EpisodeScore.model_fields},
         solved=json.loads(final)["solved"].get(case.task),
+        forces=undeclared_forces(situation, json.loads(final)),
         failed_chunks=witness.failed_chunks(situation),
         modelled_s=situation.progress.twins * situation.settings.reconstruction_cost_s,
         parameters=witness.estimates(situation),

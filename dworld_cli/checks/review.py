@@ -6,6 +6,7 @@ from dworld_cli.checks import acceptance, predicates, revision
 from dworld_cli.checks.gate import occupancy
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate, refused
 from dworld_cli.checks.situation import Situation
+from dworld_cli.checks.space.known_space import known_space
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.records.decision import Chunk, Decision
@@ -71,7 +72,8 @@ def start_of(situation: Situation, twin: Twin, fresh: Observation | None = None)
     for view in fresh.views if fresh else ():
         cloud = occupancy.with_view(cloud, view, situation)
     joints, targets = robot.vector(reading.joints), robot.vector(reading.targets)
-    return ChunkStart.of(twin, robot, situation.settings, joints, targets, cloud, situation.task)
+    start = ChunkStart.of(twin, robot, situation.settings, joints, targets, cloud, situation.task)
+    return start.within(known_space(situation))
 
 
 def gate_decision(

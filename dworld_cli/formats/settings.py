@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, NonNegativeInt, PositiveInt, ValidationError, ValidationInfo
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationError, ValidationInfo
 
 from dworld_cli.formats.document import M, Model, Positive, Share, explain
 from dworld_cli.formats.errors import BadInput, unknown
@@ -62,6 +62,12 @@ class Settings(Model):
     """The most force that a metre of overlap in a soft twin is taken to hide [N/m]."""
     evidence: Positive | None = 0.25
     """Least gain in fit, in squared tolerances, for which the gate relies on a revision."""
+    felt_force: Positive = 6.0
+    """Unpredicted force at which the monitor stops an arm that should be touching nothing [N]."""
+    unseen_slowdown: Annotated[float, Field(ge=1, le=10)] = 1.3
+    """By how many times a motion into unknown space is slowed at most, for a blow to stay under the force cap."""
+    wary_slowdown: Annotated[float, Field(ge=1, le=10)] = 4.0
+    """The same once the robot has run into something that the twin lacked."""
     max_rounds: PositiveInt = 40
     """Rounds after which the episode stops."""
     max_reconstructions: PositiveInt = 10
@@ -119,6 +125,8 @@ WHEN_ABSENT: dict[str, object] = {
     "fall_m": None,
     "arm_stiffness": None,
     "evidence": None,
+    "unseen_slowdown": 1.0,
+    "wary_slowdown": 1.0,
 }
 """For each setting of a check that is newer than release 0.1, the value that turns it off. A file lists
 every setting that its writer had, so one that it lacks is of a check that did not run."""

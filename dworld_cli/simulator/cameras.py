@@ -13,6 +13,7 @@ from dworld_cli.formats.robot import Camera, Profile
 from dworld_cli.robot import rays
 from dworld_cli.robot.wire.driver import Frame
 from dworld_cli.simulator import sensors, visibility
+from dworld_cli.simulator.glances import ThinnedSensor
 from dworld_cli.simulator.lighting import Lighting
 from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
 from dworld_cli.simulator.textures import Textures
@@ -75,6 +76,11 @@ class Cameras:
             name: Sensor(camera, rng)
             for (name, camera), rng in zip(profile.cameras.items(), cameras, strict=True)
         }
+        self._thinned = {
+            name: ThinnedSensor(sensor.lens, sensor.stereo.errors, rng)
+            for (name, sensor), rng in zip(self.sensors.items(), cameras, strict=True)
+            if sensor.stereo
+        }
         self._plain = np.vstack([rays.flex_colours(model), VOID])
         planes = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
         self._endless = np.r_[planes, np.zeros(model.nflex, bool), True]
@@ -98,6 +104,13 @@ class Cameras:
             unmatchable |= self._glaze(radiance, depth, data, origin, directions, sight)
         rgb = sensor.expose(cv2.multiply(radiance, cv2.merge([sensor.vignette] * 3)))
         return Exposure(sensor, rgb, sensor.stereo.match(depth, unmatchable) if sensor.stereo else None)
+
+    def glance(self, name: str, data: mujoco.MjData, pose: Array, rng: np.random.Generator) -> Frame:
+        """Depth alone, and small. It passes through glass."""
+        sensor = self._thinned[name]
+        depth = self._cast(data, pose[:3, 3], cv2.transform(sensor.rays, pose[:3, :3])).depth
+        counts = np.rint(sensor.stereo.frame(sensor.stereo.match(depth), rng) / sensors.DEPTH_UNIT)
+        return Frame(**dict(sensor.lens), depth=counts.astype(np.uint16), depth_unit=sensors.DEPTH_UNIT)
 
     def _cast(self, data: mujoco.MjData, origin: Array, directions: Array) -> rays.Hits:
         """The room stands clear of all but endless planes, so only rays that meet nothing else can see it."""

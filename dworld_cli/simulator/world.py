@@ -22,10 +22,11 @@ from dworld_cli.formats.robot import DepthCorrection, Encoder, RobotFile
 from dworld_cli.formats.robot import Frame as Mount
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
-from dworld_cli.simulator import building, disturbances, unit
+from dworld_cli.simulator import building, disturbances, reaching, unit
 from dworld_cli.simulator.cameras import Cameras, Exposure
 from dworld_cli.simulator.properties import properties
 from dworld_cli.simulator.sensors import PlainExposure
+from dworld_cli.simulator.true_forces import ForceLog, Touch
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
 SETTLING_S = 0.6
@@ -54,6 +55,7 @@ class Checkpoint(Document):
     state: list[float]
     frames: int
     disturbed: list[str] = []
+    touches: list[Touch] = []
 
 
 class SimulatedRobot:
@@ -64,6 +66,7 @@ class SimulatedRobot:
         self.data = mujoco.MjData(model)
         self.frames = 0
         self._moves, self._disturbed = disturbances.scheduled(model), list[str]()
+        self._reaches, self._forces = reaching.scheduled(model), ForceLog(model, self.rig.geoms, [])
         sliding = model.jnt_type[model.dof_jntid[self.rig.dofs]] == mujoco.mjtJoint.mjJNT_SLIDE
         self._encoder_step = np.where(sliding, ENCODER_M, ENCODER_RAD)
         encoders = [hidden.encoders.get(joint, Encoder()) for joint in self.robot.joints]
@@ -110,12 +113,15 @@ class SimulatedRobot:
         world = cls(handle, hidden, mujoco.MjModel.from_binary_path(str(folder / "model.mjb")))
         mujoco.mj_setState(world.model, world.data, np.array(saved.state), _STATE)
         world.frames, world._disturbed = saved.frames, list(saved.disturbed)
+        world._forces = ForceLog(world.model, world.rig.geoms, saved.touches)
         return world
 
     def checkpoint(self) -> None:
         state = np.zeros(mujoco.mj_stateSize(self.model, _STATE))
         mujoco.mj_getState(self.model, self.data, state, _STATE)
-        saved = Checkpoint(state=state.tolist(), frames=self.frames, disturbed=self._disturbed)
+        saved = Checkpoint(
+            state=state.tolist(), frames=self.frames, disturbed=self._disturbed, touches=self._forces.touches
+        )
         saved.save(_folder(self.handle) / "checkpoint.json")
 
     def read(self) -> Array:
@@ -128,14 +134,22 @@ class SimulatedRobot:
     def step(self, targets: Array) -> Array:
         self._images.clear()
         self._disturb()
-        mujoco.mj_step(self.model, self.data, self.hidden.latency)
+        self._advance(self.hidden.latency)
         self.data.ctrl[self.rig.ctrl] = targets * self._signs + self._offsets
-        mujoco.mj_step(self.model, self.data, round(PERIOD / self.model.opt.timestep) - self.hidden.latency)
+        self._advance(round(PERIOD / self.model.opt.timestep) - self.hidden.latency)
         if self.data.warning.number.any():
             raise DriverError("the simulated world diverged")
         return targets
 
+    def _advance(self, steps: int) -> None:
+        if self.hidden.truth_out:
+            self._forces.step(self.data, steps, SETTLING_S)
+        else:
+            mujoco.mj_step(self.model, self.data, steps)
+
     def _disturb(self) -> None:
+        for name, reach in self._reaches.items():
+            reaching.advance(self.model, self.data, self.rig.geoms, name, reach, self.data.time - SETTLING_S)
         for name, move in self._moves.items():
             due = name not in self._disturbed and self.data.time - SETTLING_S >= move[0]
             if due and disturbances.attempt(self.model, self.data, self.rig.geoms, name, move):
@@ -157,6 +171,15 @@ class SimulatedRobot:
         return replace(
             frame, depth=self.hidden.depths[camera].inverse().of_counts(frame.depth, frame.depth_unit)
         )
+
+    def glance(self, camera: str) -> tuple[Frame, float] | None:
+        if not (self.hidden.stereo and self.robot.profile.cameras[camera].depth):
+            return None
+        data, rng = (
+            self.posed(),
+            np.random.default_rng([self.hidden.seed, 0, 2, round(self.data.time / PERIOD)]),
+        )
+        return self.cameras.glance(camera, data, self.rig.frame(data, self.hidden.mounts[camera]), rng), 0.0
 
     def close(self) -> None:
         if not self.data.warning.number.any():
@@ -198,6 +221,7 @@ class SimulatedRobot:
             },
             "properties": properties(model, data, self.rig.bodies),
             "disturbed": self._disturbed,
+            "touches": [touch.model_dump() for touch in self._forces.touches],
             "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
             if scene
             else {},

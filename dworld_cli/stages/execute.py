@@ -11,12 +11,13 @@ from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.outcomes import NextStage, StageOutcome
 from dworld_cli.formats.records.reports import Execution
 from dworld_cli.robot import cameras
-from dworld_cli.robot.control import consent, monitor
+from dworld_cli.robot.control import consent
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.stages import gate
 from dworld_cli.stages.plan import pending
 from dworld_cli.stages.preview import preview
 from dworld_cli.stages.session import Session
+from dworld_cli.stages.supervision import run_supervised
 
 
 class NotExecuted(Refused):
@@ -47,21 +48,7 @@ def execute(session: Session) -> Execution:
         record.trail.begin(len(record.entries), robot.joints, stream.ends, PERIOD)
         record.append("intent", detail=f"running {chunk.label!r}", gated=twin, verdict=verdict)
 
-        captures = {
-            int(tick): action.capture
-            for tick, action in zip(stream.ends, chunk.actions, strict=False)
-            if action.capture
-        }
-        motion, failure = monitor.run_stream(
-            session.link,
-            robot,
-            stream,
-            trial.rollout.joints,
-            captures,
-            settings,
-            session.stop_reason,
-            record.trail.extend,
-        )
+        motion, failure = run_supervised(session, trial, fresh)
         seconds = round(int(motion.ends[-1]) * PERIOD, 2)
         try:
             if failure:

@@ -4,6 +4,7 @@ from typing import Any
 
 from dworld_cli.agents.llm.transcript import usage
 from dworld_cli.formats.records.journal import OFFLINE, Entry, Record
+from dworld_cli.formats.records.motion import Contact, Motion
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.records.reports import Acceptance
 
@@ -13,6 +14,14 @@ _SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "s
 def share_of(entry: Entry) -> str:
     """The term of Eq. 5 that an entry's time counts towards."""
     return _SHARES.get(entry.stage, "harness_s")
+
+
+def contacts(record: Record) -> list[Contact]:
+    """Every one that the twin did not predict, oldest first."""
+    motions = (
+        record.read(entry.files["motion"], Motion) for entry in record.entries if "motion" in entry.files
+    )
+    return [motion.contact for motion in motions if motion.contact]
 
 
 def summarise(record: Record) -> dict[str, Any]:
@@ -42,6 +51,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "planning_calls": sum(entry.calls_plan for entry in record.entries),
         "revisions_accepted": applied,
         "reconstructions": state.reconstructions,
+        "contacts": [each.model_dump(mode="json") | {"text": str(each)} for each in contacts(record)],
         "motion_s": round(sum(entry.motion_s for entry in record.entries), 2),
         "time": {share: round(seconds, 2) for share, seconds in time.items()},
         "usage": dict(usage(record.folder)),

@@ -55,7 +55,9 @@ def _content(path: Path) -> Any:
     content = files.read_bytes(path, limits.ARRAY_BYTES)
     if path.stem.endswith("motion"):
         motion = Motion.parse(content, path)
-        return vars(motion) | {"captures": [_view(view) for view in motion.captures]}
+        views = {name: [_view(view) for view in getattr(motion, name)] for name in ("captures", "frames")}
+        # What the monitor has learnt follows from the rest.
+        return vars(motion) | views | {"contact": _fields(motion.contact), "servo_errors": None}
     if path.stem.endswith("observation"):
         observation = Observation.parse(content, path)
         return {

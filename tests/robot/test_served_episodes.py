@@ -215,7 +215,7 @@ def test_a_late_reply_in_mid_chunk(robot_file, tmp_path):
     with hardware(robot_file, tmp_path, paced="1", fault="late") as url:
         assert "no reply in 2 s" in dworld("execute", gated(tmp_path, url), "--yes", code=3).stderr
         time.sleep(2)
-    assert (partial_motion(tmp_path / "ep"), steps(tmp_path)) == (20, 22)
+    assert (partial_motion(tmp_path / "ep"), steps(tmp_path)) == (21, 22)
 
 
 def test_a_dropped_frame_in_mid_chunk(robot_file, tmp_path):

@@ -22,7 +22,7 @@ from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.client.connect import open_robot, reopen
 from dworld_cli.robot.client.link import Declined
 from dworld_cli.robot.client.served import connect
-from dworld_cli.robot.control import monitor
+from dworld_cli.robot.control import monitor, streaming
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.control.driver_limits import describe
@@ -110,13 +110,13 @@ def test_the_next_piece_is_there_before_the_last_one_ends(arm, robot):
 
     def hold(count):
         deadline = time.monotonic() + 1.5
-        while not count and sent.count("move") < monitor.PIECES_AHEAD and time.monotonic() < deadline:
+        while not count and sent.count("move") < streaming.TARGETS_AHEAD and time.monotonic() < deadline:
             time.sleep(0.01)
         waited.append(sent.count("move"))
 
     arm.on_step = hold
     motion, failure = run(link, robot, ramp(robot, 33))
-    assert waited[0] == monitor.PIECES_AHEAD and not failure
+    assert waited[0] == streaming.TARGETS_AHEAD and not failure
     np.testing.assert_allclose(motion.sent, ramp(robot, 33))
 
 

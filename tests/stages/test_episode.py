@@ -113,19 +113,18 @@ def test_a_folder_in_use_is_never_overwritten(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_the_monitor_alerts_and_then_stops_a_blocked_arm(tmp_path):
+def test_the_monitor_stops_a_blocked_arm_and_nothing_listed_follows(tmp_path):
     """A pane that no camera can see is missing from the twin and from the depth, so only the arm finds it."""
-    pane = '<geom type="box" size="0.005 0.2 0.25" pos="-0.15 0 0.25" rgba="1 1 1 0"/>'
+    pane = '<geom type="box" size="0.005 0.2 0.25" pos="-0.15 0 0.25" rgba="1 1 1 0.02"/>'
     with stagecraft.begin(tmp_path, stagecraft.table(pane), stagecraft.table()) as session:
         way = stagecraft.path(session).shift("left", (0.3, 0, 0), 0.1).capture("left_wrist")
         assert stagecraft.gated(session, api.Chunk(actions=way.actions), later=[api.Chunk()]).passed
         report, situation = api.execute(session), session.situation
-        assert "monitor stopped" in report.stopped and "from its prediction" in report.alerts[0]
-        assert report.resistance["left"].measured is not None
+        assert "monitor stopped" in report.stopped and "felt a contact" in report.stopped
         assert not situation.progress.listed and not situation.chunks[-1].motion.captures
         robot = situation.machine
-        assert abs(situation.targets - situation.joints)[robot.columns("left")].max() < 0.07, (
-            "the target must not run away"
+        assert abs(situation.targets - situation.joints)[robot.columns("left")].max() < 0.002, (
+            "no load is left"
         )
 
 

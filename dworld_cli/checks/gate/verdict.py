@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact
 from dworld_cli.checks.gate.occupancy import MeasuredPoints
+from dworld_cli.checks.space import pacing
+from dworld_cli.checks.space.known_space import KnownSpace
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Predicate
@@ -33,9 +36,11 @@ class ChunkStart:
     targets: Array
     """What the servos hold."""
     unexplained: Array
-    """(N, 3) measured points that the twin does not explain."""
+    """(N, 3) measured points that the twin does not explain, and places where the robot has run into something."""
     task: str = ""
     """In the user's words, which alone can ask for a body to fall."""
+    space: KnownSpace | None = None
+    """What is known of the space around the robot. With none, no motion is slowed."""
 
     @classmethod
     def of(
@@ -63,6 +68,14 @@ class ChunkStart:
         assert self.world.robot
         return self.world.robot
 
+    def within(self, space: KnownSpace) -> "ChunkStart":
+        return replace(self, space=space, unexplained=np.r_[self.unexplained, space.felt])
+
+    def stream(self, chunk: Chunk) -> Stream:
+        """The one joint stream of a chunk that starts here."""
+        pace = partial(pacing.paced, self.space, self.world, self.qpos, self.settings) if self.space else None
+        return joint_stream(self.robot, self.targets, chunk.actions, pace)
+
 
 @dataclass(frozen=True, eq=False)
 class GateTrial:
@@ -86,7 +99,7 @@ def gate(start: ChunkStart, chunk: Chunk, goal: Sequence[Predicate] = ()) -> Gat
     if refusals := list(hazards.step_limits(robot, start.targets, chunk.actions, settings)):
         return GateTrial(start, chunk, refused(*refusals))
     try:
-        stream = joint_stream(robot, start.targets, chunk.actions)
+        stream = start.stream(chunk)
     except Unreachable as error:
         margin = -error.solution.miss_m
         refusal = Refusal(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.twin.rollout import rollout
 from dworld_cli.twin.world import World
 
@@ -21,7 +21,7 @@ def likely_twin(situation: Situation) -> Twin | None:
     then, robot = Situation(situation.record, len(situation.entries) - len(recent)), situation.machine
     gated, chunk = then.required("gated", Twin, "execute"), then.required("decision", Decision, "plan").chunk
     assert chunk
-    targets = joint_stream(robot, then.targets, chunk.actions).targets
+    targets = start_of(then, gated).stream(chunk).targets
     apart = np.linalg.norm((targets - situation.targets) / robot.speed_limits, axis=1)
     reached = int(np.flatnonzero(apart <= apart.min() + 1e-9)[-1])
     if not reached:

@@ -66,7 +66,7 @@ def bench(
     files.write_bytes(out / "results.png", plots.plot(rows))
     tables = [
         table(tuple(cells(rows[0])), *(tuple(cells(row).values()) for row in rows))
-        for cells in (_outcomes, _twins)
+        for cells in (_outcomes, _forces, _twins)
     ]
     return Result(results | {"out": str(out)}, "\n\n".join([*tables, f"records, results and plot: {out}"]))
 
@@ -95,6 +95,17 @@ def _outcomes(row: dict[str, Any]) -> dict[str, str]:
         "false": str(row["false_successes"]) if judged else "-",
         **{name: f"{row[f'{name.lower()}_s']:.1f} s" for name in ("motion", "wall", "CPU")},
         "modelled": f"{row['modelled_s'] / 60:.0f} min",
+    }
+
+
+def _forces(row: dict[str, Any]) -> dict[str, str]:
+    return _names(row) | {
+        "undeclared hits": str(row["hits"]),
+        "most on one": str(row["most_hits"]),
+        "peak": f"{row['peak_force_n']:.0f} N",
+        "spike": f"{row['spike_force_n']:.0f} N",
+        "over cap": f"{row['over_cap']}/{row['episodes']}",
+        "left": f"{row['load_left_n']:.0f} N",
     }
 
 

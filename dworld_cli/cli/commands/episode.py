@@ -66,6 +66,7 @@ def episode(
         "{status} after {rounds} rounds: {chunks} chunks, {revisions_accepted} revisions accepted, "
         "{reconstructions} reconstructions; {motion_s:.1f} s of motion in {wall_s:.1f} s\nrecord: {record}"
     ).format_map(fields)
+    text = "".join(f"contact: {contact['text']}\n" for contact in fields["contacts"]) + text
     succeeded = state.status == Status.SUCCESS
     if account := fields.get("policy"):
         told = "{chunks} chunks by the policy, {refused} more refused, and {plan_chunks} by Plan".format_map(

@@ -80,6 +80,7 @@ def _told(record: "Record") -> Result:
             "{reconstructions} reconstructions; {motion_s:.1f} s of motion"
         )
         lines.append(_wrapped("in all", totals.format(**fields)))
+        lines += [_wrapped("contact", contact["text"]) for contact in fields["contacts"]]
     if (used := fields["usage"])["requests"]:
         cost = "price unknown" if used["cost_usd"] is None else f"${used['cost_usd']:.2f}"
         spent = "{requests} requests, {input_tokens:,} tokens in and {output_tokens:,} out".format(**used)

@@ -25,6 +25,8 @@ class _Header(Model):
 class _Row(Model):
     sent: list[float]
     joints: list[float]
+    back_to: float | None = None
+    """As in `Motion.retreat`."""
 
 
 class Trail:
@@ -36,9 +38,8 @@ class Trail:
     def begin(self, intent: int, names: list[str], ends: Array, period_s: float) -> None:
         self._write("wb", [_Header(intent=intent, names=names, ends=ends.tolist(), period_s=period_s)])
 
-    def extend(self, sent: Array, joints: Array) -> None:
-        rows = zip(sent.tolist(), joints.tolist(), strict=True)
-        self._write("ab", [_Row(sent=targets, joints=measured) for targets, measured in rows])
+    def extend(self, sent: Array, joints: Array, back_to: float | None = None) -> None:
+        self._write("ab", [_Row(sent=sent.tolist(), joints=joints.tolist(), back_to=back_to)])
 
     def _write(self, mode: str, lines: list[Model]) -> None:
         with files.write_errors(self._path), self._path.open(mode) as file:
@@ -46,7 +47,7 @@ class Trail:
 
     def motion(self, intent: int) -> tuple[Motion, float] | None:
         """What is there of that entry's chunk, up to a line that was half written, and its time [s]."""
-        rows = []
+        rows, retreat = [], []
         with suppress(BadInput):
             first, _, rest = files.read_bytes(self._path, limits.ARRAY_BYTES).partition(b"\n")
             header = validated(_Header, first, self._path)
@@ -55,11 +56,13 @@ class Trail:
                 if not len(row.sent) == len(row.joints) == len(header.names):
                     break
                 rows.append((row.sent, row.joints))
+                retreat += [] if row.back_to is None else [row.back_to]
         if not rows or header.intent != intent:
             return None
         (sent, joints), last = np.array(rows).swapaxes(0, 1), len(rows) - 1
-        ends = np.array([*(end for end in header.ends if 0 <= end < last), last])
-        return Motion(header.names, sent, joints, ends, CUT_OFF), round(last * header.period_s, 2)
+        ends = np.array([*(end for end in header.ends if 0 <= end < last - len(retreat)), last])
+        motion = Motion(header.names, sent, joints, ends, CUT_OFF, retreat=np.array(retreat))
+        return motion, round(last * header.period_s, 2)
 
     def remove(self) -> None:
         with files.write_errors(self._path):

@@ -32,6 +32,8 @@ class Link:
         """Whether this is dworld's own simulator."""
         self.lockstep = simulated
         """Whether the robot's time runs only while it is being moved."""
+        self.watches = simulated
+        """Whether it gives depth frames in motion."""
         self.may_move = False
         """Set by `Consent.obtain`."""
         self.joints: int | None = None
@@ -80,18 +82,26 @@ class Link:
         rows: tuple[int, ...] = ()
         if op == "capture" and (fault := frame_fault(reply, request["colour"])):
             return f"the frame of camera {request['camera']!r} {fault}"
+        if op == "glance" and reply.get("depth") is not None:
+            timed = isinstance(age := reply.get("age_s"), int | float) and 0 <= age < np.inf
+            if fault := frame_fault(reply, False) or ("" if timed else "lacks its age"):
+                return f"the frame of camera {request['camera']!r} {fault}"
         if op == "begin" and not isinstance(reply.get("chunk"), str):
             return "the robot's reply to 'begin' names no chunk"
         if op == "move":
             ran = np.shape(reply.get("sent", ()))[:1] if reply.get("ended") else ()
             rows = min(ran or request["targets"].shape[:1], request["targets"].shape[:1])
         fields = {"read": ("joints", "targets"), "capture": ("joints",), "move": ("sent", "joints")}
-        for name in fields.get(op, ()):
+        for name in (*fields.get(op, ()), *(["efforts"] if op == "move" and "efforts" in reply else [])):
             values = reply.get(name)
             if not isinstance(values, np.ndarray) or not np.isfinite(values).all():
                 return f"the robot's reply to {op!r} has no finite {name}"
             if self.joints and values.shape != (shape := (*rows, self.joints)):
                 return f"the robot's reply to {op!r} has {name} of shape {values.shape}, not {shape}"
+        if op == "move" and "periods_s" in reply:
+            periods = reply["periods_s"]
+            if not (isinstance(periods, np.ndarray) and periods.shape == rows and np.isfinite(periods).all()):
+                return "the robot's reply to 'move' does not have one finite periods_s for each target"
         return ""
 
     def close(self) -> None:

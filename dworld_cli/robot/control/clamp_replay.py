@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.motion import Motion
-from dworld_cli.robot.control import joint_mapping
+from dworld_cli.robot.control import joint_mapping, retreat
 from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.model import Robot
 from dworld_cli.robot.wire.driver import Driver
@@ -34,13 +34,18 @@ class _Recorded:
 
 
 def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, str, float] | None:
-    """The row, joint and distance [rad or m] at which `motion.sent` strays from the clamped (T + 1, joints)."""
+    """The row, joint and distance [rad or m] at which `motion.sent` strays from the clamped (T + 1, joints).
+
+    A retreat follows the last of those targets, and has to go back along what was sent.
+    """
+    back = retreat.retraced(robot, motion.sent[: len(targets)], motion.retreat)
     limits, sent = describe(robot).limits, joint_mapping.raw_targets(robot, motion.sent)
     measured = joint_mapping.raw_joints(robot, motion.joints)
     driver = _Recorded(measured, sent)
-    servo = TargetLimiter(cast(Driver, driver), limits, lockstep=True)
-    for target in joint_mapping.raw_targets(robot, targets)[1:]:
-        servo.step(target)
+    for part in (targets[1:], back):
+        servo = TargetLimiter(cast(Driver, driver), limits, lockstep=True)
+        for target in joint_mapping.raw_targets(robot, part):
+            servo.step(target)
     asked, resolution = (
         np.array(driver.asked),
         RESOLUTION * np.minimum(limits.upper - limits.lower, 2 * np.pi),

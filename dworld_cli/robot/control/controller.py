@@ -1,7 +1,7 @@
 """From a chunk's actions to the one stream of joint targets that the gate, the robot and replays share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,10 @@ ACTION_TICKS = ACTION_PERIODS
 """Control periods in one action: 5 Hz."""
 SETTLE_LAGS = 1.8
 """Time for the servos to come to rest at a chunk's end and before a capture, in the profile's `lag_s`."""
+PACE_STEPS = 4
+"""An action is paced in this many parts."""
+Pace = Callable[[Array, Array], Array]
+"""Gets (N + 1, joints) and the (N,) periods that each step would take; returns those that it is to take."""
 
 
 class Unreachable(Refused):
@@ -59,7 +63,26 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
     return np.array(rows)
 
 
-def joint_stream(robot: Robot, start: Array, actions: Sequence[Action]) -> Stream:
+def _lines(robot: Robot, actions: Sequence[Action], points: Array, pace: Pace | None) -> Iterator[Array]:
+    """For each action, its targets along the straight line to its waypoint."""
+    steps, parts = np.diff(points, axis=0), np.linspace(0, 1, PACE_STEPS + 1)
+    needed = np.max(np.abs(steps) / robot.speed_limits, axis=1) / PERIOD
+    even = np.maximum([action.periods for action in actions], np.ceil(needed - 1e-3))
+    even = even[:, None].repeat(PACE_STEPS, 1) / PACE_STEPS
+    path = np.vstack([points[:1], *(points[:-1, None] + parts[1:, None] * steps[:, None])])
+    paced = pace(path, even.ravel()).reshape(even.shape) if pace and len(steps) else even
+    for before, after, planned, periods in zip(points[:-1], points[1:], even, paced, strict=True):
+        ticks = math.ceil(periods.sum() - 1e-9)
+        if ticks == planned.sum():
+            yield np.linspace(before, after, ticks + 1)[1:]
+        else:
+            shares = np.interp(
+                np.linspace(0, periods.sum(), ticks + 1)[1:], np.r_[0, periods.cumsum()], parts
+            )
+            yield before + shares[:, None] * (after - before)
+
+
+def joint_stream(robot: Robot, start: Array, actions: Sequence[Action], pace: Pace | None = None) -> Stream:
     """`start` is the last commanded targets, not the measured joints: those would sag and drop a grip."""
     profile = robot.profile
     # A moving average this long turns the largest possible jump in speed into the acceleration limit.
@@ -67,12 +90,10 @@ def joint_stream(robot: Robot, start: Array, actions: Sequence[Action]) -> Strea
     rest = window + round(SETTLE_LAGS * profile.lag_s / PERIOD)
     points = waypoints(robot, start, actions)
     pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
-    for action, before, after in zip(actions, points[:-1], points[1:], strict=True):
-        needed = np.max(np.abs(after - before) / robot.speed_limits) / PERIOD
-        ticks = max(action.periods, math.ceil(needed - 1e-3))
+    for action, line in zip(actions, _lines(robot, actions, points, pace), strict=True):
         dwell = rest if action.capture else 0
-        pieces += [np.linspace(before, after, ticks + 1)[1:], np.tile(after, (dwell, 1))]
-        tick += ticks + dwell
+        pieces += [line, np.tile(line[-1], (dwell, 1))]
+        tick += len(line) + dwell
         ends.append(tick if dwell else tick + window // 2)
     if not (actions and actions[-1].capture):
         pieces.append(np.tile(points[-1], (rest, 1)))

@@ -1,8 +1,8 @@
-"""Running a stream on the robot, piece by piece, under the monitor of Sec. 4.4."""
+"""Running a stream on the robot under the monitor of Sec. 4.4, which hears from it in every period."""
 
-import contextlib
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -13,60 +13,26 @@ from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import cameras
 from dworld_cli.robot.client.link import Link
-from dworld_cli.robot.control import consent, joint_mapping
+from dworld_cli.robot.control import consent, joint_mapping, retreat
 from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.control.streaming import Keep, Streamer
 from dworld_cli.robot.model import Robot
 
-PIECE_TICKS = 5
-"""The monitor hears from the robot every tenth of a second."""
-PIECES_AHEAD = 3
-"""On their way to a real-time robot at once, so that it never waits for the next."""
-Keep = Callable[[Array, Array], None]
-"""Gets rows of targets as sent and of measured joints, as soon as they are known."""
+DEVIATION_TICKS = 5
+"""The tools are held against their prediction every tenth of a second."""
 
 
-class _Run:
-    """The pieces of one chunk that are on their way, and the rows that have come back."""
+class Guard(Protocol):
+    """Something that may stop the robot and have it back off."""
 
-    def __init__(self, link: Link, robot: Robot, targets: Array, first: Array, keep: Keep) -> None:
-        self._keep = keep
-        keep(targets[:1], first[None])
-        self._link, self._robot, self._targets = link, robot, joint_mapping.raw_targets(robot, targets)
-        self.sent, self.joints = [targets[0]], [first]
-        self.queued, self.unanswered = 0, 0
-        self._chunk = ""
+    def cameras(self, tick: int) -> Sequence[str]:
+        """Those whose newest frames it wants at that tick."""
 
-    @property
-    def tick(self) -> int:
-        return len(self.sent) - 1
+    def check(self, run: Streamer) -> str:
+        """After each period: why to stop, if at all."""
 
-    def send(self, end: int) -> None:
-        self._chunk = self._chunk or self._link.ask("begin")["chunk"]
-        piece = self._targets[self.queued + 1 : end + 1]
-        self._link.send("move", chunk=self._chunk, start=self.queued, targets=piece)
-        self.queued, self.unanswered = end, self.unanswered + 1
-
-    def collect(self) -> str:
-        """Take in the next reply; returns why the robot ended the chunk, if it did."""
-        self.unanswered -= 1
-        reply = self._link.reply()
-        sent = joint_mapping.model_targets(self._robot, reply["sent"])
-        joints = joint_mapping.model_joints(self._robot, reply["joints"])
-        self.sent += list(sent)
-        self.joints += list(joints)
-        self._keep(sent, joints)
-        return str(reply.get("ended", ""))
-
-    def stop(self) -> None:
-        """The stop overtakes the pieces that wait, and their replies tell how far the robot got."""
-        if not self.unanswered:
-            return
-        self._link.send("stop")
-        while self.unanswered:
-            # A failure that lasts is raised by the stop's own reply.
-            with contextlib.suppress(OutsideFailure):
-                self.collect()
-        self._link.reply()
+    def clear(self, run: Streamer) -> bool:
+        """At rest in a retreat: whether the robot has backed off far enough."""
 
 
 def run_stream(
@@ -77,49 +43,72 @@ def run_stream(
     captures: Mapping[int, list[str]],
     settings: Settings,
     stop_reason: Callable[[], str],
-    keep: Keep = lambda sent, joints: None,
+    keep: Keep = lambda sent, joints, back_to: None,
+    guards: Sequence[Guard] = (),
 ) -> tuple[Motion, OutsideFailure | None]:
     """Returns what ran, also when the robot failed part of the way, and then that failure.
 
     `predicted` is (T + 1, joints) from the gate's rollout, starting at the measured joints. `captures` names
-    cameras by tick. `stop_reason` is asked before each piece, and a text from it ends the chunk.
+    cameras by tick. `stop_reason` is asked before each period, and a text from it ends the chunk.
     """
     consent.require_may_run(link, robot, stream.targets)
-    total, ahead = len(stream.targets) - 1, 1 if link.lockstep else PIECES_AHEAD
-    pieces = deque(sorted({*range(PIECE_TICKS, total, PIECE_TICKS), *captures, total}))
-    run = _Run(link, robot, stream.targets, predicted[0], keep)
+    raw, run = (
+        joint_mapping.raw_targets(robot, stream.targets),
+        Streamer(link, robot, stream.targets[0], predicted[0], keep),
+    )
     views: list[tuple[int, View]] = []
     alerts: dict[tuple[str, str], str] = {}
-    stopped, failure = "", None
+    total, queued, stopped, failure = len(raw) - 1, 0, "", None
     try:
         try:
-            while (pieces or run.unanswered) and not (stopped := stop_reason()):
+            while run.tick < total and not (stopped := stop_reason()):
                 # Nothing is sent past a capture until it has been taken.
-                while pieces and run.unanswered < ahead and not (run.unanswered and run.queued in captures):
-                    run.send(pieces.popleft())
-                if ended := run.collect():
-                    raise OutsideFailure(f"the robot ended the chunk: {ended}")
-                tick = run.tick
-                both = np.array([run.joints[-1], predicted[tick]])
-                if stopped := _watch(robot, both, stream.action_at(tick), settings, alerts):
+                while queued < total and run.has_room and not (run.waiting and queued in captures):
+                    run.send(raw[queued := queued + 1])
+                    for camera in (name for guard in guards for name in guard.cameras(queued)):
+                        run.glance(camera)
+                run.advance()
+                tick, action = run.tick, stream.action_at(run.tick)
+                if danger := next(filter(None, (guard.check(run) for guard in guards)), ""):
+                    stopped = f"the monitor stopped the robot at action {action}: {danger}"
+                    _back_off(run, robot, guards)
+                elif not tick % DEVIATION_TICKS or tick == total:
+                    both = np.array([run.joints[-1], predicted[tick]])
+                    stopped = _deviation(robot, both, action, settings, alerts)
+                if stopped:
                     break
                 views += [(tick, cameras.capture(link, robot, name)) for name in captures.get(tick, ())]
         except KeyboardInterrupt:
-            # A reply may be half read. Hanging up stops the robot just as soon.
-            link.close()
-            run.unanswered = 0
+            run.hang_up()
             raise
         finally:
             run.stop()
     except OutsideFailure as error:
-        stopped, failure = str(error), error
-    ends = np.r_[stream.ends[stream.ends < run.tick], run.tick]
+        stopped, failure = "; ".join(filter(None, [stopped, str(error)])), error
+    ends = np.r_[stream.ends[stream.ends < run.tick - len(run.retreat)], run.tick]
     taken, ticks = [view for _, view in views], [when for when, _ in views]
-    sent, joints = np.array(run.sent), np.array(run.joints)
-    return Motion(robot.joints, sent, joints, ends, stopped, list(alerts.values()), taken, ticks), failure
+    sent, joints, back = np.array(run.sent), np.array(run.joints), np.array(run.retreat)
+    return Motion(
+        robot.joints, sent, joints, ends, stopped, list(alerts.values()), taken, ticks, retreat=back
+    ), failure
 
 
-def _watch(
+def _back_off(run: Streamer, robot: Robot, guards: Sequence[Guard]) -> None:
+    """An operator's stop does not cut it short: that would leave the robot pushing."""
+    run.stop()
+    sent = np.array(run.sent)
+    for stage in retreat.stages(robot, sent, run.joints[-1]):
+        rows = deque(zip(retreat.retraced(robot, sent, stage), stage.tolist(), strict=True))
+        while rows or run.waiting:
+            while rows and run.has_room:
+                targets, row = rows.popleft()
+                run.send(joint_mapping.raw_targets(robot, targets), row)
+            run.advance()
+        if all(guard.clear(run) for guard in guards):
+            return
+
+
+def _deviation(
     robot: Robot, both: Array, action: int, settings: Settings, alerts: dict[tuple[str, str], str]
 ) -> str:
     """Compare (2, joints), measured and predicted. Adds to `alerts`, and returns why to stop, if at all."""

@@ -1,7 +1,7 @@
 """What a robot has to offer for dworld to drive it."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,22 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """The server is ending: leave the robot safe."""
+
+
+@runtime_checkable
+class ReportsEfforts(Protocol):
+    """A driver may add this. A stiff arm hardly leaves its path when it meets something, but its torques rise."""
+
+    def efforts(self) -> Array:
+        """The torque or force that each joint's motor exerts now, with or without what holds up the arm."""
+
+
+@runtime_checkable
+class Watches(Protocol):
+    """A driver may add this, and its depth cameras then watch while the robot moves."""
+
+    def glance(self, camera: str) -> tuple[Frame, float] | None:
+        """At once: the newest depth frame, of any size, and its age [s]. None if there is no new one."""
 
 
 def frame_fault(fields: dict[str, Any], colour: bool) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dworld_cli.robot.wire import messages
 from dworld_cli.robot.wire.description import Description
-from dworld_cli.robot.wire.driver import Array, Driver, DriverError
+from dworld_cli.robot.wire.driver import Array, Driver, DriverError, Frame, ReportsEfforts, Watches
 from dworld_cli.robot.wire.messages import Channel, Message
 from dworld_cli.robot.wire.servo import TargetLimiter, joint_row
 
@@ -17,6 +17,8 @@ LONGEST_PIECE = 25
 """Targets in one request."""
 SILENCE_S, RESTING_SILENCE_S = 1.0, 10.0
 """A chunk lapses when its client is silent for this long: at its start or in mid-motion, and at a pause."""
+WIDEST_GLANCE = 160
+"""Pixels across a frame that is sent in motion."""
 _MOST_WAITING = 64
 _STOPPED = "the client stopped it"
 
@@ -30,6 +32,8 @@ class Service:
         self._channel, self._driver, self._description = channel, driver, description
         self._limits, self._simulated = description.limits, simulated
         self._lockstep = simulated or bool(getattr(driver, "lockstep", False))
+        self._efforts = driver.efforts if isinstance(driver, ReportsEfforts) else None
+        self._glance = driver.glance if isinstance(driver, Watches) else None
         self._waiting: deque[Message] = deque()
         self._servo: TargetLimiter | None = None
         """None unless a chunk is open."""
@@ -86,6 +90,7 @@ class Service:
                     "robot": self._description.robot,
                     "simulated": self._simulated,
                     "lockstep": self._lockstep,
+                    "watches": self._glance is not None,
                 }
             case {"op": "stop"}:
                 self._end(_STOPPED)
@@ -96,9 +101,9 @@ class Service:
                     "targets": joint_row(self._driver.targets(), self._limits, "targets"),
                 }
             case {"op": "capture", "camera": str(camera), "colour": bool(colour)}:
-                if camera not in (cameras := self._description.profile["cameras"]):
-                    raise DriverError(f"no camera {camera!r}; there are: {', '.join(cameras)}")
-                return vars(self._driver.capture(camera, colour)) | {"joints": self._read()}
+                return vars(self._driver.capture(self._known(camera), colour)) | {"joints": self._read()}
+            case {"op": "glance", "camera": str(camera)} if self._glance:
+                return _thinned(*newest) if (newest := self._glance(self._known(camera))) else {}
             case {"op": "begin"}:
                 self._servo = TargetLimiter(self._driver, self._limits, self._lockstep)
                 self._chunk, self._next = secrets.token_hex(8), 0
@@ -106,6 +111,11 @@ class Service:
             case {"op": "move", "chunk": str(chunk), "start": int(start), "targets": np.ndarray() as targets}:
                 return self._move(chunk, start, targets.astype(float))
         raise DriverError(f"malformed request {request.get('op')!r:.40}")
+
+    def _known(self, camera: str) -> str:
+        if camera not in (cameras := self._description.profile["cameras"]):
+            raise DriverError(f"no camera {camera!r}; there are: {', '.join(cameras)}")
+        return camera
 
     def _read(self) -> Array:
         return joint_row(self._driver.read(), self._limits, "read")
@@ -121,15 +131,21 @@ class Service:
                 raise DriverError(f"a piece is 1 to {LONGEST_PIECE} rows of {count} targets")
             servo.require_allowed(targets)
         sent: list[Array] = []
-        measured = []
+        measured, periods, efforts = [], [], []
         try:
             while servo and len(sent) < len(targets) and self._still_wanted():
                 sent.append(servo.step(targets[len(sent)]))
                 measured.append(servo.measured)
+                periods.append(servo.period_s)
+                if self._efforts:
+                    efforts.append(joint_row(self._efforts(), self._limits, "efforts"))
         except Exception as error:  # What ran until then is still reported.
             self._end(_cause(error))
         self._next += len(sent)
         rows = {"sent": np.reshape(sent, (-1, count)), "joints": np.reshape(measured, (-1, count))}
+        rows["periods_s"] = np.array(periods)
+        if efforts and len(efforts) == len(sent):
+            rows["efforts"] = np.array(efforts)
         return rows | {"ended": "" if self._servo else self._ended}
 
     def _still_wanted(self) -> bool:
@@ -137,6 +153,17 @@ class Service:
         while len(self._waiting) < _MOST_WAITING and self._take(0):
             pass
         return self._servo is not None
+
+
+def _thinned(frame: Frame, age_s: float) -> Message:
+    """Every few pixels of its depth, so that it is on its way before the next target is due."""
+    if frame.depth is None:
+        return {}
+    stride = -(-frame.width // WIDEST_GLANCE)
+    depth = frame.depth[::stride, ::stride]
+    lens = {name: getattr(frame, name) / stride for name in ("fx", "fy", "cx", "cy")}
+    size = {"height": depth.shape[0], "width": depth.shape[1]}
+    return lens | size | {"depth": depth, "depth_unit": frame.depth_unit, "age_s": float(age_s)}
 
 
 def _cause(error: Exception) -> str:

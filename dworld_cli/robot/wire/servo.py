@@ -18,7 +18,9 @@ class TargetLimiter:
         # An arm at rest on its stops may be outside the model's range. It may come in, not go further out.
         self._lower, self._upper = np.minimum(limits.lower, self._sent), np.maximum(limits.upper, self._sent)
         self._recent = np.zeros(len(limits.joints))
-        self._due = 0.0
+        self._due, self._read_at = 0.0, time.monotonic()
+        self.period_s = limits.period
+        """The time between the last two measurements."""
         self.moving = False
 
     def require_allowed(self, targets: Array) -> None:
@@ -46,6 +48,9 @@ class TargetLimiter:
         if not self._lockstep:
             time.sleep(max(0.0, self._due - time.monotonic()))
         self.measured = joint_row(self._driver.read(), limits, "read")
+        if not self._lockstep:
+            before, self._read_at = self._read_at, time.monotonic()
+            self.period_s = self._read_at - before
         return self._sent
 
     def _within_lead(self, target: Array, speed: Array) -> Array:

@@ -1,0 +1,1 @@
+"""What is known of the space that the robot moves through: seen, felt, or neither."""

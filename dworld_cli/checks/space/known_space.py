@@ -1,0 +1,108 @@
+"""What an episode has shown of the space around the robot so far: by depth, by moving through it, by touch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dworld_cli.checks.situation import Situation
+from dworld_cli.checks.space.swept_volume import LinkPoses, Shell, robot_shells
+from dworld_cli.checks.space.voxel_map import Space, VoxelMap
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import Observation, View, with_depth
+from dworld_cli.formats.records.journal import Entry, Record
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.robot.model import Robot
+
+DOUBTED_M = 0.3
+"""This near to a contact, space is unknown whatever the cameras made of it: they have missed something there."""
+_SWEEP_TICKS = 2
+_ELSEWHERE = 0.03
+"""In metres or radians."""
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSpace:
+    robot: Robot
+    shells: list[Shell]
+    """The robot's own."""
+    seen: VoxelMap
+    visited: VoxelMap
+    """Free where the robot has been."""
+    felt: Array
+    """(N, 3) where the things may be that the robot has run into. No view clears them: they may be glass."""
+    contacts: Array
+    """(M, 3) where it did."""
+
+    @classmethod
+    def nothing(cls, robot: Robot) -> Self:
+        unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
+        return cls(robot, robot_shells(robot), unknown, unknown, none, none)
+
+    @cached_property
+    def voxels(self) -> VoxelMap:
+        """All of it as one map."""
+        voxels = self.seen
+        for place in self.contacts:
+            free = voxels.where(Space.FREE)
+            voxels = voxels.with_points(free[np.linalg.norm(free - place, axis=1) < DOUBTED_M], Space.UNKNOWN)
+        been = (self.visited.cells == Space.FREE.value) & (voxels.cells == Space.UNKNOWN.value)
+        return voxels.with_voxels(np.flatnonzero(been), Space.FREE).with_points(self.felt, Space.OCCUPIED)
+
+    def with_path(self, joints: Array) -> Self:
+        poses = LinkPoses(self.robot, joints)
+        points = [poses.points(shell)[np.r_[0, poses.rows(shell)]].reshape(-1, 3) for shell in self.shells]
+        return replace(self, visited=self.visited.with_points(np.vstack(points), Space.FREE))
+
+    def after(self, record: Record, entry: Entry) -> Self:
+        known, views = self, []
+        if entry.stage == "operator":
+            # By speaking, the operator has Sense look at the scene anew: the obstacle may have been taken away.
+            known = replace(known, felt=known.felt[:0])
+        if "motion" in entry.files:
+            motion = record.read(entry.files["motion"], Motion)
+            known, views = (
+                known.with_path(motion.joints[::_SWEEP_TICKS]),
+                list(motion.captures),
+            )
+            # Their false readings have not been filtered out, so they mark nothing as occupied.
+            for frame in _spaced(motion.frames):
+                known = replace(known, seen=known.seen.carved(frame))
+            if motion.contact and len(motion.occupied):
+                felt, contacts = (
+                    np.r_[known.felt, motion.occupied],
+                    np.r_[known.contacts, [motion.contact.place]],
+                )
+                known = replace(known, felt=felt, contacts=contacts)
+        if "observation" in entry.files:
+            observation = record.read(entry.files["observation"], Observation)
+            known = known.with_path(self.robot.vector(observation.reading.joints)[None])
+            views += observation.views
+        for view in with_depth(views):
+            known = replace(known, seen=known.seen.with_view(view))
+        return known
+
+
+def _spaced(frames: list[View]) -> Iterator[View]:
+    """Those that their camera took somewhere else than the last one that is kept."""
+    last: dict[str, Array] = {}
+    for frame in frames:
+        if frame.name not in last or np.abs(frame.camera_to_world - last[frame.name]).max() > _ELSEWHERE:
+            last[frame.name] = frame.camera_to_world
+            yield frame
+
+
+def known_space(situation: Situation) -> KnownSpace:
+    """From the record alone, so that a replay finds the same."""
+    record, count = situation.record, len(situation.entries)
+
+    def worked_out() -> KnownSpace:
+        done = next((i for i in range(count, 0, -1) if record.memo.known(KnownSpace, i)), 0)
+        known: KnownSpace = record.memo.known(KnownSpace, done) or KnownSpace.nothing(situation.machine)
+        for entry in situation.entries[done:]:
+            known = known.after(record, entry)
+        return known
+
+    return record.memo.recall(KnownSpace, count, worked_out, 4)

@@ -1,0 +1,250 @@
+"""Feeling a contact that the twin did not predict, one control period after it begins."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.settings import Settings
+from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
+from dworld_cli.robot.model import PERIOD, Robot
+
+CAP_SHARE = 0.7
+"""Of the force cap, at which a declared contact is stopped. It goes on growing for a period or two."""
+SIGMAS = 4.0
+ENCODER_NOISE = 1.5e-4
+"""[rad] until the robot's own motion has shown more."""
+_WRENCH_PRIOR = np.array([30.0, 30.0, 30.0, 4.0, 4.0, 4.0]) ** 2
+"""Variances of a contact's force [N] and of its moment about the tool [N m]."""
+_TERMS, _STATIC = 8, 5
+"""How many terms `ServoErrors` has, and the first of those that remain at rest."""
+_FORGETTING = np.diag([1e-9] * (_TERMS - 1) + [1e-6])
+"""The share of its prior variance that each coefficient gets back in a period."""
+_OUTLIER = 2.5
+"""In standard deviations."""
+_HAND_M = 0.1
+"""How much farther from a joint's axis than the tool a contact may be."""
+_NOISE_RATE = 0.03
+_SAG_ERROR = 0.1
+"""The share of its weight by which an arm's model may be off. Reported efforts may hold all of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What the twin says of a stream's contacts, row for row."""
+
+    force: Array
+    """(T + 1, arms) the net force on each arm [N]."""
+    touching: Array
+    """(T + 1, arms) whether the arm or its load is at a body that it may touch, or within the twin's error of it."""
+    carrying: Array
+    """(T + 1, arms) whether it holds a body, whose weight the twin may have wrong."""
+
+
+@dataclass(frozen=True, eq=False)
+class Collision:
+    tick: int
+    arm: str
+    force: Array
+    """(3,) unpredicted, on the arm, in the world frame [N]."""
+    torques: Array
+    """The same on the arm's joints."""
+    variances: Array
+    """Of those torques."""
+
+
+@dataclass(eq=False)
+class ServoErrors:
+    """Recursive least squares on how each joint differs from its model in free motion.
+
+    The terms are the command's speed now and a period ago (latency), the joint's speed (damping, gain), its
+    inertial torque, its direction (friction), its weight, an offset, and the error in the weight of
+    a load. All but the last are learnt over a whole episode.
+    """
+
+    mean: Array
+    """(joints, terms)"""
+    covariance: Array
+    """(joints, terms, terms)"""
+    noise: Array
+    """(joints,) the variance of what the terms leave unexplained, in units of the encoders' share."""
+
+    @classmethod
+    def unknown(cls, joints: int) -> Self:
+        return cls(np.zeros((joints, _TERMS)), np.tile(np.eye(_TERMS), (joints, 1, 1)), np.ones(joints))
+
+    def packed(self) -> Array:
+        return np.c_[self.mean, self.covariance.reshape(len(self.mean), -1), self.noise]
+
+    @classmethod
+    def unpacked(cls, rows: Array) -> Self:
+        covariance = rows[:, _TERMS:-1].reshape(-1, _TERMS, _TERMS)
+        return cls(rows[:, :_TERMS].copy(), covariance.copy(), rows[:, -1].copy())
+
+    def forget_load(self, joints: Array) -> None:
+        self.mean[joints, -1] = self.covariance[joints, -1] = self.covariance[joints, :, -1] = 0
+        self.covariance[joints, -1, -1] = 1
+
+    def predict(self, terms: Array) -> tuple[Array, Array]:
+        """The torque that (joints, terms) explain, and its variance."""
+        return np.vecdot(self.mean, terms), np.vecdot(terms, np.matvec(self.covariance, terms))
+
+    def learn(self, terms: Array, errors: Array, before: Array, floor: Array, which: Array) -> None:
+        """`errors` are what `predict` left over, now and a period `before`; `floor` is the encoders' variance."""
+        spread = np.matvec(self.covariance, terms) * which[:, None]
+        variance = np.vecdot(terms, spread) + self.noise * floor
+        # An error that neither the terms nor noise account for may be the start of a contact.
+        weights = 1 / variance / np.maximum(1, errors**2 / variance / _OUTLIER**2) ** 2
+        self.mean += spread * (errors * weights)[:, None]
+        self.covariance -= spread[:, :, None] * spread[:, None] * weights[:, None, None]
+        self.covariance += _FORGETTING
+        # From differences, and bounded, so that a force that builds up does not pass for noise.
+        surprise = np.minimum((errors - before) ** 2 / 2 / variance, _OUTLIER**2)
+        self.noise = np.maximum(1, self.noise * (1 + which * _NOISE_RATE * (surprise - 1)))
+
+
+class CollisionDetector:
+    """A momentum observer (De Luca and Mattone, 2005): torque that the motion took and the motors did not give.
+
+    The motors' torque is the servo model's for the following error, or else the driver's own `efforts`.
+    """
+
+    def __init__(
+        self,
+        robot: Robot,
+        dynamics: Dynamics,
+        targets: Array,
+        predicted: Array,
+        prediction: Prediction,
+        settings: Settings,
+        errors: ServoErrors | None = None,
+        by_efforts: bool = False,
+    ) -> None:
+        """`targets` and `predicted` are (T + 1, joints). `errors` is what earlier chunks taught, and goes on learning."""
+        self._robot, self._prediction, self._settings = robot, prediction, settings
+        self.errors = errors or ServoErrors.unknown(len(robot.joints))
+        self.errors.forget_load(np.arange(len(robot.joints)))
+        self._columns = [np.array(robot.columns(arm)) for arm in robot.arms]
+        self._stiffness, self._damping = stiffness, damping = servo_gains(robot)
+        self._dynamics = dynamics
+        joints, sent = _windows(predicted), _windows(targets)
+        inertial = self._inertial(joints, np.s_[:])
+        self._expected = inertial - self._motors(joints, sent)
+
+        lag, rates, speed = robot.profile.lag_s, np.diff(sent, axis=0) / PERIOD, _speed(joints)
+        offset, carrying = stiffness * robot.profile.lead, np.zeros(speed.shape)
+        for columns, rows in zip(self._columns, (prediction.carrying & ~prediction.touching).T, strict=True):
+            carrying[:, columns] = rows[:, None]
+        # Each is scaled to the torque that it may well be off by.
+        self._terms = np.stack(
+            [
+                *(stiffness * lag / 4 * rates),
+                stiffness * lag / 4 * speed,
+                inertial / 3,
+                offset / 8 * np.tanh(speed / 0.02),
+                dynamics.weight * (1 if by_efforts else _SAG_ERROR),
+                np.broadcast_to(offset, speed.shape),
+                offset / 4 * carrying,
+            ],
+            -1,
+        )
+        own = np.diagonal(dynamics.inertia, axis1=1, axis2=2)
+        self._floor = ENCODER_NOISE**2 * (6 * (own / PERIOD**2) ** 2 + (damping / PERIOD) ** 2 / 2)
+        self._levers, self._jacobians = np.zeros(speed.shape), []
+        for columns, tools in zip(self._columns, dynamics.tools.swapaxes(0, 1), strict=True):
+            moves = point_jacobians(dynamics.twists[:, :, columns], tools)
+            self._jacobians.append(np.concatenate([moves, dynamics.twists[:, 3:, columns]], 1))
+            self._levers[:, columns] = np.linalg.norm(moves, axis=1) + _HAND_M
+        self._left = np.zeros(len(robot.joints))
+        if not by_efforts:
+            self._tare()
+
+    def _tare(self) -> None:
+        """The robot rests before a chunk, which tells an offset from friction."""
+        free = np.zeros(len(self._left), bool)
+        for columns, touching in zip(self._columns, self._prediction.touching[0], strict=True):
+            free[columns] = not touching
+        errors = self._expected[0] - self.errors.predict(self._terms[0])[0]
+        self.errors.learn(self._terms[0], errors, errors, self._floor[0], free)
+
+    def update(
+        self, tick: int, joints: Array, sent: Array, efforts: Array | None = None, mistimed_s: float = 0.0
+    ) -> Collision | None:
+        """Take in the (3, joints) last rows measured, sent, and of efforts if they are to be gone by.
+
+        `mistimed_s` is how far their spacing may be from one period.
+        """
+        floor = self._floor[tick] * (
+            1 + (mistimed_s * _speed(joints) / ENCODER_NOISE) ** 2 / self.errors.noise
+        )
+        motors = self._motors(joints, sent) if efforts is None else _averaged(efforts)
+        known, variances = self.errors.predict(self._terms[tick])
+        errors = self._inertial(joints, tick) - motors - self._expected[tick] - known
+        variances = variances + self.errors.noise * floor
+        felt, cap = self._settings.felt_force, self._settings.contact_force
+        free, found = np.zeros(len(errors), bool), []
+        for a, columns in enumerate(self._columns):
+            gain = self._force_gain(tick, a, variances)
+            force = gain @ errors[columns]
+            size = max(np.linalg.norm(force), 1e-9)
+            doubt = SIGMAS * np.sqrt((force / size @ gain) ** 2 @ variances[columns])
+            if self._prediction.touching[tick, a]:
+                self.errors.forget_load(columns)
+                expected = gain @ self._expected[tick, columns]
+                expected *= self._prediction.force[tick, a] / max(np.linalg.norm(expected), 1e-9)
+                allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
+                struck = size > doubt and np.linalg.norm(expected + force) > allowed
+            else:
+                # Near the joints' axes a contact gives more of a moment than of a force at the tool.
+                limits = np.hypot(felt * self._levers[tick, columns], SIGMAS * np.sqrt(variances[columns]))
+                struck = size > np.hypot(felt, doubt) or (np.abs(errors[columns]) > limits).any()
+                free[columns] = True
+            if struck:
+                found.append(Collision(tick, self._robot.arms[a], force, errors[columns], variances[columns]))
+        if not found:
+            self.errors.learn(self._terms[tick], errors, self._left, floor, free)
+            self._left = errors
+        return max(found, key=lambda each: np.linalg.norm(each.force), default=None)
+
+    def load(self, tick: int, arm: str, joints: Array, sent: Array, efforts: Array | None = None) -> float:
+        """The force [N] on an arm that rests where the stream was at `tick`, beyond what the twin has there."""
+        a, at_rest = self._robot.arms.index(arm), self._terms[tick] * (np.arange(_TERMS) >= _STATIC)
+        known, variances = self.errors.predict(at_rest)
+        motors = self._motors(joints, sent) if efforts is None else efforts.mean(0)
+        gain = self._force_gain(tick, a, variances + self.errors.noise * self._floor[tick])
+        force = np.linalg.norm(gain @ (motors + known)[self._columns[a]]) - self._prediction.force[tick, a]
+        return (
+            float(force)
+            if force > SIGMAS / 2 * np.sqrt(np.sum(gain**2 @ variances[self._columns[a]]))
+            else 0.0
+        )
+
+    def _inertial(self, joints: Array, rows: int | slice) -> Array:
+        return np.matvec(self._dynamics.inertia[rows], (joints[0] - 2 * joints[1] + joints[2]) / PERIOD**2)
+
+    def _motors(self, joints: Array, sent: Array) -> Array:
+        return self._stiffness * ((sent[1] + sent[2]) / 2 - _averaged(joints)) - self._damping * _speed(
+            joints
+        )
+
+    def _force_gain(self, tick: int, a: int, variances: Array) -> Array:
+        """(3, the arm's joints): from their torques to the likeliest force on the arm."""
+        columns, jacobian = self._columns[a], self._jacobians[a][tick]
+        weighted = _WRENCH_PRIOR[:, None] * jacobian
+        return np.linalg.solve(jacobian.T @ weighted + np.diag(variances[columns]), weighted[:3].T).T
+
+
+def _windows(rows: Array) -> Array:
+    """(3, T + 1, joints): each row after the two before it. The robot rests before the first."""
+    padded = np.vstack([rows[:1], rows[:1], rows])
+    return np.stack([padded[:-2], padded[1:-1], padded[2:]])
+
+
+def _speed(window: Array) -> Array:
+    return (window[2] - window[0]) / (2 * PERIOD)
+
+
+def _averaged(window: Array) -> Array:
+    """Over two periods, with the triangular weight that a second difference has."""
+    return (window[0] + 4 * window[1] + window[2]) / 6

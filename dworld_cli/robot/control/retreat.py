@@ -1,0 +1,62 @@
+"""Backing off along the path that the robot has just come, which is the only one known to be clear."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.model import PERIOD, Robot
+
+STAGE_M, MOST_STAGES = 0.025, 4
+"""The robot goes back this far, comes to rest and feels again, so many times at most."""
+SPEED = 0.1
+"""[m/s]"""
+_UNDER_WAY = 0.15
+"""[rad/s]"""
+_LEVER_M = 0.15
+"""A joint's turn counts as a move of this much for each radian."""
+
+
+def retraced(robot: Robot, sent: Array, rows: Array) -> Array:
+    """The targets at these fractional rows of the (T + 1, joints) that were sent."""
+    path = _reversible(robot, sent)
+    return np.stack([np.interp(rows, np.arange(len(sent)), column) for column in path.T], -1)
+
+
+def _reversible(robot: Robot, sent: Array) -> Array:
+    """Fingers go back only on what they did under way: a grasp or a release, made at rest, is not undone."""
+    steps, path = np.diff(sent, axis=0, append=sent[-1:]), sent.copy()
+    for arm, gripper in zip(robot.arms, robot.grippers, strict=True):
+        under_way = np.abs(steps[:, robot.columns(arm)]).max(1) > _UNDER_WAY * PERIOD
+        undone = sent[-1, gripper] - np.cumsum((steps[:, gripper] * under_way)[::-1])[::-1]
+        path[:, gripper] = np.clip(undone, sent[:, gripper].min(), sent[:, gripper].max())
+    return path
+
+
+def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
+    """Rows of `sent` to go back through, one each period; each stage ends at rest.
+
+    The first begins as fast as the joints may, up to the `measured` joints: that takes the servos' push away.
+    """
+    turns = np.abs(np.diff(_reversible(robot, sent), axis=0, prepend=np.nan))
+    turns[0] = 0
+    tools = robot.tools(sent)[0]
+    moves = np.linalg.norm(np.diff(tools, axis=0, prepend=tools[:1]), axis=-1).max(1)
+    quick = (turns / robot.speed_limits).max(1) / (0.95 * PERIOD)
+    metres = np.maximum(moves, _LEVER_M * np.delete(turns, robot.grippers, axis=1).max(1))
+    # Only the recent path is searched: it may have passed the same place before.
+    recent = np.flatnonzero(metres.sum() - np.cumsum(metres) <= STAGE_M * MOST_STAGES)
+    apart = np.linalg.norm(np.delete(sent[recent] - measured, robot.grippers, axis=1), axis=1)
+    here = recent[np.flatnonzero(apart <= apart.min() + 1e-9)[-1]]
+
+    rows = np.arange(len(sent))
+    periods = np.cumsum(np.where(rows >= here, quick, np.maximum(quick, metres / (SPEED * PERIOD))) + 1e-9)
+    along, now = np.cumsum(metres + 1e-12), periods[-1]
+    rest = math.ceil(2 * robot.profile.lag_s / PERIOD)
+    for stage in range(1, MOST_STAGES + 1):
+        then = np.interp(along[here] - stage * STAGE_M, along, periods)
+        clock = np.maximum(now - np.arange(1, math.ceil(now - then) + rest + 1), then)
+        yield np.interp(clock, periods, rows)
+        if (now := then) <= periods[0]:
+            return
