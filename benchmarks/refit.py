@@ -25,10 +25,10 @@ from mujoco import sysid
 
 from dworld_cli.checks.identification import log_parameters
 from dworld_cli.cores import cores
-from dworld_cli.formats.records.logs import POSE, TWIST, Trial
+from dworld_cli.formats.records.logs import POSE, Trial
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.robot.model import hold
-from dworld_cli.twin.log_replay import actuator_of, addresses, measured
+from dworld_cli.twin.log_replay.initial_state import controls_at, initial_state
+from dworld_cli.twin.log_replay.transmissions import Transmissions
 from dworld_cli.twin.reduced_model import Lean
 from dworld_cli.twin.scene import scene_spec
 from dworld_cli.workflows.import_logs import import_logs
@@ -52,19 +52,9 @@ def with_dworld(record: Path, out: Path) -> Twin:
 
 def sequence(model: mujoco.MjModel, trial: Trial) -> tuple[np.ndarray, sysid.TimeSeries, sysid.TimeSeries]:
     """A trial as sysid takes it: initial state, controls and observations."""
-    data, times, controls = (
-        mujoco.MjData(model),
-        trial.time - trial.time[0],
-        np.zeros((len(trial.time), model.nu)),
-    )
-    data.qpos[addresses(model, trial)] = measured(trial)[0]
-    for body in trial.bodies:
-        data.joint(model.body(body).jntadr[0]).qvel = trial.stacked(body, TWIST)[0]
-    for joint in trial.having("target"):
-        controls[:, actuator := actuator_of(model, joint)] = trial.columns[f"{joint}.target"]
-        hold(model, data, actuator, controls[0, actuator])
-    state = np.empty(mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_FULLPHYSICS))
-    mujoco.mj_getState(model, data, state, mujoco.mjtState.mjSTATE_FULLPHYSICS)
+    transmissions, times = Transmissions(model), trial.time - trial.time[0]
+    state, controls = initial_state(transmissions, trial), controls_at(transmissions, trial, times)
+    state[0] = 0
     seen = [trial.columns[f"{joint}.pos"] for joint in trial.joints] + [
         trial.stacked(b, POSE[:3]) for b in trial.bodies
     ]

@@ -43,6 +43,8 @@ class Fit:
     cost: float
     """The same at the result; never above `cost_before`."""
     evaluations: int
+    resolutions: dict[str, float]
+    """The width of each interval with the other parameters held, as a share of its range."""
 
     @property
     def values(self) -> dict[str, float]:
@@ -84,6 +86,15 @@ class Axis:
         return high if share >= 1 else float(np.clip(value, low, high))
 
 
+def axes_of(parameters: Mapping[str, Parameter]) -> dict[str, Axis]:
+    """For those that have a range."""
+    return {
+        name: Axis(*p.range, float(np.clip(p.value, *p.range)), p.unit)
+        for name, p in parameters.items()
+        if p.range[0] < p.range[1]
+    }
+
+
 def fit(
     errors: Errors,
     parameters: Mapping[str, Parameter],
@@ -106,11 +117,7 @@ def fit(
     does the global search and a first polish. `guess` is another place to start from. A
     parameter that is not identified stays moved only if that is `worth` so many squared errors.
     """
-    axes = {
-        name: Axis(*p.range, float(np.clip(p.value, *p.range)), p.unit)
-        for name, p in parameters.items()
-        if p.range[0] < p.range[1]
-    }
+    axes = axes_of(parameters)
     fixed = {name: p.value for name, p in parameters.items() if name not in axes}
     origin, n = np.array([axis.share(axis.start) for axis in axes.values()]), len(axes)
     guessed = np.array([axis.share((guess or {}).get(name, axis.start)) for name, axis in axes.items()])
@@ -154,15 +161,15 @@ def fit(
         name: Estimate(value, value, (value, value), "not identified") for name, value in fixed.items()
     }
     for i, (name, axis) in enumerate(axes.items()):
-        verdict = _verdict(highs[i] - lows[i], alone[:, i].sum(), jointly[:, i].sum(), wide[i])
-        at_bound = min(best.point[i], 1 - best.point[i]) < 0.005
-        if at_bound and (
-            verdict == "identified" or (verdict == "not identified" and best.point[i] != origin[i])
-        ):
-            verdict = "at its bound"
-        interval = axis.value(lows[i]), axis.value(highs[i])
-        estimates[name] = Estimate(parameters[name].value, axis.value(best.point[i]), interval, verdict)
-    return Fit({name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried))
+        value = axis.value(best.point[i])
+        verdict = verdict_of(axis, value, highs[i] - lows[i], alone[:, i].sum(), jointly[:, i].sum())
+        estimates[name] = Estimate(
+            parameters[name].value, value, (axis.value(lows[i]), axis.value(highs[i])), verdict
+        )
+    resolutions = dict(zip(axes, alone.sum(0).tolist(), strict=True))
+    return Fit(
+        {name: estimates[name] for name in parameters}, start.cost, best.cost, len(trials.tried), resolutions
+    )
 
 
 def softened(errors: Array, knee: Array | float = 3.0) -> Array:
@@ -231,7 +238,11 @@ def _restored(
     return best
 
 
-def _verdict(width: float, alone: float, jointly: float, wide: float) -> Verdict:
-    if jointly > wide and jointly > 2 * alone and alone <= wide:
+def verdict_of(axis: Axis, value: float, width: float, alone: float, jointly: float) -> Verdict:
+    """From the widths of intervals, as shares of the range: the whole, with the others held, and with them free."""
+    if jointly > axis.wide and jointly > 2 * alone and alone <= axis.wide:
         return "only in combination"
-    return "not identified" if width > wide or alone > wide else "identified"
+    narrow = max(width, alone) <= axis.wide
+    if min(axis.share(value), 1 - axis.share(value)) < 0.005 and (narrow or value != axis.start):
+        return "at its bound"
+    return "identified" if narrow else "not identified"

@@ -1,6 +1,7 @@
 """The base of every HDF5 file: a JSON header that pydantic checks, and named arrays."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,28 @@ from dworld_cli.formats.document import FORMAT, M, Model, check_header, mujoco_v
 from dworld_cli.formats.errors import BadInput
 
 Array = NDArray[Any]
+_FILTERS: dict[str, Any] = {"compression": "gzip", "compression_opts": 2, "shuffle": True}
+_CHUNK = 2**15
 
 
-def pack(kind: str, header: Model, arrays: dict[str, Array]) -> bytes:
+def pack(kind: str, header: Model, arrays: Mapping[str, Array | list[Array]]) -> bytes:
+    """A list holds the rows of a table of floats, which is never copied whole if it is long."""
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", libver="latest") as file:
         file.attrs.update(kind=kind, format=FORMAT, dworld=__version__, mujoco=mujoco_version())
         file.attrs["header"] = header.model_dump_json()
-        for name, array in arrays.items():
+        for name, given in arrays.items():
+            if isinstance(given, list) and len(given[0]) > _CHUNK:
+                table = file.create_dataset(
+                    name, (len(given), len(given[0])), float, chunks=(1, _CHUNK), **_FILTERS
+                )
+                for i, row in enumerate(given):
+                    table[i] = row
+                continue
+            array = np.asarray(given)
             # Bytes hold an image that is already compressed.
             squeeze = array.size > 256 and array.dtype != np.uint8
-            filters = {"compression": "gzip", "compression_opts": 2, "shuffle": True} if squeeze else {}
-            file.create_dataset(name, data=array, chunks=array.shape if squeeze else None, **filters)
+            file.create_dataset(name, data=array, **({"chunks": array.shape} | _FILTERS if squeeze else {}))
     return buffer.getvalue()
 
 

@@ -16,14 +16,21 @@ PARTIAL = f".{'[0-9a-f]' * 32}.partial"
 """The pattern of a file that is being written. Such files are cleared away, so no user's may match."""
 
 
-def read_bytes(path: Path, limit: int = limits.JSON_BYTES) -> bytes:
+@contextmanager
+def reading(path: Path, limit: int) -> Iterator[None]:
+    """Around the reading of a regular file of at most `limit` bytes."""
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path}: not a regular file")
         limits.require(path.stat().st_size, limit, f"{path}: size in bytes")
-        return path.read_bytes()
+        yield
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
+
+
+def read_bytes(path: Path, limit: int = limits.JSON_BYTES) -> bytes:
+    with reading(path, limit):
+        return path.read_bytes()
 
 
 def read_text(path: Path, limit: int = limits.JSON_BYTES) -> str:

@@ -15,6 +15,7 @@ SUPPORTED = {
     "body": {"pos": "m", "quat": "", "mass": "kg", "ipos": "m", "inertia": "kg m^2"},
     "geom": {"size": "m", "pos": "m", "quat": "", "friction": "", "mass": "kg", "density": "kg/m^3",
              "solref": "", "solimp": ""},
+    "pair": {"friction": "", "solref": ""},
     "site": {"size": "m", "pos": "m"},
     "joint": {"range": "", "pos": "m", "axis": "", "stiffness": "", "damping": "", "frictionloss": "",
               "armature": "", "springref": "", "ref": "", "actfrcrange": "", "solimp_friction": ""},

@@ -1,7 +1,13 @@
 """Small models with planted values, and logs of them made by a plain MuJoCo loop."""
 
+import json
+
 import mujoco
 import numpy as np
+from running import invoked
+
+from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.logs import Logs
 
 PUCK = """<mujoco><option timestep="0.002"/><worldbody><geom type="plane" size="2 2 0.1" friction="{floor}"/>
   <body name="Puck" pos="0 0 0.02"><freejoint/>
@@ -15,6 +21,7 @@ ARM = """<mujoco><compiler angle="radian"/><option timestep="0.004" integrator="
     <position name="gripper" joint="gripper" kp="5" {delay}/>
   </actuator></mujoco>"""
 PUCK_GUESS = PUCK.format(floor=1, half=0.02, friction=0.8)
+BRICK = PUCK.format(floor=0, half=0.025, friction=0.3).replace("0.04 0.04", "0.06 0.04")
 ARM_GUESS = ARM.format(damping=0.2, kp=20, delay="")
 BODY = ["x", "y", "z", "qw", "qx", "qy", "qz", "vx", "vy", "vz", "wx", "wy", "wz"]
 
@@ -61,3 +68,54 @@ def saved(folder, model, header, rows):
     (folder / "model.xml").write_text(model)
     (folder / "log.csv").write_text(csv_text(header, rows))
     return "--model", folder / "model.xml", folder / "log.csv"
+
+
+def tosses(count=4):
+    """Header and rows of a brick that is thrown spinning, and tumbles to rest."""
+    model, rng, rows = mujoco.MjModel.from_xml_string(BRICK), np.random.default_rng(0), []
+    for trial in range(count):
+        data = mujoco.MjData(model)
+        data.qpos[2], data.qpos[3:], data.qvel = (
+            0.12,
+            rng.normal(size=4),
+            rng.uniform(-1, 1, 6) * [1, 1, 0.3, 4, 4, 4],
+        )
+        mujoco.mj_normalizeQuat(model, data.qpos)
+        for row in range(90):
+            rows.append([trial, row / 100, *data.qpos, *data.qvel])
+            mujoco.mj_step(model, data, 5)
+    return ["trial", "time", *(f"Puck.{name}" for name in BODY)], np.round(rows, 6)
+
+
+def driven(model, controls, joints, seconds=6, key=None):
+    """Header and rows at 50 Hz of `joints`, while each actuator in `controls` follows its function of time."""
+    model, rows = mujoco.MjModel.from_xml_string(model), []
+    data = mujoco.MjData(model)
+    if key is not None:
+        mujoco.mj_resetDataKeyframe(model, data, key)
+    for time in np.arange(-1, seconds, 0.02):
+        for name, control in controls.items():
+            data.actuator(name).ctrl = control(time)
+        rows.append([time, *(f(time) for f in controls.values()), *(data.joint(j).qpos[0] for j in joints)])
+        mujoco.mj_step(model, data, round(0.02 / model.opt.timestep))
+    return ["time", *(f"{name}.target" for name in controls), *(f"{j}.pos" for j in joints)], np.array(
+        rows[50:]
+    )
+
+
+def wave(size=0.5, middle=0.0):
+    return lambda time: middle + size * (0.8 * np.sin(1.7 * time) + 0.2 * np.sin(8 * time))
+
+
+def imported(folder, model, header, rows, *options, code=0):
+    """What `import logs` says, in JSON, when it makes `folder/record`."""
+    arguments = "import", "logs", folder / "record", *saved(folder, model, header, rows), *options, "--json"
+    return json.loads(invoked(*arguments, code=code).stdout)
+
+
+def refitted(folder, *options, code=0):
+    return json.loads(invoked("refit", folder / "record", *options, "--json", code=code).stdout)
+
+
+def trials_in(folder):
+    return Record(folder / "record").current("logs", Logs).trials

@@ -1,19 +1,16 @@
 """Logs as people save them: the same numbers, or a message that names the cause and the row."""
 
-import json
-
 import logbook
+import mujoco
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from running import dworld, dworld_json
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
+from dworld_cli.twin.log_replay.initial_state import velocities
 from dworld_cli.workflows.import_logs import import_logs
 
 HEADER, ROWS = logbook.swings(seconds=2)
@@ -84,6 +81,8 @@ def edited(row, column, value):
         (CLEAN.replace("elbow.target", "elbow.goal"), "elbow.target: the joint has an actuator"),
         (CLEAN.replace("gripper.pos", "ELBOW.pos"), "two columns elbow.pos"),
         (CLEAN.replace("time", "time [fortnights]"), "unknown unit"),
+        (CLEAN.replace("elbow.pos", "elbow.pos [mm]"), "unknown unit .*'mm'; valid: deg"),
+        (CLEAN.replace("time", "time [m]"), "unknown unit .*'m'; valid: ms"),
         (edited(7, 3, ""), "row 7: column elbow.pos: is empty"),
         (edited(9, 1, "nan"), "row 9: column elbow.target: 'nan' is not a finite number"),
         (edited(9, 1, '"1,234"'), "row 9: .*mixes decimal commas and points"),
@@ -118,43 +117,5 @@ def test_velocities_that_are_left_out_are_estimated_whatever_the_quaternions_sig
     header, rows = logbook.slides(count=1)
     rows[::3, 5:9] *= -1
     (trial,) = imported(tmp_path, logbook.csv_text(header[:9], rows[:, :9]), logbook.PUCK_GUESS)
-    assert trial.stacked("Puck", logbook.BODY[7:])[0] == pytest.approx(rows[0, 9:], abs=0.02)
-
-
-def lerobot(folder, rows, elbow=np.degrees):
-    """A version 3 dataset of two episodes."""
-    listed = {"names": ["elbow.pos", "gripper.pos"]}
-    (folder / "meta").mkdir(parents=True)
-    (folder / "meta/info.json").write_text(
-        json.dumps({"features": {"action": listed, "observation.state": listed}})
-    )
-    frames = {
-        "action": np.c_[elbow(rows[:, 1]), (rows[:, 2] + 0.2) * 50].tolist() * 2,
-        "observation.state": np.c_[elbow(rows[:, 3]), (rows[:, 4] + 0.2) * 50].tolist() * 2,
-        "timestamp": np.tile(rows[:, 0], 2),
-        "episode_index": np.repeat([0, 1], len(rows)),
-    }
-    (folder / "data/chunk-000").mkdir(parents=True)
-    pyarrow.parquet.write_table(pyarrow.table(frames), folder / "data/chunk-000/file-000.parquet")
-    (folder / "model.xml").write_text(logbook.ARM_GUESS)
-    return "--model", folder / "model.xml", folder
-
-
-def test_a_lerobot_dataset_is_converted_and_only_its_free_motion_is_fitted(tmp_path):
-    _, rows = logbook.swings(seconds=14, holds=(5, 9))
-    done = dworld_json("import", "logs", tmp_path / "record", *lerobot(tmp_path / "set", rows))
-    assert (done["trials"], done["joints"]) == (2, ["elbow", "gripper"])
-    trial = Record(tmp_path / "record").current("logs", Logs).trials[1]
-    assert np.transpose([trial.columns[name] for name in HEADER[1:]]) == pytest.approx(rows[:, 1:])
-    report = dworld_json(
-        "refit", tmp_path / "record", "--param", "elbow.kp", "--param", "*w.damping", "--param", "delay"
-    )
-    assert "a gripper held something" in report["notes"][0]
-    assert report["parameters"]["elbow.kp"]["after"] == pytest.approx(8, rel=0.05)
-
-
-def test_a_lerobot_dataset_in_percent_asks_for_its_units(tmp_path):
-    in_steps = lerobot(tmp_path / "set", ROWS, lambda angle: np.round(angle / 1.5 * 1000) / 10)
-    assert "--units" in dworld("import", "logs", tmp_path / "record", *in_steps, code=2).stderr
-    dworld("import", "logs", tmp_path / "record", *in_steps, "--units", "percent")
-    assert_as_logged(Record(tmp_path / "record").current("logs", Logs).trials[0], tolerance=1e-3)
+    model = mujoco.MjModel.from_xml_string(logbook.PUCK_GUESS)
+    assert velocities(model, trial) == pytest.approx(rows[0, 9:], abs=0.02)

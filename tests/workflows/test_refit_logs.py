@@ -13,7 +13,8 @@ from dworld_cli.checks.identification import log_parameters
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.twin.log_replay import LogReplay, measured
+from dworld_cli.twin.log_replay import LogReplay
+from dworld_cli.twin.log_replay.initial_state import measured
 from dworld_cli.twin.reduced_model import Lean
 from dworld_cli.twin.scene import scene_spec
 from dworld_cli.workflows.import_logs import import_logs
@@ -81,6 +82,7 @@ def test_a_range_that_excludes_the_truth_cannot_make_the_twin_worse(tmp_path):
 def test_the_fast_replay_equals_the_plain_loop_that_made_the_log(tmp_path):
     true = logbook.ARM.format(damping=0.5, kp=8, delay='delay="0.04" nsample="12"')
     (trial,) = record_of(tmp_path, true, *logbook.swings(seconds=2)).current("logs", Logs).trials
+    trial.columns["elbow.vel"] = trial.columns["gripper.vel"] = np.zeros(len(trial.time))
     model = mujoco.MjModel.from_xml_string(true)
     with ThreadPoolExecutor(2) as pool:
         (predicted,) = LogReplay(model, [trial], pool, 2)(model)

@@ -7,13 +7,16 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.identification.contact_pairs import explicit_pairs, mixed_contact, partners
 from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.records.logs import POSE, Trial
 from dworld_cli.formats.records.twin import Binding, Parameter, Twin
-from dworld_cli.twin.log_replay import actuator_of, is_hinge, is_servo
+from dworld_cli.twin.log_replay.transmissions import Drive, Transmissions, is_hinge
 
 LONGEST_DELAY = 0.15
 """[s]"""
+OFFSET_REACH = {True: 0.06, False: 0.005}
+"""How far a servo may rest from its target: a hinge [rad], and a slide [m]."""
 _Named = Iterator[tuple[str, Parameter]]
 
 
@@ -25,10 +28,16 @@ def offered(twin: Twin, model: mujoco.MjModel, trials: Sequence[Trial]) -> Twin:
     with mjcf_errors("field mjcf"):
         spec = mujoco.MjSpec.from_string(twin.mjcf, assets=twin.asset_contents())
         joints, bodies = _moving(trials)
-        driven = sorted({joint for trial in trials for joint in trial.having("target")}.intersection(joints))
-        parameters = dict(_delay(spec, model, driven))
+        transmissions = Transmissions(model)
+        logged = {actuator for trial in trials for actuator in transmissions.targets(trial)}
+        drives = {joint: d for joint in joints if (d := transmissions.of(joint)) and d.actuator in logged}
+        # An actuator that moves several joints goes by the first.
+        owners = {drive.actuator: joint for joint, drive in reversed(drives.items())}
+        parameters = dict(_delay(spec, model, owners))
         for joint in joints:
-            parameters |= dict(_joint(spec, model, joint))
+            parameters |= dict(_joint(spec, model, joint, joint in drives))
+            if joint in owners.values():
+                parameters |= dict(_servo(spec, model, joint, drives[joint]))
         parameters |= dict(_creep(spec, joints))
         for body in bodies:
             parameters |= dict(_body(spec, model, body))
@@ -77,10 +86,10 @@ def _name(spec: mujoco.MjSpec, kind: str, element: Any, wanted: str) -> str:
     return element.name
 
 
-def _delay(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: list[str]) -> _Named:
+def _delay(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: dict[int, str]) -> _Named:
     """One delay for all actuators: they share a bus and a control loop."""
-    actuators = [spec.actuators[actuator_of(model, joint)] for joint in joints]
-    for joint, actuator in zip(joints, actuators, strict=True):
+    actuators = [spec.actuators[actuator] for actuator in joints]
+    for joint, actuator in zip(joints.values(), actuators, strict=True):
         _name(spec, "actuator", actuator, joint)
         if not actuator.nsample:
             actuator.interp = 1
@@ -107,31 +116,40 @@ def _creep(spec: mujoco.MjSpec, joints: list[str]) -> _Named:
         yield "creep", _parameter(value, 0.001, value, "", bindings)
 
 
-def _joint(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
-    own, actuator = model.joint(name), actuator_of(model, name)
-    hinge = is_hinge(model, name)
+def _joint(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, driven: bool) -> _Named:
+    own, hinge = model.joint(name), is_hinge(model, name)
     force, length = ("N m", "rad") if hinge else ("N", "m")
     inertia = float(model.dof_M0[own.dofadr[0]])
     # Ranges come from the joint's inertia too, since a model's first guess may be zero or far off.
     for quantity, scale, least, unit in [
-        ("damping", 100 if actuator is not None else 3, 0.1, f"{force} s/{length}"),
-        ("frictionloss", 40 if hinge and actuator is not None else 5, 0.1, force),
+        ("damping", 100 if driven else 3, 0.1, f"{force} s/{length}"),
+        ("frictionloss", 40 if hinge and driven else 5, 0.1, force),
         ("armature", 2, 0.3, "kg m^2" if hinge else "kg"),
     ]:
         value = float(getattr(own, quantity)[0])
         limits = least * value, max(scale * inertia, 3 * value)
         yield f"{name}.{quantity}", _parameter(value, *limits, unit, {f"joint.{name}.{quantity}": 1})
-    if actuator is None or not is_servo(model, actuator):
+
+
+def _servo(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, drive: Drive) -> _Named:
+    """Its stiffness and offset as the joint feels them, whatever the gear or tendon between."""
+    if drive.servo is None:
         return
-    servo = spec.actuators[actuator]
-    path, kp = f"actuator.{servo.name}", float(servo.gainprm[0])
+    servo, lever, hinge = spec.actuators[drive.actuator], drive.servo.lever, is_hinge(model, name)
+    force, length = ("N m", "rad") if hinge else ("N", "m")
+    path, kp = f"actuator.{servo.name}", float(-servo.biasprm[1] * lever**2)
     # The velocity gain keeps its ratio to kp, because logs cannot tell it from the joint's damping.
-    gains = {"gainprm[0]": 1.0, "biasprm[1]": -1.0, "biasprm[2]": min(servo.biasprm[2], 0) / kp}
-    bindings = {f"{path}.{field}": scale for field, scale in gains.items() if scale}
+    gains = {
+        "gainprm[0]": servo.gainprm[0],
+        "biasprm[1]": servo.biasprm[1],
+        "biasprm[2]": min(servo.biasprm[2], 0),
+    }
+    bindings = {f"{path}.{field}": float(gain / kp) for field, gain in gains.items() if gain}
+    inertia = float(model.dof_M0[model.joint(name).dofadr[0]])
     stiffest = min(5 * kp, max(1.5 * kp, 0.3 * inertia / model.opt.timestep**2))
     yield f"{name}.kp", _parameter(kp, min(kp / 5, 100 * inertia), stiffest, f"{force}/{length}", bindings)
-    reach = 0.06 if hinge else 0.005
-    yield f"{name}.offset", _parameter(0, -reach, reach, length, {f"{path}.biasprm[0]": kp})
+    reach = OFFSET_REACH[hinge]
+    yield f"{name}.offset", _parameter(0, -reach, reach, length, {f"{path}.biasprm[0]": kp / lever})
 
 
 def tuned(twin: Twin, values: Mapping[str, float]) -> Twin:
@@ -139,38 +157,24 @@ def tuned(twin: Twin, values: Mapping[str, float]) -> Twin:
     parameters = dict(twin.with_values(values).parameters)
     for name, offset in parameters.items():
         if name.endswith(".offset") and (kp := parameters.get(name.removesuffix("offset") + "kp")):
-            parameters[name] = offset.replace(bindings=[offset.bindings[0].replace(scale=kp.value)])
+            (binding,), was = offset.bindings, twin.parameters[name.removesuffix("offset") + "kp"].value
+            parameters[name] = offset.replace(
+                bindings=[binding.replace(scale=binding.scale * kp.value / was)]
+            )
     return twin.replace(parameters=parameters)
 
 
 def _body(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
     body, own = spec.body(name), model.body(name)
     ids = own.geomadr[0] + np.arange(own.geomnum[0])
-    colliding = (model.geom_contype | model.geom_conaffinity) > 0
-    if not colliding[ids].any():
+    if not len(partners(model, own.id)):
         return
     # Written out, so that the mass stays what it was when the size changes.
     body.explicitinertial, body.mass, body.inertia = True, own.mass[0], own.inertia
     body.ipos, body.iquat, body.fullinertia = own.ipos, own.iquat, np.full(6, np.nan)
     body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     paths = [f"geom.{_name(spec, 'geom', geom, f'{name}_{k}')}" for k, geom in enumerate(body.geoms)]
-    solid = [(geom, path) for geom, path, i in zip(body.geoms, paths, ids, strict=True) if colliding[i]]
-    others = np.setdiff1d(np.flatnonzero(colliding), ids)
-    for geom, _ in solid:
-        _take_charge(geom, model, others)
-
-    def shared(attribute: str, index: int, low: float, high: float, unit: str) -> Parameter:
-        values = [float(getattr(geom, attribute)[index]) for geom, _ in solid]
-        fields = {
-            f"{path}.{attribute}[{index}]": v / values[0] if values[0] else 1
-            for (_, path), v in zip(solid, values, strict=True)
-        }
-        return _parameter(values[0], low, high, unit, fields)
-
-    yield f"{name}.friction", shared("friction", 0, 0.03, 1.5, "")
-    if all(geom.solref[0] > 0 for geom, _ in solid):
-        yield f"{name}.contact_time", shared("solref", 0, max(0.004, 2 * model.opt.timestep), 0.04, "s")
-        yield f"{name}.contact_damping", shared("solref", 1, 0.1, 1.5, "")
+    yield from _contact(spec, model, name)
     if sizes := _sizes(spec, body, paths):
         yield f"{name}.size", _parameter(1, 0.9, 1.1, "x", sizes)
     inertias = {f"body.{name}.inertia[{k}]": float(own.inertia[k]) for k in range(3)}
@@ -183,7 +187,62 @@ def _body(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
         )
 
 
-def _take_charge(geom: Any, model: mujoco.MjModel, others: np.ndarray) -> None:
+def _contact(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
+    """Bound to what governs each of the body's contacts: a `<pair>` where there is one, and else its own geom."""
+    explicit, touching = explicit_pairs(model, model.body(name).id), partners(model, model.body(name).id)
+    geoms, pairs = spec.geoms, {tuple(sorted((pair.geomname1, pair.geomname2))): pair for pair in spec.pairs}
+    # By the other geom of a pair, or None for all without one. The ground comes first, and has the plain name.
+    groups: dict[int | None, dict[str, Any]] = {}
+    for own, other in sorted(touching.tolist(), key=lambda pair: _groundness(model, pair[1]), reverse=True):
+        if (own, other) in explicit:
+            pair = pairs[tuple(sorted((geoms[own].name, geoms[other].name)))]
+            groups.setdefault(other, {})[
+                f"pair.{_name(spec, 'pair', pair, f'{name}_{geoms[other].name}')}"
+            ] = pair
+        elif (path := f"geom.{geoms[own].name}") not in groups.setdefault(None, {}):
+            _take_charge(geoms[own], model, own, other, touching[:, 1])
+            groups[None][path] = geoms[own]
+
+    def shared(
+        elements: dict[str, Any],
+        attribute: str,
+        indices: dict[str, tuple[int, ...]],
+        low: float,
+        high: float,
+        unit: str,
+    ) -> Parameter:
+        values = {
+            f"{path}.{attribute}[{k}]": float(getattr(element, attribute)[k])
+            for path, element in elements.items()
+            for k in indices[path.partition(".")[0]]
+        }
+        first = next(iter(values.values()))
+        return _parameter(
+            first, low, high, unit, {field: v / first if first else 1 for field, v in values.items()}
+        )
+
+    for rank, (other, elements) in enumerate(groups.items()):
+        suffix = "" if not rank else "_elsewhere" if other is None else f"_on_{geoms[other].name}"
+        yield (
+            f"{name}.friction{suffix}",
+            shared(elements, "friction", {"geom": (0,), "pair": (0, 1)}, 0.03, 1.5, ""),
+        )
+    every = {path: element for elements in groups.values() for path, element in elements.items()}
+    if every and all(element.solref[0] > 0 for element in every.values()):
+        shortest = max(0.004, 2 * model.opt.timestep)
+        yield (
+            f"{name}.contact_time",
+            shared(every, "solref", {"geom": (0,), "pair": (0,)}, shortest, 0.04, "s"),
+        )
+        yield f"{name}.contact_damping", shared(every, "solref", {"geom": (1,), "pair": (1,)}, 0.1, 1.5, "")
+
+
+def _groundness(model: mujoco.MjModel, geom: int) -> tuple[bool, float]:
+    """Greatest for the largest geom that cannot move."""
+    return bool(model.body_weldid[model.geom_bodyid[geom]] == 0), float(model.geom_rbound[geom]) or np.inf
+
+
+def _take_charge(geom: Any, model: mujoco.MjModel, own: int, ground: int, others: np.ndarray) -> None:
     """Let the geom's own contact values govern, at what they amounted to against the ground.
 
     MuJoCo gives a pair the larger friction, so lowering a body's own would otherwise change nothing.
@@ -191,18 +250,9 @@ def _take_charge(geom: Any, model: mujoco.MjModel, others: np.ndarray) -> None:
     static = others[model.body_weldid[model.geom_bodyid[others]] == 0]
     if not len(static) or geom.priority > model.geom_priority[static].max():
         return
-    ground = model.geom(static[np.argmax(model.geom_rbound[static] + 1e9 * (model.geom_rbound[static] == 0))])
-    if ground.priority[0] > geom.priority:
-        geom.friction, geom.solref, geom.solimp, geom.condim = (
-            ground.friction,
-            ground.solref,
-            ground.solimp,
-            ground.condim[0],
-        )
-    elif ground.priority[0] == geom.priority:
-        mixes = [np.maximum(geom.friction, ground.friction), np.sqrt(geom.friction * ground.friction)]
-        geom.friction = [*mixes, np.minimum(geom.friction, ground.friction)][int(model.opt.fricmix)]
-        geom.condim = max(geom.condim, ground.condim[0])
+    contact = mixed_contact(model, own, ground)
+    geom.friction, geom.condim = contact.friction[[0, 2, 3]], contact.dim
+    geom.solref, geom.solimp = contact.solref, contact.solimp
     geom.priority = int(model.geom_priority[static].max()) + 1
 
 

@@ -9,7 +9,8 @@ from dworld_cli.checks.fitting import softened
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.logs import Trial
 from dworld_cli.robot.geometry import angle_between
-from dworld_cli.twin.log_replay import is_hinge, measured
+from dworld_cli.twin.log_replay.initial_state import measured
+from dworld_cli.twin.log_replay.transmissions import is_hinge
 
 HINGE_UNIT, SLIDE_UNIT = 0.002, 0.0002
 """A joint's error that counts as one: [rad] and [m]."""

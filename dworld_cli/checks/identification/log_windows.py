@@ -6,14 +6,17 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.logs import Trial
-from dworld_cli.twin.log_replay import actuator_of, is_hinge, is_servo
+from dworld_cli.formats.records.logs import Trial, runs
+from dworld_cli.twin.log_replay.initial_state import addresses, measured, resting
+from dworld_cli.twin.log_replay.transmissions import Transmissions, is_hinge
 
 BLOCKED_RAD, BLOCKED_GRIP, BLOCKED_S = 0.17, 0.03, 0.3
 """A joint is blocked when it stands this far from its target (a gripper: this share of its range) so long."""
+CONTACT_S = 0.1
+"""Time between the poses that are tested for contact."""
 
 
-def free_motion(trial: Trial, model: mujoco.MjModel) -> list[Trial]:
+def free_motion(trial: Trial, transmissions: Transmissions) -> list[Trial]:
     """The stretches in which no joint is blocked and no gripper holds anything.
 
     An obstacle or a load that the model lacks would otherwise be fitted as friction or a weak servo.
@@ -22,10 +25,13 @@ def free_motion(trial: Trial, model: mujoco.MjModel) -> list[Trial]:
         return [trial]
     time, blocked = trial.time, np.zeros(len(trial.time), bool)
     later = np.minimum(np.searchsorted(time, time + BLOCKED_S), len(time) - 1)
-    for joint in trial.having("target"):
-        if (actuator := actuator_of(model, joint)) is None or not is_servo(model, actuator):
-            continue
-        pos, target, own = trial.columns[f"{joint}.pos"], trial.columns[f"{joint}.target"], model.joint(joint)
+    model = transmissions.model
+    for joint, (servo, column) in transmissions.servos(trial).items():
+        pos, target, own = (
+            trial.columns[f"{joint}.pos"],
+            servo.position(trial.columns[column]),
+            model.joint(joint),
+        )
         travel = float(np.ptp(own.range)) if own.limited[0] else 0.0
         grips = not is_hinge(model, joint) or joint.casefold().endswith("gripper")
         far = BLOCKED_GRIP * travel if grips and travel else BLOCKED_RAD
@@ -33,22 +39,47 @@ def free_motion(trial: Trial, model: mujoco.MjModel) -> list[Trial]:
         throughout = np.cumsum(~short)[later] == np.cumsum(~short) - ~short
         stands = throughout & (np.abs(pos[later] - pos) < far / 4) & (time[later] >= time + BLOCKED_S)
         # The contact began, and ends, a little outside the rows that prove it.
-        for start, stop in _runs(stands):
+        for start, stop in runs(stands):
             blocked |= (time > time[start] - BLOCKED_S) & (time < time[later[stop - 1]] + BLOCKED_S)
+    return _without(trial, blocked)
+
+
+def clear_of_contact(window: Trial, transmissions: Transmissions) -> list[Trial]:
+    """The stretches in which the model, put in the measured pose, touches nothing with a link that the log moves.
+
+    Either the real arm pressed on something there, or the model's colliders are fatter than its links.
+    """
+    model, data = transmissions.model, mujoco.MjData(transmissions.model)
+    if window.bodies:
+        return [window]
+    moved = np.isin(np.arange(model.nbody), [model.joint(joint).bodyid[0] for joint in window.joints])
+    for body in range(1, model.nbody):
+        moved[body] |= moved[model.body_parentid[body]]
+    data.qpos, where, poses = (
+        resting(transmissions, window.held)[0],
+        addresses(model, window),
+        measured(window),
+    )
+    touching = np.zeros(len(poses), bool)
+    for row in np.unique(np.searchsorted(window.time, np.arange(window.time[0], window.time[-1], CONTACT_S))):
+        data.qpos[where] = poses[row]
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        if moved[model.geom_bodyid[data.contact.geom[data.contact.dist < 0]]].any():
+            touching |= np.abs(window.time - window.time[row]) < 2 * CONTACT_S
+    return _without(window, touching)
+
+
+def _without(trial: Trial, blocked: Array) -> list[Trial]:
     if not blocked.any():
         return [trial]
-    stretches = [trial.part(slice(start, stop)) for start, stop in _runs(~blocked)]
+    stretches = [trial.part(slice(start, stop)) for start, stop in runs(~blocked)]
     return [stretch for stretch in stretches if stretch.seconds >= 1 and len(stretch.time) >= 3]
 
 
-def _runs(mask: Array) -> Array:
-    """(runs, 2) start and stop of each run of true values."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-
-
-def windows(trial: Trial) -> list[Trial]:
+def windows(trial: Trial, transmissions: Transmissions) -> list[Trial]:
     """Pieces to replay one by one. A servo forgets its start, while a free body drifts from it."""
-    seconds = 5.0 if len(trial.having("target")) == len(trial.joints) and not trial.bodies else 2.0
+    seconds = 5.0 if len(transmissions.servos(trial)) == len(trial.joints) and not trial.bodies else 2.0
     count = max(1, round(trial.seconds / seconds))
     cuts = np.searchsorted(trial.time, trial.time[0] + trial.seconds * np.arange(count) / count - 1e-6)
     return [trial.part(slice(a, b)) for a, b in pairwise([*cuts, len(trial.time)]) if b - a >= 3]

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dworld_cli.cli.shell import Result, command, importer
+from dworld_cli.cli.shell import Result, command, importer, option
 from dworld_cli.cli.wording import next_step
 
 
@@ -13,22 +13,50 @@ def import_logs(
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="CSV files or LeRobot datasets.")],
     model: Annotated[Path, typer.Option(help="The MJCF file whose joints and bodies the logs name.")],
     units: Annotated[
-        Literal["degrees", "percent", "radians"] | None,
-        typer.Option(
-            help="Of a LeRobot dataset's arm joints, if not plainly degrees; percent is -100 to 100."
+        list[str] | None,
+        option(
+            "Of a LeRobot dataset, where its data leaves doubt: degrees, percent or radians for the arm, or "
+            "JOINT=UNIT, which also takes metres, millimetres and fraction. Repeatable.",
+            "UNIT",
         ),
+    ] = None,
+    renames: Annotated[
+        list[str] | None,
+        option(
+            "Rename a joint or body, as in 'arm_*=left/*'; with nothing after =, drop it. Repeatable.",
+            "LOG=MODEL",
+            "--map",
+        ),
+    ] = None,
+    hold: Annotated[
+        list[str] | None,
+        option("Where joints that are not logged stood, or a keyframe's name. Repeatable.", "JOINT=POSITION"),
+    ] = None,
+    up: Annotated[
+        Literal["z", "y", "x", "-z", "-y"] | None,
+        typer.Option(help="The up axis of tracked poses, where the physics leaves doubt."),
+    ] = None,
+    quaternion: Annotated[
+        Literal["wxyz", "xyzw"] | None,
+        typer.Option(help="The order of the values in the columns qw, qx, qy and qz, likewise."),
     ] = None,
 ) -> Result:
     """Make a record from joint logs or tracked body poses, for `dworld refit`."""
+    from dworld_cli.checks.identification.pose_conventions import QuaternionOrder
+    from dworld_cli.formats.importers.log_names import UpAxis
     from dworld_cli.workflows import import_logs as stage
 
-    done = stage.import_logs(record, model, logs, units)
+    conventions = UpAxis(up) if up else None, QuaternionOrder(quaternion) if quaternion else None
+    done = stage.import_logs(
+        record, model, logs, stage.LogOptions(units or (), renames or (), hold or (), *conventions)
+    )
     joints = sorted({joint for trial in done.trials for joint in trial.joints})
     bodies = sorted({body for trial in done.trials for body in trial.bodies})
     seconds = round(sum(trial.seconds for trial in done.trials), 3)
     lines = [f"Wrote {record}: {len(done.trials)} trials, {seconds:.1f} s, of {', '.join(joints + bodies)}"]
     if done.ignored:
         lines.append(f"Ignored columns: {', '.join(done.ignored)}")
+    lines += [f"Note: {note}." for note in done.notes]
     fields = {
         "record": record,
         "trials": len(done.trials),
@@ -36,6 +64,7 @@ def import_logs(
         "joints": joints,
         "bodies": bodies,
         "ignored_columns": done.ignored,
+        "notes": done.notes,
         "next": "refit",
     }
     return Result(fields, "\n".join([*lines, next_step("refit", record)]))

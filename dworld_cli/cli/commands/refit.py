@@ -24,14 +24,23 @@ def refit(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the search.")] = 0,
     out: Out = None,
+    keep_misfit: Annotated[
+        bool, typer.Option("--keep-misfit", help="Take the best values even if they do not explain the logs.")
+    ] = False,
 ) -> Result:
-    """Fit the twin's parameters to all chunks or logs jointly. The result is never worse than the twin."""
+    """Fit the twin's parameters to all chunks or logs jointly. The result is never worse than the twin.
+
+    Exit 1 if even the best values do not explain the logs.
+    """
     from dworld_cli.formats.records.journal import Record
     from dworld_cli.workflows import refit as stage
 
-    done = stage.refit([Record(folder) for folder in records], param or (), seed, out)
+    done = stage.refit([Record(folder) for folder in records], param or (), seed, out, keep_misfit)
     fields = done.report.model_dump(mode="json") | {"twin": done.twin_file, "plot": done.plot_file}
-    return Result(fields, f"{_described(done.report)}\n\nWrote {done.twin_file} and {done.plot_file}")
+    parts = [_described(done.report), f"Wrote {done.twin_file} and {done.plot_file}"]
+    if misfit := done.report.misfit:
+        parts.insert(0, f"The model does not explain the logs: {misfit}.")
+    return Result(fields, "\n\n".join(parts), ok=not misfit)
 
 
 def _described(report: "Refit") -> str:

@@ -1,7 +1,7 @@
 """A user's own motion logs: joint targets with measured joints, and tracked body poses."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -10,30 +10,30 @@ import numpy as np
 from dworld_cli.formats import arrays
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Model
-from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.errors import BadInput
 
 POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 TWIST = ("vx", "vy", "vz", "wx", "wy", "wz")
 """Linear velocity in the world frame, angular velocity in the body's: a free joint's `qvel`."""
 JOINT = ("pos", "target", "vel")
+PAST_S, PAST_ROWS = 0.5, 16
+"""A part of a trial remembers at least this much of what came before it."""
 
 
 @dataclass(frozen=True)
-class Names:
-    """What a model offers to log."""
+class Servo:
+    """How a position servo's control relates to a joint that it holds."""
 
-    joints: dict[str, tuple[float, float]]
-    """Hinges and slides, with their ranges; (0, 0) for none."""
-    bodies: list[str]
-    """Those with a free joint."""
+    ratio: float
+    offset: float
+    lever: float
+    """The actuator's change of length for one unit of the joint."""
 
+    def control(self, position: Array | float) -> Array:
+        return np.asarray(self.offset + self.ratio * position)
 
-def spelled(name: str, what: str, valid: Collection[str]) -> str:
-    """The name as the model spells it, whatever its letter case in the log."""
-    alike = [name] if name in valid else [other for other in valid if other.casefold() == name.casefold()]
-    if len(alike) != 1:
-        raise unknown(what, name, valid)
-    return alike[0]
+    def position(self, control: Array | float) -> Array:
+        return np.asarray((control - self.offset) / self.ratio)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,10 @@ class Trial:
     """(N,) increasing [s]."""
     columns: dict[str, Array]
     """(N,) each, by `JOINT.pos`, `BODY.qw` and so on."""
+    held: dict[str, float] = field(default_factory=dict)
+    """Where the user says that joints without columns stood."""
+    past: "Trial | None" = None
+    """For a part of a recording, the rows just before it."""
 
     def having(self, quantity: str) -> list[str]:
         """The joints or bodies with a column for this quantity."""
@@ -69,16 +73,46 @@ class Trial:
         return np.stack([self.columns[f"{name}.{quantity}"] for quantity in quantities], axis=1)
 
     def part(self, rows: slice) -> "Trial":
+        if not (start := rows.indices(len(self.time))[0]):
+            return replace(self.only(rows), past=self.past)
+        first = min(int(np.searchsorted(self.time, self.time[start] - PAST_S)) - 1, start - PAST_ROWS)
+        return replace(self.only(rows), past=self.only(slice(max(first, 0), start)))
+
+    def only(self, rows: slice | Array) -> "Trial":
+        """These rows as a recording of their own."""
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return Trial(self.source, self.rows[rows], self.time[rows], columns)
+        return Trial(self.source, self.rows[rows], self.time[rows], columns, self.held)
+
+    def grouped(self, numbers: Array) -> list["Trial"]:
+        """A recording for each of the (N,) numbers, in their order. Rows that are in order are not copied."""
+        ordered = self if np.all(np.diff(numbers) >= 0) else self.only(np.argsort(numbers, kind="stable"))
+        cuts = np.flatnonzero(np.diff(np.sort(numbers), prepend=-np.inf, append=np.inf))
+        return [ordered.only(slice(start, stop)) for start, stop in pairwise(cuts)]
+
+    def named(self, source: str) -> "Trial":
+        return replace(self, source=source)
+
+    def with_past(self) -> "Trial":
+        if (past := self.past) is None:
+            return self
+        columns = {name: np.r_[past.columns[name], values] for name, values in self.columns.items()}
+        return Trial(
+            self.source, np.r_[past.rows, self.rows], np.r_[past.time, self.time], columns, self.held
+        )
 
     def error(self, sample: int, problem: str) -> BadInput:
         return BadInput(f"{self.source}: row {int(self.rows[sample])}: {problem}")
 
 
+def runs(mask: Array) -> Array:
+    """(runs, 2) start and stop of each run of true values."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
 class _TrialHeader(Model):
     source: str
     columns: list[str]
+    held: dict[str, float] = {}
 
 
 class _Header(Model):
@@ -90,10 +124,10 @@ class Logs:
     trials: list[Trial]
 
     def encode(self) -> bytes:
-        header = _Header(trials=[_TrialHeader(source=t.source, columns=list(t.columns)) for t in self.trials])
-        tables = {
-            f"trials/{i}": np.stack([t.rows, t.time, *t.columns.values()]) for i, t in enumerate(self.trials)
-        }
+        header = _Header(
+            trials=[_TrialHeader(source=t.source, columns=list(t.columns), held=t.held) for t in self.trials]
+        )
+        tables = {f"trials/{i}": [t.rows, t.time, *t.columns.values()] for i, t in enumerate(self.trials)}
         return arrays.pack("logs", header, tables)
 
     @classmethod
@@ -102,5 +136,6 @@ class Logs:
         trials = []
         for i, trial in enumerate(header.trials):
             rows, time, *columns = stored.take(f"trials/{i}", len(trial.columns) + 2, None)
-            trials.append(Trial(trial.source, rows, time, dict(zip(trial.columns, columns, strict=True))))
+            named = dict(zip(trial.columns, columns, strict=True))
+            trials.append(Trial(trial.source, rows, time, named, trial.held))
         return cls(trials)

@@ -41,6 +41,8 @@ class Refit(Document):
     scores: list[Score]
     evaluations: int
     notes: list[str] = []
+    misfit: str | None = None
+    """If even the best values do not explain the logs: the error that is left, and the likely cause."""
 
 
 def scan_in(record: Record, entry: Entry) -> Scan | JointScan | None:

@@ -19,7 +19,8 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import Camera, Frame
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, Robot
-from dworld_cli.twin.log_replay import LogReplay, addresses
+from dworld_cli.twin.log_replay import LogReplay
+from dworld_cli.twin.log_replay.initial_state import addresses
 from dworld_cli.twin.rollout import Rollout, rollout
 from dworld_cli.twin.scene import scene_model
 from dworld_cli.twin.world import World

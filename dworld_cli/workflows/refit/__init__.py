@@ -30,16 +30,21 @@ class Refitted:
 
 
 def refit(
-    records: Sequence[Record], parameters: Sequence[str] = (), seed: int = 0, out: Path | None = None
+    records: Sequence[Record],
+    parameters: Sequence[str] = (),
+    seed: int = 0,
+    out: Path | None = None,
+    keep_misfit: bool = False,
 ) -> Refitted:
     """Refit the first record's twin to the data of all. The result goes to `out`, or else into that record.
 
-    `parameters` are as for `--param`; by default, all that the data may inform.
+    `parameters` are as for `--param`; by default, all that the data may inform. Values that do not explain the
+    data replace the twin's only with `keep_misfit`.
     """
     record = records[0]
     with nullcontext() if out else record.writing(), ThreadPoolExecutor(cores()) as pool:
         problem = _problem(records, parameters, pool)
-        report, twin, picture = _solved(problem, record.current("twin", Twin).structure, seed)
+        report, twin, picture = _solved(problem, record.current("twin", Twin).structure, seed, keep_misfit)
         if out:
             write_folder(out, {**twin_files(twin), "refit.json": report.encode(), "refit.png": picture})
             return Refitted(report, twin, out / "twin.json", out / "refit.png")
@@ -75,12 +80,19 @@ def _problem(records: Sequence[Record], wanted: Sequence[str], pool: Executor) -
     return LogsProblem(best_twin(first)[0], trials, wanted, pool)
 
 
-def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, bytes]:
+def _solved(problem: Problem, structure: str, seed: int, keep_misfit: bool) -> tuple[Refit, Twin, bytes]:
     old = problem.assess(problem.before)
     solution = problem.solve(np.random.default_rng(seed))
     new, notes = problem.assess(solution.twin), list(problem.notes)
     estimates, changed = solution.estimates, any(e.value != e.before for e in solution.estimates.values())
-    if improved := changed and _better(new, old):
+    # A gain that may be chance does not change a twin, unless that twin fails to explain the data.
+    misfit = problem.misfit(old, estimates)
+    attempt, better = new, changed and _better(new, old, 0 if misfit else solution.margin)
+    if misfit := problem.misfit(new, estimates) if better else misfit:
+        estimates = {
+            name: _unfounded(e, solution.twin.parameters[name].range) for name, e in estimates.items()
+        }
+    if improved := better and (keep_misfit or not misfit):
         # Setting each value again widens a range from --param that excludes it.
         twin = _with_provenance(solution.twin.with_values(solution.twin.values), estimates, problem.evidence)
     else:
@@ -91,7 +103,11 @@ def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, b
         twin, new = problem.before, old
         if changed:
             estimates = {name: _unmoved(estimate) for name, estimate in estimates.items()}
-        notes.append("found no values that explain the data better, so the twin's were kept")
+        notes.append(
+            "the twin's values were kept; --keep-misfit takes the best that were found"
+            if better
+            else "found no values that explain the data better, so the twin's were kept"
+        )
     if True not in new:
         notes.append("too little data to hold any out")
     report = Refit(
@@ -120,17 +136,23 @@ def _solved(problem: Problem, structure: str, seed: int) -> tuple[Refit, Twin, b
         ],
         evaluations=solution.evaluations,
         notes=notes,
+        misfit=misfit,
     )
-    return report, twin, plot(old, new)
+    return report, twin, plot(old, attempt if misfit and better else new)
 
 
-def _better(new: dict[bool, Assessment], old: dict[bool, Assessment]) -> bool:
-    """Better on all the data together, and on no share worse by more than one tolerance."""
+def _better(new: dict[bool, Assessment], old: dict[bool, Assessment], margin: float) -> bool:
+    """Better on all the data together by more than the margin, and on no share worse by more than one tolerance."""
     after, before = (
         np.nan_to_num([share.cost for share in side.values()], nan=np.inf, posinf=np.inf)
         for side in (new, old)
     )
-    return bool(after.sum() < before.sum() and np.all(after <= before + 1))
+    return bool(after.sum() < before.sum() - margin and np.all(after <= before + 1))
+
+
+def _unfounded(estimate: Estimate, limits: tuple[float, float]) -> Estimate:
+    """An interval holds only if the model is right."""
+    return replace(estimate, interval=limits, verdict="not identified")
 
 
 def _unmoved(estimate: Estimate) -> Estimate:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dworld_cli.checks.belief import parameters_of
 from dworld_cli.checks.fitting import SIGMAS, Estimate, fit
+from dworld_cli.checks.identification.confidence import confirmed
 from dworld_cli.checks.residuals.replay import Replay
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
@@ -73,8 +74,11 @@ class EpisodesProblem:
             )
 
     def solve(self, rng: np.random.Generator) -> Solution:
+        def errors(values: Mapping[str, float]) -> Array:
+            return np.concatenate(self._errors(values, self._used))
+
         found = fit(
-            lambda values: np.concatenate(self._errors(values, self._used)),
+            errors,
             self._telling,
             rng,
             7 * len(self._telling) + 20,
@@ -82,6 +86,7 @@ class EpisodesProblem:
             guess=self._guess(),
             worth=TELLING,
         )
+        found = confirmed(errors, self._telling, found).fit
         idle = {name: self._start.parameters[name] for name in self._listed if name not in self._telling}
         estimates = {name: Estimate(p.value, p.value, p.range, "not identified") for name, p in idle.items()}
         evaluations = found.evaluations + len(self._probed)
@@ -98,6 +103,10 @@ class EpisodesProblem:
                     len(chunks), float(cost), _measures([replays[i] for i in chunks]), curves
                 )
         return assessments
+
+    def misfit(self, shares: dict[bool, Assessment], estimates: dict[str, Estimate]) -> str | None:
+        """None: whether a twin explains an episode is for `scan --joint` to say."""
+        return None
 
     def _replays(self, values: Mapping[str, float]) -> list[Replay]:
         return [each for episode in self._episodes for each in episode.replays({**self._origin, **values})]

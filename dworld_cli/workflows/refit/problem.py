@@ -31,6 +31,8 @@ class Assessment:
     cost: float
     measures: dict[str, float]
     curves: list[Curve]
+    predictions: Sequence[Array] = ()
+    """Of each window of a log."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Solution:
     estimates: dict[str, Estimate]
     evaluations: int
     twin: Twin
+    margin: float = 0.0
+    """A gain in cost that is no larger may be chance."""
 
 
 class Problem(Protocol):
@@ -50,6 +54,9 @@ class Problem(Protocol):
 
     def assess(self, twin: Twin) -> dict[bool, Assessment]:
         """By whether the share was held out."""
+
+    def misfit(self, shares: dict[bool, Assessment], estimates: dict[str, Estimate]) -> str | None:
+        """If the assessed twin does not explain the data: by how much, and the likely cause."""
 
 
 def choose(twin: Twin, wanted: Sequence[str]) -> tuple[Twin, list[str]]:
