@@ -1,7 +1,7 @@
 """Which part of the twin each pixel of a view shows, by comparing its measured depth with the twin's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import mujoco
@@ -13,6 +13,7 @@ from dworld_cli.formats.observation import View
 from dworld_cli.twin import render
 from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.atlas import spread
+from dworld_cli.workflows.appearance.exposure import equalised
 from dworld_cli.workflows.appearance.projection import Photo
 
 NOBODY, BACKDROP = -1, 0
@@ -21,12 +22,13 @@ OUTLINE_M, OUTLINE_ALONE_M = 0.004, 0.0015
 HALO = 3
 """The table is kept this many times as clear of a body, whose colours would otherwise stay behind when it moves."""
 AGREEMENT_M, AGREEMENT_SHARE = 0.008, 0.01
-"""Depths agree within this, plus this share of the distance, plus three standard deviations."""
+"""Depths agree within this, plus this share of the distance, plus the view's own errors."""
 BELONGING_M = 0.05
 """What is measured this near a movable body, and is not in the twin, moves with that body."""
 THINNEST_PIXELS = 5
 """Stereo matching fattens every edge by less than this."""
 FARTHEST_M = 3.0
+FEATHER_SHARE = 0.25
 DOUBTED = 0.01
 """The trust in a pixel whose depth disagrees: it is used only where no other photo shows the surface."""
 
@@ -56,13 +58,21 @@ def attribute(world: World, data: mujoco.MjData, views: Sequence[View]) -> list[
         trust = np.where(gap > 1, DOUBTED, 1.0) * ~(robot | (extra == BACKDROP) & (twin.body >= 0))
         trust *= (extra <= BACKDROP) | (extra == twin.body)
         trust *= _from_outlines(outlined) > margin * np.where(moves, 1, HALO) / np.fmin(depth, view.depth)
-        photo = Photo(view, twin.body.astype(np.float32), depth, trust.astype(np.float32))
+        trust *= _feathered(~robot)
+        photo = Photo(view, view.rgb, twin.body.astype(np.float32), depth, trust.astype(np.float32))
         done.append(Attributed(photo, np.where(_kept(view, extra, views, done), extra, NOBODY)))
-    return done
+    photos = equalised([each.photo for each in done])
+    return [replace(each, photo=photo) for each, photo in zip(done, photos, strict=True)]
+
+
+def _feathered(usable: Array) -> Array:
+    """From 1 down to nearly 0 at the image's edge and at the robot, so that no photo ends in a seam."""
+    inward = cv2.distanceTransform(np.pad(usable, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    return np.square(np.minimum(inward / (FEATHER_SHARE * min(usable.shape)), 1))
 
 
 def _tolerance(view: View, depth: Array) -> Array:
-    return AGREEMENT_M + AGREEMENT_SHARE * depth + 3 * view.sigma(depth)
+    return AGREEMENT_M + AGREEMENT_SHARE * depth + 3 * view.sigma(depth) + view.pose_error(depth)
 
 
 def _opened(mask: Array) -> Array:

@@ -20,6 +20,8 @@ class Photo:
     """A view, and what each of its pixels shows of the twin. The images are (H, W)."""
 
     view: View
+    rgb: Array
+    """The view's colours, at the exposure that all the photos share."""
     body: Array
     """float32 id of the body that the twin has there; -1 for none."""
     depth: Array
@@ -49,7 +51,7 @@ def blend(photos: Sequence[Photo], body: int, points: Array, normals: Array) -> 
         # The square of the pixels that fall on a square millimetre: the sharpest photo prevails, with no seam.
         weight = shown * trust * np.square(facing * np.square(1e-3 * lens.fx / z))
         total += weight[..., None] * cv2.remap(
-            view.rgb, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+            photo.rgb, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
         )
         weights += weight
     return total / np.maximum(weights, 1e-30)[..., None], weights > 0

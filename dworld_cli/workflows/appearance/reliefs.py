@@ -11,7 +11,7 @@ STEEPEST = 5.0
 """A cell whose corners' depths differ by more than this many times its width spans a gap, and is cut loose."""
 
 
-def relief(view: View, mask: Array, cell: int) -> tuple[Array, Array, Array, Array]:
+def relief(view: View, rgb: Array, mask: Array, cell: int) -> tuple[Array, Array, Array, Array]:
     """World vertices, faces, texture coordinates and texture for the (H, W) `mask`, in cells of so many pixels.
 
     The mask must hold a pixel with a reading.
@@ -35,5 +35,5 @@ def relief(view: View, mask: Array, cell: int) -> tuple[Array, Array, Array, Arr
     vertices = view.origin + grid[:, 2:] * rays @ view.camera_to_world[:3, :3].T
     faces = quads.reshape(-1, 4)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
     # A cell's other pixels show what is in front of it or behind it, which must not stay behind when that moves.
-    texture = cv2.copyMakeBorder(spread(view.rgb[window], mask), 0, 0, 0, -width % 4, cv2.BORDER_REPLICATE)
+    texture = cv2.copyMakeBorder(spread(rgb[window], mask), 0, 0, 0, -width % 4, cv2.BORDER_REPLICATE)
     return vertices, faces, grid[:, :2] / texture.shape[1::-1], texture

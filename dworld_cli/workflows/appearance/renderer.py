@@ -98,6 +98,8 @@ class Renderer:
         model.vis.global_.offwidth, model.vis.global_.offheight = self._size = width, height
         model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
         model.vis.headlight.ambient, model.vis.headlight.diffuse = (0.4, 0.4, 0.4), (0.25, 0.25, 0.25)
+        # As `rays.shade` has them. MuJoCo's default lights burn out a colour that was measured in a lit room.
+        model.light_diffuse[:], model.light_specular[:] = 0.4 / max(model.nlight, 1), 0
         model.vis.rgba.fog = (*np.divide(SKY, 255), 1)
         # Fog that begins beyond everything only sets the background's colour.
         model.vis.map.fogstart, model.vis.map.fogend = 1e4, 2e4

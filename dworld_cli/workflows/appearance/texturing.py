@@ -145,7 +145,7 @@ def _reliefs(data: mujoco.MjData, seen: Attributed, plain: Sequence[int]) -> Ite
         mask = seen.extra == body
         if body in (BACKDROP, *plain) and np.isfinite(view.depth[mask]).sum() >= FEWEST_PIXELS:
             cell = max(2, view.camera.width // CELLS_ACROSS // (1 if body == BACKDROP else 2))
-            vertices, faces, uv, texture = relief(view, mask, cell)
+            vertices, faces, uv, texture = relief(view, seen.photo.rgb, mask, cell)
             if np.linalg.svd(vertices - vertices.mean(0), compute_uv=False)[-1] < 1e-4:
                 # A flat mesh has no hull, and tools that take every mesh's fail on it.
                 continue

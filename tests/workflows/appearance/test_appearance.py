@@ -46,7 +46,7 @@ def scene(handle="", floor=""):
     )
 
 
-def photo(azimuth):
+def photo(azimuth, gain=1.0):
     """The true scene has a handle and a floor. The carton alone is red, and everything has stripes."""
     world, eye = World(scene(HANDLE, FLOOR)), 0.45 * np.array([np.cos(azimuth), np.sin(azimuth), 0.9])
     view = View("camera", LENS, geometry.matrix(eye, geometry.upright_camera(-eye)))
@@ -54,7 +54,7 @@ def photo(azimuth):
     depth = np.nan_to_num(seen.depth, posinf=0)
     stripes = 40 * np.sin((view.origin + depth[..., None] * view.rays()) @ (90, 70, 110))
     colours = np.array([(90, 90, 90), (80, 150, 90), (210, 50, 50), (60, 80, 200), (90, 90, 90)])
-    rgb = (colours[seen.body] + stripes[..., None]).astype(np.uint8)
+    rgb = (gain * (colours[seen.body] + stripes[..., None])).astype(np.uint8)
     return View(
         "camera", LENS, view.camera_to_world, encode_image(rgb, 97), np.rint(1e3 * depth).astype("u2")
     )
@@ -77,6 +77,14 @@ def test_a_new_viewpoint_shows_the_patterns_with_opengl_and_without(look, render
     plain = renderer.image(World(scene()).model, model.qpos0, new)
     assert min(cv2.PSNR(drawn, new.rgb), cv2.PSNR(cast, new.rgb)) > 22 > cv2.PSNR(plain, new.rgb) + 6
     assert cv2.PSNR(drawn, cast) > 30
+
+
+def test_photos_of_different_exposures_leave_no_seams(renderer):
+    model = dressed_model(
+        scene(), None, appearance(scene(), [photo(-2.2, 0.64), photo(-0.8), photo(0.7, 0.8)])
+    )
+    new = photo(-1.5, 0.8)
+    assert cv2.PSNR(renderer.image(model, model.qpos0, new), new.rgb) > 25
 
 
 def redness(image):
