@@ -44,7 +44,6 @@ def verdict_on(*arguments, **declared):
     ("write", "words"),
     [
         (lambda way: carry(way, *BLOCK, (-0.2, -0.36, 0.2)), "block falls out of the workspace"),
-        (lambda way: carry(way, *BLOCK, (-0.2, 0.0, 0.118)), "block falls 10"),
         (lambda way: push(way, -0.07, -0.25, 0.02, SOUTH, 0.08), "can falls out of the workspace"),
         (lambda way: carry(way, *BLOCK, (-0.2, -0.294, 0.02)), "block ends within 10 mm of tipping off"),
         (lambda way: push(way, -0.2, 0.2, 0.06, SOUTH, 0.07), "die falls"),
@@ -54,6 +53,12 @@ def test_no_declaration_lets_a_body_fall(session, write, words):
     verdict = verdict_on(session, write(path(session)))
     assert checks(verdict) == {"fall"} and words in verdict.refusals[0].message
     assert checks(verdict_on(session, write(path(session)), moves=verdict.moved)) == {"fall"}
+
+
+def test_a_fall_is_measured_from_where_the_body_comes_free(session):
+    (refusal,) = verdict_on(session, carry(path(session), *BLOCK, (-0.2, 0.0, 0.118))).refusals
+    # It ends 100 mm lower, of which it may slide the first 27 between the opening pads.
+    assert refusal.check == "fall" and 0.073 < 0.03 - refusal.margin < 0.103
 
 
 def test_a_body_may_be_set_down_pushed_along_and_passed_by(session):
@@ -168,6 +173,16 @@ def test_the_deepest_press_that_passes_is_under_the_cap_on_stiffer_servos(tmp_pa
     world.model.actuator_biasprm[own, 1] = 1.08 * twin.model.actuator_biasprm[twin.rig.ctrl, 1]
     mujoco.mj_forward(world.model, world.data)
     assert 35 < gauntlet.outcome(world, passed.stream.targets)[0] <= 40
+
+
+def test_a_body_far_heavier_than_its_twin_says_is_felt_under_the_cap(tmp_path):
+    heavy = scene().replace('name="block" type', 'name="block" mass="30" type')
+    with begin(tmp_path, heavy, scene(), truth_out=tmp_path / "truth.json") as session:
+        way = push(path(session), *BLOCK, SOUTH, 0.09, 0.14)
+        assert gated(session, api.Chunk(actions=way.actions, moves=["block"])).passed
+        assert api.execute(session).stopped
+    touches = json.loads((tmp_path / "truth.json").read_text())["touches"]
+    assert 10 < max(touch["force_n"] for touch in touches if touch["thing"] == "block") <= 40
 
 
 # Revisions without evidence.

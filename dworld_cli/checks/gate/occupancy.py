@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
-from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
@@ -13,7 +12,6 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Observation, View, with_depth
 from dworld_cli.formats.records.decision import Decision
-from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.reports import Verdict
 from dworld_cli.formats.records.twin import Twin
@@ -115,18 +113,16 @@ def unexplained(world: World, cloud: MeasuredPoints) -> Array:
     return _far_from(world, world.posed(), cloud, world.geoms, list(world.cloths))
 
 
-_known: WeakKeyDictionary[Record, tuple[int, MeasuredPoints]] = WeakKeyDictionary()
-
-
 def standing(situation: Situation) -> MeasuredPoints:
     """What any view of the episode has shown, unless a later one saw through it or a chunk moved it.
 
     A wrist camera sees little at a time; this is how an obstacle counts while it is out of view.
     """
     record, entries = situation.record, situation.entries
-    done, cloud = _known.get(record, (0, None))
-    if cloud is None or done > len(entries):
-        done, cloud = 0, MeasuredPoints(np.zeros((0, 3)), np.zeros(0))
+    done = next(
+        (i for i in range(len(entries), 0, -1) if record.memo.known(MeasuredPoints, i) is not None), 0
+    )
+    cloud = record.memo.known(MeasuredPoints, done) or MeasuredPoints(np.zeros((0, 3)), np.zeros(0))
     for index, entry in enumerate(entries[done:], done):
         if entry.stage == "intent":
             cloud = _without_moved(cloud, Situation(record, index + 1))
@@ -139,8 +135,7 @@ def standing(situation: Situation) -> MeasuredPoints:
             cloud = _without_departed(cloud, views, Situation(record, index), entry.stage)
         for view in views:
             cloud = with_view(cloud, view, situation)
-    _known[record] = len(entries), cloud
-    return cloud
+    return record.memo.recall(MeasuredPoints, len(entries), lambda: cloud, 4)
 
 
 def _without_departed(

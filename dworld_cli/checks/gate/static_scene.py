@@ -1,7 +1,8 @@
 """Whether views show one and the same scene. Somebody may move a thing while the robot only looks."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import wraps
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,7 +26,20 @@ UNMOVED = 5e-4
 COLOUR_STEP = 0.12
 
 
-@lru_cache(maxsize=64)
+T = TypeVar("T")
+
+
+def _kept_with_view(function: Callable[..., T]) -> Callable[..., T]:
+    @wraps(function)
+    def recalled(view: View, *more: Hashable) -> T:
+        if (key := (function, *more)) not in view.derived:
+            view.derived[key] = function(view, *more)
+        return view.derived[key]
+
+    return recalled
+
+
+@_kept_with_view
 def _raised(view: View) -> tuple[Array, Array, Array]:
     """Points clear above the table; how far each may be off along its ray; and the area of each."""
     z = view.depth[::STRIDE, ::STRIDE].ravel()
@@ -39,7 +53,7 @@ def _raised(view: View) -> tuple[Array, Array, Array]:
     return points[keep], (doubt[:, None] * rays)[keep], (z[keep] * STRIDE / view.camera.fx) ** 2
 
 
-@lru_cache(maxsize=1024)
+@_kept_with_view
 def _sees_through(view: View, other: View) -> bool:
     """Whether `view` sees past something that `other` shows, wherever within its error that may be."""
     points, doubts, areas = _raised(other)
@@ -73,7 +87,7 @@ def _shrunk(mask: Array) -> Array:
     return np.asarray(rows[:, 2:] & rows[:, 1:-1] & rows[:, :-2])
 
 
-@lru_cache(maxsize=256)
+@_kept_with_view
 def _recoloured(view: View, other: View, room: tuple[Vec3, Vec3]) -> bool:
     """Whether part of the workspace has another colour. This shows a small move that depth's noise hides."""
     if not same_place(view, other):

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import OFFLINE, Out, Result, command
 from dworld_cli.cli.wording import span, table
 
@@ -35,7 +36,8 @@ def refit(
     from dworld_cli.formats.records.journal import Record
     from dworld_cli.workflows import refit as stage
 
-    done = stage.refit([Record(folder) for folder in records], param or (), seed, out, keep_misfit)
+    with progress_bar("fitting"):
+        done = stage.refit([Record(folder) for folder in records], param or (), seed, out, keep_misfit)
     fields = done.report.model_dump(mode="json") | {"twin": done.twin_file, "plot": done.plot_file}
     parts = [_described(done.report), f"Wrote {done.twin_file} and {done.plot_file}"]
     if misfit := done.report.misfit:
