@@ -20,6 +20,7 @@ STACK = "stack the red block on the green block"
 def judged(stage, twin, task, viewpoint):
     robot, views = stage.robot, [stage.look(viewpoint)]
     known = {"robot": robot, "machine": robot, "joints": robot.home, "settings": Settings(), "entries": []}
+    known["latest"] = lambda role, kind: None
     return confirm(SimpleNamespace(task=task, current=twin, still_views=views, history=[], **known))
 
 

@@ -37,10 +37,11 @@ def seen(*things, poses=(FRONT,)):
 @given(st.floats(0.08, 0.16), st.floats(0.03, 0.07), st.floats(0.02, 0.15), st.floats(0, 180))
 def test_a_box_is_measured_to_two_pixels_with_the_truth_in_range(length, width, height, yaw):
     twin = seen(thing("box", (length / 2, width / 2, height / 2), (0.03, 0.02, height / 2), RED, (0, 0, yaw)))
+    (body,) = twin.state.bodies
     for name, truth in {"length": length, "width": width, "height": height}.items():
-        size = twin.parameters[f"red_box.{name}"]
+        size = twin.parameters.get(f"{body}.{name}") or twin.parameters[f"{body}.thickness"]
         assert size.value == pytest.approx(truth, abs=0.006) and size.range[0] < truth < size.range[1]
-    assert twin.state.bodies["red_box"].pos == pytest.approx((0.03, 0.02, 0), abs=0.003)
+    assert twin.state.bodies[body].pos == pytest.approx((0.03, 0.02, 0), abs=0.003)
 
 
 def test_round_things_get_their_own_shapes():
@@ -49,8 +50,8 @@ def test_round_things_get_their_own_shapes():
         thing("sphere", (0.03,), (0, 0, 0.03), GREEN),
         thing("cylinder", (0.025, 0.06), (0.15, 0, 0.025), BLUE, (90, 50, 0)),
     )
-    expected = {"red_cylinder.radius": 0.035, "red_cylinder.height": 0.1, "green_ball.radius": 0.03}
-    expected |= {"blue_cylinder.radius": 0.025, "blue_cylinder.length": 0.12}
+    expected = {"red_can.radius": 0.035, "red_can.height": 0.1, "green_ball.radius": 0.03}
+    expected |= {"blue_can.radius": 0.025, "blue_can.length": 0.12}
     assert {name: twin.values[name] for name in expected} == pytest.approx(expected, abs=0.004)
 
 
@@ -58,7 +59,7 @@ def test_flush_blocks_are_parted_by_colour():
     twin = seen(
         *(thing("box", [0.02] * 3, (0, 0, 0.02 + 0.04 * i), c) for i, c in enumerate([RED, GREEN, BLUE]))
     )
-    heights = [twin.state.bodies[f"{colour}_box"].pos[2] for colour in ("red", "green", "blue")]
+    heights = [twin.state.bodies[f"{colour}_block"].pos[2] for colour in ("red", "green", "blue")]
     assert heights == pytest.approx([0, 0.04, 0.08], abs=0.005)
 
 
@@ -99,9 +100,9 @@ def test_containers_are_hollow_and_keep_their_contents_apart():
         thing("box", [0.018] * 3, (-0.1, 0.01, 0.022), BLUE),
         thing("tray", (0.08, 0.06, 0.02), (0.12, 0, 0), GREEN),
     )
-    assert twin.things["yellow_bowl"].cavities and twin.things["green_tray"].cavities
+    assert twin.things["yellow_bowl"].cavities and twin.things["green_bowl"].cavities
     assert twin.values["yellow_bowl.radius"] == pytest.approx(0.09, abs=0.005)
-    assert twin.state.bodies["blue_box"].pos[2] < 0.01
+    assert twin.state.bodies["blue_block"].pos[2] < 0.01
 
 
 def test_a_tilted_bowl_is_one_hollow_body():
@@ -109,7 +110,7 @@ def test_a_tilted_bowl_is_one_hollow_body():
         thing("bowl", (0.08, 0.06, 0.045), (0, 0, 0.022), RED, (0, 25, 0)),
         thing("box", (0.03, 0.05, 0.015), (-0.062, 0, 0.015), GREEN),
     )
-    assert np.degrees(np.arccos(rotation(twin.state.bodies["red_bowl"].quat)[2, 2])) == pytest.approx(
+    assert np.degrees(np.arccos(rotation(twin.state.bodies["bowl"].quat)[2, 2])) == pytest.approx(
         25, abs=5
     )
 
@@ -126,8 +127,8 @@ def test_a_hidden_size_gets_a_range_that_holds_the_truth_and_a_second_view_settl
 def test_mass_and_friction_are_marked_as_priors():
     twin = seen(thing("box", (0.04, 0.03, 0.02), (0, 0, 0.02)))
     priors = {name for name, parameter in twin.parameters.items() if parameter.provenance == "prior"}
-    assert priors >= {"red_box.mass", "red_box.friction"}
-    assert not priors & {"red_box.length", "red_box.width", "red_box.height", "table.height"}
+    assert priors >= {"red_block.mass", "red_block.friction"}
+    assert not priors & {"red_block.length", "red_block.width", "red_block.height", "table.height"}
 
 
 @settings(max_examples=12)

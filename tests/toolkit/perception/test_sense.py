@@ -1,5 +1,7 @@
 """The built-in Sense against the simulator's truth."""
 
+from types import SimpleNamespace
+
 import kitchens
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from staging import Stage, believing, with_fixed_camera
 
 from dworld_cli import api
 from dworld_cli.agents.builtin.sense import make
+from dworld_cli.checks.gate import occupancy
 from dworld_cli.formats.records.reports import Physics
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
@@ -44,11 +47,11 @@ def assert_sound(twin, views):
     for i, name in enumerate(names := list(twin.things)):
         for other in names[:i]:
             assert distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(other)) > -0.002
-    for view in (view for view in views if view.counts is not None):
-        points, slack = view.points(3), np.maximum(0.012, 4.5 * view.noise * view.depth[::3, ::3] ** 2)
-        raised = (points[..., 2] > slack) & (np.abs(points[..., :2]) < 0.4).all(-1)
-        apart = distance.point_distances(world.model, data, world.geoms, points[raised]).min(0)
-        assert np.count_nonzero(apart > slack[raised]) < 4
+    situation = SimpleNamespace(settings=api.Settings(), machine=load_robot())
+    for view in views:
+        seen = occupancy.with_view(occupancy.MeasuredPoints(np.zeros((0, 3)), np.zeros(0)), view, situation)
+        seen = seen[(np.abs(seen.points[:, :2]) < 0.35).all(1) & (seen.points[:, 2] > 0)]
+        assert len(occupancy.unexplained(world, seen)) < 4
 
 
 def assert_placed(twin, stage, *names, within=0.003):
