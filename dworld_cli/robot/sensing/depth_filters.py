@@ -62,13 +62,16 @@ def false_readings(view: View) -> Array:
     shadow |= cv2.dilate(nearness, window) - farthest > SHADOWING
     # Nor is there a true match on a load that is nearer than the camera's range, and most of that is holes.
     side = 2 * round(SHADOW_RAD * focal) + 1
-    holes = cv2.blur((nearness == 0).astype(np.float32), (side, side)) > 0.55
-    regions = cv2.connectedComponents((holes | (robot > 0)).astype(np.uint8))[1]
-    shadow |= (np.bincount(regions[robot > 0], minlength=regions.max() + 1) > 0)[regions]
+    lost, beside = (
+        cv2.blur((mask & (robot == 0)).astype(np.float32), (side, side)) for mask in (nearness == 0, True)
+    )
+    regions = cv2.connectedComponents(((lost > 0.5 * beside) | (robot > 0)).astype(np.uint8))[1]
+    blind = (np.bincount(regions[robot > 0], minlength=regions.max() + 1) > 0)[regions]
+    shadow |= blind
     false = ragged & (np.bincount(labels[shadow], minlength=len(areas)) > 0.8 * areas)
     false |= areas < (SPECKLE_RAD * focal) ** 2
     false[0] = True
-    return np.asarray(measured & false[labels])
+    return np.asarray(measured & (false[labels] | (blind & (lost > 0.6 * beside))))
 
 
 def _box(across: float, down: float) -> Array:

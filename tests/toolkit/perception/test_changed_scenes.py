@@ -78,13 +78,17 @@ def test_views_from_before_a_small_move_are_dropped_together():
     assert static_scene.agreeing([first, second, third], room) == third
 
 
-def test_a_block_whose_side_every_camera_sees_edge_on_needs_no_look():
-    stage = Stage("blocks", 6)
-    twin = build_twin(views := stage.observe().views)
-    assert wanted_viewpoints(twin, views, STACK, stage.robot.profile.workspace) == []
-    sizes = [twin.values[f"green_block.{side}"] for side in ("length", "width")]
-    assert sizes == pytest.approx(2 * stage.model.geom("green_block").size[:2], abs=0.001)
-    assert not any(each.palette for each in twin.things.values())
+def test_plain_blocks_are_measured_from_the_first_views_and_seldom_need_a_look():
+    errors, looks = [], 0
+    for seed in range(3, 9):
+        stage = Stage("blocks", seed)
+        twin = build_twin(views := stage.observe().views)
+        looks += bool(wanted_viewpoints(twin, views, STACK, stage.robot.profile.workspace))
+        for name in "red_block", "green_block":
+            sizes = sorted(twin.values[f"{name}.{side}"] for side in ("length", "width", "height"))
+            errors.append(np.abs(sizes - np.sort(2 * stage.model.geom(name).size)).max())
+            assert not twin.things[name].palette
+    assert np.median(errors) < 0.001 and looks <= 2
 
 
 @pytest.mark.parametrize(

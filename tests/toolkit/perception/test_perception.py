@@ -110,9 +110,7 @@ def test_a_tilted_bowl_is_one_hollow_body():
         thing("bowl", (0.08, 0.06, 0.045), (0, 0, 0.022), RED, (0, 25, 0)),
         thing("box", (0.03, 0.05, 0.015), (-0.062, 0, 0.015), GREEN),
     )
-    assert np.degrees(np.arccos(rotation(twin.state.bodies["bowl"].quat)[2, 2])) == pytest.approx(
-        25, abs=5
-    )
+    assert np.degrees(np.arccos(rotation(twin.state.bodies["bowl"].quat)[2, 2])) == pytest.approx(25, abs=5)
 
 
 def test_a_hidden_size_gets_a_range_that_holds_the_truth_and_a_second_view_settles_it():

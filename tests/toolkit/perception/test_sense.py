@@ -24,6 +24,7 @@ from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World
 
 TOAST = "toast bread"
+MOUNT_ERROR_M = 0.005
 
 
 def scene_file(tmp_path, *bodies):
@@ -167,17 +168,19 @@ def test_one_small_fixed_camera_is_enough():
     twin = build_twin(views)
     assert_sound(twin, views)
     errors = stage.toast_errors(twin)
-    assert max(errors["slot centre"], errors["bread centre"], errors["lever top"]) < 0.004
+    # This camera does not see the robot, so nothing shows how far sideways it is mounted from its calibration.
+    assert max(errors["slot centre"], errors["bread centre"]) < 0.002 + MOUNT_ERROR_M
+    assert errors["lever top"] < 0.004 and max(errors["slot width"], errors["bread thickness"]) < 0.001
 
 
-def test_a_hidden_lever_earns_a_look_and_a_plain_scene_does_not(tmp_path):
+def test_a_hidden_lever_earns_a_look_and_one_that_was_seen_does_not(tmp_path):
     stage = Stage.of(kitchens.toaster, 9, tmp_path)
     views = stage.observe().views
     first = wanted_viewpoints(build_twin(views), views, TOAST, stage.robot.profile.workspace)[0]
     assert first.reason == "toaster: no lever was found"
     assert 0.2 < np.linalg.norm(np.subtract(first.pos, first.look_at)) < 0.35
-    views = Stage("toaster", 4).observe().views
-    assert not wanted_viewpoints(build_twin(views), views, TOAST, stage.robot.profile.workspace)
+    twin, views = stage.sensed(TOAST)
+    assert not wanted_viewpoints(twin, views, TOAST, stage.robot.profile.workspace)
 
 
 def test_a_later_twin_keeps_moves_drops_and_adds():

@@ -42,7 +42,8 @@ def unknown_patches(world: World, view: View, room: Box, changed: Array | None =
     level = np.abs(view.origin[2] + np.minimum(shown.depth, 9) * rays[..., 2] - top) < 0.002
     bare, rgb = inner(level, 0), view.rgb[::STRIDE, ::STRIDE]
     odd = np.linalg.norm(rgb / 255 - colours.typical(rgb[bare]), axis=-1) > COLOUR_STEP
-    odd &= ~alike(rgb / 255, colours.typical(rgb[bare])) | ((odd & bare).sum() < 0.05 * bare.sum())
+    # A shadow, which moves with the robot, is the table under less light.
+    odd &= ~alike(rgb / 255, colours.typical(rgb[bare]))
     odd &= bare if changed is None else changed & inner(level | np.isinf(shown.depth), ROLLED)
     count, labels = cv2.connectedComponents(
         cv2.morphologyEx(odd.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2)))

@@ -13,6 +13,7 @@ from dworld_cli.robot.geometry import rotation, vec3
 from dworld_cli.toolkit.language.grounding import mentioned
 from dworld_cli.toolkit.perception.active.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
 from dworld_cli.toolkit.perception.scene.categories import lacks_lever
 from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
@@ -51,13 +52,13 @@ def _doubts(twin: Twin, name: str, solid: Solid, images: Sequence[RangeImage]) -
     if lacks_lever(thing):
         return "no lever was found"
     # After a close look, only a size that is still wholly open is worth another.
-    least = LOOSE + 0.001 if closer else OPEN
+    exacting = thing.controls or f"{name}.thickness" in own
+    least = OPEN if not closer else 1.6 * (TIGHT if exacting else LOOSE)
     sizes = {key: p for key, p in own.items() if p.provenance == "estimated" and not key.endswith(".floor")}
     if hidden := [key for key, p in sizes.items() if p.range[1] - p.value > least]:
         return f"{hidden[0]} was not seen from end to end"
     if any(p.provenance == "fitted" for p in own.values()):
         return ""
-    exacting = thing.controls or f"{name}.thickness" in own
     if closer and (noise > (TIGHT if exacting else LOOSE) or thing.category == "object"):
         return f"the best view of it has {1e3 * noise:.1f} mm of noise"
     return ""
@@ -112,6 +113,13 @@ def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -
     names, lacking = mentioned(task, world)
     # What the task names may be among the others, seen too badly to be recognised.
     others = [name for name, thing in twin.things.items() if name not in names and thing.category != "table"]
+    solids = solids_in(world, world.posed())
+    # What is against one that the task names may be more of that, or another like it.
+    drawn = [name for name in others if name in solids]
+    names = [
+        *names,
+        *(n for n in drawn if any(gap_between(solids[n], solids[m]) < 0.04 for m in names if m in solids)),
+    ]
     wanted: list[Viewpoint] = []
     for viewpoint in [
         *_of_things(twin, world, names, images),

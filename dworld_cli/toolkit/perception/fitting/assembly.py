@@ -1,7 +1,7 @@
 """Greedy hypothesis verification: from the top down, each segment's best shape takes the points it explains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 from dworld_cli.toolkit.perception.segmentation.association import REACH, Segment, associated
+from dworld_cli.toolkit.perception.segmentation.colour_cuts import cut_by_colour
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, SMALL, Patch
 from dworld_cli.toolkit.perception.templates import TEMPLATES
 from dworld_cli.toolkit.perception.templates.primitives import hull_hypothesis
@@ -32,7 +33,8 @@ def assemble(
     known: Sequence[Solid],
 ) -> list[Assembly]:
     """`known` solids have no pixels among the patches, and may carry what has."""
-    queue, things = associated(patches), list[Assembly]()
+    queue = [piece for segment in associated(patches) for piece in cut_by_colour(segment)]
+    things: list[Assembly] = []
     while (queue := [segment for segment in queue if segment.area > CRUMB / 2]) and len(things) < MOST_SHAPES:
         segment = max(queue, key=lambda each: (each.area > SMALL, each.bounds[1, 2]))
         queue.remove(segment)
@@ -48,9 +50,17 @@ def assemble(
                 hull_hypothesis(evidence_of(each, images, table)) for each in associated(left)
             ]
             left = []
-        taken = [other for other in queue if _explained(best, other.cloud).mean() > 0.3]
-        queue = [other for other in queue if other not in taken] + associated(left + _left_by(best, taken))
+        on = {other: _explained(best, other.cloud) for other in queue}
+        taken = [other for other in queue if on[other].mean() > 0.3]
+        queue = [_without(other, best, on[other]) for other in queue if other not in taken]
+        queue += associated(left + _left_by(best, taken))
     return joined(things, table)
+
+
+def _without(segment: Segment, shape: Hypothesis, on: Array) -> Segment:
+    """A blurred view may have lent it some points of a neighbour, which that one's edges now claim."""
+    on = on & alike(segment.cloud.rgb, shape.rgb)
+    return rest if shape.pinned and on.mean() > 0.05 and (rest := segment.where(~on)).patches else segment
 
 
 def _left_by(shape: Hypothesis, segments: Sequence[Segment]) -> list[Patch]:
@@ -95,7 +105,19 @@ class _Search:
 
     def _ranked(self, segment: Segment) -> Hypothesis:
         subject = self._subject(evidence_of(segment, self.images, self.table))
-        return min((each for propose in TEMPLATES for each in propose(subject)), key=lambda each: each.score)
+        proposed = (self._with_claims(each) for propose in TEMPLATES for each in propose(subject))
+        return min(proposed, key=lambda each: each.score)
+
+    def _with_claims(self, shape: Hypothesis) -> Hypothesis:
+        """A shape of many parts spans several segments, and is judged on all that it would take."""
+        if isinstance(shape.shape, Convex):
+            return shape
+        own = shape.evidence.segment
+        taken = [
+            s for s in self.unexplained if not _within(s, own) and _explained(shape, s.cloud).mean() > 0.5
+        ]
+        whole = Segment((*own.patches, *(patch for segment in taken for patch in segment.patches)))
+        return replace(shape, evidence=evidence_of(whole, self.images, self.table)) if taken else shape
 
     def _upper_colour(self, shape: Hypothesis) -> Segment | None:
         """Depth blurs two small things into one, and the upper one may show by its colour."""

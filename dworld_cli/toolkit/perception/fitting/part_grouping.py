@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
-from dworld_cli.checks.residuals.colour_similarity import alike
+from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
+from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
 
@@ -78,9 +79,19 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
         or not shape.evidence.segment.near(other.evidence.segment, 0.02)
     ):
         return False
-    middle = shape.shape.centre
-    core = middle + 0.6 * (shape.shape.skin[::8] - middle)
-    return bool(np.mean(np.min([piece.distance(core) for piece in other.pieces], axis=0) < 0) > 0.5)
+    middle, pieces, slack = shape.shape.centre, other.pieces, 0.0
+    if (
+        isinstance(other.shape, Convex)
+        and alike_or_shaded(np.array(shape.rgb), other.rgb)
+        and shape.shape.size.min() < 0.015
+    ):
+        # Its lower part may show only as scraps.
+        slack = shape.evidence.edge_error
+        pieces = [
+            other.shape.pushed(other.shape.underside, max(other.shape.centre[2] - shape.evidence.base, 0))
+        ]
+    core = middle + 0.6 * (shape.shape.skin[::8] - shape.shape.centre)
+    return bool(np.mean(np.min([piece.distance(core) for piece in pieces], axis=0) < slack) > 0.5)
 
 
 def _scrap(thing: Assembly) -> bool:

@@ -100,9 +100,9 @@ def layings(solid: Solid, piece: PointCloud, camera: Array) -> Iterator[Solid]:
             # Half turns leave such a shape as it is, so take the one nearest to how it stood.
             turns += {tuple(np.abs(frame.T @ turn).argmax(0)): turn for turn in reversed(options)}.values()
     for turn in turns:
-        low, high = upright.span(piece.points @ turn)
+        low, high = upright.span(piece.points @ turn, 3)
         spare = np.ptp(own, axis=0) - (high - low)
-        if spare.min() > -0.006 - 4 * piece.sigma:
+        if spare.min() > -0.006 - 6 * piece.sigma:
             centred, towards = (low + high - own.sum(0)) / 2, np.sign(camera @ turn - (low + high) / 2)
             vertical = np.abs(turn[2]) == np.abs(turn[2]).max()
             for flush in (vertical, vertical | (spare > 0.004))[

@@ -43,7 +43,11 @@ class Convex:
 
     @property
     def underside(self) -> tuple[int, int]:
-        axis = int(np.abs(self.axes[2]).argmax())
+        rises = np.abs(self.axes[2])
+        if self.kind in ("box", "hull") and rises.max() < 0.85:
+            # What leans this far lies on a long side, and does not stand on its end.
+            rises[self.size.argmax()] = 0
+        axis = int(rises.argmax())
         return int(self.axes[2, axis] < 0), axis
 
     @cached_property

@@ -19,6 +19,8 @@ LEAST_NOISE, LEAST_POSE_ERROR = 0.0004, 0.0008
 TALLEST = 0.8
 FEWEST = 12
 """Pixels that make a surface."""
+GRAZING = 0.27
+"""The cosine of incidence under which a surface is likelier a blurred step."""
 RAISED, FIRM = 3.5, 6.0
 """In standard deviations over the table: a thing is connected pixels past the first, of which FEWEST are
 past the second. A colour that the table does not have halves both."""
@@ -165,7 +167,7 @@ def _raised(surface: Surface, heights: Array, sigma: Array, table: Array) -> Arr
 
 
 def _fattened(surface: Surface, raised: Array) -> Array:
-    """The rim of a raised thing that has its background's colour: stereo matching spreads near depth there."""
+    """Where stereo matching has spread a raised thing: a rim in the background's colour, and a ramp down."""
     assert surface.view.sensor
     reach = int(np.ceil(surface.view.sensor.edge_px / surface.stride))
     if not (surface.view.image and surface.view.sensor.registered) or raised.all():
@@ -177,4 +179,6 @@ def _fattened(surface: Surface, raised: Array) -> Array:
     contrast = np.zeros(raised.shape, np.float32)
     contrast[raised] = np.sqrt(np.vecdot(change, change))
     around = cv2.dilate(contrast, np.ones((2 * reach + 1,) * 2, np.uint8))
-    return np.asarray(raised & (apart <= reach) & (contrast < 0.3 * around) & (around > 35))
+    rays = surface.points - surface.view.origin.astype(np.float32)
+    ramp = np.abs(np.vecdot(surface.normals, rays)) < GRAZING * np.sqrt(np.vecdot(rays, rays))
+    return np.asarray(raised & (ramp | ((apart <= reach) & (contrast < 0.3 * around) & (around > 35))))

@@ -90,13 +90,20 @@ def settled(
     of = {solid.name: body for solid, body in bodies.items()}
     solids, tries, values = dict(fitted), Counter[str](), dict[str, float]()
     limits = {name: SLIPPED if body.fitted.pinned else FALLEN for name, body in of.items()}
+    kept: set[str] = set()
     while True:
         drop = _Drop(_steadied(write(list(solids.values())), values), held)
         if (freed := _without(solids, drop.wedged())) != solids:
             solids = freed
             continue
-        if not (fallen := drop.settle(limits)):
+        # A body of the twin before keeps its shape. If it leans, it may need other values to stay so.
+        leaning = {name for name in drop.names if name not in of and drop.solids[name].leans} - kept
+        if not (fallen := drop.settle(limits | dict.fromkeys(leaning, SLIPPED))):
             return _at_rest(drop)
+        if slipping := sorted(leaning.intersection(fallen)):
+            values |= _steadying(drop, slipping[0])
+            kept.add(slipping[0])
+            continue
         # What lies on a falling body may stand once that one does.
         lowest = [n for n in fallen if not any(_rests_on(fitted[n], fitted[m]) for m in fallen if m != n)]
         for name in lowest or fallen:

@@ -9,6 +9,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, concatenated
+from dworld_cli.toolkit.perception.mapping.range_image import FEWEST
 from dworld_cli.toolkit.perception.segmentation.convexity import EXPOSED, along_lines
 from dworld_cli.toolkit.perception.segmentation.patches import Patch
 
@@ -37,6 +38,12 @@ class Segment:
     def bounds(self) -> Array:
         """(2, 3) least and greatest coordinates."""
         return span(self.cloud.points[:: 1 + len(self.cloud) // 1000])
+
+    def where(self, chosen: Array) -> "Segment":
+        """With those of its cloud's points, in the views that have enough of them."""
+        each = np.split(chosen, np.cumsum([len(patch.pixels) for patch in self.patches])[:-1])
+        pairs = zip(self.patches, each, strict=True)
+        return Segment(tuple(patch.where(own) for patch, own in pairs if own.sum() >= FEWEST))
 
     def near(self, other: "Segment", reach: float) -> bool:
         return bool(

@@ -57,7 +57,11 @@ def propose(subject: Subject) -> Iterator[Hypothesis]:
     for guess in (guess for guess in guesses if guess.score < guesses[0].score + 0.25):
         finalists.setdefault((guess.kind, _tilted(guess.pieces[0])), guess.pieces[0])
     starts = list(finalists.values())[:4]
-    found = _by_edges(starts, evidence, lambda shape: priced(*_on_edges(shape, evidence, rgb)))
+    found = _by_edges(
+        [_thickened(shape, evidence) for shape in starts],
+        evidence,
+        lambda shape: priced(*_on_edges(shape, evidence, rgb)),
+    )
     yield from found
     if not any(each.sure and each.pinned for each in found):
         polished = [priced(_polished(shape, evidence, ground)) for shape in starts]
@@ -83,7 +87,7 @@ def _by_edges(
     for start in starts:
         found.append(fit(start))
         if found[-1].sure and found[-1].outline > CONVINCING:
-            return found
+            break
     # Once more from the best, since its start may have been too far off for some edges.
     return [*found, fit(min(found, key=lambda each: each.score).pieces[0])]
 

@@ -30,7 +30,7 @@ from dworld_cli.toolkit.perception.scene.categories import CATEGORIES, categoris
 
 PRICE, LEAST_OUTLINE = -0.1, 0.65
 CELL = 0.002
-NARROWEST, SHORTEST = 0.008, 0.03
+NARROWEST, WIDEST, SHORTEST = 0.008, 0.06, 0.03
 THINNEST_WALL = 0.003
 """An opening that is nearer than this [m] to the outline is a corner that the box was wrongly given."""
 PLATE = 0.006
@@ -99,7 +99,8 @@ def _openings(cells: Array, open_: Array, deep: Array) -> list[Array]:
         ends = upright.span(cells[hole], 2)
         size = ends[1] - ends[0] + CELL
         filled = hole.sum() * CELL**2 > 0.5 * size.prod()
-        if filled and size.min() >= NARROWEST and size.max() >= SHORTEST and deep[hole].mean() > 0.2:
+        narrow = NARROWEST <= size.min() < min(WIDEST, size.max() / 1.8)
+        if filled and narrow and size.max() >= SHORTEST and deep[hole].mean() > 0.2:
             openings.append(np.r_[ends.mean(0), size * [1.02, 1.02]])
     return sorted(openings, key=lambda opening: -opening[2] * opening[3])
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from dworld_cli.checks.residuals.colour_similarity import alike_or_shaded
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis, Subject
 from dworld_cli.toolkit.perception.fitting.refinement import STANDING, refine
-from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
 from dworld_cli.toolkit.perception.geometry.surface_samples import CREASE, sample_surface
-from dworld_cli.toolkit.perception.geometry.upright import circle, directions, top_of
+from dworld_cli.toolkit.perception.geometry.upright import circle, directions, footprint, top_of
 from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.segmentation.vessels import revolved
 
 PRICES = {"container": -0.15, "tray": -0.08}
@@ -32,36 +34,51 @@ def propose(subject: Subject) -> Iterator[Hypothesis]:
 
 
 def _under_ring(subject: Subject) -> list[Vessel]:
-    """A surface of revolution, if the segment's highest points are part of a level ring around an opening."""
-    rim, around = subject.level, subject.around
-    if len(rim) < 40:
+    """If the segment's highest points are part of a level circle or rectangle around an opening."""
+    rim = subject.level
+    if len(rim) < 40 or (top := top_of(rim.points)) < subject.table + 0.012:
         return []
-    (centre, radius), top = circle(rim.points[:, :2]), top_of(rim.points)
-    spokes = rim.points[:, :2] - centre
-    on_ring = np.abs(np.linalg.norm(spokes, axis=1) - radius) < 0.15 * radius + rim.slack
-    sectors = np.unique((np.arctan2(*spokes[on_ring].T) * 8 // np.pi).astype(int))
-    if not (
-        0.02 < radius < 0.25 and top > subject.table + 0.012 and on_ring.mean() > 0.85 and len(sectors) > 8
+    (centre, radius), (middle, size, yaw) = circle(rim.points[:, :2]), footprint(rim.points)
+    off_circle = np.abs(np.linalg.norm(rim.points[:, :2] - centre, axis=1) - radius)
+    inset = (size / 2 - np.abs((rim.points[:, :2] - middle) @ rotation(yawed(yaw))[:2, :2])).min(1)
+    off_square = np.abs(inset - np.median(inset))
+    if square := np.percentile(off_square, 85) < 0.8 * np.percentile(off_circle, 85):
+        centre, radius = middle, size[1] / 2
+    on_ring = (inset if square else off_circle) < 0.15 * radius + rim.slack
+    sectors = np.unique((np.arctan2(*(rim.points[on_ring, :2] - centre).T) * 8 // np.pi).astype(int))
+    if not (0.02 < radius < 0.25 and on_ring.mean() > 0.85 and len(sectors) > 8 + 2 * square):
+        return []
+    mouth, images = (
+        np.r_[centre, top] + directions(40) * [0.6 * radius, 0.6 * radius, 0],
+        subject.evidence.images,
+    )
+    if (
+        np.any([each.clearance(mouth) > 0.004 + 2 * each.noise_at(mouth[0]) for each in images], 0).mean()
+        < 0.4
     ):
         return []
-    mouth = np.r_[centre, top] + directions(40) * [0.6 * radius, 0.6 * radius, 0]
-    clear = [
-        image.clearance(mouth) > 0.004 + 2 * image.noise_at(mouth[0]) for image in subject.evidence.images
+    around = subject.around[alike_or_shaded(subject.around.rgb, rim.colour()) & (subject.around.z < top)]
+    level = around.z[
+        (np.linalg.norm(around.points[:, :2] - centre, axis=1) < 0.6 * radius) & (around.up > 0.85)
     ]
-    if np.any(clear, axis=0).mean() < 0.5:
-        return []
+    floor = float(np.percentile(level, 30)) if len(level) > 15 else subject.table + WALL
+    if square:
+        return [Vessel(centre, floor, top, size / 2 - WALL, yaw, len(level) > 15)]
+    return _of_revolution(Vessel(centre, floor, top, np.array([0, 0, radius]), None, len(level) > 15), around)
+
+
+def _of_revolution(ring: Vessel, around: PointCloud) -> list[Vessel]:
+    """With the profile that the points of its wall give, unless that has nothing to do with its rim."""
+    centre, floor, top, radius = ring.centre, ring.floor, ring.rim, ring.profile[2]
     spokes = around.points[:, :2] - centre
     reach = np.linalg.norm(spokes, axis=1)
-    own = (reach < radius + 2 * WALL) & (around.z < top) & alike_or_shaded(around.rgb, rim.colour())
     outward = np.vecdot(spokes, around.normals[:, :2]) / (reach + 1e-9)
-    level = around.z[own & (reach < 0.5 * radius) & (around.up > 0.85)]
-    floor = float(np.percentile(level, 30)) if len(level) > 15 else subject.table + WALL
-    if (wall := own & (np.abs(outward) > 0.2) & (around.z > floor)).sum() < 30:
+    if (wall := (reach < radius + 2 * WALL) & (np.abs(outward) > 0.2) & (around.z > floor)).sum() < 30:
         return []
     points = around.points[wall].astype(float)
     points[:, :2] -= (WALL * (outward > 0) / (reach + 1e-9))[wall, None] * spokes[wall]
     centre, profile = revolved(points, np.vander(points[:, 2] - top, 3), centre, np.ones(len(points)))
-    vessel = Vessel(centre, floor, top, profile, floor_seen=len(level) > 15)
+    vessel = replace(ring, centre=centre, profile=profile)
     return [vessel] if abs(vessel.radius(top) - radius) < 0.3 * radius else []
 
 
