@@ -1,22 +1,30 @@
 """Start a record from RGB-D frames, with no robot and no task."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.importers.camera_files import CameraCalibration, read_calibration, read_pose
-from dworld_cli.formats.importers.frame_files import FARTHEST, read_view
+from dworld_cli.formats.importers.frame_files import FARTHEST, UNITS, read_view
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import Record, Setup, require_unused
 from dworld_cli.toolkit.perception.mapping.table import fit_table, table_frame
 
 MOST_VIEWS = 16
+LARGEST_TABLE, NEAR = (2.0, 3.5), 1.2
+"""A surface both wider and longer than this [m] is no table, unless the camera is as near to it as to a floor."""
+SAME_MATRIX = 0.01
+"""As a share of the focal length."""
+FLATTER = 0.8
+"""A lens that is wrongly taken out, or left in, bends the table. One reading wins by this ratio of roughness."""
 
 
 def import_rgbd(
@@ -27,6 +35,8 @@ def import_rgbd(
     poses: Sequence[Path] = (),
     depth_unit: float | None = None,
     frames: Sequence[int] = (),
+    rectified: bool | None = None,
+    aligned: bool = False,
 ) -> Record:
     """One colour and one depth image for each view; one camera file for each, or one for all."""
     require_unused(folder)
@@ -50,8 +60,14 @@ def import_rgbd(
             "several views need poses, as the table does not tell how they line up: add --pose for each"
         )
     views = [
-        read_view(f"camera{i + 1}" if i else "camera", *inputs, depth_unit)
-        for i, inputs in enumerate(zip(rgb, depth, calibrations, strict=True))
+        _view(
+            partial(
+                read_view, f"camera{i + 1}" if i else "camera", colour, path, unit=depth_unit, aligned=aligned
+            ),
+            own,
+            rectified,
+        )
+        for i, (colour, path, own) in enumerate(zip(rgb, depth, calibrations, strict=True))
     ]
     _require_agreement(views, depth)
     observation = Observation(_over_the_table(views, posed, depth))
@@ -64,6 +80,43 @@ def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None
         frame = int(number[1])
     calibration = read_calibration(camera, frame)
     return replace(calibration, camera_to_world=read_pose(pose)) if pose else calibration
+
+
+def _view(
+    read: Callable[[CameraCalibration], View], calibration: CameraCalibration, rectified: bool | None
+) -> View:
+    """A file with a projection matrix describes the raw images and the rectified, and does not say which these are."""
+    if rectified is not None or calibration.projection is None:
+        return read(calibration.rectified() if rectified else calibration)
+    raw = read(calibration)
+    if calibration.lens.bends:
+        other = read(calibration.rectified())
+        as_raw, as_rectified = _roughness(raw), _roughness(other)
+        if min(as_raw, as_rectified) < FLATTER * max(as_raw, as_rectified):
+            return raw if as_raw < as_rectified else other
+    if np.abs(calibration.projection - calibration.matrix).max() > SAME_MATRIX * calibration.matrix[0, 0]:
+        raise BadInput(
+            f"{calibration.source}: its projection matrix P differs from its camera matrix K, and the depth does "
+            "not show which applies; add --raw or --rectified to say what the images are"
+        )
+    return raw
+
+
+def _roughness(view: View) -> float:
+    """How far [m] most of the table lies from its plane, averaged over patches so that noise counts little."""
+    try:
+        frame = table_frame([view], posed=True)
+    except BadInput:
+        return np.inf
+    heights = (view.points() @ frame[2, :3] + frame[2, 3]).astype(np.float32)
+    near = (np.abs(heights) < 0.02).astype(np.float32)
+    sums, shares = (
+        cv2.resize(part, (24, 18), interpolation=cv2.INTER_AREA)
+        for part in (np.where(near, heights, 0), near)
+    )
+    return (
+        float(np.percentile(np.abs(sums / np.maximum(shares, 0.1))[shares >= 0.8 * shares.max()], 75)) + 1e-4
+    )
 
 
 def _require_agreement(views: list[View], paths: Sequence[Path]) -> None:
@@ -91,4 +144,9 @@ def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path]) -> li
             raise BadInput(f"{path}: does not show the table of the other views; check its pose")
         if (distance := np.median(view.depth[::4, ::4][on_top])) > FARTHEST:
             raise BadInput(f"{path}: no table within {FARTHEST:g} m: the best is {distance:.1f} m away")
+        if distance > NEAR and np.all(np.sort(table.size) > LARGEST_TABLE):
+            raise BadInput(
+                f"{path}: the depth unit makes the table {max(table.size):.1f} by {min(table.size):.1f} m, seen from "
+                f"{distance:.1f} m; set --depth-unit: {UNITS}"
+            )
     return views

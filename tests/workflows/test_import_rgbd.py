@@ -1,5 +1,6 @@
 """`dworld import rgbd`: the files that people have, and the ones that cannot be right."""
 
+import io
 import json
 import shutil
 
@@ -11,10 +12,12 @@ import yaml
 from desks import FLOOR, SAMPLE, SMALL, TABLE, room, studio, thing
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 from running import dworld, dworld_json, snapshot
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_files import read_calibration
+from dworld_cli.formats.importers.edge_alignment import alignment
 from dworld_cli.formats.observation import Observation
 from dworld_cli.workflows.import_rgbd import import_rgbd
 
@@ -27,6 +30,23 @@ OPEN3D = {"width": 640, "height": 480, "intrinsic_matrix": np.reshape(K, (3, 3))
 ROS = {"image_width": 640, "image_height": 480, "camera_matrix": {"rows": 3, "cols": 3, "data": K}}
 ECHO = f"header:\n  seq: 1\nheight: 480\nwidth: 640\nD: [0.0, 0.0, 0.0, 0.0, 0.0]\nK: {K}\n---\n"
 BOP = {"3": {"cam_K": K, "depth_scale": 1.0}, "4": {"cam_K": [0] * 9, "depth_scale": 0.1}}
+BINNED = {
+    "width": 1600,
+    "height": 1200,
+    "K": [2 * K[0], 0, 2 * K[2] + 100.5, 0, 2 * K[4], 2 * K[5] + 60.5, 0, 0, 1],
+    "binning_x": 2,
+    "binning_y": 2,
+    "roi": {"x_offset": 100, "y_offset": 60, "width": 1280, "height": 960, "do_rectify": True},
+}
+
+
+def projection(matrix, zoom=1.0):
+    return (np.c_[np.reshape(matrix, (3, 3)), np.zeros(3)] * [zoom, zoom, 1, 1]).ravel().tolist()
+
+
+def moved(image, right=0, zoom=1.0):
+    placing = np.array([[zoom, 0, right + 320 * (1 - zoom)], [0, zoom, 240 * (1 - zoom)]])
+    return cv2.warpAffine(image, placing, (640, 480), borderMode=cv2.BORDER_REPLICATE)
 
 
 def written(folder, name, content):
@@ -42,11 +62,12 @@ def written(folder, name, content):
     return path
 
 
-def imported(folder, unit=None, **replaced):
+def imported(folder, unit=None, rectified=None, aligned=False, **replaced):
     """The sample's view, with some of its files replaced by (name, content)."""
     paths = {"rgb": SAMPLE / "color.jpg", "depth": SAMPLE / "depth.png", "camera": SAMPLE / "camera.json"}
     paths |= {role: written(folder, *file) for role, file in replaced.items()}
-    record = import_rgbd(folder / "record", **{role: [path] for role, path in paths.items()}, depth_unit=unit)
+    inputs = {role: [path] for role, path in paths.items()}
+    record = import_rgbd(folder / "record", **inputs, depth_unit=unit, rectified=rectified, aligned=aligned)
     return record.current("observation", Observation).views[0]
 
 
@@ -68,7 +89,7 @@ def test_the_sample_becomes_a_scene_with_its_six_things(tmp_path):
     dworld("export", record, "--format", "mjcf", "--out", tmp_path / "scene")
     model = mujoco.MjModel.from_xml_path(str(tmp_path / "scene" / "scene.xml"))
     names = {model.body(body).name for body in model.jnt_bodyid}
-    assert len(names) == 6 and names > {"blue_box", "green_box", "yellow_box", "red_cylinder", "orange_ball"}
+    assert len(names) == 6 and names > {"blue_box", "green_box", "yellow_box", "red_can", "orange_ball"}
     assert model.camera("camera").pos[2] == pytest.approx(0.46, abs=0.003)
 
 
@@ -86,6 +107,15 @@ SAME = {
     "ROS calibration": {"camera": ("c.yaml", ROS), "unit": 0.001},
     "ROS 1 topic": {"camera": ("c.yaml", ECHO), "unit": 0.001},
     "ROS 2 topic": {"camera": ("c.txt", ECHO.lower()), "unit": 0.001},
+    "float millimetres": {"depth": ("d.npy", COUNTS + 1e-4 * (COUNTS > 0))},
+    "RealSense's scale": {"camera": ("c.json", OPEN3D | {"depth_scale": 0.0010000000474974513})},
+    "Open3D's scale": {"camera": ("c.json", OPEN3D | {"depth_scale": 1000.0})},
+    "TUM's factor": {"camera": ("c.json", OPEN3D | {"DepthMapFactor": 5000}), "depth": ("d.png", COUNTS * 5)},
+    "a projection matrix alone": {"camera": ("c.yaml", {"P": projection(K)}), "unit": 0.001},
+    "fields that are off": {
+        "camera": ("c.json", CAMERA | {"model": "D435", "flip": False, "binning_x": 1, "min_distance": 0.2})
+    },
+    "binning and a region": {"camera": ("c.yaml", BINNED), "unit": 0.001},
     "BOP": {"camera": ("scene_camera.json", BOP), "depth": ("000003.png", COUNTS)},
 }
 
@@ -103,14 +133,29 @@ WRONG = {
     "puts the scene 8.* m away": {"unit": 0.01},
     "puts the scene 0.0.* m away": {"unit": 0.00001},
     "the depth unit is nan": {"unit": float("nan")},
-    "puts the scene 8.* m away.*--depth-unit": {"depth": ("d.npy", METRES * 1000.5)},
+    "puts the scene 8.* m away.*--depth-unit": {
+        "depth": ("d.npy", METRES * 1000.5),
+        "camera": ("c.json", OPEN3D),
+    },
     "add --depth-unit": {"camera": ("c.json", OPEN3D)},
     "is for 1280x720 images": {"camera": ("c.json", CAMERA | {"width": 1280, "height": 720})},
-    "principal point": {"camera": ("c.json", {"0": {"cam_K": [2 * k for k in K[:8]] + [1]}})},
+    "principal point": {"camera": ("c.json", {"0": {"cam_K": [2 * k for k in K[:8]] + [1]}}), "unit": 0.001},
     "focal lengths": {"camera": ("c.json", CAMERA | {"fx": 1.93, "fy": 1.93})},
     "field fy: expected a number": {"camera": ("c.json", CAMERA | {"fy": True})},
     "--frame must say which": {"camera": ("c.json", BOP)},
-    "is 320x240 and": {"rgb": ("c.png", COLOUR[::2, ::2])},
+    "is 640x360 and": {"rgb": ("c.png", COLOUR[60:420])},
+    r"edges do not match.*shifted by \(-40, 0\)": {"rgb": ("c.png", moved(COLOUR, right=40))},
+    "edges do not match.*scaled by about 0.72": {"rgb": ("c.png", moved(COLOUR, zoom=1.39))},
+    "edges do not match.*mirrored": {"rgb": ("c.png", COLOUR[:, ::-1])},
+    "makes the table 4.* m.*--depth-unit": {"unit": 0.004},
+    "give different depth units": {"camera": ("c.json", CAMERA | {"depth_scale": 0.0001})},
+    "field lens_distortion_table: seems": {"camera": ("c.json", CAMERA | {"lens_distortion_table": [0.1]})},
+    "field stream.crop: seems": {"camera": ("c.json", CAMERA | {"stream": {"crop": [8, 8, 0, 0]}})},
+    "field rotation: seems": {"camera": ("c.json", CAMERA | {"rotation": 180})},
+    "field model: 'distortion.ftheta'": {"camera": ("c.json", CAMERA | {"model": "distortion.ftheta"})},
+    "field k4: .*fisheye": {"camera": ("c.json", CAMERA | {"k1": 0.1, "k2": 0, "k3": 0, "k4": 0.01})},
+    "give different lenses": {"camera": ("c.json", CAMERA | {"k1": 0.1, "D": [0.2, 0, 0, 0]})},
+    "--raw or --rectified": {"camera": ("c.yaml", ROS | {"P": projection(K, 0.9)}), "unit": 0.001},
     "--rgb takes the colour image": {"rgb": ("c.png", COUNTS)},
     "8 bits a channel": {"depth": ("d.png", COLOUR)},
     "widened from 8 bits": {"depth": ("d.png", COUNTS // 12 * 257)},
@@ -152,15 +197,99 @@ def test_an_existing_folder_is_left_as_it_is(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_lens_distortion_is_taken_out(tmp_path, plain):
-    matrix, lens = np.reshape(K, (3, 3)).astype(float), [-0.2, 0.05, 0.002, 0, 0]
-    pixels = np.indices(COUNTS.shape, np.float32)[::-1].reshape(2, -1).T
-    sources = cv2.undistortPoints(pixels[:, None], matrix, np.array(lens), P=matrix).reshape(480, 640, 2)
-    bent = cv2.remap(COUNTS, sources, None, cv2.INTER_NEAREST)
-    camera = ROS | {"distortion_model": "plumb_bob", "distortion_coefficients": {"data": lens}}
-    view = imported(tmp_path, 0.001, depth=("d.png", bent), camera=("c.yaml", camera))
-    assert np.nanmean(np.abs(view.depth - plain.depth)) < 0.25 * np.nanmean(np.abs(bent / 1000 - plain.depth))
+def bent(lens, fisheye=False, skew=0):
+    """The sample's files as a camera with this lens would have taken them."""
+    matrix = np.reshape(K, (3, 3)).astype(float)
+    pixels = np.indices(COUNTS.shape, np.float32)[::-1].reshape(2, -1).T.copy()
+    pixels[:, 0] -= skew * (pixels[:, 1] - K[5]) / K[4]
+    undistort = cv2.fisheye.undistortPoints if fisheye else cv2.undistortPoints
+    sources = undistort(pixels[:, None], matrix, np.array(lens, float), P=matrix).reshape(480, 640, 2)
+    colour, depth = (cv2.remap(image, sources, None, cv2.INTER_NEAREST) for image in (COLOUR, COUNTS))
+    return {"rgb": ("c.jpg", colour), "depth": ("d.png", depth)}
+
+
+def assert_like(view, plain):
+    assert np.nanpercentile(np.abs(view.depth - plain.depth), 90) <= 0.003
+    assert np.abs(view.rgb.astype(int) - plain.rgb)[60:-60, 60:-60].mean() < 3
     assert view.origin[2] == pytest.approx(plain.origin[2], abs=0.001)
+
+
+LENS = [-0.2, 0.05, 0.002, 0, 0.01]
+LENSES = [
+    {"distortion_model": "plumb_bob", "distortion_coefficients": {"data": LENS}},
+    {"distortion_model": "plumb_bob", "d": [*LENS, 0, 0, 0]},
+    {"model": "distortion.inverse_brown_conrady", "coeffs": LENS},
+    {"distCoeffs": [LENS]},
+    dict(zip(["k1", "k2", "p1", "p2", "k3"], LENS, strict=True)),
+    {"distortion": {"model": "radtan", "k1": -0.2, "k2": 0.05, "k3": 0.01, "p1": 0.002}},
+    {"RadialDistortion": [-0.2, 0.05, 0.01], "TangentialDistortion": [0.002, 0]},
+]
+
+
+@pytest.mark.parametrize("fields", LENSES)
+def test_a_lens_is_read_under_any_usual_name(tmp_path, fields):
+    lens = read_calibration(written(tmp_path, "c.json", CAMERA | fields)).lens
+    assert (lens.coefficients.tolist(), lens.fisheye) == (LENS + [0] * 9, False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "taken"),
+    [
+        (LENSES[0], (LENS,)),
+        (LENSES[0] | {"P": projection(K, 0.9)}, (LENS,)),
+        ({"distortion_model": "equidistant", "D": [0, 0, 0, 0]}, ([0] * 4, True)),
+        ({"skew": 60}, ([0] * 4, False, 60)),
+    ],
+)
+def test_a_lens_is_taken_out(tmp_path, plain, fields, taken):
+    assert_like(imported(tmp_path, camera=("c.yaml", CAMERA | fields), **bent(*taken)), plain)
+
+
+@pytest.mark.parametrize(("lens", "rectified"), [(LENS, None), ([0] * 5, True)])
+def test_rectified_images_get_the_projection_matrix(tmp_path, plain, lens, rectified):
+    raw = np.multiply(K, [1.1, 1, 1, 1, 1.1, 1, 1, 1, 1]).tolist()
+    view = imported(tmp_path, 0.001, rectified, camera=("c.yaml", {"K": raw, "D": lens, "P": projection(K)}))
+    assert view.camera == plain.camera and np.array_equal(view.counts, plain.counts)
+
+
+@pytest.mark.parametrize("calibrated", ["colour", "depth", "unsized"])
+def test_depth_of_a_lower_resolution_keeps_its_geometry(tmp_path, plain, calibrated):
+    small = {
+        "width": 128,
+        "height": 96,
+        "fx": K[0] / 5,
+        "fy": K[4] / 5,
+        "cx": (K[2] - 2) / 5,
+        "cy": (K[5] - 2) / 5,
+    }
+    camera = {"colour": CAMERA, "depth": small, "unsized": {"K": K}}[calibrated]
+    view = imported(tmp_path, 0.001, depth=("d.png", COUNTS[2::5, 2::5]), camera=("c.json", camera))
+    assert dict(view.camera) == pytest.approx(small) and view.rgb.shape == (96, 128, 3)
+    assert view.origin[2] == pytest.approx(plain.origin[2], abs=0.002)
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (3, 0), (6, 0)])
+def test_a_photo_is_turned_as_its_exif_says_unless_the_depth_was_not(tmp_path, plain, orientation, turns):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.rot90(plain.rgb, turns)).save(photo := io.BytesIO(), "JPEG", exif=exif, quality=95)
+    assert_like(imported(tmp_path, rgb=("c.jpg", photo.getvalue())), plain)
+
+
+def test_edges_need_not_match_on_the_users_word_or_in_a_blank_image(tmp_path_factory, plain):
+    for changes in (
+        {"rgb": ("c.png", moved(COLOUR, 40)), "aligned": True},
+        {"rgb": ("c.png", COLOUR * 0 + 90)},
+    ):
+        assert np.array_equal(imported(tmp_path_factory.mktemp("edges"), **changes).counts, plain.counts)
+
+
+def test_real_frames_are_aligned_and_not_when_upside_down(outside):
+    photos = sorted(outside.glob("r*/*/color.jpg"))[::3]
+    assert len(photos) > 10
+    for photo in photos:
+        colour, depth = cv2.imread(photo), cv2.imread(photo.with_name("depth.png"), cv2.IMREAD_UNCHANGED)
+        assert not alignment(colour, depth).refuted and alignment(cv2.flip(colour, -1), depth).refuted, photo
 
 
 @pytest.fixture(scope="module")
@@ -216,6 +345,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=9) | st.dictionaries(st.sampled_from(["data", "fx", "0"]), inner),
 )
 NAMES = [*CAMERA, "K", "D", "cam_K", "camera_to_world", "intrinsic", "extrinsic", "distortion_model"]
+NAMES += ["P", "roi", "binning_x", "depth_scale", "k1", "coeffs", "model", "distortion", "skew", "resolution"]
 
 
 @given(st.dictionaries(st.sampled_from(NAMES), VALUES, max_size=3))

@@ -28,12 +28,26 @@ def import_rgbd(
     frame: Annotated[
         list[int] | None, typer.Option(help="The image's number in a BOP file, if its name does not say.")
     ] = None,
+    rectified: Annotated[
+        bool | None,
+        typer.Option(
+            "--rectified/--raw",
+            help="Whether the lens is out of the images already, if the depth leaves doubt.",
+            show_default=False,
+        ),
+    ] = None,
+    aligned: Annotated[
+        bool,
+        typer.Option("--aligned", help="Take colour and depth as aligned though their edges do not match."),
+    ] = False,
 ) -> Result:
     """Start a record from RGB-D frames of a table. `dworld sense` then makes the twin."""
     from dworld_cli.formats.observation import Observation
     from dworld_cli.workflows import import_rgbd as stage
 
-    made = stage.import_rgbd(record, rgb, depth, camera, pose or (), depth_unit, frame or ())
+    made = stage.import_rgbd(
+        record, rgb, depth, camera, pose or (), depth_unit, frame or (), rectified, aligned
+    )
     views, lines = [], []
     for view in made.current("observation", Observation).views:
         size, valid = [view.camera.width, view.camera.height], float((view.depth > 0).mean())

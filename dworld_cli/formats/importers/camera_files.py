@@ -1,23 +1,29 @@
-"""Camera calibrations and poses as other programs save them: plain JSON, Open3D, ROS and BOP."""
+"""Camera calibrations and poses as other programs save them: plain JSON, OpenCV, Open3D, ROS and BOP."""
 
 import io
-import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 
 from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.importers.camera_fields import YAML_BYTES, Fields, numbers_in, parsed
+from dworld_cli.formats.importers.lenses import LENS_SECTIONS, Lens, read_lens
 from dworld_cli.formats.observation import Intrinsics
 
-YAML_BYTES = 2**16
-"""A camera_info message takes under 1 kB, and YAML is slow to parse."""
-_LENSES = {"plumb_bob": (4, 5), "rational_polynomial": (8,), "equidistant": (4,)}
+_MATRICES = ("cam_K", "intrinsic_matrix", "camera_matrix", "K", "mtx", "intrinsics", "intrinsic")
+_DEPTH_SCALES = (
+    "depth_scale",
+    "depth_factor",
+    "factor_depth",
+    "png_depth_scale",
+    "depth_map_factor",
+    "depth_shift",
+)
+_NAMED_UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +35,27 @@ class CameraCalibration:
     """Width and height, if the file states them."""
     depth_unit: float | None = None
     camera_to_world: Array | None = None
-    distortion: Array = field(default_factory=lambda: np.zeros(5))
-    fisheye: bool = False
+    lens: Lens = field(default_factory=Lens)
+    projection: Array | None = None
+    """(3, 3) the matrix of the rectified images, if the file has one."""
+
+    def rectified(self) -> "CameraCalibration":
+        """For images from which the lens has been taken out already."""
+        return replace(
+            self,
+            matrix=self.matrix if self.projection is None else self.projection,
+            lens=Lens(),
+            projection=None,
+        )
+
+    def resized(self, size: tuple[int, int], to: tuple[int, int]) -> "CameraCalibration":
+        """For the same field of view in other pixels."""
+        return self.seen_through(_window((0, 0), np.divide(size, to)), to)
+
+    def seen_through(self, pixels: Array, size: tuple[int, int] | None) -> "CameraCalibration":
+        """`pixels` (3, 3) takes this camera's pixels to the new ones."""
+        projection = None if self.projection is None else pixels @ self.projection
+        return replace(self, matrix=pixels @ self.matrix, projection=projection, size=size)
 
     def intrinsics(self, width: int, height: int) -> Intrinsics:
         """For images of this size, if the calibration can be theirs."""
@@ -54,124 +79,116 @@ class CameraCalibration:
         return Intrinsics(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
 
-@dataclass(frozen=True)
-class _Fields:
-    source: Path
-    values: dict[str, Any]
-    """By lower-case name: ROS 1 writes K where ROS 2 writes k."""
-
-    @classmethod
-    def of(cls, source: Path, values: object) -> "_Fields":
-        if not isinstance(values, dict):
-            raise BadInput(f"{source}: expected named fields, as in a JSON object or a YAML mapping")
-        return cls(
-            source, {str(key).strip().lower(): value for key, value in values.items() if value is not None}
-        )
-
-    def first(self, *names: str) -> str | None:
-        return next((name for name in names if name.lower() in self.values), None)
-
-    def numbers(self, name: str, *counts: int) -> Array:
-        if name.lower() not in self.values:
-            raise BadInput(f"{self.source}: field {name}: missing")
-        value = self.values[name.lower()]
-        value = value.get("data") if isinstance(value, dict) else value
-        return _numbers(value, f"{self.source}: field {name}", counts)
-
-    def number(self, name: str) -> float:
-        return float(self.numbers(name, 1)[0])
-
-    def size(self) -> tuple[int, int] | None:
-        prefix = "image_" if self.first("image_width") else ""
-        if not self.first(f"{prefix}width", f"{prefix}height"):
-            return None
-        return round(self.number(f"{prefix}width")), round(self.number(f"{prefix}height"))
-
-    def matrix(self, name: str) -> Array:
-        """By rows, or by columns as Open3D writes it: the zeros tell which."""
-        matrix = self.numbers(name, 9).reshape(3, 3)
-        for option in (matrix, matrix.T):
-            if np.array_equal(option[2], [0, 0, 1]) and option[1, 0] == 0:
-                return option
-        raise BadInput(f"{self.source}: field {name}: not a camera matrix [fx, 0, cx, 0, fy, cy, 0, 0, 1]")
-
-
-def _numbers(value: Any, where: str, counts: tuple[int, ...]) -> Array:
-    rows = value if isinstance(value, list) else [value]
-    try:
-        # By way of text, so that `true` is no number and YAML's 1e-3, which it reads as text, is one.
-        items = [item for row in rows[:20] for item in (row[:20] if isinstance(row, list) else [row])]
-        numbers = np.array([np.nan if isinstance(item, list | dict) else float(str(item)) for item in items])
-    except ValueError:
-        numbers = np.array([np.nan])
-    if len(numbers) not in counts or not (np.abs(numbers) < 1e9).all():
-        wanted = "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
-        raise BadInput(f"{where}: expected {wanted}")
-    return numbers
-
-
-def _parsed(path: Path) -> Any:
-    text = files.read_text(path)
-    try:
-        if path.suffix.lower() == ".json" or (
-            path.suffix.lower() not in (".yaml", ".yml") and "{" in text[:9]
-        ):
-            return json.loads(text, object_pairs_hook=lambda pairs: _once_each(path, pairs))
-        # `rostopic echo` ends each message with ---, and OpenCV adds a header and tags of its own.
-        text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text[:YAML_BYTES], flags=re.MULTILINE)
-        return next((document for document in yaml.safe_load_all(text) if document), None)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise BadInput(f"{path}: not valid JSON or YAML: {' '.join(str(error).split())}") from error
-
-
-def _once_each(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    for key, value in pairs:
-        if values[key] is not value and values[key] != value:
-            raise BadInput(f"{path}: field {key}: given twice, with different values")
-    return values
+def _window(corner: Array | tuple[float, float], pitch: Array) -> Array:
+    """(3, 3) to the pixels of an image that starts at this corner, with pixels `pitch` times as wide and high."""
+    return np.vstack([np.c_[np.diag(1 / pitch), (0.5 - np.asarray(corner)) / pitch - 0.5], [0, 0, 1]])
 
 
 def read_calibration(path: Path, frame: int | None = None) -> CameraCalibration:
     """`frame` chooses among the images of BOP's scene_camera.json."""
-    fields = _Fields.of(path, _parsed(path))
+    fields = Fields.of(path, parsed(path))
     if fields.values and all(key.isdecimal() for key in fields.values):
         fields = _bop_frame(fields, frame)
-    pose = None
-    if fields.first("cam_K"):
-        return _bop(fields)
-    if fields.first("camera_to_world"):
-        pose = _rigid(fields.numbers("camera_to_world", 12, 16), f"{path}: field camera_to_world")
-    unit = fields.number("depth_unit") if fields.first("depth_unit") else None
-    if fields.first("intrinsic") and fields.first("extrinsic"):
-        by_columns = fields.numbers("extrinsic", 16).reshape(4, 4).T
-        pose = np.linalg.inv(_rigid(by_columns, f"{path}: field extrinsic"))
-        fields = _Fields.of(path, fields.values["intrinsic"])
-    if name := fields.first("intrinsic_matrix", "camera_matrix", "K"):
-        matrix = fields.matrix(name)
+    pose = _pose(fields)
+    fields = fields.opened("intrinsic", "intrinsics", *LENS_SECTIONS)
+    projection = _projection(fields)
+    matrix = _matrix(fields, projection)
+    whole = CameraCalibration(
+        path, matrix, _size(fields), _depth_unit(fields), pose, read_lens(fields), projection
+    )
+    calibration = _binned(whole, fields)
+    fields.require_all_read()
+    return calibration
+
+
+def _matrix(fields: Fields, projection: Array | None) -> Array:
+    if name := fields.first(*_MATRICES):
+        if len(numbers := fields.numbers(name, 9, 4)) == 9:
+            return fields.matrix(name)
+        fx, fy, cx, cy = numbers
     elif fields.first("fx", "fy", "cx", "cy"):
-        names = "fx", "fy", fields.first("cx", "ppx") or "cx", fields.first("cy", "ppy") or "cy"
-        fx, fy, cx, cy = map(fields.number, names)
-        matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+        names = [("fx", "fl_x"), ("fy", "fl_y"), ("cx", "ppx"), ("cy", "ppy")]
+        fx, fy, cx, cy = (fields.number(fields.first(*either) or either[0]) for either in names)
+    elif projection is not None:
+        return projection
     else:
         raise BadInput(
-            f"{path}: holds no calibration: expected fx, fy, cx and cy; Open3D's intrinsic_matrix; "
+            f"{fields.source}: holds no calibration: expected fx, fy, cx and cy; Open3D's intrinsic_matrix; "
             "ROS's camera_matrix or K; or BOP's cam_K"
         )
-    return CameraCalibration(path, matrix, fields.size(), unit, pose, *_lens(fields))
+    return np.array([[fx, fields.number("skew") if fields.first("skew") else 0, cx], [0, fy, cy], [0, 0, 1]])
 
 
-def _lens(fields: _Fields) -> tuple[Array, bool]:
-    name = fields.first("distortion_coefficients", "D")
-    if not name or not fields.numbers(name, *range(15)).any():
-        return np.zeros(5), False
-    model = str(fields.values.get("distortion_model", "plumb_bob"))
-    if model not in _LENSES:
-        raise BadInput(f"{fields.source}: field distortion_model: {model!r} is none of {', '.join(_LENSES)}")
-    return fields.numbers(name, *_LENSES[model]), model == "equidistant"
+def _projection(fields: Fields) -> Array | None:
+    """Its last column is a stereo baseline, which moves the camera and not its pixels. All zeros is none."""
+    if not (name := fields.first("projection_matrix", "P", "new_camera_matrix")):
+        return None
+    if not (matrix := fields.numbers(name, 12, 9).reshape(3, -1)[:, :3]).any():
+        return None
+    if not np.array_equal(matrix[2], [0, 0, 1]) or matrix[1, 0]:
+        raise fields.error(name, "not a projection matrix [fx, 0, cx, Tx, 0, fy, cy, Ty, 0, 0, 1, 0]")
+    return matrix
 
 
-def _bop_frame(fields: _Fields, frame: int | None) -> _Fields:
+def _size(fields: Fields) -> tuple[int, int] | None:
+    for names in (("image_width", "image_height"), ("width", "height"), ("w", "h")):
+        if fields.first(*names):
+            return round(fields.number(names[0])), round(fields.number(names[1]))
+    if (name := fields.first("resolution")) and isinstance(fields.values[name], list):
+        width, height = map(round, fields.numbers(name, 2))
+        return width, height
+    return None
+
+
+def _binned(whole: CameraCalibration, fields: Fields) -> CameraCalibration:
+    """ROS calibrates the whole sensor, and says which region of it an image shows, in how large pixels."""
+    pitch = np.array(
+        [max(fields.number(name), 1) if fields.first(name) else 1 for name in ("binning_x", "binning_y")]
+    )
+    corner, size = np.zeros(2), whole.size
+    if fields.first("roi"):
+        region = Fields.of(fields.source, fields.take("roi") if isinstance(fields.take("roi"), dict) else {})
+        if not region.first("x_offset"):
+            raise fields.error("roi", "expected x_offset, y_offset, width and height")
+        corner = np.array([region.number("x_offset"), region.number("y_offset")])
+        size = own if (own := _size(region)) and all(own) else size
+    if not corner.any() and (pitch == 1).all() and size == whole.size:
+        return whole
+    return whole.seen_through(
+        _window(corner, pitch), size and (int(size[0] / pitch[0]), int(size[1] / pitch[1]))
+    )
+
+
+def _depth_unit(fields: Fields) -> float | None:
+    """A scale is metres in a count for RealSense, millimetres for BOP, and counts in a metre for Open3D."""
+    units = {}
+    for name in fields.every("depth_unit", "depth_units"):
+        units[name] = _NAMED_UNITS.get(str(fields.take(name)).casefold()) or fields.number(name)
+    for name in fields.every(*_DEPTH_SCALES):
+        scale = fields.number(name)
+        units[name] = (
+            scale / 1000 if fields.first("cam_K") or 0.05 <= scale < 50 else scale if scale < 1 else 1 / scale
+        )
+    if units and not np.allclose(list(units.values()), max(units.values()), 1e-4, 0):
+        raise fields.error(" and ".join(units), "give different depth units")
+    # RealSense reports its millimetre in single precision.
+    return next((float(f"{unit:.6g}") for unit in units.values()), None)
+
+
+def _pose(fields: Fields) -> Array | None:
+    """Open3D's and BOP's go from the world to the camera, and BOP counts in millimetres."""
+    where = f"{fields.source}: field"
+    if fields.first("cam_R_w2c"):
+        inverse = np.c_[fields.numbers("cam_R_w2c", 9).reshape(3, 3), fields.numbers("cam_t_w2c", 3) / 1000]
+        return np.linalg.inv(_rigid(inverse, f"{where} cam_R_w2c"))
+    if fields.first("intrinsic") and fields.first("extrinsic"):
+        return np.linalg.inv(_rigid(fields.numbers("extrinsic", 16).reshape(4, 4).T, f"{where} extrinsic"))
+    if fields.first("camera_to_world"):
+        return _rigid(fields.numbers("camera_to_world", 12, 16), f"{where} camera_to_world")
+    return None
+
+
+def _bop_frame(fields: Fields, frame: int | None) -> Fields:
     frames = {int(key[-18:]): value for key, value in fields.values.items()}
     if frame is None and len(frames) == 1:
         (frame,) = frames
@@ -180,17 +197,7 @@ def _bop_frame(fields: _Fields, frame: int | None) -> _Fields:
             f"{fields.source}: describes images {min(frames)} to {max(frames)}, "
             f"{'and' if frame is None else f'but not {frame};'} --frame must say which"
         )
-    return _Fields.of(fields.source, frames[frame])
-
-
-def _bop(fields: _Fields) -> CameraCalibration:
-    """BOP counts in millimetres, and its poses go from the world to the camera."""
-    unit = fields.number("depth_scale") / 1000 if fields.first("depth_scale") else None
-    pose = None
-    if fields.first("cam_R_w2c"):
-        inverse = np.c_[fields.numbers("cam_R_w2c", 9).reshape(3, 3), fields.numbers("cam_t_w2c", 3) / 1000]
-        pose = np.linalg.inv(_rigid(inverse, f"{fields.source}: field cam_R_w2c"))
-    return CameraCalibration(fields.source, fields.matrix("cam_K"), None, unit, pose)
+    return Fields.of(fields.source, frames[frame])
 
 
 def read_array(path: Path, content: bytes) -> Array:
@@ -209,11 +216,11 @@ def read_pose(path: Path) -> Array:
     if path.suffix.lower() == ".npy":
         value = read_array(path, files.read_bytes(path, YAML_BYTES)).tolist()
     elif path.suffix.lower() in (".json", ".yaml", ".yml"):
-        value = _parsed(path)
-        value = _Fields.of(path, value).values.get("camera_to_world") if isinstance(value, dict) else value
+        value = parsed(path)
+        value = Fields.of(path, value).take("camera_to_world") if isinstance(value, dict) else value
     else:
         value = re.findall(r"[^\s,;\[\]]+", re.sub("#.*", "", files.read_text(path, YAML_BYTES)))
-    return _rigid(_numbers(value, f"{path}: the camera_to_world matrix", (12, 16)), str(path))
+    return _rigid(numbers_in(value, f"{path}: the camera_to_world matrix", (12, 16)), str(path))
 
 
 def _rigid(numbers: Array, where: str) -> Array:

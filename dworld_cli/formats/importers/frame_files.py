@@ -6,46 +6,98 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from dworld_cli.formats import files, limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.importers import edge_alignment
 from dworld_cli.formats.importers.camera_files import CameraCalibration, read_array
 from dworld_cli.formats.observation import View, encode_image
 
 NEAREST, FARTHEST = 0.1, 4.0
 """The distances [m] between which a depth camera can make out things on a table."""
-_UNITS = "0.001 for millimetres (ROS, Kinect, RealSense D435), 0.0001 for a D405, 0.00025 for an L515"
+SAME_SHAPE = 0.01
+"""Images of one field of view differ in aspect ratio by less than this share."""
+UNITS = "0.001 for millimetres (ROS, Kinect, RealSense D435), 0.0001 for a D405, 0.00025 for an L515"
 
 
 def read_view(
-    name: str, rgb: Path | None, depth: Path, calibration: CameraCalibration, unit: float | None
+    name: str,
+    rgb: Path | None,
+    depth: Path,
+    calibration: CameraCalibration,
+    unit: float | None,
+    aligned: bool = False,
 ) -> View:
-    """At the calibration's pose, or else at the origin. `unit` [m] overrides the calibration's."""
-    raw = _read_depth(depth)
-    image, pixels = _read_colour(rgb) if rgb else (b"", raw)
-    height, width = raw.shape
-    if pixels.shape[:2] != raw.shape:
-        raise BadInput(
-            f"{rgb} is {pixels.shape[1]}x{pixels.shape[0]} and {depth} is {width}x{height}: "
-            "the depth must be aligned to the colour image, pixel for pixel"
-        )
-    camera = calibration.intrinsics(width, height)
-    metres = _in_metres(depth, raw, unit, calibration.depth_unit)
-    if calibration.distortion.any():
-        build = cv2.fisheye.initUndistortRectifyMap if calibration.fisheye else cv2.initUndistortRectifyMap
-        matrix = calibration.matrix
-        maps = build(matrix, calibration.distortion, np.eye(3), matrix, (width, height), cv2.CV_32FC1)
+    """In the depth's pixels, at the calibration's pose or else at the origin.
+
+    `unit` [m] overrides the calibration's. With `aligned`, the images' edges need not match.
+    """
+    metres = _in_metres(depth, _read_depth(depth), unit, calibration.depth_unit)
+    size = colour_size = metres.shape[1], metres.shape[0]
+    image, pixels = b"", None
+    if rgb:
+        image, pixels = _matching_colour(rgb, depth, metres, aligned)
+        colour_size = pixels.shape[1], pixels.shape[0]
+        if colour_size != size:
+            image, pixels = (
+                b"",
+                cv2.resize(
+                    pixels, size, interpolation=cv2.INTER_AREA if colour_size > size else cv2.INTER_LINEAR
+                ),
+            )
+    calibration = _for_depth(calibration, size, colour_size)
+    camera = calibration.intrinsics(*size)
+    if calibration.lens.bends or calibration.matrix[0, 1]:
+        maps = calibration.lens.sources(calibration.matrix, size)
         # Blending depths would put points in the air along every outline.
         metres = cv2.remap(metres, *maps, cv2.INTER_NEAREST)
-        image = encode_image(cv2.remap(pixels, *maps, cv2.INTER_LINEAR), 95) if rgb else b""
+        image, pixels = b"", None if pixels is None else cv2.remap(pixels, *maps, cv2.INTER_LINEAR)
     pose = np.eye(4) if calibration.camera_to_world is None else calibration.camera_to_world
-    return View(name, camera, pose, image, *_counted(metres))
+    return View(
+        name, camera, pose, image if image or pixels is None else encode_image(pixels, 95), *_counted(metres)
+    )
 
 
-def _decoded(path: Path, content: bytes, flags: int) -> tuple[Array, str]:
-    """The pixels, and Pillow's name for their kind. Pillow tells the size before anything is unpacked."""
+def _for_depth(
+    calibration: CameraCalibration, depth: tuple[int, int], colour: tuple[int, int]
+) -> CameraCalibration:
+    """The file may be for either image. Without a stated size, its principal point tells which."""
+    own = calibration.size or min(
+        depth, colour, key=lambda size: np.abs(calibration.matrix[:2, 2] / size - 0.5).max()
+    )
+    if own == depth or own != colour:
+        return calibration
+    calibration.intrinsics(*colour)
+    return calibration.resized(colour, depth)
+
+
+def _matching_colour(rgb: Path, depth: Path, metres: Array, aligned: bool) -> tuple[bytes, Array]:
+    """The colour image's file, if it can be kept, and its pixels.
+
+    One program turns the depth as a photo's EXIF says and another does not, so the edges decide.
+    """
+    height, width = metres.shape
+    readings = _read_colour(rgb)
+    fitting = [r for r in readings if abs(r[1].shape[1] * height / (r[1].shape[0] * width) - 1) < SAME_SHAPE]
+    if not fitting:
+        raise BadInput(
+            f"{rgb} is {readings[0][1].shape[1]}x{readings[0][1].shape[0]} and {depth} is {width}x{height}: "
+            "they may differ in resolution, but must show one field of view; align the depth to the colour image"
+        )
+    found = [edge_alignment.alignment(pixels, metres) for _, pixels in fitting]
+    best = int(np.argmax([own.score if own else 0 for own in found]))
+    if not aligned and (own := found[best]) and own.refuted:
+        raise BadInput(
+            f"{rgb}: its edges do not match those of {depth}, and would match better {own.rival}. Give the colour "
+            "image of the same moment, with the depth aligned to it; if it is that, add --aligned"
+        )
+    return fitting[best]
+
+
+def _decoded(path: Path, content: bytes, flags: int) -> tuple[Array, str, int]:
+    """The pixels, their kind and their EXIF orientation. Pillow tells the size before anything is unpacked."""
     try:
         with (
             warnings.catch_warnings(action="ignore"),
@@ -53,6 +105,7 @@ def _decoded(path: Path, content: bytes, flags: int) -> tuple[Array, str]:
         ):
             limits.require(image.width * image.height, limits.IMAGE_PIXELS, f"{path}: pixels")
             image.load()
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except Image.UnidentifiedImageError as error:
         raise BadInput(f"{path}: not a PNG or JPEG image") from error
@@ -60,15 +113,18 @@ def _decoded(path: Path, content: bytes, flags: int) -> tuple[Array, str]:
         raise BadInput(f"{path}: not a whole image: {error}") from error
     if pixels is None:
         raise BadInput(f"{path}: not a whole image")
-    return pixels, image.mode
+    return pixels, image.mode, orientation
 
 
-def _read_colour(path: Path) -> tuple[bytes, Array]:
+def _read_colour(path: Path) -> list[tuple[bytes, Array]]:
+    """Turned as its EXIF says, and as it is stored. With each, the file if that can be kept."""
     content = files.read_bytes(path, limits.ASSET_BYTES)
-    pixels, mode = _decoded(path, content, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    pixels, mode, orientation = _decoded(path, content, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
     if mode[0] in "IF":
         raise BadInput(f"{path}: has one deep channel, as a depth image does; --rgb takes the colour image")
-    return content if content.startswith((b"\x89PNG", b"\xff\xd8")) else encode_image(pixels, 95), pixels
+    if orientation in range(2, 9):
+        return [(b"", _decoded(path, content, cv2.IMREAD_COLOR_RGB)[0]), (b"", pixels)]
+    return [(content if content.startswith((b"\x89PNG", b"\xff\xd8")) else b"", pixels)]
 
 
 def _read_depth(path: Path) -> Array:
@@ -112,16 +168,17 @@ def _in_metres(path: Path, raw: Array, given: float | None, stated: float | None
     if raw.dtype == np.uint16 and not (values % 257).any():
         raise BadInput(f"{path}: was widened from 8 bits, so it is a picture and cannot hold depth")
     # Floats are metres, unless they are counts that were merely saved as floats.
-    unit = given if given is not None else stated if whole or not (values % 1).any() else 1.0
+    counts = whole or not (values % 1).any() or (stated and np.percentile(values, 10) > FARTHEST)
+    unit = given if given is not None else stated if counts else 1.0
     if unit is None:
-        raise BadInput(f"{path}: holds counts, and the camera file gives no unit; add --depth-unit: {_UNITS}")
+        raise BadInput(f"{path}: holds counts, and the camera file gives no unit; add --depth-unit: {UNITS}")
     if not 0 < unit < 1e3:
-        raise BadInput(f"the depth unit is {unit:g}; it is the metres in one count: {_UNITS}")
+        raise BadInput(f"the depth unit is {unit:g}; it is the metres in one count: {UNITS}")
     near, middle = unit * np.percentile(values, [10, 50])
     if near > FARTHEST or middle < NEAREST:
         raise BadInput(
             f"{path}: a depth unit of {unit:g} m puts the scene {middle:.3g} m away, and a table can be made "
-            f"out from {NEAREST:g} to {FARTHEST:g} m; set --depth-unit: {_UNITS}, 1 for metres"
+            f"out from {NEAREST:g} to {FARTHEST:g} m; set --depth-unit: {UNITS}, 1 for metres"
         )
     metres = np.zeros(raw.shape)
     metres[valid] = np.where(values < 100 / unit, values, 0) * unit

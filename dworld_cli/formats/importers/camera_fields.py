@@ -1,0 +1,158 @@
+"""The named fields of a camera file, with a record of which were read."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from dworld_cli.formats import files
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput
+
+YAML_BYTES = 2**16
+"""A camera_info message takes under 1 kB, and YAML is slow to parse."""
+_OFF_AT_ZERO = re.compile(
+    r"^dist(?!ance)|distor|coef|radial|tangential|fisheye|skew|^(camera)?[kps]\d$|^(kc|xi|tau[xy])$|^roi|crop|flip|mirror"
+    r"|depth.*(offset|bias)|(?<!re)projection|^(image|exif)?(rotate|rotation|orientation)(deg(rees)?|angle)?$"
+)
+_OFF_AT_ONE = re.compile(
+    r"binning|decimat|downsampl|^(image|resize|down)?scale(factor)?$|depth.*(scale|unit|factor)|^zoom"
+)
+
+
+def _key(name: object) -> str:
+    """ROS 1 writes K where ROS 2 writes k, and OpenCV's distCoeffs is often dist_coeffs."""
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+@dataclass(frozen=True)
+class Fields:
+    source: Path
+    values: dict[str, Any]
+    """By their names as written."""
+    read: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, source: Path, values: object) -> "Fields":
+        if not isinstance(values, dict):
+            raise BadInput(f"{source}: expected named fields, as in a JSON object or a YAML mapping")
+        return cls(source, {str(name).strip(): value for name, value in values.items() if value is not None})
+
+    def every(self, *names: str) -> list[str]:
+        """Those of the names that the file has, as it writes them."""
+        return [own for name in names for own in self.values if _key(own) == _key(name)]
+
+    def first(self, *names: str) -> str | None:
+        return next(iter(self.every(*names)), None)
+
+    def take(self, name: str) -> Any:
+        if (own := self.first(name)) is None:
+            raise self.error(name, "missing")
+        self.read.add(own)
+        return self.values[own]
+
+    def opened(self, *names: str) -> "Fields":
+        """With the fields of these sections beside the others. A matrix as `rows`, `cols` and `data` is no section."""
+        values = dict(self.values)
+        for name in self.every(*names):
+            if isinstance(values[name], dict) and "data" not in values[name]:
+                inner = Fields.of(self.source, values.pop(name)).values
+                for own in inner.keys() & values.keys():
+                    if inner[own] != values[own]:
+                        raise self.error(own, "given twice, with different values")
+                values |= inner
+        return Fields(self.source, values, self.read)
+
+    def error(self, name: str, problem: str) -> BadInput:
+        return BadInput(f"{self.source}: field {name}: {problem}")
+
+    def numbers(self, name: str, *counts: int) -> Array:
+        value = self.take(name)
+        return numbers_in(
+            value.get("data") if isinstance(value, dict) else value, f"{self.source}: field {name}", counts
+        )
+
+    def number(self, name: str) -> float:
+        return float(self.numbers(name, 1)[0])
+
+    def matrix(self, name: str) -> Array:
+        """By rows, or by columns as Open3D writes it: the zeros tell which."""
+        matrix = self.numbers(name, 9).reshape(3, 3)
+        for option in (matrix, matrix.T):
+            if np.array_equal(option[2], [0, 0, 1]) and option[1, 0] == 0:
+                return option
+        raise self.error(name, "not a camera matrix [fx, 0, cx, 0, fy, cy, 0, 0, 1]")
+
+    def require_all_read(self) -> None:
+        """Refuse a field that was not read though, by its name and value, it changes the geometry."""
+        for name in _geometric({name: value for name, value in self.values.items() if name not in self.read}):
+            raise self.error(
+                name,
+                "seems to change the geometry, and is not understood; apply it to the images and remove it",
+            )
+
+
+def _geometric(values: dict[Any, Any], depth: int = 3) -> Iterator[str]:
+    for name, value in values.items():
+        key = _key(name)
+        if "rotation" in key or "orientation" in key:
+            # A matrix or a quaternion is the camera's pose, which the table gives. One number turns the image.
+            value = 0 if isinstance(value, list | dict) else value
+        if (_OFF_AT_ONE.search(key) and not _all_of(value, "0", "1")) or (
+            _OFF_AT_ZERO.search(key) and not _all_of(value, "0")
+        ):
+            yield str(name)
+        elif isinstance(value, dict) and depth:
+            yield from (f"{name}.{inner}" for inner in _geometric(value, depth - 1))
+
+
+def _all_of(value: Any, *neutral: str, depth: int = 2) -> bool:
+    if isinstance(value, list | dict):
+        items = value.get("data", list(value.values())) if isinstance(value, dict) else value
+        return (
+            bool(depth)
+            and isinstance(items, list)
+            and all(_all_of(item, *neutral, depth=depth - 1) for item in items[:20])
+        )
+    return str(value).casefold().removesuffix(".0") in (*neutral, "", "none", "false")
+
+
+def numbers_in(value: Any, where: str, counts: tuple[int, ...]) -> Array:
+    rows = value if isinstance(value, list) else [value]
+    try:
+        # By way of text, so that `true` is no number and YAML's 1e-3, which it reads as text, is one.
+        items = [item for row in rows[:20] for item in (row[:20] if isinstance(row, list) else [row])]
+        numbers = np.array([np.nan if isinstance(item, list | dict) else float(str(item)) for item in items])
+    except ValueError:
+        numbers = np.array([np.nan])
+    if len(numbers) not in counts or not (np.abs(numbers) < 1e9).all():
+        wanted = "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
+        raise BadInput(f"{where}: expected {wanted if len(counts) < 4 else f'up to {max(counts)} numbers'}")
+    return numbers
+
+
+def parsed(path: Path) -> Any:
+    text = files.read_text(path)
+    try:
+        if path.suffix.lower() == ".json" or (
+            path.suffix.lower() not in (".yaml", ".yml") and "{" in text[:9]
+        ):
+            return json.loads(text, object_pairs_hook=lambda pairs: _once_each(path, pairs))
+        # `rostopic echo` ends each message with ---, and OpenCV adds a header and tags of its own.
+        text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text[:YAML_BYTES], flags=re.MULTILINE)
+        return next((document for document in yaml.safe_load_all(text) if document), None)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise BadInput(f"{path}: not valid JSON or YAML: {' '.join(str(error).split())}") from error
+
+
+def _once_each(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    for key, value in pairs:
+        if values[key] is not value and values[key] != value:
+            raise BadInput(f"{path}: field {key}: given twice, with different values")
+    return values
