@@ -84,6 +84,7 @@ def chosen_model(given: str | None) -> str:
 
 
 def options_from(given: Given) -> "Options":
+    from dworld_cli.formats.records.journal import parse_names
     from dworld_cli.formats.settings import parse_settings
     from dworld_cli.stages.start import Options
 
@@ -93,7 +94,7 @@ def options_from(given: Given) -> "Options":
         raise BadInput("--seed must be between 0 and 2^63")
     fields = dict(given)
     model = chosen_model(fields.pop("model", None))
-    fields["names"] = _names(fields.pop("name", []))
+    fields["names"] = parse_names(fields.pop("name", []))
     if "policy" in fields:
         fields["policy"] = learning.policy_setup(fields["policy"], fields.pop("policy_option", None))
     elif "policy_option" in fields:
@@ -101,16 +102,6 @@ def options_from(given: Given) -> "Options":
     return Options(
         **{"sense": model, "plan": model, **fields, "settings": parse_settings(given.get("settings", []))}
     )
-
-
-def _names(assignments: list[str]) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for assignment in assignments:
-        word, _, body = (part.strip() for part in assignment.partition("="))
-        if not (body and any(map(str.isalnum, word))):
-            raise BadInput(f"--name {assignment!r}: expected WORD=BODY, such as mug=blue_cup")
-        names.setdefault(word, []).append(body)
-    return names
 
 
 def begin(folder: Path, given: Given, consent: "Consent | None" = None) -> "Session":

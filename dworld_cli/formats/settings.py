@@ -90,6 +90,12 @@ class Settings(Model):
     failure_cost_s: Positive = 1740.0
     """What it takes a failed chunk to cost: by default a reconstruction and two planning calls."""
 
+    recogniser: Annotated[str, Field(min_length=1)] = "auto"
+    """A SigLIP model's name on the hub or its folder, which then names every body; `off`; or `auto`, the
+    default model for the nouns that geometry cannot decide, if the extra `vision` is installed."""
+    coding_agents: Literal["fallback", "always"] = "fallback"
+    """With one model in both roles: whether it writes code only once the built-in agents have failed."""
+
     max_tokens: PositiveInt = 2_000_000
     """Model tokens after which the episode stops."""
     max_cost_usd: Positive = 10.0
@@ -121,6 +127,8 @@ class Settings(Model):
 
 
 WHEN_ABSENT: dict[str, object] = {
+    "recogniser": "off",
+    "coding_agents": "always",
     "force_margin": 0.0,
     "fall_m": None,
     "arm_stiffness": None,

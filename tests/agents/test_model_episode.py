@@ -61,6 +61,8 @@ def toast(folder, model):
         1,
         "--model",
         model,
+        "--set",
+        "coding_agents=always",
         "--out",
         folder,
         "--truth-out",

@@ -6,7 +6,7 @@ import sys
 from datetime import date
 
 import pytest
-from modelling import KEEP_DRAFT, STACK, agreeable, job, messages, recast, results, run
+from modelling import CODING, KEEP_DRAFT, STACK, agreeable, job, messages, recast, results, run
 from running import ROOT, snapshot
 from scripted import KEY, MODELS, Fail, Hang, Say, call, image_count, in_turn, provider, text_of
 
@@ -101,7 +101,10 @@ def test_the_stage_ends_and_says_why(observed, monkeypatch, case):
 @pytest.mark.parametrize("case", WHOLE_EPISODES)
 def test_the_episode_ends_and_says_why(tmp_path, monkeypatch, case):
     model, reply, settings, code, cause, count = CASES[case]
-    record, options = tmp_path / "record", itertools.chain.from_iterable(("--set", s) for s in settings)
+    record, options = (
+        tmp_path / "record",
+        itertools.chain.from_iterable(("--set", s) for s in (CODING, *settings)),
+    )
     with provider(in_turn(reply), monkeypatch) as requests:
         result = run("episode", "--task", STACK, "--model", model, "--out", record, *options, code=code)
     assert cause in result["reason" if code == 1 else "error"]

@@ -12,6 +12,7 @@ from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.settings import parse_settings
 
 STACK = "stack the red block on the green block"
+CODING = "coding_agents=always"
 KEEP_DRAFT = call("submit_twin", file="../given/draft.json")
 TAKE_PROPOSAL = call("submit_decision", file="../given/proposal.json")
 
@@ -24,7 +25,9 @@ def run(*arguments, code=0):
 def recast(source, folder, model, *settings):
     """A copy of a record, with a model in both roles. Starting the simulator again would take longer."""
     shutil.copytree(source, folder)
-    setup = Record(folder).setup.replace(sense=model, plan=model, settings=parse_settings([*settings]))
+    setup = Record(folder).setup.replace(
+        sense=model, plan=model, settings=parse_settings([CODING, *settings])
+    )
     setup.save(folder / "episode.json")
     return folder
 
@@ -43,6 +46,7 @@ def job(request):
         return "hand-off"
     heading = brief(request).splitlines()[0]
     words = {
+        "read the task": "read",
         "write the twin": "reconstruct",
         "task done": "confirm",
         "question": "answer",

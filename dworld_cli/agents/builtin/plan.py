@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising, plan_steps
+from dworld_cli.agents.builtin.naming import ByLooks, Namer
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
-from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose, TaskReading
+from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.predicates import Predicate
@@ -24,6 +25,7 @@ from dworld_cli.toolkit.language.spatial import Undecidable
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.recognition.recogniser import Recogniser
 from dworld_cli.toolkit.revision import remeasurement
 
 MOST_LOOKS = 4
@@ -38,22 +40,21 @@ class _Exhausted(NoPlan):
 
 
 class BuiltinPlan:
-    def __init__(self, reading: TaskReading | None = None) -> None:
-        """`reading` is what a model has made of the task, if the record does not have that yet."""
-        self.reading = reading
+    def __init__(self, namer: Namer | None = None) -> None:
+        self.namer = namer
 
     def decide(self, situation: Situation) -> Decision:
         revising = situation.settings.feedback == "revision" and not _views_pending(situation)
         try:
             changes, lost = plan_revising.revisions(situation) if revising else ([], [])
         except remeasurement.Structural as mismatch:
-            return _reconstruction(situation, situation.current, [], [str(mismatch)])
+            return reconstruction(situation, situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
-            return _reconstruction(situation, twin, changes, reasons)
+            return reconstruction(situation, twin, changes, reasons)
         start, search = start_of(situation, twin), Search.of(situation)
         grounded = self._grounded(situation, twin)
-        reading = grounded.reading if isinstance(grounded, Grounded) else self.reading or situation.reading
+        reading = grounded.reading if isinstance(grounded, Grounded) else situation.reading
         goal: list[Predicate] = []
         try:
             try:
@@ -71,23 +72,33 @@ class BuiltinPlan:
 
     def _grounded(self, situation: Situation, twin: Twin) -> Grounded | Ungrounded:
         """Or why the task has no meaning in this twin, if a further view may give it one."""
+        begun = any(not executed.chunk.only_looks for executed in situation.history)
+        namer = self.namer if self.namer and not begun and self.namer.needed(situation, twin) else None
+        if namer and _views_pending(situation):
+            return Ungrounded("the bodies are named once Sense has had its views")
         try:
-            return grounding.ground(situation.task, twin, situation, self.reading)
-        except UnknownWord as error:
-            raise BadInput(str(error)) from error
+            return grounding.ground(
+                situation.task, twin, situation, namer.read(situation, twin) if namer else None
+            )
         except Ungrounded as error:
-            begun = any(not executed.chunk.only_looks for executed in situation.history)
-            searched = isinstance(error, Undecidable) or _looks_in_a_row(situation) >= MOST_SEARCHES
-            if searched and not begun and not _views_pending(situation):
+            unknown, searched = isinstance(error, UnknownWord), _looks_in_a_row(situation) >= MOST_SEARCHES
+            if unknown and (searched or not namer):
+                extra = (
+                    "" if self.namer else ". With dworld-cli[vision], things are recognised by their looks"
+                )
+                raise BadInput(f"{error}{extra}") from error
+            hopeless = searched or (isinstance(error, Undecidable) and not namer)
+            if hopeless and not begun and not _views_pending(situation):
                 raise Stopped(Status.STALLED, str(error)) from error
             return error
 
 
 def make(role: Role, record: Record) -> BuiltinPlan:
-    return BuiltinPlan()
+    recogniser = Recogniser.of(record.setup.settings)
+    return BuiltinPlan(ByLooks(recogniser) if recogniser else None)
 
 
-def _reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
+def reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
     still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
     return Decision(chunk=still, revisions=changes, notes="; ".join(reasons), reading=situation.reading)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from dworld_cli.agents.builtin import sense_bystanders, sense_cloth
+from dworld_cli.agents.builtin import naming, sense_bystanders, sense_cloth
 from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
@@ -73,6 +73,8 @@ def confirm(situation: Situation) -> Completion:
         goal = to_confirm(situation)
     except Ungrounded as error:
         return Completion(verdict="objection", reasons=[str(error)])
+    if objections := naming.mistaken(situation):
+        return Completion(verdict="objection", reasons=objections)
     seen = sense_cloth.as_seen(situation, twin, goal, _tries(situation))
     return seen if isinstance(seen, Completion) else judge(situation, seen, goal)
 

@@ -15,11 +15,14 @@ from dworld_cli.agents.llm.backends.litellm_client import Client
 from dworld_cli.agents.llm.backends.model_backend import ModelBackend
 from dworld_cli.agents.llm.backends.transcript_replay import TranscriptReplay
 from dworld_cli.agents.llm.background import in_background
+from dworld_cli.agents.llm.escalation import Escalating
 from dworld_cli.agents.llm.loop import Job, work
 from dworld_cli.agents.llm.prompts import prompt_builder
+from dworld_cli.agents.llm.reader import READER
 from dworld_cli.agents.llm.sandbox.run import require_sandbox
 from dworld_cli.agents.llm.tools import catalogue, twin_merging
 from dworld_cli.agents.llm.tools.definition import Tool
+from dworld_cli.agents.llm.transcript import transcript_path
 from dworld_cli.agents.roles import Role, make_agent
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Stopped
@@ -33,7 +36,7 @@ _OWN_FAILURES = Status.MODEL_FAILED, Status.REQUEST_CAP
 """These end one helper's work, and not the episode."""
 
 
-def make(role: Role, record: Record) -> "Agent":
+def make(role: Role, record: Record) -> "Agent | Escalating":
     """The agent for a litellm model's name or `replay:RECORD`."""
     name = getattr(record.setup, role)
     if name == EXTERNAL:
@@ -41,9 +44,18 @@ def make(role: Role, record: Record) -> "Agent":
             f"{record.folder}: its agent is external; carry on with `dworld mcp --resume {record.folder}`"
         )
     require_sandbox()
+    setup, backend = record.setup, _backend(name, record)
+    cheap_first = setup.sense == setup.plan and setup.settings.coding_agents == "fallback"
+    if isinstance(backend, TranscriptReplay):
+        cheap_first &= transcript_path(backend.source, READER, 1).exists()
+    agent = Agent(backend)
+    return Escalating(backend, agent, agent) if cheap_first and setup.source == "robot" else agent
+
+
+def _backend(name: str, record: Record) -> ModelBackend:
     if name.startswith(REPLAY):
-        return Agent(TranscriptReplay(Path(name.removeprefix(REPLAY))))
-    return Agent(Client(name, record.setup.settings))
+        return TranscriptReplay(Path(name.removeprefix(REPLAY)))
+    return Client(name, record.setup.settings)
 
 
 class Agent:
@@ -118,7 +130,8 @@ class Agent:
         situation = sense.situation
         if not (self.backend.capped and situation.robot and situation.settings.plan_ahead):
             return None
-        if not isinstance(plan := make_agent("plan", situation.record), Agent):
+        chosen = make_agent("plan", situation.record)
+        if not isinstance(plan := chosen.plan if isinstance(chosen, Escalating) else chosen, Agent):
             return None
         on_draft = speculative_planning.OnDraft(situation.record, draft)
         context = AgentContext("plan", on_draft, plan.backend, {"DWORLD_ON_DRAFT": "1"}, sense.dismissed)

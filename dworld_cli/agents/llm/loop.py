@@ -29,6 +29,8 @@ class Job:
     brief: Output
     submit: Tool
     """The tool that ends it."""
+    most_requests: int | None = None
+    """If fewer than the setting `max_requests` are to do."""
 
 
 def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: Job) -> Any:
@@ -48,7 +50,8 @@ def work(context: AgentContext, system: list[str], tools: Sequence[Tool], job: J
     requests, refusals, problems = 0, 0, list[str]()
     untried = False
     """Whether a refused conversation has just given way to a fresh one."""
-    while requests < context.settings.max_requests or not context.backend.capped:
+    most = min(context.settings.max_requests, job.most_requests or context.settings.max_requests)
+    while requests < most or not context.backend.capped:
         requests += 1
         if context.backend.full(conversation):
             conversation.start_afresh(*opening, _hand_off(context, conversation, schemas), brief)

@@ -124,6 +124,8 @@ class TaskReading(Model):
     """The task in words that the grammar knows, if a model has restated it."""
     names: dict[Sentence, list[str]] = {}
     """The bodies that a recogniser or a model has found for the task's nouns."""
+    given_up: str = ""
+    """Why the built-in agents have handed the episode to a model's coding agents."""
 
 
 class Decision(Document):

@@ -55,6 +55,17 @@ class Setup(Document):
     settings: StoredSettings = Settings()
 
 
+def parse_names(assignments: list[str]) -> dict[str, list[str]]:
+    """From `WORD=BODY` texts."""
+    names: dict[str, list[str]] = {}
+    for assignment in assignments:
+        word, _, body = (part.strip() for part in assignment.partition("="))
+        if not (body and any(map(str.isalnum, word))):
+            raise BadInput(f"the name {assignment!r}: expected WORD=BODY, such as mug=blue_cup")
+        names.setdefault(word, []).append(body)
+    return names
+
+
 class File(Model):
     name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     hash: str

@@ -8,14 +8,13 @@ from dworld_cli.toolkit.language.grounding import ground
 
 
 def to_confirm(situation: Situation) -> list[Predicate]:
-    """The task's own if its words have a meaning here, and that of a Plan other than the built-in one.
+    """The task's own if its words have a meaning here, and the one that Plan has stated.
 
     Raises Ungrounded if there is neither.
     """
-    decision = situation.latest("decision", Decision)
-    stated = (
-        [each for each in decision.goal if each.when == "end"] if decision and not decision.reading else []
-    )
+    current = any("decision" in entry.files for entry in situation.since("sense"))
+    decision = situation.latest("decision", Decision) if current else None
+    stated = [each for each in decision.goal if each.when == "end"] if decision else []
     try:
         return list(dict.fromkeys([*ground(situation.task, situation.current, situation).goal, *stated]))
     except (BadInput, Ungrounded) as error:

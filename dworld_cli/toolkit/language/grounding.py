@@ -46,7 +46,7 @@ def ground(
     reading = reading or (situation.reading if situation else None) or TaskReading()
     clauses, world = parse(reading.task or task), World(twin)
     robot = situation.robot if situation else robot
-    scene, late = _named_scene(world, situation, reading)
+    scene, late = named_scene(world, situation, reading)
     resolver, read, stages = Resolver(scene, Bearings.of_viewer(robot), late), Interpreted(), [0]
     for clause in clauses:
         kept = len(read.steps)
@@ -61,7 +61,7 @@ def ground(
     return Grounded(steps, list(dict.fromkeys(lasting)), reading.replace(text=text))
 
 
-def _named_scene(
+def named_scene(
     world: World, situation: Situation | None, reading: TaskReading
 ) -> tuple[dict[str, Item], set[str]]:
     scene, late = scene_graph.items(world), set[str]()

@@ -38,16 +38,16 @@ class Discourse:
         return replace(self, mentioned=(*self.mentioned, *(item.name for item in found)), nouns=nouns)
 
 
+def caption(item: Item) -> str:
+    """Enough of a body for a person to tell which it is."""
+    sides = "x".join(f"{side * 100:.0f}" for side in item.sides[::-1])
+    kind = " ".join(filter(None, [item.thing.colour, item.thing.category or "body"]))
+    return f"{item.name} ({kind}, {sides} cm, at x={item.centre[0]:.2f} y={item.centre[1]:.2f})"
+
+
 def listing(scene: Mapping[str, Item]) -> str:
-    """The bodies, with enough of each for a person to tell which is which."""
-
-    def line(item: Item) -> str:
-        sides = "x".join(f"{side * 100:.0f}" for side in item.sides[::-1])
-        kind = " ".join(filter(None, [item.thing.colour, item.thing.category or "body"]))
-        return f"{item.name} ({kind}, {sides} cm, at x={item.centre[0]:.2f} y={item.centre[1]:.2f})"
-
     return (
-        ", ".join(line(item) for item in scene.values() if not item.is_table and not item.is_part)
+        ", ".join(caption(item) for item in scene.values() if not (item.is_table or item.is_part))
         or "nothing"
     )
 
@@ -153,7 +153,11 @@ class Resolver:
             raise self._unknown(nouns)
         yield certain, ()
         yield [item for item in whole if not item.called and _may_be(item, noun)], ()
-        yield [item for item in by_name if not (noun.words and item.called)] or alike, ()
+        # A body's name may be left from an earlier guess at its category.
+        stale = [
+            item for item in everything if noun.words and (item.called or LEXICON.noun(item.thing.category))
+        ]
+        yield [item for item in by_name or alike if item not in stale], ()
 
     def _unknown(self, nouns: tuple[str, ...]) -> UnknownWord:
         known = LEXICON.words | {name.lower() for name in self.scene}
@@ -162,7 +166,7 @@ class Resolver:
         option = f"{name}=BODY" if len(nouns) == 1 else f"'{name}=BODY'"
         return UnknownWord(
             f"no body is known as {name!r}{suggestion(word, known) * (word not in known)}. Say which it is with "
-            f"--name {option}, or install dworld-cli[vision]. The twin has: {listing(self.scene)}"
+            f"--name {option}. The twin has: {listing(self.scene)}"
         )
 
     def _related(

@@ -21,6 +21,7 @@ RESTING_M = 0.008
 """The widest gap that a twin leaves between a body and what it rests on."""
 EXPOSURES = (0.8, 1.25)
 """How far light changes a surface's brightness. It leaves the hue alone, so pink never passes for red."""
+_BOX = mujoco.mjtGeom.mjGEOM_BOX
 _COMPASS = np.array([poses.turned(np.array([1.0, 0, 0]), i * np.pi / 8) for i in range(16)])
 
 
@@ -110,6 +111,9 @@ def _described(world: World, data: mujoco.MjData) -> Iterator[Item]:
         if name not in things and name not in world.cloths and not len(geoms):
             continue
         thing = things.get(name, Thing(category=""))
+        if thing.category == "bowl" and any(model.site(site).type[0] == _BOX for site in thing.cavities):
+            # Sense calls any open vessel a bowl. People do not, if it has corners.
+            thing = thing.replace(category="bin")
         painted = [model.geom_rgba[geom, :3] for geom in geoms[np.argsort(-model.geom_rbound[geoms])]]
         own = [rgb for rgb in painted if colours.word(rgb) == thing.colour][:1]
         yield Item(

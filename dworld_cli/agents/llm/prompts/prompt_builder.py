@@ -18,6 +18,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import OutsideFailure, Stopped
 from dworld_cli.formats.observation import with_depth
 from dworld_cli.formats.records.decision import Decision
+from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.reports import Acceptance
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.world import World
@@ -46,9 +47,12 @@ def _builtin(role: Role, situation: Situation, work: Callable[[Any], T]) -> tupl
     """What the built-in agent makes of it, or why nothing. As a mere head start, it may fail in any way."""
     try:
         return work(import_module(f"dworld_cli.agents.builtin.{role}").make(role, situation.record)), ""
-    except (Stopped, OutsideFailure):
-        raise
     except Exception as error:
+        # Built-in Plan stalls on words that it cannot ground, which a model may well understand.
+        if isinstance(error, OutsideFailure) or (
+            isinstance(error, Stopped) and error.status is not Status.STALLED
+        ):
+            raise
         return None, str(error).partition(". ")[0][:300] or type(error).__name__
 
 

@@ -1,7 +1,7 @@
 """The pictures that agents are shown, each as a JPEG file."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import cv2
@@ -57,6 +57,20 @@ def photo(view: View, box: Sequence[int] | None = None) -> bytes:
         image[int((v - top) * scale), :6] = 255, 255, 0
         _label(image, str(v), 8, (v - top) * scale + 4)
     return encode_image(image)
+
+
+def contact_sheet(crops: Mapping[str, Array]) -> bytes:
+    """Square pictures in rows, each under its name."""
+    side, strip = 160, 16
+    columns = max(1, min(len(crops), 8))
+    sheet = np.zeros((max(1, -(-len(crops) // columns)) * (side + strip), columns * side, 3), np.uint8)
+    for i, (name, crop) in enumerate(crops.items()):
+        top, left = i // columns * (side + strip) + strip, i % columns * side
+        sheet[top : top + side, left : left + side] = cv2.resize(
+            crop, (side, side), interpolation=cv2.INTER_AREA
+        )
+        _label(sheet, name, left + 2, top - 4)
+    return encode_image(sheet)
 
 
 def from_above(views: Sequence[View], low: Sequence[float], high: Sequence[float]) -> bytes:

@@ -1,0 +1,1 @@
+"""Telling which body a name means from its looks."""

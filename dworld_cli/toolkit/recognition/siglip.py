@@ -1,0 +1,64 @@
+"""SigLIP (Zhai et al., 2023) through transformers, on the CPU. Only this module needs the extra `vision`."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import transformers
+
+from dworld_cli.formats import files, limits
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.errors import BadInput, OutsideFailure
+from dworld_cli.formats.home import home
+
+
+class Siglip:
+    def __init__(self, source: str) -> None:
+        """`source` is a model's name on the Hugging Face hub, or a folder. No code or pickle of its own is run."""
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            if config.model_type != "siglip":
+                raise BadInput(f"recogniser={source}: is a {config.model_type} model, and not a SigLIP one")
+            self._model = transformers.AutoModel.from_pretrained(
+                source, config=config, use_safetensors=True
+            ).eval()
+            self._processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise OutsideFailure(f"cannot load the recogniser {source!r}: {error}") from error
+
+    def is_word(self, word: str) -> bool:
+        """Whether it is common enough to be one token."""
+        return len(self._processor.tokenizer.tokenize(word)) == 1
+
+    @torch.inference_mode()
+    def pictures(self, pictures: Sequence[Array]) -> Array:
+        """Unit embeddings."""
+        return _unit(
+            self._model.get_image_features(**self._processor(images=list(pictures), return_tensors="pt"))
+        )
+
+    @torch.inference_mode()
+    def names(self, names: Sequence[str]) -> Array:
+        texts = [f"a photo of a {name}." for name in names]
+        tokens = self._processor(text=texts, padding="max_length", truncation=True, return_tensors="pt")
+        return _unit(self._model.get_text_features(**tokens))
+
+    def stored_names(self, names: Sequence[str]) -> Array:
+        """For a list that never changes, which would take some seconds each time."""
+        weights = self._model.text_model.head.weight.detach().numpy().tobytes()
+        path = home() / "recogniser" / f"{files.digest(repr(names).encode() + weights)}.npy"
+        if not path.exists():
+            np.save(content := io.BytesIO(), self.names(names))
+            files.write_bytes(path, content.getvalue())
+        return np.load(io.BytesIO(files.read_bytes(path, limits.ARRAY_BYTES)))
+
+    def logits(self, pictures: Array, names: Array) -> Array:
+        """(pictures, names) log-odds that a name is a picture's caption."""
+        return pictures @ names.T * self._model.logit_scale.exp().item() + self._model.logit_bias.item()
+
+
+def _unit(features: "transformers.modeling_outputs.BaseModelOutputWithPooling") -> Array:
+    return torch.nn.functional.normalize(features.pooler_output).numpy()
