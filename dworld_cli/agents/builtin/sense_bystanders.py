@@ -1,6 +1,6 @@
 """The rest of the completion check: whether the robot may have upset something that the task did not name.
 
-No camera watches during a chunk, so Sense cannot tell who moved a thing. It goes by where the robot passed.
+Cameras watch only the path during a chunk, so Sense cannot tell who moved a thing. It goes by where the robot passed.
 """
 
 from collections.abc import Collection, Iterator, Sequence

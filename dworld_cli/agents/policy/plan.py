@@ -72,7 +72,10 @@ class PolicyPlan:
     def _why_over(self, situation: Situation, standing: Decision | None) -> str:
         if len(situation.refusals) >= MOST_REFUSALS:
             return f"the gate refused the policy {MOST_REFUSALS} times in a row"
-        if any(ran.motion.stopped and ran.motion.alerts for ran in situation.history[-1:]):
+        if any(
+            ran.motion.stopped and (ran.motion.alerts or ran.motion.retreat.size)
+            for ran in situation.history[-1:]
+        ):
             return "the monitor stopped the policy"
         if standing:
             world = World(situation.current, situation.machine)

@@ -10,8 +10,8 @@ from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
 from dworld_cli.robot.model import PERIOD, Robot
 
-CAP_SHARE = 0.7
-"""Of the force cap, at which a declared contact is stopped. It goes on growing for a period or two."""
+CAP_SHARE, REACTION_TICKS = 0.9, 2.5
+"""A declared contact is stopped if it would grow past that share of the force cap before the robot can give way."""
 SIGMAS = 4.0
 ENCODER_NOISE = 1.5e-4
 """[rad] until the robot's own motion has shown more."""
@@ -156,6 +156,8 @@ class CollisionDetector:
             moves = point_jacobians(dynamics.twists[:, :, columns], tools)
             self._jacobians.append(np.concatenate([moves, dynamics.twists[:, 3:, columns]], 1))
             self._levers[:, columns] = np.linalg.norm(moves, axis=1) + _HAND_M
+        self._totals = prediction.force[[0, 0]].T.copy()
+        """(arms, 2) the whole force in the last two periods of a declared contact."""
         self._left = np.zeros(len(robot.joints))
         if not by_efforts:
             self._tare()
@@ -194,7 +196,9 @@ class CollisionDetector:
                 expected = gain @ self._expected[tick, columns]
                 expected *= self._prediction.force[tick, a] / max(np.linalg.norm(expected), 1e-9)
                 allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
-                struck = size > doubt and np.linalg.norm(expected + force) > allowed
+                total = float(np.linalg.norm(expected + force))
+                growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
+                struck = size > doubt and total + REACTION_TICKS * max(growth, 0) > allowed
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.
                 limits = np.hypot(felt * self._levers[tick, columns], SIGMAS * np.sqrt(variances[columns]))

@@ -83,11 +83,14 @@ def _pressed(executed: Executed, thing: str) -> bool:
 
 
 def unfinished(search: Search, step: Step) -> bool:
-    """A lever's travel is a guess until a press has been stopped where the twin said it would be."""
+    """A lever's travel is a guess until a press has been stopped where the twin said it would be, or sooner."""
     presses = [executed for executed in search.history if _pressed(executed, step.object)]
-    report = presses[-1].report if presses else None
-    return (
-        report is None or bool(report.stopped) or any(outcome.margin <= 0 for outcome in report.expectations)
+    if not presses or (report := presses[-1].report) is None:
+        return True
+    contact = presses[-1].motion.contact
+    at_stop = contact is not None and contact.body in presses[-1].chunk.touches
+    return (bool(report.stopped) and not at_stop) or any(
+        outcome.margin <= 0 for outcome in report.expectations
     )
 
 

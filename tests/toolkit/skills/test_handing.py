@@ -73,7 +73,7 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
 
 @pytest.mark.parametrize(("scene", "seeds"), [("moved", (0, 6, 40, 5003)), ("added", (0, 6, 10))])
 def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seeds):
-    """A rate, since a can may appear while the arm is on its way, and no camera is read during a chunk."""
+    """A rate, since a can may appear while the arm is on its way, too near for it to stop."""
     task, recovered = "stack the red block on the green block", 0
     for seed in seeds:
         out, truth_out = tmp_path / str(seed), tmp_path / f"{seed}.json"
