@@ -15,6 +15,8 @@ CAP_SHARE, REACTION_TICKS = 0.9, 2.5
 SIGMAS = 4.0
 ENCODER_NOISE = 1.5e-4
 """[rad] until the robot's own motion has shown more."""
+MODEL_ERROR = 0.03
+"""The share of a joint's following error in motion that no term explains. A joint that is blocked shows all of it."""
 _WRENCH_PRIOR = np.array([30.0, 30.0, 30.0, 4.0, 4.0, 4.0]) ** 2
 """Variances of a contact's force [N] and of its moment about the tool [N m]."""
 _TERMS, _STATIC = 8, 5
@@ -151,6 +153,10 @@ class CollisionDetector:
         )
         own = np.diagonal(dynamics.inertia, axis1=1, axis2=2)
         self._floor = ENCODER_NOISE**2 * (6 * (own / PERIOD**2) ** 2 + (damping / PERIOD) ** 2 / 2)
+        for columns in self._columns:
+            # A real controller couples its joints, so each is also disturbed by the fastest.
+            brisk = np.hypot(speed[:, columns], np.abs(speed[:, columns]).max(1, keepdims=True) / 2)
+            self._floor[:, columns] += (MODEL_ERROR * damping[columns] * brisk) ** 2
         self._levers, self._jacobians = np.zeros(speed.shape), []
         for columns, tools in zip(self._columns, dynamics.tools.swapaxes(0, 1), strict=True):
             moves = point_jacobians(dynamics.twists[:, :, columns], tools)
