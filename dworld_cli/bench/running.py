@@ -11,14 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from dworld_cli.bench.judge import SceneJudge
 from dworld_cli.bench.scores import EpisodeScore, run_case, scanned
 from dworld_cli.bench.suite import Case
 from dworld_cli.cores import cores
-from dworld_cli.formats import folders
+from dworld_cli.formats import files, folders
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.library import load_library
 from dworld_cli.formats.records.journal import require_unused
+from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.stages.start import Options
 
 MANIFEST = "bench.json"
@@ -34,8 +36,8 @@ class BenchManifest(Document):
     options: dict[str, Any]
 
 
-def _manifest(shared: Options) -> BenchManifest:
-    fields = asdict(shared) | shared.settings.model_dump()
+def _manifest(shared: Options, goal: Sequence[Predicate]) -> BenchManifest:
+    fields = asdict(shared) | shared.settings.model_dump() | {"goal": [each.model_dump() for each in goal]}
     own = fields.keys() - {"task", "scene", "seed", "settings", "truth_out"}
     return BenchManifest(
         options=json.loads(json.dumps({name: fields[name] for name in sorted(own)}, default=str))
@@ -106,9 +108,19 @@ def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterat
 
 
 def _completed(
-    case: Case, kept: EpisodeScore | None, shared: Options, folder: Path, scan: bool
+    case: Case,
+    kept: EpisodeScore | None,
+    shared: Options,
+    folder: Path,
+    scan: bool,
+    goal: Sequence[Predicate],
 ) -> EpisodeScore:
+    judge = SceneJudge(case.scene, goal) if goal else None
     score = kept or run_case(case, shared, folder)
+    if judge:
+        score = score.replace(
+            solved=judge.solved(json.loads(files.read_bytes(folder / f"{case.name}.truth.json")))
+        )
     return scanned(score, folder) if scan else score
 
 
@@ -120,6 +132,7 @@ def run(
     scan: bool = False,
     report: Callable[[EpisodeScore], None] = lambda score: None,
     advance: Callable[[int, int], None] = lambda done, total: None,
+    goal: Sequence[Predicate] = (),
 ) -> list[EpisodeScore]:
     """The score of every case. What `folder` holds already is not done again."""
     paths = {case: folder / f"{case.name}.score.json" for case in cases}
@@ -128,10 +141,12 @@ def run(
     shared = replace(
         shared, robot_model=shared.robot_model and shared.robot_model.absolute(), settings=settings
     )
-    with _claimed(folder, _manifest(shared)):
+    with _claimed(folder, _manifest(shared, goal)):
         scores = {case: EpisodeScore.load(path) for case, path in paths.items() if path.exists()}
         due = [case for case in cases if case not in scores or (scan and not scores[case].scan)]
-        jobs = [partial(_completed, case, scores.get(case), shared, folder.absolute(), scan) for case in due]
+        jobs = [
+            partial(_completed, case, scores.get(case), shared, folder.absolute(), scan, goal) for case in due
+        ]
         for done, score in enumerate(spread(jobs) if jobs else (), 1):
             score.save(paths[score.case])
             scores[score.case] = score

@@ -1,14 +1,15 @@
 """An exported environment: its task, the belief that it draws from, and the recorded actions."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from dworld_cli.formats import arrays
+from dworld_cli.formats import arrays, files
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.document import Document, Model
+from dworld_cli.formats.document import Document, Model, validated
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.robot import Camera
 from dworld_cli.formats.settings import Settings
@@ -16,6 +17,17 @@ from dworld_cli.formats.settings import Settings
 
 class Goal(Model):
     goal: list[Predicate] = Field(min_length=1)
+
+
+def read_goal(text: str) -> list[Predicate]:
+    """From `--goal`: a predicate or a list of them, as JSON or in a file whose name ends in .json."""
+    source: object = "--goal"
+    if text.casefold().endswith(".json"):
+        source, text = text, files.read_text(Path(text))
+    written = files.parse_json(text, source)
+    return validated(
+        Goal, json.dumps({"goal": written if isinstance(written, list) else [written]}), source
+    ).goal
 
 
 class Environment(Document):

@@ -49,7 +49,7 @@ def import_logs(
     options = options or LogOptions()
     if options.units and not all(source.is_dir() for source in sources):
         raise BadInput("--units is for LeRobot datasets; in a CSV file, head a column like `elbow.pos [deg]`")
-    twin, transmissions = _loaded(model)
+    twin, transmissions = model_as_twin(model)
     names = log_validation.loggable(transmissions, renames_of(options.renames))
     held = missing_data.held_joints(transmissions.model, options.holds)
     trials: list[Trial] = []
@@ -66,7 +66,7 @@ def import_logs(
     return Imported(record, trials, sorted(ignored), [*notes, *missing_data.remarks(transmissions, trials)])
 
 
-def _loaded(model: Path) -> tuple[Twin, Transmissions]:
+def model_as_twin(model: Path) -> tuple[Twin, Transmissions]:
     spec = load_spec(model)
     with mjcf_errors(model):
         compiled = spec.compile()

@@ -9,6 +9,7 @@ from dworld_cli.cli.progress import progress_bar
 from dworld_cli.cli.shell import DATA, Result, command, option, say
 from dworld_cli.cli.starting import options_from
 from dworld_cli.cli.wording import table
+from dworld_cli.formats.errors import BadInput
 
 if TYPE_CHECKING:
     from dworld_cli.bench.scores import EpisodeScore
@@ -25,6 +26,10 @@ def bench(
     scenes: Annotated[
         list[str] | None, option("Repeat for more. Default: the task's, or all.", "NAME|FILE.xml", "--scene")
     ] = None,
+    goal: Annotated[
+        str | None, option("Judge one task in your own scene by these predicates.", "JSON|FILE.json")
+    ] = None,
+    names: Annotated[list[str] | None, option(_SAME, "WORD=BODY", "--name")] = None,
     seeds: Annotated[str, option("A range, or a list such as 1,5,10-12.", "A-B")] = "1000-1019",
     conditions: Annotated[
         list[str] | None,
@@ -50,8 +55,19 @@ def bench(
     """Run tasks x seeds x conditions on the simulated robot, and score them from its true state."""
     from dworld_cli.bench import figures, plots, running, suite
     from dworld_cli.formats import files, folders
+    from dworld_cli.formats.environment import read_goal
 
-    given = {"robot": robot, "robot_model": robot_model, "model": model, "sense": sense, "plan": plan}
+    if goal and len(tasks or []) != 1:
+        raise BadInput("--goal judges one task: give --task once")
+    judged_by = read_goal(goal) if goal else []
+    given = {
+        "name": names,
+        "robot": robot,
+        "robot_model": robot_model,
+        "model": model,
+        "sense": sense,
+        "plan": plan,
+    }
     shared = options_from({"task": "", "settings": settings or []} | {k: v for k, v in given.items() if v})
     cases = suite.cases(
         suite.scene_tasks(tasks or [], scenes or []), suite.parse_seeds(seeds), conditions or []
@@ -59,7 +75,9 @@ def bench(
     spread = partial(running.on_ray, address=ray, most=jobs) if ray else partial(running.on_cores, most=jobs)
     with folders.named_or_numbered(out, "bench") as out, progress_bar("episodes") as update:
         say(f"episodes: {len(cases)}; recording to {out}")
-        scores = running.run(cases, shared, out, spread, scan, lambda score: say(_line(score)), update)
+        scores = running.run(
+            cases, shared, out, spread, scan, lambda score: say(_line(score)), update, judged_by
+        )
     results = figures.results(scores)
     rows = results["tasks"] + (results["suite"] if len(results["tasks"]) > len(results["suite"]) else [])
     files.write_bytes(out / "results.json", json.dumps(results, indent=1).encode())

@@ -1,18 +1,14 @@
 """The files from which `dworld_cli.gym` builds a Gymnasium environment."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from dworld_cli.agents.policy.chunks import with_release
 from dworld_cli.checks import predicates
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.document import validated
-from dworld_cli.formats.environment import Demonstration, Environment, Goal
+from dworld_cli.formats.environment import Demonstration, Environment, read_goal
 from dworld_cli.formats.errors import BadInput, Ungrounded, naming
 from dworld_cli.formats.records.decision import Decision, TaskReading
 from dworld_cli.formats.records.predicates import Predicate
@@ -88,19 +84,14 @@ def _in_words(goal: str) -> bool:
 
 
 def _read_goal(text: str, subject: Subject) -> list[Predicate]:
-    source: object = "--goal"
-    if text.casefold().endswith(".json"):
-        source, text = text, files.read_text(Path(text))
-    elif _in_words(text):
-        try:
-            return ground(
-                text, subject.twin, reading=TaskReading(names=_names(subject)), robot=subject.robot
-            ).goal
-        except Ungrounded as error:
-            raise BadInput(f"--goal: {error}") from error
-    written = files.parse_json(text, source)
-    listed = written if isinstance(written, list) else [written]
-    return validated(Goal, json.dumps({"goal": listed}), source).goal
+    if not _in_words(text):
+        return read_goal(text)
+    try:
+        return ground(
+            text, subject.twin, reading=TaskReading(names=_names(subject)), robot=subject.robot
+        ).goal
+    except Ungrounded as error:
+        raise BadInput(f"--goal: {error}") from error
 
 
 def _recorded_goal(subject: Subject) -> list[Predicate]:
