@@ -46,6 +46,10 @@ golden:
 bench:
     dworld bench --out records/bench
 
+# Scanned objects into or onto each other; SCANS has a folder with a model.xml for each
+bench-household scans:
+    python benchmarks/household.py {{quote(scans)}}
+
 # Time the harness against bare MuJoCo and bare imports
 bench-speed:
     python benchmarks/speed.py

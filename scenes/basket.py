@@ -4,8 +4,10 @@ from functools import partial
 
 from . import housewares, parts
 
-WORDS = {"basket", "banana"}
-TASKS = {"put the yellow thing in the basket": partial(housewares.lies_in, body="banana", container="basket")}
+WORDS = {"basket", "banana", "container"}
+TASKS = {
+    "put the yellow thing in the container": partial(housewares.lies_in, body="banana", container="basket")
+}
 
 
 def build(layout: parts.Layout) -> str:

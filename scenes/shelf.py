@@ -4,7 +4,7 @@ from functools import partial
 
 from . import housewares, parts
 
-WORDS = {"shelf", "box"}
+WORDS = {"shelf"}
 TASKS = {"put the red box on the shelf": partial(housewares.stands_on, body="carton", support="shelf")}
 
 

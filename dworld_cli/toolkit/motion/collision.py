@@ -55,8 +55,10 @@ class CollisionChecker:
         mujoco.mj_kinematics(model, self._data)
 
         def flags(names: Sequence[str]) -> Array:
-            geoms = [world.geoms_of(name) for name in names if name in world.bodies or name in rig.tools]
-            return np.isin(np.arange(model.ngeom), np.concatenate([np.zeros(0, int), *geoms]))
+            flagged = np.zeros(model.ngeom, bool)
+            for name in (name for name in names if name in world.bodies or name in rig.tools):
+                flagged[world.geoms_of(name)] = True
+            return flagged
 
         ignoring = [*ignoring, *(other for other in start.robot.arms if alone and other != arm)]
         own, carried = flags([arm]), flags(load)
@@ -122,7 +124,7 @@ class CollisionChecker:
         obstacles = self._solid if _Part.LINKS in parts else self._solid & ~self._rig.geoms
         model.geom_contype[:], model.geom_conaffinity[:] = movers, obstacles
         for bits, flagged in ((model.body_contype, movers), (model.body_conaffinity, obstacles)):
-            bits[:] = np.isin(np.arange(model.nbody), model.geom_bodyid[flagged])
+            bits[:] = np.bincount(model.geom_bodyid[flagged], minlength=model.nbody) > 0
         self._selected, self._movers = parts, np.flatnonzero(movers)
 
     def _room(self, parts: _Part) -> float:

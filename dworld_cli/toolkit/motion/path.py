@@ -23,7 +23,7 @@ CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
 HEADROOM_M = 0.03
 MOST_LEAN = 1.1
-CHECKED_TICKS = 3
+CHECKED_TICKS = 5
 MOST_PAUSE = 2
 """Actions of rest at each corner of a planned path, for a robot that would cut them too far."""
 STEEP_RAD = 0.2

@@ -47,13 +47,11 @@ def holders(start: ChunkStart, body: str) -> list[str]:
     """The arms that hold a body: they touch it, and are commanded tighter than they are."""
     robot, world = start.robot, start.world
     assert world.rig
-    data = world.posed(start.qpos)
     squeezes = robot.closures(start.targets) - robot.closures(start.qpos[world.rig.qpos])
     return [
         arm
         for arm, squeeze in zip(robot.arms, squeezes, strict=True)
-        if squeeze > start.settings.held_closure
-        and predicates.margin(world, data, Held(body=body, arm=arm), start.settings) > 0
+        if squeeze > start.settings.held_closure and holds(start, [Held(body=body, arm=arm)])
     ]
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
-from dworld_cli.formats.records.predicates import On, Predicate
+from dworld_cli.formats.records.predicates import On, Predicate, Upright
+from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
@@ -11,19 +12,30 @@ from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
+TALL, TOPPLED_RAD = 1.5, 0.6
+
 
 def goal(world: World, step: Step) -> list[Predicate]:
     step.require_loose(world)
     return [On(body=step.object, support=step.target)]
 
 
+def _left_standing(start: ChunkStart, body: str) -> list[Predicate]:
+    """A vessel or a tall body that has toppled may still be on its support."""
+    world, data = start.world, start.world.posed(start.qpos)
+    box, thing = poses.body_box(world, data, body), world.twin.things.get(body)
+    if not ((thing and thing.cavities) or box.half[2] > TALL * box.half[0]):
+        return []
+    up = box.axes[:, 2] @ data.xmat[world.body(body)].reshape(3, 3)
+    return [Upright(body=body, axis=geometry.vec3(up.round(3)), within=TOPPLED_RAD)]
+
+
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
         return placement.on(held, step.object, box, step.target)
 
-    return deliver(
-        search, start, step.object, spots, goal(start.world, step), f"place {step.object} on {step.target}"
-    )
+    expect = [*goal(start.world, step), *_left_standing(start, step.object)]
+    return deliver(search, start, step.object, spots, expect, f"place {step.object} on {step.target}")
 
 
 SKILL = Skill(goal, plan)
