@@ -34,6 +34,10 @@ class Narrator:
             self._said.clear()
             return
         detail = entry.outcome if entry.outcome == StageOutcome.CONFIRMED else entry.detail
+        # How Plan has read the task is a line of its own, and is never cut short.
+        *readings, detail = detail.split("\n", 1) if entry.stage == "plan" else [detail]
+        for reading in readings:
+            say(f"round {round_number:<2} {entry.stage:<8} {reading}")
         text = textwrap.shorten(detail, WIDTH, placeholder=" ...")
         # The gate's refusal of a decision without a chunk only repeats Plan's notes.
         gist = entry.detail.removeprefix("no chunk: ").removeprefix("refused: no_chunk: ")

@@ -65,7 +65,7 @@ def _require_new(situation: Situation, decision: Decision) -> None:
 
 def _news_of_reading(situation: Situation, decision: Decision) -> str:
     now, before = (reading.text if reading else "" for reading in (decision.reading, situation.reading))
-    return f"read as {now!r}; " if now and now != before else ""
+    return f"read as {now!r}\n" if now and now != before else ""
 
 
 def _summary(decision: Decision, listed: bool) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.library import Body, Library, Recipe, Value
 from dworld_cli.formats.records.twin import Parameter, Twin
-from dworld_cli.toolkit.language import task_parser
+from dworld_cli.toolkit.language import grounding
+from dworld_cli.toolkit.language.lexicon import LEXICON
 
 FEWEST_SIZES = 2
 """Sizes that must have been seen both times, and agree, for a body to be the same."""
@@ -76,13 +77,14 @@ def _narrowed(parameter: Parameter, known: Value, evidence: str) -> Parameter:
 
 def understood(task: str, library: Library) -> str:
     """The task in words that the built-in planner knows: its own, or else its recipe's."""
+    steps = recipe.steps if (recipe := recipe_for(task, library)) else ""
     try:
-        task_parser.parse(task)
+        nouns = {noun for phrase in grounding.phrases(task) for noun in phrase.nouns}
     except BadInput:
-        if not ((recipe := recipe_for(task, library)) and recipe.steps):
+        if not steps:
             raise
-        return recipe.steps
-    return task
+        return steps
+    return steps if steps and not nouns <= LEXICON.words else task
 
 
 def recipe_for(task: str, library: Library) -> Recipe | None:

@@ -124,3 +124,18 @@ def test_a_users_plan_is_judged_by_its_own_goal_and_by_the_tasks(tmp_path, task,
     ) as session:
         progress = api.run_episode(session)
     assert progress.status == status and progress.rounds <= 3
+
+
+def test_a_block_that_a_later_twin_takes_for_a_can_is_not_left_out_of_all_the_blocks(tmp_path):
+    task, twin = "put all the blocks in the bowl", twin_of(BOWL, RED, GREEN)
+    mistaken = twin_of(BOWL, Body("red_can", "can", "red", RED.x, RED.y), GREEN)
+    with stagecraft.begin(tmp_path, twin.mjcf, twin, task) as session:
+        api.sense(session, mistaken)
+        with pytest.raises(api.Refused, match="red_can may or may not be among"):
+            ground(task, mistaken, session.situation)
+        for each in (twin, twin, mistaken):
+            api.sense(session, each)
+        assert {step.object for step in ground(task, mistaken, session.situation).steps} == {
+            "red_can",
+            "green",
+        }

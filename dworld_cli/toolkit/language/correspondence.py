@@ -48,6 +48,20 @@ def _successor(old: Item, new: list[Item]) -> Item | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def guesses(situation: Situation, names: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    """For each body on whose category the twins disagreed before the robot set to work: what each of them said."""
+    said: dict[str, list[str]] = {}
+    executed = iter(situation.history)
+    for entry in situation.entries:
+        if "execution" in entry.files and not next(executed).chunk.only_looks:
+            break
+        if entry.stage == "sense":
+            for name, thing in situation.record.read(entry.files["twin"], Twin).things.items():
+                if thing.category != "object":
+                    said.setdefault(names.get(name, name), []).append(thing.category)
+    return {name: tuple(categories) for name, categories in said.items() if len(set(categories)) > 1}
+
+
 def at_the_outset(
     situation: Situation, now: dict[str, Item], names: dict[str, str]
 ) -> tuple[dict[str, Item], set[str]]:

@@ -70,6 +70,9 @@ def named_scene(
     if situation:
         present = correspondence.renamed(situation)
         scene, late = correspondence.at_the_outset(situation, scene, present)
+        for name, guesses in correspondence.guesses(situation, present).items():
+            if name in scene:
+                scene[name] = replace(scene[name], guesses=guesses)
         users = situation.record.setup.names
         claimed = {body for bodies in users.values() for body in bodies}
         given = {name: [b for b in bodies if b not in claimed] for name, bodies in given.items()} | users

@@ -147,19 +147,13 @@ class Interpreter:
 
     def _both(self, command: Command, relation: Relation) -> tuple[list[Item], list[Item]]:
         """The things and the anchors. Whichever is said the more exactly is left out of the other."""
-        start = self.discourse
-        if any(phrase.plural or not phrase.definite for phrase in command.things):
+        start, anchors = self.discourse, list[Item]()
+        if all(each.definite and not (each.other or each.pronoun) for each in relation.anchors):
             self.discourse = start.after(command.things[-1])
-            try:
+            with suppress(Ungrounded):
                 anchors = self._anchors(relation, ())
-            except Undecidable:
-                anchors = []
-            named, self.discourse = self.discourse.mentioned, start
-            if anchors and not any(each.other or not each.definite for each in relation.anchors):
-                things = self._things(command, [anchor.name for anchor in anchors], anchors[0].name)
-                self.discourse = replace(self.discourse, mentioned=(*self.discourse.mentioned, *named))
-                return things, anchors
-        things = self._things(command)
+        self.discourse = start
+        things = self._things(command, [each.name for each in anchors], anchors[0].name if anchors else "")
         return things, self._anchors(relation, [item.name for item in things])
 
     def _anchors(self, relation: Relation, moved: Sequence[str]) -> list[Item]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 
-from dworld_cli.formats.document import Model
+from dworld_cli.formats.document import Model, Vec3
 
 KNOWLEDGE = Path(__file__).parents[1] / "knowledge"
 
@@ -37,6 +37,8 @@ class Noun(Model):
     """Those that it means if nothing is of the first, for a body within the limits below."""
     longest: float = 1e3
     """The most that its longest side is [m]."""
+    least_sides: Vec3 = (0.0, 0.0, 0.0)
+    """The shortest first [m]."""
     slenderness: float = 0.0
     """The least that its longest side is of its second."""
     tallness: float = 0.0

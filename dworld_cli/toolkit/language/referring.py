@@ -79,6 +79,13 @@ class Resolver:
             raise Ungrounded(f"{phrase.text!r} means {wanted}, and the twin has only {names}")
         if len(found) > wanted and phrase.definite:
             raise Undecidable(f"{phrase.text!r} could be any of {names}; say its colour, size or place")
+        if phrase.plural and not phrase.count and (noun := LEXICON.noun(" ".join(phrase.nouns))):
+            for item in found:
+                if item.guesses and not item.called and item.votes(noun.are) == 0:
+                    kinds = " and for a ".join(dict.fromkeys(item.guesses))
+                    raise Ungrounded(
+                        f"{item.name} may or may not be among {phrase.text!r}: Sense took it for a {kinds}"
+                    )
         return sorted(found, key=done)[:wanted]
 
     def _fitting(self, phrase: Phrase, discourse: Discourse, excluding: Collection[str] = ()) -> list[Item]:
@@ -113,7 +120,7 @@ class Resolver:
     def of_its_kind(self, phrase: Phrase, discourse: Discourse) -> list[Item]:
         """By its noun, colour and shape: the first of the ever less certain sets that has any."""
         words = phrase.words if phrase.nouns else discourse.nouns
-        for group, spent in self._kinds(phrase.nouns or discourse.nouns, words):
+        for group, spent in self._kinds(phrase.nouns or discourse.nouns, words, phrase.plural):
             shapes = [LEXICON.shapes[shape] for shape in phrase.shapes if shape not in spent]
             group = [item for item in group if all(item.thing.category in each for each in shapes)]
             group = [item for item in group if not phrase.part or _has_part(item, phrase.part)]
@@ -128,7 +135,7 @@ class Resolver:
         return []
 
     def _kinds(
-        self, nouns: tuple[str, ...], words: tuple[str, ...]
+        self, nouns: tuple[str, ...], words: tuple[str, ...], everyone: bool
     ) -> Iterator[tuple[list[Item], Sequence[str]]]:
         """Each with the adjectives that are part of its name, and so need no checking."""
         everything = list(self.scene.values())
@@ -142,7 +149,9 @@ class Resolver:
             yield [item for item in whole if not item.is_table], ()
             return
         noun = (LEXICON.noun(nouns[0]) if len(nouns) == 1 else None) or Noun(words=[])
-        certain = [item for item in whole if _is_a(item, nouns, noun)]
+        votes = {item: item.votes(noun.are) for item in whole if item.guesses and not item.called}
+        certain = [item for item in whole if _is_a(item, nouns, noun) or votes.get(item, 0) > 0]
+        disputed = [item for item, lead in votes.items() if lead == 0 and item not in certain]
         by_name = [
             item for item in everything if "_".join(nouns) in map(str.lower, (item.name, *item.formerly))
         ]
@@ -151,7 +160,9 @@ class Resolver:
         ]
         if not (noun.words or certain or by_name or alike):
             raise self._unknown(nouns)
-        yield certain, ()
+        # To leave one out of "all" would be a false success, so the caller has to hear of it.
+        yield certain + disputed * everyone, ()
+        yield disputed, ()
         yield [item for item in whole if not item.called and _may_be(item, noun)], ()
         # A body's name may be left from an earlier guess at its category.
         stale = [
@@ -217,6 +228,7 @@ def _may_be(item: Item, noun: Noun) -> bool:
     return bool(
         item.thing.category in noun.may_be
         and noun.slenderness * item.sides[1] <= item.sides[2] <= noun.longest
+        and all(item.sides >= noun.least_sides)
         and item.height >= noun.tallness * item.width
     )
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -46,6 +46,12 @@ class Item:
     """The words of the names that it has been given, which overrule its category."""
     formerly: tuple[str, ...] = ()
     """Its names in earlier twins."""
+    guesses: tuple[str, ...] = ()
+    """The category that each twin gave it, if they disagree."""
+
+    def votes(self, categories: Collection[str]) -> int:
+        """By how many of those guesses it is of these categories rather than of another."""
+        return sum(1 if guess in categories else -1 for guess in self.guesses)
 
     @property
     def is_table(self) -> bool:

@@ -8,12 +8,14 @@ from sentences import Body, twin_of
 
 from dworld_cli.checks import predicates
 from dworld_cli.formats.errors import DworldError, Ungrounded
+from dworld_cli.formats.library import Library, Recipe
 from dworld_cli.formats.records.decision import TaskReading
 from dworld_cli.formats.records.twin import Thing
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.toolkit.language.recipes import in_known_words
+from dworld_cli.toolkit.library_recall import understood
 from dworld_cli.twin.world import World
 
 DESK = twin_of(
@@ -54,6 +56,7 @@ def brief(grounded):
         ("put the blue and green blocks on the plate", "place blue plate; place sunk plate"),
         ("put everything on the table in the bowl except the plate and the blocks", "insert pink bowl; insert ball bowl"),
         ("put the ball on the yellow plate, then put the can on the yellow one", "place ball plate; place pink plate"),
+        ("put the red block on the small red block", "place red tiny"),
         ("put a red block in the bowl", "insert red bowl"),
         ("pick up the thing between the bowl and the plate and put it on the plate", "place pink plate"),
         ("pick up the block closest to the ball", "pick blue"),
@@ -87,6 +90,7 @@ def test_what_a_task_means(read, task, steps):
     [
         ("put the ball in the mug", "nothing in the twin fits 'the mug'"),
         ("put the red can in the bowl", "nothing in the twin fits 'the red can'"),
+        ("put the ball on the shelf", "nothing in the twin fits 'the shelf'"),
         ("pick up the bottle", "nothing in the twin fits 'the bottle'"),
         ("put the blue block on the black one", "nothing in the twin fits 'the black one'"),
         ("put the ball in the slot", "nothing in the twin fits 'the slot'"),
@@ -182,3 +186,13 @@ def test_generated_tasks_are_never_misread_and_never_done_already(read):
                     min(predicates.margin(world, world.posed(), p, Settings()) for p in grounded.goal) < 0
                 ), task
     assert 100 < meant < 180
+
+
+def test_a_recipe_explains_nouns_that_geometry_cannot():
+    tasks = "put the wooden toy in the dish", "put the block in the bowl"
+    steps = "put the red block in the bowl"
+    recipes = {
+        f"r{i}": Recipe(task=task, goal=[], chunks=[], steps=steps, episodes=[])
+        for i, task in enumerate(tasks)
+    }
+    assert [understood(task, Library(recipes=recipes)) for task in tasks] == [steps, tasks[1]]
