@@ -252,12 +252,6 @@ def processes(record: Record, repeats: int, scratch: Path) -> Iterator[Row]:
     yield "dworld --help", wall(lambda: [*DWORLD, "--help"]), light, ""
     for stage in ("gate", "revise"):
         yield f"dworld {stage}", wall(lambda s=stage: [*DWORLD, s, cut_before(s)]), heavy, ""
-    yield (
-        "dworld export",
-        wall(lambda: [*DWORLD, "export", RECORD, "--format", "mjcf", "--out", tempfile.mkdtemp(dir=scratch)]),
-        heavy,
-        "",
-    )
 
 
 def toasting(repeats: int, scratch: Path) -> Iterator[Row]:
