@@ -1,13 +1,7 @@
 """Small models with planted values, and logs of them made by a plain MuJoCo loop."""
 
-import json
-
 import mujoco
 import numpy as np
-from running import invoked
-
-from dworld_cli.formats.records.journal import Record
-from dworld_cli.formats.records.logs import Logs
 
 PUCK = """<mujoco><option timestep="0.002"/><worldbody><geom type="plane" size="2 2 0.1" friction="{floor}"/>
   <body name="Puck" pos="0 0 0.02"><freejoint/>
@@ -105,17 +99,3 @@ def driven(model, controls, joints, seconds=6, key=None):
 
 def wave(size=0.5, middle=0.0):
     return lambda time: middle + size * (0.8 * np.sin(1.7 * time) + 0.2 * np.sin(8 * time))
-
-
-def imported(folder, model, header, rows, *options, code=0):
-    """What `import logs` says, in JSON, when it makes `folder/record`."""
-    arguments = "import", "logs", folder / "record", *saved(folder, model, header, rows), *options, "--json"
-    return json.loads(invoked(*arguments, code=code).stdout)
-
-
-def refitted(folder, *options, code=0):
-    return json.loads(invoked("refit", folder / "record", *options, "--json", code=code).stdout)
-
-
-def trials_in(folder):
-    return Record(folder / "record").current("logs", Logs).trials

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from logbook import refitted, trials_in
+from log_commands import refitted, trials_in
 from running import invoked
 
 HEADER, ROWS = logbook.swings(seconds=4)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from logbook import BODY, BRICK, imported, trials_in
+from log_commands import imported, trials_in
+from logbook import BODY, BRICK
 from running import invoked
 from scipy.spatial.transform import Rotation
 

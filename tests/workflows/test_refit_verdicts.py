@@ -7,7 +7,8 @@ import logbook
 import mujoco
 import numpy as np
 import pytest
-from logbook import driven, imported, refitted, wave
+from log_commands import imported, refitted
+from logbook import driven, wave
 from running import ROOT, invoked
 from scipy.stats import binom
 
