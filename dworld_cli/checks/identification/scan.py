@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from dworld_cli.checks.identification.scan_groups import Entries, tested_in_groups
 from dworld_cli.checks.residuals.replay import Replay, replay_all
 from dworld_cli.checks.situation import Situation
 from dworld_cli.cores import cores
@@ -11,8 +12,6 @@ from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.records.reports import Interval, Residual, Residuals, Scan
 from dworld_cli.formats.records.twin import Parameter
 
-Entries = dict[tuple[int, str], Residual]
-"""By record and name."""
 Measure = Callable[[float, int], Residuals | None]
 """The residuals at a value in one record; None where the twin cannot be simulated."""
 
@@ -130,6 +129,8 @@ def scan(
     current = replay_all(situation, twin)
 
     def scanned(name: str) -> Interval:
+        if name in grouped:
+            return interval(chosen[name], grouped[name])
         replays: dict[float, list[Replay]] = {chosen[name].value: current}
 
         def measure(value: float, record: int) -> Residuals | None:
@@ -145,6 +146,10 @@ def scan(
     with ThreadPoolExecutor(cores()) as pool:
         # First, as every candidate's shortcuts need the chunks' own rollouts.
         list(pool.map(lambda replay: replay.residuals, current))
+        grids = {name: grid(parameter) for name, parameter in chosen.items()}
+        grouped = tested_in_groups(
+            current, grids, lambda values: replay_all(situation, twin.with_values(values)), pool
+        )
         intervals = {}
         for name, found in zip(chosen, pool.map(scanned, chosen), strict=True):
             intervals[name] = found
