@@ -151,7 +151,8 @@ def _pace(robot: Robot, postures: list[Posture], working: Array) -> dict[str, fl
         model.actuator_gainprm[servos, 0],
     )
     acceleration = (_SPARE_TORQUE * (torques - np.abs(data.qfrc_bias[dofs])) / inertias).min()
-    lead = BLOCKED_N * max(posture.length for posture in postures) / stiffness.max()
+    blocked = BLOCKED_N * max(posture.length for posture in postures)
+    lead = (blocked / stiffness[torques > blocked]).min(initial=np.inf)
     stiction = 3 * (model.dof_frictionloss[dofs] / stiffness).max()
     return {
         "joint_acceleration": float(round(np.clip(acceleration, 5, _DEFAULTS["joint_acceleration"]))),
