@@ -157,6 +157,16 @@ def test_a_geared_servo_keeps_its_stiffness(tmp_path):
     assert (servo.gainprm[0], *servo.biasprm[1:3], servo.forcerange[1]) == pytest.approx((200, -200, -16, 6))
 
 
+def test_a_servo_that_would_chatter_follows_a_ramp_smoothly(tmp_path):
+    stiff = '<position joint="roll" kp="2000" kv="200" forcerange="-12 12"/>'
+    robot = load_robot(edited(tmp_path, model=[('<motor joint="roll"/>', stiff)]))
+    twin, targets = twins.World(Twin(mjcf="<mujoco/>"), robot), np.tile(robot.home, (60, 1))
+    targets[:, 4] += 0.02 * np.arange(60)
+    roll = rollout(twin, twin.qpos(joints=robot.home), targets).joints[:, 4]
+    assert np.diff(roll[40:]) == pytest.approx(0.02, abs=2e-4)
+    assert targets[-1, 4] - roll[-1] == pytest.approx(0.1, abs=0.015)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_shipped_profile_keeps_its_model_and_masks_it(outside, name):
     source = outside / "robots" / MODELS[name]

@@ -6,12 +6,13 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.robot import LONGEST_DELAY_S, Profile, Servo
-from dworld_cli.robot.model import PREFIX, tied_joints
+from dworld_cli.robot.model import PERIOD, PREFIX, tied_joints
 
 RESPONSE = 45.0
 """Natural frequency of the servo that stands in for a torque motor's controller [rad/s]."""
 DEAD_BAND = 0.005
 """The most by which dry friction may hold such a servo off its target [rad]."""
+_PHYSICS_STEP_S = 0.002
 LAG_MARGIN = 1.25
 STIFFEST_FINGER = 4000.0
 """[N/m]"""
@@ -61,6 +62,8 @@ def servos(model: mujoco.MjModel, data: mujoco.MjData, profile: Profile) -> dict
                 offset=servo.offset,
                 delay_s=servo.delay_s,
             )
+        else:
+            servo = _steady(servo, float(motion @ momentum), profile.joint_speed)
         found[name] = profile.servos.get(name, servo)
     return found
 
@@ -81,6 +84,17 @@ def _equivalent(model: mujoco.MjModel, gears: Array, inertia: float) -> Servo:
         kp, kv = RESPONSE**2 * inertia, 2 * RESPONSE * inertia
     limit = force if 0 < force < np.inf else None
     return Servo(kp=kp, kv=max(kv, 0.0), force=limit, offset=offset + 0.0, delay_s=delay)
+
+
+def _steady(servo: Servo, inertia: float, speed: float) -> Servo:
+    """A servo that would chatter, softened at the same lag until one period's step no longer saturates it.
+
+    At its force limit a servo's damping is integrated explicitly, which is unstable past 2 inertia / step.
+    """
+    if servo.force is None or servo.kv * _PHYSICS_STEP_S < 2 * inertia:
+        return servo
+    share = min(1.0, servo.force / (servo.kp * speed * PERIOD))
+    return servo.replace(kp=share * servo.kp, kv=share * servo.kv)
 
 
 def allowing_for(profile: Profile, model: mujoco.MjModel) -> Profile:
