@@ -41,6 +41,8 @@ def sense(
         detail = f"twin of {', '.join(twin.things or physics.bodies) or 'nothing'}"
         if known := [name for name, p in twin.parameters.items() if p.provenance == "library"]:
             detail += f"; from the library: {', '.join(known)}"
+        if twin.unmodelled:
+            detail += f"; not modelled: {'; '.join(twin.unmodelled)}"
         if twin.viewpoints:
             detail += f"; asks for {len(twin.viewpoints)} more view{'s' * (len(twin.viewpoints) > 1)}"
         session.record.append(

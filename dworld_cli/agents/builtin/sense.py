@@ -15,6 +15,7 @@ from dworld_cli.formats.records.decision import Completion
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.library_recall import recalled
+from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.updating import rebuild_twin
@@ -27,7 +28,7 @@ MOST_LOOKS = 3
 class BuiltinSense:
     def reconstruct(self, situation: Situation) -> Twin:
         if situation.robot is None:
-            return build_twin(situation.still_views)
+            return _with_gaps(build_twin(situation.still_views), situation.still_views, by_colour=True)
         twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))
         twin = recalled(twin, situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
@@ -45,8 +46,14 @@ def make(role: str, record: Record) -> BuiltinSense:
 
 def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:
     if before is None or _only_looked(situation, before):
-        return build_twin(views, before)
-    return rebuild_twin(views, before, touched(situation, before), len(gripping_tools(situation)) > 0)
+        return _with_gaps(build_twin(views, before), views)
+    gripping = len(gripping_tools(situation)) > 0
+    return _with_gaps(rebuild_twin(views, before, touched(situation, before), gripping), views)
+
+
+def _with_gaps(twin: Twin, views: Sequence[View], by_colour: bool = False) -> Twin:
+    """A robot goes and looks at what shows only in colour, so that is no gap yet."""
+    return twin.replace(unmodelled=unmodelled(twin, views, by_colour))
 
 
 def _only_looked(situation: Situation, before: Twin) -> bool:

@@ -95,6 +95,8 @@ class Twin(Document):
     state: State = State()
     things: dict[str, Thing] = {}
     viewpoints: list[Viewpoint] = []
+    unmodelled: list[str] = []
+    """What Sense saw and could give no body."""
     notes: str = ""
     assets: dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]] = {}
     """Files that the MJCF names, by hash; each is stored as `assets/HASH` beside the twin."""

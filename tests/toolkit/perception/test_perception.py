@@ -1,5 +1,6 @@
 """Perception on rendered rooms, where the true shapes are known."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,13 @@ from hypothesis import strategies as st
 from dworld_cli.formats.errors import OutsideFailure
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception import clouds
+from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.geometry import shapes
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex
 from dworld_cli.toolkit.perception.mapping.table import Table, table_frame
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.scene.writer import write_twin
+from dworld_cli.toolkit.perception.segmentation.patches import Patch
 from dworld_cli.twin.world import World
 
 RED, GREEN, BLUE, YELLOW = (0.8, 0.1, 0.1), (0.1, 0.7, 0.2), (0.1, 0.2, 0.8), (0.9, 0.8, 0.1)
@@ -147,6 +150,30 @@ def test_no_body_is_made_of_the_background(seed):
     result = score(twin, view, labels)
     assert result["overlap_f"] > 0.75 and result["drift_mm"] < 2
     assert all(abs(pose.pos[0]) < 0.42 and abs(pose.pos[1]) < 0.32 for pose in twin.state.bodies.values())
+
+
+def test_another_segmenter_parts_what_shape_and_colour_cannot():
+    twins = [thing("box", [0.025] * 3, (x, 0, 0.025), RED) for x in (-0.025, 0.025)]
+    view, labels = studio.photograph(*room(TABLE, FLOOR, *twins), studio.VGA, FRONT)
+
+    def by_labels(image, mask):
+        own = labels[:: image.stride, :: image.stride] * mask
+        return [Patch(image, np.flatnonzero(own == label)) for label in np.unique(own)[1:]]
+
+    assert len(build_twin([view]).state.bodies) == 1
+    assert score(build_twin([view], segmenter=by_labels), view, labels)["found"] == 1
+
+
+def test_a_thing_too_flat_for_the_depth_is_reported_and_bare_table_is_not():
+    card = thing("box", (0.04, 0.025, 0.0002), (0.12, -0.05, 0.0002), BLUE)
+    for things in [card], []:
+        view, _ = studio.photograph(*room(TABLE, FLOOR, *things), studio.VGA, FRONT)
+        lines = unmodelled(build_twin([view]), [view], by_colour=True)
+        assert len(lines) == len(things)
+        for line in lines:
+            assert [float(x) for x in re.findall(r"-?\d\.\d+", line)] == pytest.approx(
+                [0.12, -0.05], abs=0.025
+            )
 
 
 def test_an_empty_table_has_no_bodies():

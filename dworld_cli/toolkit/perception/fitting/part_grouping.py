@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,6 +13,7 @@ from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
 
+SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
 """A primitive with a greater `Evidence.cost` only stands in for a shape that is none."""
 FLAT_M = 0.004
@@ -36,12 +38,15 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
     trees = {shape: KDTree(shape.evidence.points) for thing in things for shape in (thing.main, *thing.parts)}
     for thing in sorted(things, key=lambda thing: thing.area):
         others = [other for other in things if other is not thing and other.area >= thing.area]
-        seams = {other: seam for other in others if (seam := _seam(thing, other, trees))[0]}
-        hosts = [other for other, seam in seams.items() if _belongs(thing, other, seam[1])]
-        if any(_inside(thing.main, other.main) for other in others) or _artefact(thing, list(seams), table):
+        seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
+        hosts = [other for other, seam in seams.items() if _belongs(thing, other, seam)]
+        doubled = not thing.parts and any(
+            _inside(thing.main, other.main) for other in things if other is not thing
+        )
+        if doubled or _artefact(thing, list(seams), table):
             things.remove(thing)
         elif hosts:
-            host = max(hosts, key=lambda other: seams[other][0])
+            host = max(hosts, key=lambda other: seams[other].length)
             if isinstance(thing.main.shape, Solid):
                 host.main, thing.main = thing.main, host.main
             host.parts += [thing.main, *thing.parts]
@@ -49,26 +54,33 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
     return things
 
 
-def _seam(thing: Assembly, other: Assembly, trees: dict[Hypothesis, KDTree]) -> tuple[int, float]:
-    """How many of a thing's points touch another's, and the share of them that have its colour there."""
-    same = []
-    for ours in thing.main, *thing.parts:
-        for theirs in other.main, *other.parts:
-            if ours.evidence.segment.near(theirs.evidence.segment, 0.025):
-                cloud, reach = ours.evidence.cloud, 2 * ours.evidence.tolerance + 2.5 * ours.evidence.pitch
-                gaps, _ = trees[theirs].query(cloud.points, distance_upper_bound=reach)
-                touching = np.isfinite(gaps)
-                # Nearest points may lie on the same side of the seam, so each side's colour is its own mean.
-                if touching.any():
-                    across = (
-                        trees[theirs]
-                        .query(cloud.points[touching], 12)[1]
-                        .clip(max=len(theirs.evidence.cloud) - 1)
-                    )
-                    inward = trees[ours].query(cloud.points[touching], 12)[1].clip(max=len(cloud) - 1)
-                    a, b = cloud.rgb[inward[:, -1]], theirs.evidence.cloud.rgb[across[:, -1]]
-                    same += list(alike(a, b) | alike(b, a))
-    return len(same), float(np.mean(same)) if same else 0.0
+@dataclass(frozen=True)
+class _Seam:
+    """Where one thing's points touch another's."""
+
+    length: int
+    """In points."""
+    same_colour: float
+    smooth: float
+    """The shares of it at which the two sides have one colour, and nearly one normal."""
+
+
+def _seam(thing: Assembly, other: Assembly, trees: dict[Hypothesis, KDTree]) -> _Seam | None:
+    same, smooth = list[bool](), list[bool]()
+    for ours, theirs in product((thing.main, *thing.parts), (other.main, *other.parts)):
+        if not ours.evidence.segment.near(theirs.evidence.segment, 0.025):
+            continue
+        reach = 2 * ours.evidence.tolerance + 2.5 * ours.evidence.pitch + ours.evidence.edge_error
+        gaps = trees[theirs].query(ours.evidence.points, distance_upper_bound=reach)[0]
+        if len(touching := ours.evidence.points[np.isfinite(gaps)]):
+            # The very nearest points are blurred together, so each side is judged a little way in.
+            a, b = (
+                each.evidence.cloud[trees[each].query(touching, [min(12, trees[each].n)])[1][:, 0]]
+                for each in (ours, theirs)
+            )
+            same += list(alike(a.rgb, b.rgb) | alike(b.rgb, a.rgb))
+            smooth += list(np.vecdot(a.normals, b.normals) > SMOOTH)
+    return _Seam(len(same), float(np.mean(same)), float(np.mean(smooth))) if same else None
 
 
 def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
@@ -116,21 +128,43 @@ def _artefact(thing: Assembly, touched: Sequence[Assembly], table: float) -> boo
     return False
 
 
-def _belongs(thing: Assembly, host: Assembly, same_colour: float) -> bool:
-    """`same_colour` is the share of their seam at which both have one colour."""
-    ours, theirs = thing.main, host.main
+def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
+    ours, theirs, joined = thing.main, host.main, seam.same_colour > 0.5
     if isinstance(ours.shape, Solid) and isinstance(theirs.shape, Solid):
         return False
-    if _scrap(thing) or _neck(ours, theirs):
+    if _scrap(thing) or (thing.area < HANDLE and _neck(ours, theirs)):
+        return True
+    if ours.sure and ours.pinned and theirs.pinned:
+        return False
+    entwined = seam.length > 0.2 * len(ours.evidence.cloud) and not any(
+        e.sure or e.pinned for e in (ours, theirs)
+    )
+    if entwined or _hangs(thing):
         return True
     if thing.area < min(HANDLE, 0.25 * host.area):
-        return same_colour > 0.5 and not (ours.sure and ours.pinned and theirs.pinned)
-    if ours.sure:
-        return False
-    # Two things may touch and share a colour, but then a plain shape fits each of them.
+        return joined
+    # Two things may touch and share a colour, but they meet in a crease, and a plain shape fits each.
     rough = [each.kind == "other" or (each.cost > ROUGH and not each.pinned) for each in (ours, theirs)]
     plain = bool(alike(np.array(ours.rgb), theirs.rgb) | alike(np.array(theirs.rgb), ours.rgb))
-    return same_colour > 0.5 and (all(rough) or (plain and (rough[0] or thing.area < HANDLE)))
+    bends = seam.smooth > 0.6 and thing.area < 3 * HANDLE
+    return joined and (
+        all(rough) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
+    )
+
+
+def _hangs(thing: Assembly) -> bool:
+    """Whether it is no broad box, is off the table, and has air under its middle: then it cannot stand alone."""
+    evidence, shapes = thing.main.evidence, (thing.main, *thing.parts)
+    lowest = min(each.evidence.segment.bounds[0, 2] for each in shapes)
+    if isinstance(thing.main.shape, Solid) or lowest < evidence.base + 0.025:
+        return False
+    if thing.main.kind == "box" and (thing.main.pinned or thing.area > 4 * HANDLE):
+        return False
+    middle = np.average(
+        [each.pieces[0].centre for each in shapes], 0, [each.evidence.segment.area for each in shapes]
+    )
+    under = np.c_[np.tile(middle[:2], (8, 1)), np.linspace(evidence.base + 0.01, lowest - 0.01, 8)]
+    return bool(np.any([image.clearance(under) > 0.01 for image in evidence.images], axis=0).mean() > 0.3)
 
 
 def _neck(upper: Hypothesis, lower: Hypothesis) -> bool:

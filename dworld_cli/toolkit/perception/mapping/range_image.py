@@ -15,7 +15,9 @@ from dworld_cli.toolkit.perception.colours import typical
 from dworld_cli.toolkit.perception.geometry.solids import Vector
 from dworld_cli.toolkit.perception.mapping.surface import Surface, surface_of
 
-LEAST_NOISE, LEAST_POSE_ERROR = 0.0004, 0.0008
+LEAST_NOISE = 0.0004
+GIVEN_POSE_ERROR = 0.002
+"""[m] of a pose that came with an imported frame."""
 TALLEST = 0.8
 FEWEST = 12
 """Pixels that make a surface."""
@@ -53,7 +55,7 @@ class RangeImage(Surface):
         return float(self.noise(np.asarray(np.linalg.norm(point - self.origin))))
 
     def pose_error_at(self, point: Array) -> float:
-        return max(float(self.view.pose_error(np.linalg.norm(point - self.origin))), LEAST_POSE_ERROR)
+        return float(self.view.pose_error(np.linalg.norm(point - self.origin))) or GIVEN_POSE_ERROR
 
     def cells(self, points: Array) -> tuple[tuple[Array, Array], Array]:
         """The index of (..., 3) world points into the grids, and their depth: infinite out of sight."""

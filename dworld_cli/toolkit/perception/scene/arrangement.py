@@ -1,6 +1,6 @@
 """Fitted objects as a scene: hidden undersides reach their supports, and no two objects share space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -52,7 +52,11 @@ def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) ->
     placed, fixed = list[Body](), [piece for solid in known for piece in pieces_of(solid)]
     for body in sorted(bodies, key=_lowest):
         body = _let_down(body, [*fixed, *(piece for other in placed for piece in other.main)], base)
-        placed.append(_clear_of(body, fixed))
+        if isinstance(body.shape, Convex):
+            body = replace(
+                body, shape=_cleared(body.shape, fixed, partial(_loss, body.shape, evidence=body.evidence))
+            )
+        placed.append(body)
     for i in range(len(placed)):
         for j in range(i):
             placed[j] = _reaching_under(placed[j], placed[i], base)
@@ -63,6 +67,7 @@ def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) ->
     for i, body in enumerate(placed):
         others = [piece for j, main in enumerate(mains) if j != i for piece in main]
         extras = [extra.cut(np.array([0, 0, -1, base])) for extra in body.extras]
+        extras = [_cleared(extra, others, lambda option: -option.size.prod()) for extra in extras]
         placed[i] = replace(
             body, extras=[e for e in extras if not any(_overlap(e, o) > 0.002 for o in others)]
         )
@@ -194,16 +199,14 @@ def _parted(one: Body, other: Body) -> tuple[Body, Body]:
     return pair[0], pair[1]
 
 
-def _clear_of(body: Body, others: list[Convex]) -> Body:
+def _cleared(shape: Convex, others: list[Convex], loss: Callable[[Convex], float]) -> Convex:
     """Drawn back out of shapes that stay as they are."""
     for _ in range(3):
-        if not others or not isinstance(shape := body.shape, Convex):
-            break
-        shared = np.concatenate([_shared(shape, other) for other in others])
+        shared = np.concatenate([np.empty((0, 3)), *(_shared(shape, other) for other in others)])
         if not (options := _drawn_back(shape, shared, others) if len(shared) else []):
             break
-        body = replace(body, shape=min(options, key=partial(_loss, shape, evidence=body.evidence)))
-    return body
+        shape = min(options, key=loss)
+    return shape
 
 
 def _drawn_back(shape: Convex, shared: Array, others: list[Convex]) -> list[Convex]:

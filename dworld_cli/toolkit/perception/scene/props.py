@@ -14,6 +14,7 @@ from dworld_cli.toolkit.perception.scene.arrangement import Body, support
 
 TRIES = 3
 PROP_RADIUS = 0.003
+LONGEST = 0.15
 SHIM = 0.012
 """The longest prop [m] that only makes up for errors of the fit."""
 
@@ -53,7 +54,7 @@ def _propped(solid: Solid, tops: Array, drops: Array, tries: int) -> Solid:
     """With the shortest props that hold it."""
     corners = solid.corners()
     middle = (corners.min(0) + corners.max(0)) / 2
-    for longest in (SHIM / 3, SHIM, 3 * SHIM, np.inf)[(0, 1, 3)[tries] :]:
+    for longest in (SHIM / 3, SHIM, 3 * SHIM, LONGEST)[(0, 1, 3)[tries] :]:
         chosen = _spread_out(tops[:, :2], np.flatnonzero(drops < longest))
         outline = tops[chosen, None, :2]
         if stable := len(chosen) > 2 and inset(outline, middle[:2]) > 0.005 * (1 + tries):
