@@ -158,7 +158,7 @@ def test_another_segmenter_parts_what_shape_and_colour_cannot():
 
     def by_labels(image, mask):
         own = labels[:: image.stride, :: image.stride] * mask
-        return [Patch(image, np.flatnonzero(own == label)) for label in np.unique(own)[1:]]
+        return [Patch(image, np.flatnonzero(own == label), whole=True) for label in np.unique(own)[1:]]
 
     assert len(build_twin([view]).state.bodies) == 1
     assert score(build_twin([view], segmenter=by_labels), view, labels)["found"] == 1

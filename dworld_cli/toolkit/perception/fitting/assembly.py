@@ -83,7 +83,7 @@ class _Search:
         if segment.area < SMALL and not self.alone(segment):
             return hull_hypothesis(evidence_of(segment, self.images, self.table))
         best = self._ranked(segment)
-        if isinstance(best.shape, Solid) or not best.evidence.edges_count:
+        if isinstance(best.shape, Solid) or segment.whole or not best.evidence.edges_count:
             return best
         if not (best.sure and best.outline > CONVINCING) and (upper := self._upper_colour(best)):
             part = self._ranked(upper)

@@ -132,6 +132,8 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     ours, theirs, joined = thing.main, host.main, seam.same_colour > 0.5
     if isinstance(ours.shape, Solid) and isinstance(theirs.shape, Solid):
         return False
+    if ours.evidence.segment.whole:
+        return False
     if _scrap(thing) or (thing.area < HANDLE and _neck(ours, theirs)):
         return True
     if ours.sure and ours.pinned and theirs.pinned:

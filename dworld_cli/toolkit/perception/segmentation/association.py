@@ -39,6 +39,10 @@ class Segment:
         """(2, 3) least and greatest coordinates."""
         return span(self.cloud.points[:: 1 + len(self.cloud) // 1000])
 
+    @property
+    def whole(self) -> bool:
+        return any(patch.whole for patch in self.patches)
+
     def where(self, chosen: Array) -> "Segment":
         """With those of its cloud's points, in the views that have enough of them."""
         each = np.split(chosen, np.cumsum([len(patch.pixels) for patch in self.patches])[:-1])

@@ -18,7 +18,7 @@ THINNEST_PART = 0.015
 def cut_by_colour(segment: Segment) -> list[Segment]:
     """The segment in slices of one colour each. Print, with many colours and ragged borders, stays whole."""
     inner = np.concatenate([patch.inner for patch in segment.patches])
-    if inner.sum() < 40 or any(patch.vessel for patch in segment.patches):
+    if inner.sum() < 40 or segment.whole or any(patch.vessel for patch in segment.patches):
         return [segment]
     cloud = segment.cloud
     if len(plain := _plain_colours(cloud.rgb[inner])) < 2:

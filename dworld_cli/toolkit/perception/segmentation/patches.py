@@ -27,6 +27,8 @@ class Patch:
     """Indices into the flattened image."""
     vessel: Vessel | None = None
     """The hollow whose walls it shows, if the segmenter found one."""
+    whole: bool = False
+    """Whether the segmenter knows it to be all that the view shows of one thing, as an instance mask is."""
 
     @cached_property
     def cells(self) -> tuple[Array, Array]:
