@@ -26,7 +26,7 @@ SIGMAS = 4.0
 LEAST_AREA_M2, FEWEST_PIXELS = 2e-4, 6
 TOO_NEAR_M = 0.13
 """A stereo camera gives wrong readings, and not only holes, for what is nearer than this."""
-_MASK_RAD = 0.07
+_MASK_RAD, _BASELINE_M = 0.07, 0.018
 _SWEEP_TICKS = 2
 
 
@@ -100,6 +100,10 @@ class IntrusionGuard:
         directions = pixel_rays(camera, 3) @ pose[:3, :3].T
         hits = rays.cast(world.model, data, pose[:3, 3], directions, groups=(SCENE_GROUP, ROBOT_GROUP))
         own = np.isin(hits.geom, np.flatnonzero(world.rig.geoms)) | (hits.depth < TOO_NEAR_M)
+        # The second imager, to the right, is blind to the left of what is near, by that thing's disparity.
+        columns = np.arange(own.shape[1])
+        reach = np.where(own, columns - _BASELINE_M * camera.fx / 3 / hits.depth, np.inf)
+        own |= np.minimum.accumulate(reach[:, ::-1], axis=1)[:, ::-1] <= columns
         window = np.ones((2 * round(_MASK_RAD * camera.fx) + 1,) * 2, np.uint8)
         mask = cv2.dilate(
             own.repeat(3, 0).repeat(3, 1)[: camera.height, : camera.width].astype(np.uint8), window
