@@ -53,7 +53,7 @@ def ground(
         before, read = read, _only_reading(clause, resolver, world, robot, read)
         if clause.waits and read.steps[:kept] == before.steps:
             stages.append(kept)
-    listed = _let_go(read.steps, scene)
+    listed = _let_go(read, scene)
     steps = ordering.ordered([listed[i:j] for i, j in zip(stages, [*stages[1:], None], strict=True)])
     goals = [_goal(world, step) for step in steps]
     lasting = [each for step, goal in zip(steps, goals, strict=True) if not step.passing for each in goal]
@@ -131,14 +131,15 @@ def _only_reading(
     return meant[0]
 
 
-def _let_go(steps: Sequence[Step], scene: Mapping[str, Item]) -> list[Step]:
+def _let_go(read: Interpreted, scene: Mapping[str, Item]) -> list[Step]:
     """What is taken out of or off something is set down, unless it is the one thing that the task ends with."""
+    steps = read.steps
     if len(steps) < 2 or (steps[-1].skill == "pick" and all(step.skill != "pick" for step in steps[:-1])):
         return list(steps)
     table = next((name for name, item in scene.items() if item.is_table), "")
     return [
         replace(step, skill="set_down", target=table)
-        if step.skill == "pick" and table not in scene[step.object].on
+        if step.skill == "pick" and step.object in read.taken_out and table not in scene[step.object].on
         else step
         for step in steps
     ]

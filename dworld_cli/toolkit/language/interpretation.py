@@ -29,6 +29,8 @@ class Interpreted:
     discourse: Discourse = field(default_factory=Discourse)
     called: tuple[tuple[str, str], ...] = ()
     """Each body, with the noun by which the task meant it."""
+    taken_out: frozenset[str] = frozenset()
+    """The bodies of which the task says where they are taken from."""
 
 
 class Interpreter:
@@ -37,6 +39,7 @@ class Interpreter:
     def __init__(self, resolver: Resolver, world: World, robot: Robot | None, before: Interpreted) -> None:
         self.resolver, self.world, self.robot = resolver, world, robot
         self.steps, self.discourse, self.called = list(before.steps), before.discourse, list(before.called)
+        self.taken_out = set(before.taken_out)
 
     def read(self, command: Command) -> Interpreted:
         if command.among:
@@ -66,7 +69,7 @@ class Interpreter:
             nouns=command.things[-1].nouns or nouns,
             target_nouns=anchors[0].nouns if anchors else (),
         )
-        return Interpreted((*self.steps, *steps), discourse, tuple(self.called))
+        return Interpreted((*self.steps, *steps), discourse, tuple(self.called), frozenset(self.taken_out))
 
     def _resolved(self, phrase: Phrase, excluding: Collection[str] = (), into: str = "") -> list[Item]:
         found = self.resolver.resolve(
@@ -86,7 +89,10 @@ class Interpreter:
                 continue
             taken = [*excluding, *(item.name for item in things)]
             found = self._resolved(phrase, taken, into)
-            things += sorted(found, key=lambda item: -round(item.bottom, 2))
+            if any(each.kind is Spatial.FROM for each in phrase.relations):
+                self.taken_out |= {item.name for item in found}
+            # From the top down, and then the largest first, which would otherwise hide the rest in a heap.
+            things += sorted(found, key=lambda item: (-round(item.bottom, 2), -round(item.size, 3)))
         return things
 
     def _just_picked_up(self, phrase: Phrase) -> list[Item]:

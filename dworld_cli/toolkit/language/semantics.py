@@ -87,8 +87,8 @@ def remove(match: Production) -> Commands:
 
 
 def unstack(match: Production) -> Commands:
-    stacked = Relation(Spatial.ON, (ANYTHING,))
     listed = match.parts[0].phrases
+    stacked = Relation(Spatial.ON, (replace(ANYTHING, nouns=listed[0].nouns or ANYTHING.nouns),))
     if len(listed) > 1 or listed[0].plural:
         listed = tuple(replace(each, relations=(*each.relations, stacked), count=None) for each in listed)
     return (Command(Compound.REMOVE, listed),)
