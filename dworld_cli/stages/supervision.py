@@ -37,7 +37,13 @@ def run_supervised(
     motion, failure = monitor.run_stream(
         link, robot, stream, run.joints, captures, settings, session.stop_reason, keep, [touch, sight]
     )
-    motion = replace(motion, frames=sight.frames, frame_ticks=sight.ticks, servo_errors=touch.learnt)
+    motion = replace(
+        motion,
+        frames=sight.frames,
+        frame_ticks=sight.ticks,
+        servo_errors=touch.learnt,
+        occupied=sight.intruder,
+    )
     if touch.collision:
         contact, occupied = located(trial, space, motion, touch.collision)
         contact = contact.replace(load_left_n=round(touch.load_left, 1))

@@ -69,7 +69,10 @@ class ChunkStart:
         return self.world.robot
 
     def within(self, space: KnownSpace) -> "ChunkStart":
-        return replace(self, space=space, unexplained=np.r_[self.unexplained, space.felt])
+        # What the twin has gained since it was sighted is no obstacle of its own.
+        sighted = MeasuredPoints(space.sighted, np.full(len(space.sighted), self.settings.carried_off_m))
+        lacking = space.sighted[occupancy.unexplained(self.world, sighted)] if len(sighted) else space.sighted
+        return replace(self, space=space, unexplained=np.r_[self.unexplained, space.felt, lacking])
 
     def stream(self, chunk: Chunk) -> Stream:
         """The one joint stream of a chunk that starts here."""

@@ -55,6 +55,8 @@ class IntrusionGuard:
         self._suspects: dict[str, Array] = {}
         self.frames: list[View] = []
         self.ticks: list[int] = []
+        self.intruder = np.zeros((0, 3))
+        """The points for which it stopped the robot."""
 
     def cameras(self, tick: int) -> Sequence[str]:
         """They take turns. One that has seen something is asked again at once."""
@@ -77,6 +79,7 @@ class IntrusionGuard:
             if len(points):
                 self._suspects[name] = points
                 if earlier is not None and not _apart(points, earlier, APART_M).all():
+                    self.intruder = points
                     where = "({:.2f}, {:.2f}, {:.2f})".format(*np.median(points, axis=0))
                     return f"camera {name} saw something in its path at {where}"
         return ""

@@ -35,11 +35,13 @@ class KnownSpace:
     """(N, 3) where the things may be that the robot has run into. No view clears them: they may be glass."""
     contacts: Array
     """(M, 3) where it did."""
+    sighted: Array
+    """(K, 3) what a camera stopped the robot for, until a view sees through it. The next may not show it."""
 
     @classmethod
     def nothing(cls, robot: Robot) -> Self:
         unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
-        return cls(robot, robot_shells(robot), unknown, unknown, none, none)
+        return cls(robot, robot_shells(robot), unknown, unknown, none, none, none)
 
     @cached_property
     def voxels(self) -> VoxelMap:
@@ -70,7 +72,10 @@ class KnownSpace:
             # Their false readings have not been filtered out, so they mark nothing as occupied.
             for frame in _spaced(motion.frames):
                 known = replace(known, seen=known.seen.carved(frame))
-            if motion.contact and len(motion.occupied):
+            if not motion.contact:
+                seen = known.seen.with_points(motion.occupied, Space.OCCUPIED)
+                known = replace(known, seen=seen, sighted=np.r_[known.sighted, motion.occupied])
+            elif len(motion.occupied):
                 felt, contacts = (
                     np.r_[known.felt, motion.occupied],
                     np.r_[known.contacts, [motion.contact.place]],
@@ -82,7 +87,7 @@ class KnownSpace:
             views += observation.views
         for view in with_depth(views):
             known = replace(known, seen=known.seen.with_view(view))
-        return known
+        return replace(known, sighted=known.sighted[known.seen.at(known.sighted) == Space.OCCUPIED.value])
 
 
 def _spaced(frames: list[View]) -> Iterator[View]:

@@ -73,7 +73,7 @@ class Motion:
     """The row at which each was exposed."""
     contact: Contact | None = None
     occupied: Array = field(default_factory=lambda: np.zeros((0, 3)))
-    """(N, 3) where the thing that was met may be."""
+    """(N, 3) where the thing may be that was met, or that a camera saw in the path."""
     retreat: Array = field(default_factory=lambda: np.zeros(0))
     """(R,) if the last R rows back off: the fractional row of `sent` that each goes back to."""
     servo_errors: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))

@@ -92,6 +92,7 @@ def test_a_hand_stops_the_robot_only_if_it_reaches_into_its_path(tmp_path, aside
     with stagecraft.begin(tmp_path, scene, stagecraft.table(), truth_out=tmp_path / "truth.json") as session:
         assert stagecraft.gated(session, descent(session)).passed
         stopped = api.execute(session).stopped
+        assert len(known_space(session.situation).sighted) > 4 or aside
     assert ("saw something in its path" in stopped) if not aside else not stopped
     assert not json.loads((tmp_path / "truth.json").read_text())["touches"]
     motion = api.Session(session.record.folder).situation.chunks[-1].motion

@@ -39,17 +39,18 @@ def scene_of(tmp_path, *bodies, custom=""):
     return path
 
 
-@pytest.mark.parametrize(
-    "seed, status",
-    [(12, "unconfirmed"), (1015, "unconfirmed"), (1, "success")],
-    ids=["near", "rolled away", "upright"],
-)
-def test_a_can_that_came_and_was_knocked_over_is_no_success(seed, status, tmp_path):
-    files = "--out", tmp_path / "ep", "--truth-out", tmp_path / "truth.json"
+@pytest.mark.parametrize("tilt, status", [(90, "unconfirmed"), (0, "success")], ids=["lying", "upright"])
+def test_a_can_that_came_and_was_knocked_over_is_no_success(tilt, status, tmp_path):
+    """It waits on a ledge under the table, and is put on the table once the robot has set out."""
+    ledge = '<geom type="box" size=".1 .1 .01" pos=".08 0 -.31"/>'
+    shape = f'type="cylinder" size=".025 .06" euler="{tilt} 0 0" rgba=".8 .8 .1 1" condim="6" friction="1 .01 .01"'
+    can = thing("can", 0.08, 0, -0.275 if tilt else -0.24, shape)
+    blocks = block("a", -0.1, -0.12, ".8 .1 .1"), block("b", -0.1, 0.1, ".1 .6 .2")
+    arrival = '<custom><numeric name="move:can" data="1 0 0 .301 0"/></custom>'
+    scene = scene_of(tmp_path, ledge, can, *blocks, custom=arrival)
     result = dworld_json(
-        "episode", "--task", STACK, "--scene", "added", "--seed", seed, *files, code=int(status != "success")
+        "episode", "--task", STACK, "--scene", scene, "--out", tmp_path / "ep", code=int(status != "success")
     )
-    assert json.loads((tmp_path / "truth.json").read_text())["solved"][STACK] == (status == "success")
     assert result["status"] == status
     assert ("has come to lie" in result["reason"]) == (status != "success")
 
