@@ -4,13 +4,16 @@ import json
 import shutil
 
 import pytest
+import stagecraft
 from hypothesis import given
 from hypothesis import strategies as st
 from running import dworld, dworld_json, snapshot
 from scipy.stats import binomtest
 
+from dworld_cli import api
 from dworld_cli.bench import suite
 from dworld_cli.bench.figures import wilson
+from dworld_cli.bench.forces import undeclared_forces
 from dworld_cli.formats.records.journal import Record
 
 BALANCE, PUSH = "balance the red bar on the green block", "push the red box up to the green block"
@@ -130,3 +133,23 @@ def test_wilson_agrees_with_scipy(trials, share):
 def test_seeds_are_the_union_of_their_ranges(spans):
     text = ", ".join(f"{first}-{first + more}" if more else str(first) for first, more in spans)
     assert suite.parse_seeds(text) == sorted({first + i for first, more in spans for i in range(more + 1)})
+
+
+def test_a_hit_on_something_undeclared_is_scored_and_a_grasp_is_not(tmp_path):
+    ledge = '<body name="ledge"><geom type="box" size="0.08 0.01 0.03" pos="-0.3 0.1 0.47"/></body>'
+    scene, truth = stagecraft.table(stagecraft.BLOCK, ledge), tmp_path / "truth.json"
+    with stagecraft.begin(tmp_path, scene, stagecraft.table(stagecraft.BLOCK), truth_out=truth) as session:
+
+        def run(way, **declared):
+            assert stagecraft.gated(session, api.Chunk(actions=way.actions, **declared)).passed
+            api.execute(session)
+            return undeclared_forces(session.situation, json.loads(truth.read_text()))
+
+        forces = run(stagecraft.path(session).shift("left", (0, 0.15, 0), 0.12))
+        assert forces.hits == {"ledge": 1} and 5 < forces.peak_n <= forces.spike_n and not forces.left_n
+        way = stagecraft.path(session).swing(session.situation.machine.home)
+        way.travel("left", stagecraft.down_at(-0.08, -0.1, 0.1)).line(
+            "left", stagecraft.down_at(-0.08, -0.1, 0.025), 0.08
+        )
+        assert run(way.grip("left", 1), touches=["block"]) == forces
+    assert "block" in {touch["thing"] for touch in json.loads(truth.read_text())["touches"]}
