@@ -26,7 +26,9 @@ SIGMAS = 4.0
 LEAST_AREA_M2, FEWEST_PIXELS = 2e-4, 6
 TOO_NEAR_M = 0.13
 """A stereo camera gives wrong readings, and not only holes, for what is nearer than this."""
-_MASK_RAD, _BASELINE_M = 0.07, 0.018
+BASELINE_M = 0.025
+"""Between the imagers of a stereo camera for short range, at most. The second is on the right."""
+_MASK_RAD = 0.07
 _SWEEP_TICKS = 2
 
 
@@ -88,7 +90,7 @@ class IntrusionGuard:
         return True
 
     def _view(self, name: str, frame: Message, tick: int, joints: Array) -> View:
-        """The robot's pixels are left out widely, and with them what the twin has too near to be measured."""
+        """The robot's pixels are left out widely, and with them those that the twin says stereo cannot match."""
         import cv2
 
         world, qpos = self._start.world, self._run.qpos[tick].copy()
@@ -103,13 +105,14 @@ class IntrusionGuard:
         directions = pixel_rays(camera, 3) @ pose[:3, :3].T
         hits = rays.cast(world.model, data, pose[:3, 3], directions, groups=(SCENE_GROUP, ROBOT_GROUP))
         own = np.isin(hits.geom, np.flatnonzero(world.rig.geoms)) | (hits.depth < TOO_NEAR_M)
-        # The second imager, to the right, is blind to the left of what is near, by that thing's disparity.
-        columns = np.arange(own.shape[1])
-        reach = np.where(own, columns - _BASELINE_M * camera.fx / 3 / hits.depth, np.inf)
-        own |= np.minimum.accumulate(reach[:, ::-1], axis=1)[:, ::-1] <= columns
-        window = np.ones((2 * round(_MASK_RAD * camera.fx) + 1,) * 2, np.uint8)
+        # A pixel has no true match if something to its right hides it from the second imager.
+        landing = 3 * np.arange(own.shape[1]) - camera.fx * BASELINE_M / np.maximum(
+            hits.depth, TOO_NEAR_M / 2
+        )
+        hidden = landing > np.minimum.accumulate(landing[:, ::-1], axis=1)[:, ::-1]
+        unsure = (own | hidden).repeat(3, 0).repeat(3, 1)[: camera.height, : camera.width]
         mask = cv2.dilate(
-            own.repeat(3, 0).repeat(3, 1)[: camera.height, : camera.width].astype(np.uint8), window
+            unsure.astype(np.uint8), np.ones((2 * round(_MASK_RAD * camera.fx) + 1,) * 2, np.uint8)
         )
         return View(
             name, camera, pose, b"", frame["depth"], frame["depth_unit"], mask > 0, last.noise, last.sensor

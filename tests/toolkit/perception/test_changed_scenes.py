@@ -1,7 +1,5 @@
 """Sense on scenes that change behind its back, and on things that are labelled, lying or leaning."""
 
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
