@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from lark import Lark, Token, Tree
@@ -65,6 +65,11 @@ def _words(task: str) -> list[str]:
 
 def parse(task: str) -> list[Clause]:
     """In the order in which they are to be done. Raises Unreadable unless every word has its place."""
+    return list(_parsed(task))
+
+
+@lru_cache(maxsize=8)
+def _parsed(task: str) -> list[Clause]:
     if len(task) > LONGEST_TASK:
         raise Unreadable(f"does not understand tasks of more than {LONGEST_TASK} characters")
     words = _words(task)

@@ -111,6 +111,8 @@ def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -
     """Most useful first. `room` is the workspace."""
     world, images = World(twin), range_images(views, table_height(twin))
     names, lacking = mentioned(task, world)
+    # A lever is looked for on its own thing, and not all over the table.
+    lacking &= not any(lacks_lever(twin.things[name]) for name in names)
     # What the task names may be among the others, seen too badly to be recognised.
     others = [name for name, thing in twin.things.items() if name not in names and thing.category != "table"]
     solids = solids_in(world, world.posed())

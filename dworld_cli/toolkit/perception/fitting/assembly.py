@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence, evidence_of
-from dworld_cli.toolkit.perception.fitting.hypothesis import CONVINCING, Hypothesis, Subject
+from dworld_cli.toolkit.perception.fitting.hypothesis import CLOSE, CONVINCING, Hypothesis, Subject
 from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly, joined
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
@@ -105,7 +105,11 @@ class _Search:
 
     def _ranked(self, segment: Segment) -> Hypothesis:
         subject = self._subject(evidence_of(segment, self.images, self.table))
-        proposed = (self._with_claims(each) for propose in TEMPLATES for each in propose(subject))
+        proposed: list[Hypothesis] = []
+        for propose in TEMPLATES:
+            proposed += map(self._with_claims, propose(subject))
+            if any(each.outline > CONVINCING and each.cost < 2 * CLOSE for each in proposed):
+                break
         return min(proposed, key=lambda each: each.score)
 
     def _with_claims(self, shape: Hypothesis) -> Hypothesis:

@@ -111,10 +111,12 @@ def _on_edges(
     change = profile[:, 2:] - profile[:, :-2]
     slope = np.sqrt(_dot(change, change))
     before, here, after = slope[:, :-2], slope[:, 1:-1], slope[:, 2:]
-    inner, outer = (alike_any(side, rgb[used, None]) for side in (profile[:, :-4], profile[:, 4:]))
+    peaks = (here > CONTRAST) & (here >= before) & (here > after)
+    (at, step), (inner, outer) = np.nonzero(peaks), np.zeros((2, *peaks.shape), bool)
+    inner[peaks], outer[peaks] = alike_any(profile[at, step + np.array([[0], [4]])], rgb[used[at]])
     outline = (facing[used].min(1) < 0.1)[:, None]
     merit = np.minimum(here, 0.25) ** 0.5 * np.exp(-((steps[2:-2] / (half - 2)) ** 2))
-    merit *= (here > CONTRAST) & (here >= before) & (here > after)
+    merit *= peaks
     merit *= np.where(inner, 1, 0.2) * np.where(outer == outline, 0.5, 1)
     rows, best = np.arange(len(used)), merit.argmax(1)
     before, here, after = before[rows, best], here[rows, best], after[rows, best]

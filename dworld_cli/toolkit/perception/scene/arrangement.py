@@ -267,6 +267,6 @@ def _with_ranges(shape: Convex, body: Body) -> Solid:
         under = float(shape.corners[:, 2].min()) - evidence.base
         if standing and name != "radius" and under > 0.001 and seen[axis] < value - 2 * EDGE_ERROR:
             solid = solid.doubting(
-                name, seen[axis], value + min(under, 2 * EDGE_ERROR), "its lower end is hidden"
+                name, seen[axis], value + min(under, 1.5 * EDGE_ERROR), "its lower end is hidden"
             )
     return solid

@@ -1,4 +1,7 @@
-"""The shapes that perception knows. A template proposes hypotheses for a segment; one score ranks them all."""
+"""The shapes that perception knows. A template proposes hypotheses for a segment; one score ranks them all.
+
+The more particular ones come first, since a hypothesis that leaves no doubt ends the search.
+"""
 
 from dworld_cli.toolkit.perception.fitting.hypothesis import Template
 from dworld_cli.toolkit.perception.templates import holder, pierced, primitives, slotted, vessel
