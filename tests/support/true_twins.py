@@ -25,10 +25,12 @@ def start_in(mjcf, robot=None, points=(), **fields):
     return ChunkStart(world, Settings(), world.qpos(), robot.home, np.reshape(points, (-1, 3)))
 
 
-def performed(start, skill, body, target="", value=None):
+def performed(start, skill, body, target="", value=None, goal=()):
     """The trials of one skill."""
     origin = tuple(predicates.centre(start.world, start.world.posed(start.qpos), body))
-    return skills.named(skill).plan(Search(), start, skills.Step(skill, body, target, origin, value=value))
+    return skills.named(skill).plan(
+        Search(goal=goal), start, skills.Step(skill, body, target, origin, value=value)
+    )
 
 
 def at_end(trials):

@@ -159,7 +159,9 @@ def _floor_points(cavity: OrientedBox, box: OrientedBox) -> list[Array]:
     return [cavity.along_height(-1) + cavity.axes[:, :2] @ offset for offset in kept[1:]]
 
 
-def _in_hollow(fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None]) -> Iterator[list[Spot]]:
+def _in_hollow(
+    fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None], sharing: bool
+) -> Iterator[list[Spot]]:
     """Where the body gets lowest, with one of the sides `ups` on top; then higher, for the hand's sake."""
     box = fitter.box if ups[0] is None else fitter.box.stance(ups[0])
     floor, mouth = cavity.along_height(-1), cavity.along_height(1)[2]
@@ -177,14 +179,14 @@ def _in_hollow(fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None]
         return [replace(s, run_in=max(mouth - s.bottom[2], 0) * tight + 0.02) for s in spots]
 
     middle = group(floor)
-    if early := bool(middle) and middle[0].bottom[2] < floor[2] + FALL_STEP_M:
+    if early := bool(middle) and not sharing and middle[0].bottom[2] < floor[2] + FALL_STEP_M:
         yield entering(middle)
     rests = sorted(
-        filter(None, [middle, *map(group, _floor_points(cavity, box))]),
+        filter(None, [middle, *map(group, _floor_points(cavity, box))][:: -1 if sharing else 1]),
         key=lambda spots: round((spots[0].bottom[2] - floor[2]) / (2 * STEP_M)),
     )
     ladder = [
-        (spots[0].bottom[2] + fall + 0.002 * rank, [spot.raised(fall) for spot in spots])
+        (spots[0].bottom[2] + fall + FALL_STEP_M * rank / len(rests), [spot.raised(fall) for spot in spots])
         for rank, spots in enumerate(rests)
         for fall in np.arange(0, mouth + FALL_STEP_M - spots[0].bottom[2], FALL_STEP_M)
         if fall or not (early and spots is middle)
@@ -192,13 +194,18 @@ def _in_hollow(fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None]
     yield from (entering(spots) for _, spots in sorted(ladder, key=lambda rung: rung[0]))
 
 
-def inside(start: ChunkStart, body: str, box: OrientedBox, cavity: OrientedBox) -> Iterator[list[Spot]]:
-    """Beside or on what the cavity holds already. A body that does not go in as it stands is stood on end."""
+def inside(
+    start: ChunkStart, body: str, box: OrientedBox, cavity: OrientedBox, sharing: bool = False
+) -> Iterator[list[Spot]]:
+    """Beside or on what the cavity holds already. A body that does not go in as it stands is stood on end.
+
+    One that is `sharing` the cavity with others still to come goes to its side, and not its middle.
+    """
     narrow = not cavity.round and 2 * cavity.half[0] < SLOT_M
     if narrow and box.half[0] < cavity.half[0] < box.half[1] + 0.01 and box.half[1] < cavity.half[1]:
         yield from _in_slot(cavity, box)
         return
     fitter = _Fitter(start, body, box)
-    yield from _in_hollow(fitter, cavity, [None])
+    yield from _in_hollow(fitter, cavity, [None], sharing)
     if box.half[1] > box.half[2]:
-        yield from _in_hollow(fitter, cavity, [box.axes[:, 1], -box.axes[:, 1]])
+        yield from _in_hollow(fitter, cavity, [box.axes[:, 1], -box.axes[:, 1]], sharing)

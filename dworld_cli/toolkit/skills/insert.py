@@ -9,7 +9,7 @@ from dworld_cli.formats.records.predicates import Inside, Predicate
 from dworld_cli.toolkit.motion import placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
-from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.motion.search import Search, holds
 from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
@@ -26,11 +26,18 @@ def goal(world: World, step: Step) -> list[Predicate]:
 
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    others = [
+        p
+        for p in search.goal
+        if isinstance(p, Inside) and p.container == step.target and p.body != step.object
+    ]
+    sharing = not holds(start, others)
+
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
         data = held.world.posed(held.qpos)
         boxes = [poses.site_box(held.world, data, name) for name in cavities(held.world, step.target)]
         for cavity in sorted(boxes, key=lambda cavity: -cavity.half[0]):
-            yield from placement.inside(held, step.object, box, cavity)
+            yield from placement.inside(held, step.object, box, cavity, sharing)
 
     return deliver(
         search, start, step.object, spots, goal(start.world, step), f"insert {step.object} in {step.target}"

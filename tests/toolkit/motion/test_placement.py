@@ -5,6 +5,7 @@ import pytest
 from stagecraft import BLOCK, table
 from true_twins import at_end, body, box, performed, start_in
 
+from dworld_cli.formats.records.predicates import Inside
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator import building
 from dworld_cli.toolkit.motion.path import NoPlan
@@ -57,6 +58,17 @@ def test_a_block_goes_beside_what_the_bin_holds():
     assert data.body("block").xpos[2] < 0.01 and data.body("old").xpos[:2] == pytest.approx(
         (0, 0.12), abs=0.002
     )
+
+
+def test_the_first_of_two_things_leaves_the_second_room_on_the_floor():
+    slab = body("slab", 0.1, -0.1, box((-0.025, -0.04, 0), (0.025, 0.04, 0.03), 'density="300"'))
+    start, goal = (
+        start_in(table(bin_(0.085, 0.055, 0.05), slab, BLOCK)),
+        [Inside(body="slab", container="bin")],
+    )
+    first = performed(start, "insert", "block", "bin", goal=goal)
+    _, data = at_end(performed(first[-1].end, "insert", "slab", "bin"))
+    assert max(data.body(name).xpos[2] for name in ("block", "slab")) < 0.01
 
 
 def test_a_bin_is_carried_with_what_it_holds():
