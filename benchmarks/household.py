@@ -8,6 +8,7 @@ SCANS has a folder for each object, with a `model.xml` that holds one free body 
 import argparse
 import itertools
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -50,9 +51,9 @@ class Scan:
 
     @property
     def noun(self) -> str:
-        return " ".join(
-            word for word in self.name.replace("-", "_").split("_") if word.isalpha() and word[1:]
-        )
+        """In the singular: the folder `d_cups` holds one cup."""
+        words = " ".join(re.findall(r"[a-z]{2,}", self.name.lower()))
+        return re.sub(r"(?<![sr])s$", "", words)
 
 
 def colliding(model: mujoco.MjModel, body: int) -> np.ndarray:
@@ -159,15 +160,14 @@ def dworld(*words: object) -> dict:
     done = subprocess.run(
         [sys.executable, "-m", "dworld_cli", *map(str, words), "--json"], capture_output=True, text=True
     )
-    return (
-        json.loads(done.stdout) if done.stdout.strip() else {"status": "error", "reason": done.stderr[-300:]}
-    )
+    return json.loads(done.stdout) if done.stdout.strip() else {"error": done.stderr[-300:]}
 
 
 def names(folder: Path, common: list[object], *scans: Scan) -> list[str]:
     """`--name` options, as a user would give them after looking at the first twin."""
     dworld("observe", folder / "first", *common)
-    dworld("sense", folder / "first")
+    if "error" in dworld("sense", folder / "first"):
+        return []
     world, (_, true) = World(Record(folder / "first").current("twin", Twin)), posed(folder / "scene.xml")
     centres = {name: predicates.centre(world, world.posed(), name) for name in world.twin.things}
     options = []
@@ -196,8 +196,8 @@ def episode(scans: list[Scan], seed: int, out: Path, unnamed: bool) -> dict:
     row = {
         "seed": seed,
         "task": task,
-        "status": summary["status"],
-        "reason": summary["reason"],
+        "status": summary.get("status", "error"),
+        "reason": summary.get("reason", summary.get("error")),
         "solved": solved,
     }
     result.write_text(json.dumps(row))
