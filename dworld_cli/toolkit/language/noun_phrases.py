@@ -197,8 +197,12 @@ def things(match: Production) -> Things:
             )
             plural = own.plural or (following.plural and following.bare)
             listed[i] = replace(own, nouns=following.nouns, relations=following.relations, plural=plural)
-    source, excepted = tuple(match.all(Relation)), match.first(Excepted)
-    listed = [replace(each, relations=each.relations + source) for each in listed]
+    source, excepted = match.all(Relation), match.first(Excepted)
+    for relation in source:
+        said = f" from {relation.anchors[0].text}"
+        listed = [
+            replace(each, text=each.text + said, relations=(*each.relations, relation)) for each in listed
+        ]
     return Things(without(tuple(listed), excepted))
 
 

@@ -72,7 +72,7 @@ class Resolver:
         if not found:
             raise Ungrounded(
                 f"nothing in the twin fits {phrase.text!r}; it has: {listing(self.scene)}. "
-                "If one of these is meant, say so with --name WORD=BODY"
+                "If one of these is meant, use its name, or start an episode with --name WORD=BODY"
             )
         names = ", ".join(item.name for item in found)
         if len(found) < wanted:

@@ -79,13 +79,14 @@ def unstopped(situation: Situation) -> list[Change]:
 
 
 def stopped_short(situation: Situation) -> list[Change]:
-    """After a press that took a lever no farther than the one before it: the lever is at its stop.
+    """After a press that the lever ended by force, or that took it no farther than the last: it is at its stop.
 
     That holds whatever travel was thought possible, provided that the cameras show the lever to have moved at all.
     """
     twin, presses = situation.current, [each for each in situation.history if _travels(each.twin, each)]
-    if len(presses) < 2 or not _travels(twin, last := situation.history[-1]):
+    if not presses or not _travels(twin, last := situation.history[-1]):
         return []
+    felt = last.motion.contact is not None and last.motion.contact.body in last.chunk.touches
     world, changes = World(twin), []
     for joint, name, scale in _travels(twin, last):
         owner, (rest, stop) = world.top_level(world.moved_by(joint)), world.model.joint(joint).range
@@ -93,8 +94,10 @@ def stopped_short(situation: Situation) -> list[Change]:
         seen = corrected.get(revision.JOINT + joint, twin.state.joints.get(joint))
         if not isinstance(seen, float) or not rest + LEAST_TRAVEL_M < seen < stop - LEAST_JOINT_SHIFT:
             continue
-        if abs(seen - last.twin.state.joints.get(joint, rest)) < LEAST_JOINT_SHIFT:
+        if felt or (
+            len(presses) > 1 and abs(seen - last.twin.state.joints.get(joint, rest)) < LEAST_JOINT_SHIFT
+        ):
             value = round(twin.parameters[name].value + (seen - stop) / scale, 4)
-            evidence = f"two presses in a row have left {joint} at {seen * 1e3:.1f} mm"
+            evidence = f"pressing takes {joint} no farther than {seen * 1e3:.1f} mm"
             changes.append(Change(field=name, value=value, reason="it is at its stop", evidence=evidence))
     return changes

@@ -94,7 +94,7 @@ def test_what_a_task_means(read, task, steps):
         ("pick up the bottle", "nothing in the twin fits 'the bottle'"),
         ("put the blue block on the black one", "nothing in the twin fits 'the black one'"),
         ("put the ball in the slot", "nothing in the twin fits 'the slot'"),
-        ("take the blue block out of the bowl", "nothing in the twin fits"),
+        ("take the blue block out of the bowl", "fits 'the blue block from the bowl'"),
         ("put the red block on the plate", "could be any of tiny, red"),
         ("put three red blocks on the plate", "means 3"),
         ("stack three blocks: blue, green", "three blocks"),
