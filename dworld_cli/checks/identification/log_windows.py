@@ -61,7 +61,7 @@ def clear_of_contact(window: Trial, transmissions: Transmissions) -> list[Trial]
         measured(window),
     )
     touching = np.zeros(len(poses), bool)
-    for row in np.unique(np.searchsorted(window.time, np.arange(window.time[0], window.time[-1], CONTACT_S))):
+    for row in np.flatnonzero(np.diff((window.time - window.time[0]) // CONTACT_S, prepend=-1)):
         data.qpos[where] = poses[row]
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
