@@ -82,21 +82,14 @@ def _latin(rng: np.random.Generator, count: int, n: int) -> Array:
 
 
 def _evolve(trials: Trials, rng: np.random.Generator, population: int) -> None:
-    """An evolution strategy with rank-mu covariance adaptation, from the best of a spread of points.
+    """CMA-ES, from the best of a spread of points."""
+    from cmaes import CMA
 
-    The `cma` package would do, but importing it takes longer than most of these searches.
-    """
-    n = len(trials.best.point)
-    trials.run(_latin(rng, trials.left // 5, n))
-    weights = np.log((population + 1) / 2) - np.log(np.arange(1, population // 2 + 1))
-    weights /= weights.sum()
-    mean, covariance, rate = trials.best.point, 0.2**2 * np.eye(n), min(0.4, population / (4 * n))
+    trials.run(_latin(rng, trials.left // 5, len(trials.best.point)))
+    search = CMA(trials.best.point.copy(), 0.2, seed=int(rng.integers(2**31)), population_size=population)
     for _ in range(trials.left // population):
-        steps = rng.multivariate_normal(np.zeros(n), covariance, population, method="eigh")
-        ranked = sorted(trials.run(mean + steps), key=lambda trial: trial.cost)
-        steps = np.array([trial.point - mean for trial in ranked[: len(weights)]])
-        covariance = (1 - rate) * covariance + rate * (steps.T * weights) @ steps
-        mean = mean + weights @ steps
+        drawn = trials.run([search.ask() for _ in range(population)])
+        search.tell([(trial.point, trial.cost) for trial in drawn])
 
 
 @dataclass(frozen=True, eq=False)
