@@ -144,7 +144,7 @@ def compared(
         errors = depths - drawn
         past = np.count_nonzero(errors > 2 * depth_tolerance(depths, view, settings))
         tolerance = float(depth_tolerance(np.float32(_median(depths)), view, settings))
-        blur = edge + float(view.pose_error(drawn[0]))
+        blur = edge / 2 + float(view.pose_error(drawn[0]))
         found[body] = BodyPixels(_median(errors[inner]), tolerance, past / math.sqrt(count) * sample_m, blur)
     return found
 
@@ -156,8 +156,8 @@ def depth_residuals(seen: Sequence[dict[str, BodyPixels]], settings: Settings) -
         cameras = [camera[name] for camera in seen if name in camera]
         worst = max(cameras, key=lambda sight: abs(sight.offset))
         entries[f"depth:{name}"] = _entry(abs(worst.offset), worst.tolerance)
-        worst = max(cameras, key=lambda sight: sight.silhouette / (settings.silhouette_m + sight.blur))
-        entries[f"silhouette:{name}"] = _entry(worst.silhouette, settings.silhouette_m + worst.blur)
+        worst = max(cameras, key=lambda sight: sight.silhouette / (max(settings.silhouette_m, sight.blur)))
+        entries[f"silhouette:{name}"] = _entry(worst.silhouette, max(settings.silhouette_m, worst.blur))
     return entries
 
 

@@ -12,7 +12,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.geometry.solids import Vector
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps
-from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, local_mean, range_images
 
 CELL = 0.004
 """Of the footprint's grid [m]."""
@@ -77,6 +77,8 @@ def _off_table(image: RangeImage, top: float) -> tuple[PointCloud, Array]:
     surface = image
     heights, noise = surface.points[..., 2] - top, image.noise(surface.depth)
     odd = np.linalg.norm(surface.rgb / np.float32(255) - np.asarray(image.table_rgb), axis=-1) > COLOUR_STEP
+    # Light and shade change the table's colour too, but do not raise it.
+    odd &= local_mean(image.heights.clip(max=THICKEST), 3) > THINNEST / 2 + 0.5 * noise
     pixel = np.nonzero((heights > 0.002 + 3.5 * noise) | (odd & (heights > -3 * noise)))
     cloud = PointCloud(surface.points[pixel], surface.rgb[pixel] / 255, surface.normals[pixel], noise[pixel])
     return cloud, np.broadcast_to(image.origin, cloud.points.shape)

@@ -18,7 +18,7 @@ from dworld_cli.toolkit.perception.mapping.surface import Surface, surface_of
 LEAST_NOISE = 0.0004
 GIVEN_POSE_ERROR = 0.002
 """[m] of a pose that came with an imported frame."""
-TALLEST = 0.8
+THINNEST, TALLEST = 0.0008, 0.8
 FEWEST = 12
 """Pixels that make a surface."""
 GRAZING = 0.27
@@ -144,12 +144,25 @@ def _table_bow(surface: Surface, heights: Array) -> tuple[Array, float, Array]:
         # The ridge keeps the bow flat where little of the table shows.
         normal = known[near].T @ known[near] + 1e-4 * near.sum() * np.eye(6)
         weights = np.linalg.solve(normal, known[near].T @ measured[near])
-        off = np.abs(measured - known @ weights)
-        kappa = max(1.25 * float(np.mean((off / squared)[near])), least)
-        near = off < 3.5 * kappa * squared + 0.0005
+        off = measured - known @ weights
+        kappa = max(1.25 * float(np.mean(np.abs(off / squared)[near])), least)
+        near = np.abs(off) < 3.5 * kappa * squared + 0.0005
+        # A sheet that is thinner than the ripple still shows in the mean of its neighbourhood.
+        grid = np.full(level.shape, np.nan, np.float32)
+        grid[level] = off
+        if (
+            clear := near & (local_mean(grid, 2)[level] < THINNEST + 0.5 * kappa * squared)
+        ).sum() > 10 * FEWEST:
+            near = clear
     bare[some][level] = near
     bow = terms @ weights.astype(np.float32)
     return np.clip(bow, bow[bare].min() - 0.003, bow[bare].max() + 0.003), kappa, bare
+
+
+def local_mean(grid: Array, reach: int) -> Array:
+    """Of the values that are not NaN, within `reach` cells of each."""
+    known, window = np.isfinite(grid).astype(np.float32), (2 * reach + 1,) * 2
+    return np.asarray(cv2.blur(np.nan_to_num(grid), window) / (cv2.blur(known, window) + 1e-6))
 
 
 def _raised(surface: Surface, heights: Array, sigma: Array, table: Array) -> Array:
