@@ -13,7 +13,7 @@ from dworld_cli.robot.conversion.collision_geoms import Shapes
 
 _MOVING = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 _ROTOR = 0.02
-"""[kg m^2] of a geared motor. A model without motors leaves it out, and its wrist's servos would be limp."""
+"""[kg m^2] of a geared motor."""
 _MOST_DRAG = 0.6
 """The share of a gripper's force that its damping may take at full speed."""
 _JOINT_FIELDS = {
@@ -32,10 +32,7 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
     roots = {model.body_rootid[model.joint(name).bodyid[0]] for name in profile.joints}
     kept = np.flatnonzero(np.isin(model.body_rootid, list(roots)))
     _check_joints(model, profile, kept, set(followers))
-    if not model.nu:
-        model = copy.copy(model)
-        for joint in (model.joint(name) for arm in profile.arms.values() for name in arm.joints):
-            joint.armature = joint.armature[0] or _ROTOR
+    model = _with_rotors(model, profile)
     data = _at_home(model, profile, followers)
 
     spec = mujoco.MjSpec()
@@ -64,6 +61,15 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
         spec.add_exclude(bodyname1=bodies[pair[0]].name, bodyname2=bodies[pair[1]].name)
     _part_overlaps(spec, profile, followers)
     return str(spec.to_xml())
+
+
+def _with_rotors(model: mujoco.MjModel, profile: Profile) -> mujoco.MjModel:
+    """Without a rotor, a light wrist gets a limp stand-in servo, and MuJoCo lets its dry friction creep and rattle."""
+    model = copy.copy(model)
+    for joint in (model.joint(name) for arm in profile.arms.values() for name in arm.joints):
+        if not joint.armature[0] and (joint.frictionloss[0] or not model.nu):
+            joint.armature = _ROTOR
+    return model
 
 
 def _check_names(model: mujoco.MjModel, profile: Profile) -> None:
