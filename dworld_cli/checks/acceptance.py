@@ -96,6 +96,13 @@ class _Judge:
             if name in (revision.corrected_body(world, change) for change in corrections):
                 yield f"it cannot rest there: {text}"
 
+    def _follows(self, change: Change, without: RevisedTwin) -> bool:
+        """Whether the other changes take its support away, so that it has to move with them."""
+        name, most = revision.corrected_body(without.world, change), self.situation.settings.moved_m
+        return name in physics.drifts(without.still, most) and name not in physics.drifts(
+            self.applied([]).still, most
+        )
+
     def _weighed(self, revised: RevisedTwin, changes: Sequence[Change], least: float) -> _Trial:
         """Leave-one-out: what the measurements like no better than what it replaces has no evidence.
 
@@ -109,7 +116,11 @@ class _Judge:
             with suppress(BadInput):
                 if revision.is_state(change):
                     without = self.applied(others)
-                    if self._moves_far(change, revised, without) and not favours(revised, without, least):
+                    if (
+                        self._moves_far(change, revised, without)
+                        and not favours(revised, without, least)
+                        and not self._follows(change, without)
+                    ):
                         objections.append(
                             f"no measurement shows {change.field} there, or gone from where it was"
                         )

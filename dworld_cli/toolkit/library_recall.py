@@ -9,6 +9,8 @@ from dworld_cli.formats.records.twin import Parameter, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.lexicon import LEXICON
 
+SHADES = ({"orange", "brown"}, {"white", "grey"})
+"""Words that one surface gets under more and less light."""
 FEWEST_SIZES = 2
 """Sizes that must have been seen both times, and agree, for a body to be the same."""
 
@@ -31,7 +33,8 @@ def recognise(twin: Twin, thing: str, bodies: Mapping[str, Body]) -> str | None:
             and body.values[size].provenance != "assumed"
         ]
         if (
-            (body.category, body.colour) == (own.category, own.colour)
+            body.category == own.category
+            and (body.colour == own.colour or {body.colour, own.colour} in SHADES)
             and len(agree) >= FEWEST_SIZES
             and all(agree)
         ):

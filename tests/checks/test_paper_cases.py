@@ -39,8 +39,10 @@ def test_bread_modelled_at_20_mm_is_revised_to_12_and_friction_is_left_alone(tmp
 def test_slot_support_2_cm_too_low_is_raised(tmp_path):
     twin, reports = toast(tmp_path, kitchen(support=0.06), seed=2)
     report = revising(reports, "toaster.support")
-    assert report.before["depth:bread"].value > 0.015
-    assert report.after["depth:bread"].value <= 0.0015
+    # The support shows it itself if a camera sees down the slot, and otherwise the bread that stands on it.
+    witness = max(("depth:bread", "depth:lever"), key=lambda name: report.before[name].value)
+    assert report.before[witness].value > 0.015
+    assert report.after[witness].value <= 0.0015
     assert twin.parameters["toaster.support"].value == pytest.approx(0.08, abs=0.003)
 
 

@@ -152,6 +152,10 @@ def _if_unrevised(trial: GateTrial, goal: Sequence[Predicate]) -> list[Refusal]:
     chunk = trial.chunk.replace(next="continue")
     earlier = _in_twin(replace(trial.start, world=world.unrevised), chunk, trial.stream, goal)
     refusals = [refusal for refusal in earlier.verdict.refusals if refusal.check != "expectation"]
+    # A cloth starts in the folds that it took with the revised values, and settles by itself with the others.
+    refusals = [
+        r for r in refusals if not (r.check == "undeclared_move" and set(r.bodies) <= world.cloths.keys())
+    ]
     refusals = refusals or (_if_rigid(earlier) if earlier.rollout else [])
     return _supposing(
         f"no measurement supports the revised {', '.join(world.twin.unrevised)}; as before", refusals

@@ -36,5 +36,9 @@ def well_lit(seen: Array) -> tuple[float, ...]:
     """The main colour of a body whose faces are shaded unequally, from (N, 3) colours from 0 to 1."""
     sample = seen[:: 1 + len(seen) // 150]
     same = sample[max((alike(sample, rgb) for rgb in sample[::8]), key=np.count_nonzero)]
+    # A highlight is bright too, and washes a strong colour out.
+    saturation = np.ptp(same, axis=1) / (same.max(1) + 1e-6)
+    if np.median(saturation) > 0.4:
+        same = same[saturation >= np.percentile(saturation, 40)]
     brightness = same.sum(1)
     return tuple(np.median(same[brightness >= np.percentile(brightness, 88)], axis=0).tolist())

@@ -110,7 +110,7 @@ def _let_down(body: Body, others: Sequence[Convex], base: float) -> Body:
     gap = float((shape.skin[:, 2] - support(shape.skin[:, :2], shape.skin[:, 2], others, base)).min())
     if gap > 1e-5:
         # The last few millimetres are lost in the support's noise, and what stands alone is on the table.
-        bound = body.alone or gap < 3 * evidence.tolerance
+        bound = body.alone or body.fitted.pinned or gap < 3 * evidence.tolerance
         limit = evidence.cost(shape) + UNSEEN * (15 if bound else 5)
         options = [_on_a_foot(shape, gap, evidence, evidence.cost(shape) + 3 * UNSEEN)]
         if shape.kind != "hull":

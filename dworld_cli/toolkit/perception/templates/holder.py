@@ -15,7 +15,7 @@ from dworld_cli.toolkit.perception.geometry.solids import Part, Solid, between, 
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 
-PRICE = -0.3
+PRICE = -0.45
 """Any other shape of these points would pass through the slab."""
 FEWEST = 10
 FOOT, FLOOR = 0.016, 0.002
