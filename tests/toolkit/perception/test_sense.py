@@ -152,6 +152,15 @@ def test_two_slices_share_a_rack(tmp_path):
     assert sorted(thing.category for thing in twin.things.values()) == ["bread", "bread", "rack", "table"]
 
 
+def test_two_rails_with_no_floor_are_a_rack_and_not_part_of_the_slice(tmp_path):
+    rails = "".join(f'<geom type="box" size="0.06 0.003 0.02" pos="0 {y} 0.02"/>' for y in (-0.011, 0.011))
+    bread = brick("slice", "0.047 0.007 0.047", "0.1 0.12 0.047", "0.85 0.62 0.33", "0 0 0")
+    scene = scene_file(tmp_path, f'<body pos="0.1 0.12 0">{rails}</body>', bread)
+    twin = build_twin(Stage(scene, 0).observe().views)
+    assert sorted(twin.things) == ["bread", "rack", "table"]
+    assert twin.values["bread.height"] == pytest.approx(0.094, abs=0.003)
+
+
 def test_a_bare_table_has_nothing_on_it_and_earns_a_search(tmp_path):
     stage = Stage(scene_file(tmp_path), 0)
     views = stage.observe().views

@@ -108,7 +108,9 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
 
 def _scrap(thing: Assembly) -> bool:
     """Whether it is small, and no more than a face."""
-    thinnest = thing.main.pieces[0].size.min()
+    if isinstance(thing.main.shape, Solid):
+        return False
+    thinnest = thing.main.shape.size.min()
     flat = thinnest < (FLAT_M if thing.main.pinned else 2 * FLAT_M)
     return thing.area < SMALL or (thing.area < HANDLE / 2 and bool(flat))
 
