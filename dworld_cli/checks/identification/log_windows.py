@@ -12,6 +12,8 @@ from dworld_cli.twin.log_replay.transmissions import Transmissions, is_hinge
 
 BLOCKED_RAD, BLOCKED_GRIP, BLOCKED_S = 0.17, 0.03, 0.3
 """A joint is blocked when it stands this far from its target (a gripper: this share of its range) so long."""
+LEAD_IN_S = 0.2
+"""Of a recording that starts in motion, so much only fills the delay lines."""
 CONTACT_S = 0.1
 """Time between the poses that are tested for contact."""
 
@@ -80,6 +82,11 @@ def _without(trial: Trial, blocked: Array) -> list[Trial]:
 def windows(trial: Trial, transmissions: Transmissions) -> list[Trial]:
     """Pieces to replay one by one. A servo forgets its start, while a free body drifts from it."""
     seconds = 5.0 if len(transmissions.servos(trial)) == len(trial.joints) and not trial.bodies else 2.0
+    if trial.past is None and not trial.bodies and trial.seconds > 10 * LEAD_IN_S:
+        # If targets change from the first row on, earlier ones that are not logged may still be under way.
+        lead = int(np.searchsorted(trial.time, trial.time[0] + LEAD_IN_S))
+        if any(np.ptp(trial.columns[column][:3]) > 0 for column in transmissions.targets(trial).values()):
+            trial = trial.part(slice(lead, None))
     count = max(1, round(trial.seconds / seconds))
     cuts = np.searchsorted(trial.time, trial.time[0] + trial.seconds * np.arange(count) / count - 1e-6)
     return [trial.part(slice(a, b)) for a, b in pairwise([*cuts, len(trial.time)]) if b - a >= 3]
