@@ -86,12 +86,15 @@ def find_bodies(
 
 def _kind(body: Body) -> str:
     """Its main shape's, unless what sticks out of that makes it another thing."""
-    main = np.concatenate([piece.corners for piece in body.main])
-    low, high = main.min(0), main.max(0)
-    out = [np.maximum(extra.corners.max(0) - high, low - extra.corners.min(0)) for extra in body.extras]
-    sideways, upwards = np.max([*out, np.zeros(3)], axis=0)[:2].max(), np.max([*out, np.zeros(3)], axis=0)[2]
+    turned = body.fitted.kind in ("cylinder", "roller")
+    axes = body.main[0].axes if turned else np.eye(3)
+    main = np.concatenate([piece.corners for piece in body.main]) @ axes
+    extras = [extra.corners @ axes for extra in body.extras]
+    out = [np.maximum(extra.max(0) - main.max(0), main.min(0) - extra.min(0)) for extra in extras]
+    *across, along = np.max([*out, np.zeros(3)], axis=0)
+    sideways = max(across)
     if body.fitted.kind == "container":
         return "handled container" if sideways > 0.012 else "container"
-    if max(sideways, upwards) < 0.012 or isinstance(body.shape, Solid):
+    if max(sideways, along) < 0.012 or isinstance(body.shape, Solid):
         return body.fitted.kind
-    return "necked cylinder" if body.fitted.kind == "cylinder" and sideways < 0.006 else "other"
+    return "necked cylinder" if turned and sideways < 0.006 else "other"

@@ -88,6 +88,10 @@ class _Search:
         if not (best.sure and best.outline > CONVINCING) and (upper := self._upper_colour(best)):
             part = self._ranked(upper)
             best = part if part.sure and part.pinned and part.score < best.score - 0.05 else best
+        if barrel := _barrel(best):
+            part = self._ranked(barrel)
+            if part.kind == best.kind and part.score < best.score - 0.05:
+                return part
         if (whole := self._continued(best)) and (longer := self._ranked(whole)).sure:
             return longer if longer.score < best.score + 0.15 else best
         return best
@@ -152,6 +156,21 @@ class _Search:
             farthest = reached[np.append(np.diff(reached) > 2 * GAP, True).argmax()]
             more += [lump for lump in lumps if (lump.points @ outward).min() <= farthest > end + GAP]
         return Segment((*segment.patches, *more)) if more else None
+
+
+def _barrel(shape: Hypothesis) -> Segment | None:
+    """The stretch of a cylinder's points that have its full radius, if an end of it is narrower."""
+    if shape.kind not in ("cylinder", "roller"):
+        return None
+    piece, segment = shape.pieces[0], shape.evidence.segment
+    local = (segment.cloud.points - piece.centre) @ piece.axes
+    full = local[np.hypot(*local[:, :2].T) > 0.42 * piece.size[0], 2]
+    if len(full) < len(local) / 2:
+        return None
+    low, high = np.percentile(full, [1, 99])
+    if high - low > piece.size[2] - 2 * GAP:
+        return None
+    return segment.where((local[:, 2] > low - GAP / 2) & (local[:, 2] < high + GAP / 2))
 
 
 def _shared(patch: Patch, segment: Segment) -> Array:

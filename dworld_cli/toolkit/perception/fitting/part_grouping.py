@@ -39,14 +39,15 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
     for thing in sorted(things, key=lambda thing: thing.area):
         others = [other for other in things if other is not thing and other.area >= thing.area]
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
-        hosts = [other for other, seam in seams.items() if _belongs(thing, other, seam)]
+        hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
+        hosts = {other: 0 for other in others if _neck(thing, other.main)} | hosts
         doubled = not thing.parts and any(
             _inside(thing.main, other.main) for other in things if other is not thing
         )
         if doubled or _artefact(thing, list(seams), table):
             things.remove(thing)
         elif hosts:
-            host = max(hosts, key=lambda other: seams[other].length)
+            host = max(hosts, key=lambda other: hosts[other])
             if isinstance(thing.main.shape, Solid):
                 host.main, thing.main = thing.main, host.main
             host.parts += [thing.main, *thing.parts]
@@ -136,7 +137,7 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
         return False
     if ours.evidence.segment.whole:
         return False
-    if _scrap(thing) or (thing.area < HANDLE and _neck(ours, theirs)):
+    if _scrap(thing):
         return True
     if ours.sure and ours.pinned and theirs.pinned:
         return False
@@ -171,11 +172,16 @@ def _hangs(thing: Assembly) -> bool:
     return bool(np.any([image.clearance(under) > 0.01 for image in evidence.images], axis=0).mean() > 0.3)
 
 
-def _neck(upper: Hypothesis, lower: Hypothesis) -> bool:
-    """Whether a narrow piece stands on the axis of a cylinder, as a bottle's neck or cap does."""
-    top, body = upper.pieces[0], lower.pieces[0]
-    if lower.kind != "cylinder" or upper.kind == "box" or isinstance(upper.shape, Solid):
+def _neck(thing: Assembly, host: Hypothesis) -> bool:
+    """Whether a narrow piece continues the axis of a cylinder, as a bottle's neck or cap does, standing or lying."""
+    piece = thing.main
+    # A block may stand on a can, but cannot float on the axis of one that lies.
+    hosts = ("roller",) if piece.kind == "box" else ("roller", "cylinder")
+    if host.kind not in hosts or thing.area > HANDLE or not isinstance(piece.shape, Convex):
         return False
-    off_axis = np.linalg.norm(np.cross(top.centre - body.centre, body.axes[:, 2]))
-    narrow = np.ptp(top.corners[:, :2], axis=0).max() < 0.8 * body.size[0]
-    return bool(narrow and off_axis < 0.2 * body.size[0] and top.centre[2] > body.corners[:, 2].max())
+    body = host.pieces[0]
+    local = (piece.shape.corners - body.centre) @ body.axes
+    middle, size = (local.min(0) + local.max(0)) / 2, np.ptp(local, axis=0)
+    coaxial = size[:2].max() < 0.8 * body.size[0] and np.hypot(*middle[:2]) < 0.2 * body.size[0]
+    # The shoulder between them may have no shape of its own.
+    return bool(coaxial and 0 < abs(middle[2]) - body.size[2] / 2 < (size[2] + body.size[0]) / 2)
