@@ -79,6 +79,6 @@ def test_the_shell_examples_run(tmp_path, page):
 
 
 def test_the_overview_lists_every_command():
-    listed = re.findall(r"^  ([a-z-]+)  ", dworld("--help").stdout, re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]*)  ", dworld("--help").stdout, re.MULTILINE)
     assert sorted(listed) == sorted(typer.main.get_command(app).commands) and listed[0] == "episode"
     assert dworld(code=2).stderr.startswith("Usage")

@@ -35,6 +35,8 @@ CONVINCING = 1.19
 """The score of a placing that ends the search."""
 PINNED = 0.7
 """The share of a body's edges that the images must show for a small move to be believed."""
+PLENTY = 50
+"""`PoseHypothesis.amount` at which a shape's own errors, and no occlusion, keep it from agreeing."""
 OVERTRAVEL_M = 0.04
 """How far past its range a slide joint is looked for, as the range is itself a guess."""
 
@@ -137,6 +139,8 @@ class _Search:
             best = self._bettered(best, nearby, tippings(solid))
         # Unless its edges pin it, only a clear gain is a move. A rough shape never agrees in every part.
         stays = believed.good or (self.rough and believed.amount > 1 and believed.seen.share > 0.4)
+        # Nor does a box that stands in for an arch: much of it shows, and no other pose suits it better.
+        stays |= believed.amount > PLENTY and not believed.contradicted and best.merit < believed.merit + 0.05
         pinned = best.outline > PINNED and not self.rough
         if stays and not (
             best.good and (pinned or best.merit > believed.merit + (0.3 if self.rough else 0.1))
