@@ -138,8 +138,8 @@ def test_no_process_outlives_its_command(tmp_path):
 
 def test_no_process_outlives_a_killed_harness(tmp_path):
     code = (
-        "from pathlib import Path; from dworld_cli.agents.llm.sandbox.run import Limits, run;"
-        "run('echo $$ > new; mv new pid; sleep 60', Path(), Limits())"
+        "from pathlib import Path; from dworld_cli.agents.llm.sandbox.run import ResourceLimits, run;"
+        "run('echo $$ > new; mv new pid; sleep 60', Path(), ResourceLimits())"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     (folder := tmp_path / "workspace").mkdir()

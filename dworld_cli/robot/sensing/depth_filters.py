@@ -47,10 +47,10 @@ def false_readings(view: View) -> Array:
         before, after = image[1:-1] - image[:-2], image[2:] - image[1:-1]
         marks[1:-1] |= (np.minimum(before, after) > limit[1:-1]) | (np.maximum(before, after) < -limit[1:-1])
     robot = np.zeros(depth.shape, np.uint8) if view.robot is None else view.robot.astype(np.uint8)
-    shadow = cv2.dilate(robot, _box(ROBOT_SHADOW_RAD * focal, STREAK_RAD * focal)) > 0
+    beside_robot = cv2.dilate(robot, _box(ROBOT_SHADOW_RAD * focal, STREAK_RAD * focal)) > 0
     behind = cv2.morphologyEx(np.nan_to_num(depth, nan=1e3), cv2.MORPH_CLOSE, _box(STREAK_RAD * focal, 0))
     measured = np.isfinite(depth)
-    labels = components(measured & ~flying & ~(shadow & (behind - depth > steps / 2)), depth, steps)
+    labels = components(measured & ~flying & ~(beside_robot & (behind - depth > steps / 2)), depth, steps)
     areas = np.bincount(labels.ravel())
     # What is really there, such as a body in the fingers, is broad and whole, or goes on out of the shadow.
     window = _box(STREAK_RAD * focal, STREAK_RAD * focal)
@@ -59,7 +59,7 @@ def false_readings(view: View) -> Array:
     ragged[0] = True
     nearness, window = np.where(ragged[labels], 0, 1 / depth), _box(SHADOW_RAD * focal, 1)
     farthest = cv2.erode(np.where(nearness > 0, nearness, np.float32(1e3)), window)
-    shadow |= cv2.dilate(nearness, window) - farthest > SHADOWING
+    shadow = beside_robot | (cv2.dilate(nearness, window) - farthest > SHADOWING)
     # Nor is there a true match on a load that is nearer than the camera's range, and most of that is holes.
     side = 2 * round(SHADOW_RAD * focal) + 1
     lost, beside = (
@@ -71,7 +71,12 @@ def false_readings(view: View) -> Array:
     false = ragged & (np.bincount(labels[shadow], minlength=len(areas)) > 0.8 * areas)
     false |= areas < (SPECKLE_RAD * focal) ** 2
     false[0] = True
-    return np.asarray(measured & (false[labels] | (blind & (lost > 0.6 * beside))))
+    kept = measured & ~false[labels] & ~(blind & (lost > 0.6 * beside))
+    # Shreds of a false match may hang on to the true surface at the shadow's border.
+    broad = (
+        cv2.morphologyEx(kept.astype(np.uint8), cv2.MORPH_OPEN, _box(*[STREAK_RAD * focal * 2 / 3] * 2)) > 0
+    )
+    return np.asarray(measured & (~kept | (beside_robot & ~broad)))
 
 
 def _box(across: float, down: float) -> Array:

@@ -182,7 +182,7 @@ def _shared(patch: Patch, segment: Segment) -> Array:
 def _within(other: Segment, segment: Segment) -> bool:
     if other is segment or not other.near(segment, 0):
         return other is segment
-    return bool(np.concatenate([_shared(patch, segment) for patch in other.patches]).mean() > 0.8)
+    return bool(np.concatenate([_shared(patch, segment) for patch in other.patches]).mean() > 0.95)
 
 
 def _explained(shape: Hypothesis, cloud: PointCloud) -> Array:

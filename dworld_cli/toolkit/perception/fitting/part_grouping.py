@@ -8,10 +8,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
+from dworld_cli.toolkit.perception.fitting.evidence import evidence_of
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
 from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.segmentation.association import associated
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
+from dworld_cli.toolkit.perception.templates.primitives import hull_hypothesis
 
 SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
@@ -40,13 +43,14 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
         others = [other for other in things if other is not thing and other.area >= thing.area]
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
         hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
-        hosts = {other: 0 for other in others if _neck(thing, other.main)} | hosts
-        doubled = not thing.parts and any(
-            _inside(thing.main, other.main) for other in things if other is not thing
-        )
-        if doubled or _artefact(thing, list(seams), table):
+        necks = {other: 0 for other in others if _neck(thing, other.main)}
+        doubles = [o for o in things if o is not thing and not thing.parts and _inside(thing.main, o.main)]
+        if not necks and (doubles or _artefact(thing, list(seams), table)):
             things.remove(thing)
-        elif hosts:
+            for other in doubles[:1]:
+                other.parts += (rest := _necks_in(thing.main, other.main))
+                trees |= {shape: KDTree(shape.evidence.points) for shape in rest}
+        elif hosts := necks or hosts:
             host = max(hosts, key=lambda other: hosts[other])
             if isinstance(thing.main.shape, Solid):
                 host.main, thing.main = thing.main, host.main
@@ -105,6 +109,19 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
         ]
     core = middle + 0.6 * (shape.shape.skin[::8] - shape.shape.centre)
     return bool(np.mean(np.min([piece.distance(core) for piece in pieces], axis=0) < slack) > 0.5)
+
+
+def _necks_in(double: Hypothesis, host: Hypothesis) -> list[Hypothesis]:
+    """A second shape for a bottle may have taken its neck along with half of its barrel."""
+    evidence = double.evidence
+    lumps = [
+        lump
+        for patch in evidence.segment.patches
+        for lump in patch.lumps(host.pieces[0].distance(patch.points) > patch.cloud.slack)
+    ]
+    rest = [each for each in associated(lumps) if each.area > CRUMB]
+    hulls = [hull_hypothesis(evidence_of(each, evidence.images, evidence.base)) for each in rest]
+    return [hull for hull in hulls if _neck(Assembly(hull, alone=False), host)]
 
 
 def _scrap(thing: Assembly) -> bool:

@@ -113,7 +113,9 @@ def _range_image(view: View, top: float) -> RangeImage:
     heights = surface.points[..., 2] - np.float32(top)
     bow, kappa, bare = _table_bow(surface, heights)
     heights, sigma = heights - bow, np.maximum(kappa * surface.depth**2, LEAST_NOISE)
-    raised = _raised(surface, heights, sigma, surface.rgb[bare])
+    # A steep ray turns more of its error into height than the table's usual one, on which `kappa` was measured.
+    steepness = np.fmax(np.median(surface.depth[bare]) / surface.depth, 1) if bare.any() else 1
+    raised = _raised(surface, heights, sigma * np.minimum(steepness, 1.5), surface.rgb[bare])
     fattened = _fattened(surface, raised)
     surface.depth[fattened] = surface.points[fattened] = heights[fattened] = np.nan
     if bare.any() and abs(offset := float(np.median(bow[bare]))) > 2 * LEAST_NOISE:

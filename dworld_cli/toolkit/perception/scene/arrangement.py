@@ -142,7 +142,7 @@ def _on_a_foot(shape: Convex, gap: float, evidence: Evidence, limit: float) -> C
 
 
 def _reaching_under(lower: Body, upper: Body, base: float) -> Body:
-    """A body that carries another's edge goes on, unseen, to under that one's middle."""
+    """A body that carries another's edge goes on, unseen, past that one's middle."""
     shape, load = lower.shape, upper.shape
     if not (isinstance(shape, Convex) and isinstance(load, Convex)) or load.corners[:, 2].min() < base + 0.01:
         return lower
@@ -150,13 +150,12 @@ def _reaching_under(lower: Body, upper: Body, base: float) -> Body:
         return lower
     middle = load.centre @ shape.axes
     for side, axis in FACES if shape.kind == "box" else []:
-        short = (2 * side - 1) * (middle[axis] - shape.bounds[side, axis]) + 0.2 * np.median(load.size)
-        if (
-            axis != shape.underside[1]
-            and short > 0
-            and room(shape, (side, axis), lower.evidence, short) == short
-        ):
-            shape = _above(shape.pushed((side, axis), short), base, lower.evidence)
+        to_middle = (2 * side - 1) * (middle[axis] - shape.bounds[side, axis])
+        least, likely = to_middle + np.array([0.2, 0.45]) * np.median(load.size)
+        if axis == shape.underside[1] or least <= 0:
+            continue
+        if (free := room(shape, (side, axis), lower.evidence, likely)) >= least:
+            shape = _above(shape.pushed((side, axis), free), base, lower.evidence)
     return replace(lower, shape=shape)
 
 
