@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from itertools import groupby
 from types import TracebackType
 from typing import Any, Self
@@ -22,12 +23,11 @@ NEAREST_M, FARTHEST_M = 0.01, 30.0
 
 def _gl_context() -> Any:
     """The one that `MUJOCO_GL` names. MuJoCo's own default on Linux needs a display, so there it is EGL."""
+    backend = os.environ.get("MUJOCO_GL") or ("egl" if sys.platform == "linux" else "cgl")
     try:
-        if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
-            from mujoco.egl import GLContext
-
-            return GLContext(1, 1)
-        return mujoco.GLContext(1, 1)
+        context = import_module(f"mujoco.{backend.lower()}").GLContext(1, 1)
+        # Without a display GLFW only warns, and drawing would then abort the process.
+        return context if context._context else None
     except Exception:  # Each missing library or device fails in a way of its own.
         return None
 

@@ -112,7 +112,8 @@ def _patches_of(cloud: PointCloud, origins: Array, rgb: Vector, top: float) -> l
 def _sheet_like(patch: ClothPatch) -> bool:
     cloud, heights = patch.cloud, patch.cloud.z - patch.top
     (width, length), tallest = sorted(cv2.minAreaRect(patch.outline)[1]), np.percentile(heights, 90)
-    if width < NARROWEST or patch.area < HEAP_AREA or patch.height < THINNEST:
+    thinnest = max(THINNEST, 2 * np.percentile(cloud.noise, 25))
+    if width < NARROWEST or patch.area < HEAP_AREA or patch.height < thinnest:
         return False
     if patch.height < THICKEST and tallest < 2 * THICKEST and patch.area > SPREAD_AREA:
         return True
