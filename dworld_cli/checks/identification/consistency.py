@@ -185,7 +185,9 @@ def _edge(space: Space, member: Array, axis: int, end: float) -> float:
 
 def _reach(space: Space, axis: int) -> float:
     """By how many tolerances an entry changes at most, from the current values to an end of one range."""
-    ends = [np.where(np.arange(len(space.origin)) == axis, end, space.origin) for end in (0.0, 1.0)]
+    # From one end, the other may be just as far off, with the truth between them.
+    places = (0.0, 1.0) if 0.25 < space.origin[axis] < 0.75 else (0.0, 0.5, 1.0)
+    ends = [np.where(np.arange(len(space.origin)) == axis, end, space.origin) for end in places]
     changes = np.abs([space.entries(end) - space.entries(space.origin) for end in ends])
     return float(np.nan_to_num(changes, nan=np.inf).max(initial=0))
 
@@ -223,7 +225,7 @@ def _first_inhabited(
 def survey(
     excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
 ) -> Survey:
-    """It costs `tries` evaluations, two for each parameter, and up to twelve more for each that has an effect.
+    """It costs `tries` evaluations, two or three for each parameter, and up to twelve more for each that has an effect.
 
     If the current values are not in the set, the search for a member costs up to 2 `tries` more.
     """

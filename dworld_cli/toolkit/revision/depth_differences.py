@@ -27,6 +27,16 @@ def noise(rendered: Array, measured: Array) -> Array:
     return np.maximum(np.minimum(spread * measured**2, MOST_NOISE * measured), LEAST_NOISE_M)
 
 
+def _slipped(rendered: Array, view: View) -> Array:
+    """What the error of the camera's pose makes of each depth [m], which is much on a side seen edge on."""
+    depth = np.pad(np.minimum(rendered, 1e3), 1, "edge")
+    across, down = np.abs(np.diff(depth[1:-1], axis=1)), np.abs(np.diff(depth[:, 1:-1], axis=0))
+    # The lesser of two steps, so that an outline is no slope.
+    slope = np.hypot(np.minimum(across[:, 1:], across[:, :-1]), np.minimum(down[1:], down[:-1]))
+    z = depth[1:-1, 1:-1]
+    return np.asarray(slope * view.pose_error(z) / 2 * view.camera.fx / (STRIDE * z))
+
+
 @dataclass(frozen=True, eq=False)
 class DepthDifference:
     """Neighbouring pixels whose depth is wrong in the same direction."""
@@ -47,7 +57,9 @@ def patches(world: World, data: mujoco.MjData, view: View) -> list[DepthDifferen
     """A body's residual is a median, which is blind to an error over less than half of it. These are not."""
     rendering, measured = render.render(world, data, view, STRIDE), view.depth[::STRIDE, ::STRIDE]
     errors = np.nan_to_num(rendering.depth - measured, posinf=0)
-    deviations = np.nan_to_num(errors / noise(rendering.depth, measured))
+    deviations = np.nan_to_num(
+        errors / np.hypot(noise(rendering.depth, measured), _slipped(rendering.depth, view))
+    )
     names, rays, found = {body: name for name, body in world.seen_as.items()}, view.rays(STRIDE), []
     for signed in deviations, -deviations:
         # A line one sample wide is what a small mounting error makes of any outline.
