@@ -63,7 +63,7 @@ def test_a_grasp_at_a_block_that_was_moved_says_nothing_of_its_size(tmp_path):
     low, high = report["parameters"]["red_block.length"]["interval"]
     true = json.loads((tmp_path / "truth.json").read_text())["properties"]["red_block"]["size"][0]
     assert (report["outcome"], report["set_aside"]) == ("consistent", ["grasp red_block"])
-    assert low < true < high + 0.001, "with the empty grasp as evidence, the block would be 6 mm shorter"
+    assert low < true < high, "with the empty grasp as evidence, the block would be 6 mm shorter"
 
 
 @pytest.mark.parametrize(

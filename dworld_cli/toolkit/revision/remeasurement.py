@@ -10,7 +10,8 @@ from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.twin import Parameter, Twin
 from dworld_cli.toolkit.library_recall import own_parameters
-from dworld_cli.toolkit.perception.updating import in_doubt, rebuild_twin
+from dworld_cli.toolkit.perception.scene.categories import is_rough
+from dworld_cli.toolkit.perception.updating import rebuild_twin
 from dworld_cli.twin.fields import element_of
 from dworld_cli.twin.world import World
 
@@ -22,12 +23,14 @@ class Structural(Refused):
 
 
 def only_sizes_wanted(twin: Twin) -> bool:
-    """Whether Sense asks for views because of sizes that it could not see, and doubts no body otherwise.
+    """Whether Sense asks for views because of sizes that it could not see well, and doubts no body otherwise.
 
     Something unexplained on the table is then most often the rest of such a body.
     """
     subjects = {viewpoint.subject for viewpoint in twin.viewpoints} - {""}
-    return bool(subjects) and all(_one_piece(twin, name) and in_doubt(twin, name) for name in subjects)
+    return bool(subjects) and all(
+        _one_piece(twin, name) and not is_rough(twin.things[name]) for name in subjects
+    )
 
 
 def _one_piece(twin: Twin, name: str) -> bool:
