@@ -33,15 +33,16 @@ def cast(
     rays: Array,
     normals: bool = False,
     groups: tuple[int, ...] = VISIBLE,
+    mounted: bool = True,
 ) -> Hits:
-    """One camera's `rays` (..., 3) in the world frame, after kinematics."""
+    """One camera's `rays` (..., 3) in the world frame, after kinematics. It may be `mounted` on a shown body."""
     shape, count = rays.shape[:-1], rays.size // 3
     geom, depth = np.empty(count, np.int32), np.empty(count)
     normal = np.empty(3 * count) if normals else None
     if count:
         start, flat = np.ascontiguousarray(origin, float), np.ascontiguousarray(rays, float).ravel()
         shown = np.array([group in groups for group in range(6)], np.uint8)
-        skip = _housing(model, data, start, flat[:3], shown)
+        skip = _housing(model, data, start, flat[:3], shown) if mounted else -1
         mujoco.mj_multiRay(
             model, data, start, flat, shown, True, skip, geom, depth, normal, count, _FARTHEST_M
         )

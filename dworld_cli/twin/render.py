@@ -21,7 +21,7 @@ class Rendering:
 
 def cast(world: World, data: mujoco.MjData, origin: Array, directions: Array) -> Rendering:
     """The scene without the robot, whose pixels each view has already masked."""
-    hits = rays.cast(world.model, data, origin, directions, groups=(SCENE_GROUP,))
+    hits = rays.cast(world.model, data, origin, directions, groups=(SCENE_GROUP,), mounted=False)
     owners = [*world.model.geom_bodyid, *(world.seen_as[name] for name in world.cloths), -1]
     return Rendering(hits.depth, np.array(owners)[hits.geom])
 

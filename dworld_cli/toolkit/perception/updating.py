@@ -70,9 +70,9 @@ def rebuild_twin(
     # What is held, or is in a cavity, or has something in its own, does not show well enough for a new fit.
     in_use = {*held, *(name for pair in contents(world, bodies) if pair[1] not in dropped for name in pair)}
     loose = (world.free.keys() & bodies.keys()) - in_use - dropped
-    renewed = _with_partners(
-        twin, {n for n in loose if outgrown(n) or (n in found and in_doubt(twin, n))}, bodies
-    )
+    looked_at = {viewpoint.subject for viewpoint in before.viewpoints}
+    doubted = {n for n in loose & found if n in looked_at or in_doubt(twin, n)}
+    renewed = _with_partners(twin, doubted | set(filter(outgrown, loose)), bodies)
     # What leant on something unseen was fixed, and these views may show its support.
     renewed = renewed & loose | {
         n for n, t in twin.things.items() if t.note == UNSUPPORTED and n in bodies and bodies[n].leans

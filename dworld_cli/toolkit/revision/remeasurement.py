@@ -65,6 +65,8 @@ def remeasured(twin: Twin, views: Sequence[View]) -> list[Change]:
 
 def _field(twin: Twin, name: str, new: Parameter) -> str | None:
     """What to assign so that the twin has `new`; None if it has it already, or knows better from contact."""
+    # What was a slab's `thickness` may now be a bar's `width`.
+    name = next((key for key, old in twin.parameters.items() if old.bindings == new.bindings), name)
     if (old := twin.parameters.get(name)) is None:
         # A box that turns out longer has a centre of mass in doubt, which is a plain field.
         return new.bindings[0].field if new.provenance == "prior" else None
