@@ -48,6 +48,8 @@ class BodyFinding:
     shift: float
     """From where the twin has it [m, or rad for a hinge]."""
     reason: str
+    misshapen: bool = False
+    """Of a missing one: most of its colour that shows there lies on it, so it may only be drawn too large."""
 
     @property
     def found(self) -> bool:
@@ -147,9 +149,9 @@ class _Search:
         ):
             return BodyFinding("seen", 0, _evidence(believed)), solid
         if not best.good and believed.contradicted and not (self.rough and here):
-            return BodyFinding(
-                "missing", 0, f"found nowhere; where the twin has it, {_evidence(believed)}"
-            ), solid
+            reason = f"found nowhere; where the twin has it, {_evidence(believed)}"
+            misshapen = believed.amount > 1 and believed.covered > 0.7 and believed.seen.share > 0.3
+            return BodyFinding("missing", 0, reason, misshapen), solid
         if not best.good:
             return BodyFinding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
         shift = float(np.linalg.norm(best.solid.corners().mean(0) - middle))

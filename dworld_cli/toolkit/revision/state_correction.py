@@ -40,7 +40,7 @@ def correct_state(
     if not names:
         return [], []
     located = locate(twin, situation.still_views, names)
-    missing = [name for name, finding in located.findings.items() if finding.verdict == "missing"]
+    missing = [name for name, f in located.findings.items() if f.verdict == "missing" and not f.misshapen]
     return corrections_of(world, located), missing
 
 

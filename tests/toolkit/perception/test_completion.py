@@ -20,7 +20,7 @@ STACK = "stack the red block on the green block"
 def judged(stage, twin, task, viewpoint):
     robot, views = stage.robot, [stage.look(viewpoint)]
     known = {"robot": robot, "machine": robot, "joints": robot.home, "settings": Settings(), "entries": []}
-    known |= {"latest": lambda role, kind: None, "reading": None}
+    known |= {"latest": lambda role, kind: None, "since": lambda stage: [], "reading": None}
     known["record"] = SimpleNamespace(setup=SimpleNamespace(names={}))
     return confirm(SimpleNamespace(task=task, current=twin, still_views=views, history=[], **known))
 
