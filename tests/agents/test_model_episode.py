@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox nee
 
 THICKER_BREAD = """
 thickness = draft.parameters["bread.thickness"].value
-save(draft.with_values({"bread.thickness": thickness + 0.004}))
+save(draft.with_values({"bread.thickness": thickness + 0.004}).replace(viewpoints=[]))
 open("notes.md", "w").write("The crust is hard to see.")
 """
 UNDECLARED = """

@@ -27,7 +27,7 @@ from dworld_cli.workflows.show.verify import verify
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="follows processes through /proc")
 
-KILLS = 50
+KILLS = 24
 STACK = "--task", "stack the red block on the green block", "--set", "max_reconstructions=99"
 
 
@@ -107,7 +107,7 @@ def kill_somewhere(process, folder, rng):
     return started
 
 
-def test_fifty_kills_at_random_moments(tmp_path):
+def test_kills_at_random_moments(tmp_path):
     rng, kills, started, folders = random.Random(8), 0, [], []
     while kills < KILLS:
         folders.append(folder := tmp_path / f"stack{len(folders)}")

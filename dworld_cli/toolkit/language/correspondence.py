@@ -55,7 +55,7 @@ def guesses(situation: Situation, names: dict[str, str]) -> dict[str, tuple[str,
     for entry in situation.entries:
         if "execution" in entry.files and not next(executed).chunk.only_looks:
             break
-        if entry.stage == "sense":
+        if entry.stage == "sense" and "twin" in entry.files:
             for name, thing in situation.record.read(entry.files["twin"], Twin).things.items():
                 if thing.category != "object":
                     said.setdefault(names.get(name, name), []).append(thing.category)

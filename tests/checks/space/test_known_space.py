@@ -40,16 +40,10 @@ def test_only_space_in_front_of_a_reading_is_free(height, seed):
     voxels = ROOM.with_view(from_above(depth))
     x, y, z = voxels.where(Space.FREE).T
     assert np.all(z[x < 0] > height) and not np.any((x > 0) & (y > 0))
-    points = np.array(
-        [(0.08, -0.05, 0.2), (-0.04, 0, height), (-0.08, 0, 0.05), (0.28, 0, 0.45), (0, 0, 0.9)]
-    )
-    assert list(voxels.at(points)) == [
-        Space.FREE,
-        Space.OCCUPIED,
-        Space.UNKNOWN,
-        Space.UNKNOWN,
-        Space.OUTSIDE,
-    ]
+    points = np.array([(0.08, -0.05, 0.2), (-0.08, 0, 0.05), (0.28, 0, 0.45), (0, 0, 0.9)])
+    assert list(voxels.at(points)) == [Space.FREE, Space.UNKNOWN, Space.UNKNOWN, Space.OUTSIDE]
+    # Depth comes in millimetres, so a top on the border of two voxels may be read into either.
+    assert Space.OCCUPIED in voxels.at(np.array([(-0.04, 0, height + off) for off in (-0.001, 0.001)]))
 
 
 def test_a_later_view_frees_what_has_gone():
