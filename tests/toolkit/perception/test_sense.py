@@ -112,6 +112,15 @@ def test_other_bowls_are_containers(seed, tmp_path):
     assert np.linalg.norm(cavity.xpos[:2] - stage.truth.body("bowl").xpos[:2]) < 0.004
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_lying_bottle_has_its_neck_at_the_right_end(seed):
+    stage = Stage("bottle", seed)
+    twin, _ = stage.sensed("stand the bottle up")
+    data = World(twin).posed()
+    neck = data.geom("green_bottle_piece0").xpos - data.geom("green_bottle").xpos
+    assert neck @ stage.truth.geom("bottle").xmat.reshape(3, 3)[:, 2] > 0.04
+
+
 def test_things_on_and_in_one_another_are_told_apart():
     stage = Stage("bowl", 3)
     stage.put("red_block", stage.truth.body("green_block").xpos + np.array([0.003, 0, 0.042]))
