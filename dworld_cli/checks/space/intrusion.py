@@ -7,6 +7,7 @@ import numpy as np
 from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.space.known_space import KnownSpace
 from dworld_cli.checks.space.swept_volume import LinkPoses, load_shells
+from dworld_cli.checks.space.voxel_map import Space
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Intrinsics, View, pixel_rays
 from dworld_cli.robot import geometry, rays
@@ -47,9 +48,12 @@ class IntrusionGuard:
             rows = poses.rows(shell)
             index = self._grid.index(poses.points(shell)[rows])
             np.maximum.at(swept.ravel(), index.ravel(), (rows * _SWEEP_TICKS).repeat(index.shape[1]))
-        swept[[0, -1]] = swept[:, [0, -1]] = swept[..., [0, -1]] = -1
+        # The outer layer stands for all that is beyond the workspace, however far.
+        outside = self._grid.cells == Space.OUTSIDE
+        swept[outside] = -1
         for axis in range(3):
             swept = np.maximum(swept, np.maximum(np.roll(swept, 1, axis), np.roll(swept, -1, axis)))
+        swept[outside] = -1
         self._swept = swept.ravel()
         """For each voxel, the last tick at which the robot or its load moves in it or next to it."""
         self._last = int(swept.max())
