@@ -18,6 +18,10 @@ demo:
 test *options:
     pytest -n auto "$@"
 
+# Run the long episodes and fits that `test` leaves out
+test-slow:
+    pytest -n auto -m slow
+
 # ruff, mypy and the import layers
 lint:
     ruff check .

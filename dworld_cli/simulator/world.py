@@ -221,7 +221,10 @@ class SimulatedRobot:
             },
             "properties": properties(model, data, self.rig.bodies),
             "disturbed": self._disturbed,
-            "touches": [touch.model_dump() for touch in self._forces.touches],
+            "touches": [
+                touch.model_dump()
+                for touch in sorted(self._forces.touches, key=lambda t: (t.began_s, t.thing))
+            ],
             "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
             if scene
             else {},

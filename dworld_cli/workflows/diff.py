@@ -119,7 +119,9 @@ def _arrays(where: str, first: np.ndarray, second: np.ndarray, tolerance: Tolera
     if first.shape != second.shape:
         yield f"{where}: shape {first.shape} against {second.shape}"
         return
-    share = 1 - tolerance.admits(first, second, COLOUR_LEVELS * where.endswith("rgb")).mean()
+    share = np.sum(~tolerance.admits(first, second, COLOUR_LEVELS * where.endswith("rgb"))) / max(
+        first.size, 1
+    )
     if share > DIFFERING_PIXELS * (".pixels." in where):
         yield f"{where}: {share:.1%} of the values differ"
 

@@ -107,6 +107,7 @@ def test_the_kit_has_and_does_what_the_prompts_say(record, monkeypatch):
     assert run("gate", record)["passed"]
 
 
+@pytest.mark.slow
 def test_sub_agents_work_at_once_and_their_disagreement_becomes_a_range(record, monkeypatch):
     together = threading.Barrier(2, timeout=60)
     lead = in_turn(

@@ -71,7 +71,7 @@ def toast(folder, model):
     return result, json.loads(truth.read_text())
 
 
-@pytest.mark.parametrize("wire", MODELS)
+@pytest.mark.parametrize("wire", [pytest.param("openai", marks=pytest.mark.slow), "anthropic"])
 def test_toast_with_a_question_a_repair_a_revision_and_a_hand_off(tmp_path, monkeypatch, wire):
     record = tmp_path / "toast"
     with provider(toasting(), monkeypatch) as requests:

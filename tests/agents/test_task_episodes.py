@@ -46,6 +46,7 @@ def test_a_block_is_set_down_left_of_the_bowl_and_the_reading_comes_before_any_m
     assert printed.index("read as 'put green (the brownie) left of bowl'") < printed.index("execute")
 
 
+@pytest.mark.slow
 def test_what_lies_on_top_is_moved_first_and_what_is_done_is_left(tmp_path):
     top, done = (
         Body("top", "block", "blue", -0.1, -0.1, 0.015, 0.036),

@@ -124,6 +124,7 @@ def test_looking_separates_no_twins_and_a_nudge_does(sensed):
     assert (narrow.hold, wide.hold, wide.tested, wide.count) == (True, False, 2, 2)
 
 
+@pytest.mark.slow
 def test_a_probe_finds_the_weight_and_the_bar_stays_up(tmp_path):
     folder, truth = tmp_path / "record", tmp_path / "truth.json"
     dworld("episode", "--task", BALANCE, "--seed", 0, "--out", folder, "--truth-out", truth)

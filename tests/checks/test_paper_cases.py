@@ -105,6 +105,7 @@ def test_effects_on_earlier_chunks_are_reported_and_veto_nothing(grasped):
     assert grasp.after["closure:left"].value > grasp.before["closure:left"].value + 0.02
 
 
+@pytest.mark.slow
 def test_a_lever_with_twice_the_modelled_travel_is_pressed_to_its_real_stop(tmp_path):
     scene = kitchen().mjcf.replace('range="0 0.03"', 'range="0 0.058"')
     with stagecraft.begin(tmp_path, scene, kitchen(), "toast bread") as session:

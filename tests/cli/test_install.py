@@ -15,7 +15,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_runs_an_episode(tmp_path, source):
     if source == "wheel":
         run("-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT)

@@ -32,6 +32,7 @@ def test_an_offline_stage_gives_its_golden_file(tmp_path, bare, name):
     assert dworld_json("diff", HERE / f"{name}.json", tmp_path / "out" / kept)["equal"]
 
 
+@pytest.mark.slow
 def test_refit_and_export_need_no_graphics_either(tmp_path, bare):
     record = shutil.copytree(RECORD, tmp_path / "ep12")
     dworld("refit", record, "--param", "toaster.support", **bare)

@@ -134,6 +134,7 @@ def test_the_table_never_rules_out_the_true_signs_nor_claims_the_first_joints(fi
     assert {(sign, *truth.signs[columns[1:]]) for sign in (1, -1)} <= left and len(left) <= 16
 
 
+@pytest.mark.slow
 def test_it_recovers_a_flawed_so101(outside, tmp_path):
     flaws = (
         "camera_m=0.1",

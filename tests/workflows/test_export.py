@@ -113,6 +113,7 @@ def test_blender_has_every_box_where_mujoco_has_it_in_mid_motion(tmp_path):
         assert np.array(bounds[name]) == pytest.approx(data.geom_xpos[geom] + [-reach, reach], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_video_lasts_as_long_as_the_motion_and_shows_it(tmp_path):
     video = cv2.VideoCapture(
         dworld_json("export", recorded.toast(), "--format", "video", "--out", tmp_path)["path"]

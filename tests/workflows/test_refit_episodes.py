@@ -23,6 +23,7 @@ def grasp(folder, seed):
     return session.record.folder
 
 
+@pytest.mark.slow
 def test_two_episodes_give_a_planted_size_and_leave_open_what_they_did_not_test(tmp_path):
     first, second = grasp(tmp_path / "a", 1), grasp(tmp_path / "b", 2)
     other, current = snapshot(second), Record(first).current("twin", Twin)
@@ -51,6 +52,7 @@ def test_friction_comes_from_how_far_a_body_slides(tmp_path):
     assert found["coaster.mass"].verdict == "not identified"
 
 
+@pytest.mark.slow
 def test_a_planted_travel_is_recovered_with_a_chunk_held_out(tmp_path):
     record = Record(shutil.copytree(recorded.toast(), tmp_path / "record"))
     first = refit([record], ["toaster.travel"])

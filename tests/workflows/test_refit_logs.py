@@ -136,6 +136,7 @@ def test_a_mesh_model_moves_alike_when_lean_and_after_its_files_are_gone(tmp_pat
         ("robots/so101/so101_new_calib.xml", "so101_logs/fit/*", "so101_logs/check/*", "joint_rms_deg", 0.95),
     ],
 )
+@pytest.mark.slow
 def test_real_logs_are_predicted_on_recordings_that_the_fit_never_saw(
     tmp_path, outside, model, fit, check, measure, most
 ):

@@ -35,6 +35,7 @@ PINCER = """<mujoco><compiler angle="radian"/><option timestep="0.004" integrato
     <general name="grip" tendon="both" biastype="affine" gainprm="{gain}" biasprm="0 -{kp} 0"/></actuator></mujoco>"""
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_truth_as_often_as_they_claim_and_a_right_model_stays(tmp_path):
     held = []
     for seed in range(100, 108):

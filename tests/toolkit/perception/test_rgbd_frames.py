@@ -18,6 +18,7 @@ def twin_and_score(frame, scratch):
     return twin, score(twin, views[0], cv2.imread(labels, cv2.IMREAD_UNCHANGED) if labels.exists() else None)
 
 
+@pytest.mark.slow
 def test_labelled_frames_match_and_stand_still(outside, tmp_path):
     scores = [twin_and_score(frame, tmp_path)[1] for frame in sorted(outside.glob("rgbd/osd_*"))]
     assert len(scores) == 28

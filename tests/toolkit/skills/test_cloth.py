@@ -106,6 +106,7 @@ def twins(session):
     return [Situation(session.record, i + 1).current for i, e in enumerate(entries) if e.stage == "sense"]
 
 
+@pytest.mark.slow
 def test_a_towel_that_slips_from_the_pinch_is_rewritten_and_put_aside_by_contact_alone(tmp_path):
     truth = tmp_path / "truth.json"
     with stagecraft.begin(tmp_path, spread().mjcf, spread(), TASK, truth_out=truth) as session:

@@ -49,6 +49,7 @@ def test_a_solid_bar_is_never_given_a_slot_however_often_it_is_rebuilt(tmp_path)
     assert all(len(twin.things) > 2 and not twin.cavity_owners for twin in twins)
 
 
+@pytest.mark.slow
 def test_a_block_too_short_for_two_hands_goes_by_the_table(tmp_path):
     red = stagecraft.BLOCK.replace("-0.08 -0.1 0", "0.37 -0.29 0")
     blue = """<body name="blue" pos="-0.37 0.29 0"><freejoint/>
@@ -72,6 +73,7 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(("scene", "seeds"), [("moved", (0, 6, 40, 5003)), ("added", (0, 6, 10))])
+@pytest.mark.slow
 def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seeds):
     """A rate, since a can may appear while the arm is on its way, too near for it to stop."""
     task, recovered = "stack the red block on the green block", 0

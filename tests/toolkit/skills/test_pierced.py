@@ -68,6 +68,7 @@ def test_a_block_goes_into_the_named_compartment(tmp_path):
     assert -0.1 < x < 0 and 0 < y < 0.16 and z < 0.02
 
 
+@pytest.mark.slow
 def test_two_arms_lift_a_pot(tmp_path):
     handles = [*frame(-135, -56, -45, 45, 62, 80, 18)[:1], *frame(56, 135, -45, 45, 62, 80, 18)[1:2]]
     handles += [(x0, x0 + 57, y0, y0 + 18, 62, 80) for x0 in (-117, 60) for y0 in (-45, 27)]
