@@ -223,7 +223,7 @@ class SimulatedRobot:
             "disturbed": self._disturbed,
             "touches": [
                 touch.model_dump()
-                for touch in sorted(self._forces.touches, key=lambda t: (t.began_s, t.thing))
+                for touch in sorted(self._forces.touches, key=lambda t: (t.began_s, t.thing, t.by_load))
             ],
             "solved": {task: bool(judge(model, data)) for task, judge in scene.TASKS.items()}
             if scene
