@@ -115,7 +115,7 @@ def _range_image(view: View, top: float) -> RangeImage:
     heights, sigma = heights - bow, np.maximum(kappa * surface.depth**2, LEAST_NOISE)
     # A steep ray turns more of its error into height than the table's usual one, on which `kappa` was measured.
     steepness = np.fmax(np.median(surface.depth[bare]) / surface.depth, 1) if bare.any() else 1
-    raised = _raised(surface, heights, sigma * np.minimum(steepness, 1.5), surface.rgb[bare])
+    raised = _raised(surface, heights, sigma, FIRM * np.minimum(steepness, 1.5), surface.rgb[bare])
     fattened = _fattened(surface, raised)
     surface.depth[fattened] = surface.points[fattened] = heights[fattened] = np.nan
     if bare.any() and abs(offset := float(np.median(bow[bare]))) > 2 * LEAST_NOISE:
@@ -167,10 +167,13 @@ def local_mean(grid: Array, reach: int) -> Array:
     return np.asarray(cv2.blur(np.nan_to_num(grid), window) / (cv2.blur(known, window) + 1e-6))
 
 
-def _raised(surface: Surface, heights: Array, sigma: Array, table: Array) -> Array:
-    """Hysteresis thresholding of the heights. `table` is (N, 3) colours of bare table."""
+def _raised(surface: Surface, heights: Array, sigma: Array, firmly: Array, table: Array) -> Array:
+    """Hysteresis thresholding of the heights, with `firmly` as the upper threshold.
+
+    `table` is (N, 3) colours of bare table.
+    """
     deviations = np.where(heights < TALLEST, heights / np.maximum(sigma, 0.0006), 0)
-    low = (deviations > RAISED / 2) & (deviations < FIRM) & bool(len(table))
+    low = (deviations > RAISED / 2) & (deviations < firmly) & bool(len(table))
     rgb, left = surface.rgb[low] / np.float32(255), table[:: 1 + len(table) // 300]
     odd, fewest = np.ones(len(rgb), bool), 0.05 * len(left)
     while len(left) > fewest:
@@ -179,7 +182,7 @@ def _raised(surface: Surface, heights: Array, sigma: Array, table: Array) -> Arr
         odd, left = odd & ~alike(rgb, tone), left[~same] if same.any() else left[:0]
     deviations[low] *= 1 + odd
     blobs = surface.components(deviations > RAISED)
-    firm = np.bincount(blobs[deviations > FIRM], minlength=blobs.max() + 1) >= FEWEST
+    firm = np.bincount(blobs[deviations > firmly], minlength=blobs.max() + 1) >= FEWEST
     return np.asarray(firm[blobs] & (blobs > 0))
 
 
