@@ -86,7 +86,7 @@ class _Search:
         if isinstance(best.shape, Solid) or segment.whole or not best.evidence.edges_count:
             return best
         if not (best.sure and best.outline > CONVINCING) and (upper := self._upper_colour(best)):
-            part = self._ranked(upper)
+            part = self._ranked(upper, carried=True)
             best = part if part.sure and part.pinned and part.score < best.score - 0.05 else best
         if barrel := _barrel(best):
             part = self._ranked(barrel)
@@ -107,8 +107,10 @@ class _Search:
     def _subject(self, evidence: Evidence) -> Subject:
         return Subject(evidence, self.cloud, self.found, self.alone(evidence.segment))
 
-    def _ranked(self, segment: Segment) -> Hypothesis:
+    def _ranked(self, segment: Segment, carried: bool = False) -> Hypothesis:
+        """`carried` if it was parted from points below it, on which it may stand."""
         subject = self._subject(evidence_of(segment, self.images, self.table))
+        subject = replace(subject, alone=False) if carried else subject
         proposed: list[Hypothesis] = []
         for propose in TEMPLATES:
             proposed += map(self._with_claims, propose(subject))
@@ -182,7 +184,7 @@ def _shared(patch: Patch, segment: Segment) -> Array:
 def _within(other: Segment, segment: Segment) -> bool:
     if other is segment or not other.near(segment, 0):
         return other is segment
-    return bool(np.concatenate([_shared(patch, segment) for patch in other.patches]).mean() > 0.95)
+    return bool(np.concatenate([_shared(patch, segment) for patch in other.patches]).mean() > 0.8)
 
 
 def _explained(shape: Hypothesis, cloud: PointCloud) -> Array:
