@@ -94,6 +94,7 @@ def test_a_bar_on_its_end_is_not_balanced():
 
 
 @pytest.mark.parametrize(("travel", "status"), [(0.008, "success"), (0.001, "stalled")])
+@pytest.mark.slow
 def test_a_lever_whose_stop_comes_sooner_than_was_thought_possible_is_down_unless_it_is_stuck(
     tmp_path, travel, status
 ):

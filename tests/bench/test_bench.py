@@ -67,6 +67,7 @@ def test_resuming_runs_only_what_is_missing(ballast, tmp_path):
     assert snapshot(out) == before
 
 
+@pytest.mark.slow
 def test_a_push_arrives_and_its_intervals_cover_the_truth(tmp_path):
     options = ("--task", PUSH, "--seeds", 4, "--condition", "default", "--out", tmp_path)
     (row,) = dworld_json("bench", *options, "--scan")["tasks"]

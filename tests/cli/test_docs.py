@@ -65,7 +65,14 @@ def test_links_lead_somewhere_and_commands_have_their_options(page):
         assert {word for word in words if word.startswith("--")} <= known, line
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
+def with_examples():
+    for page in filter(runnable, PAGES):
+        yield pytest.param(
+            page, id=page.name, marks=[pytest.mark.slow] * (page.name not in ("README.md", "stages.md"))
+        )
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
 def test_the_shell_examples_run(tmp_path, page):
     for folder in ("examples", "records/ep12"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

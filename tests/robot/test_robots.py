@@ -52,6 +52,7 @@ def edited(folder, changes=(), model=()):
     return str(folder / "arm.json")
 
 
+@pytest.mark.slow
 def test_the_page_leads_from_an_mjcf_to_an_episode(tmp_path):
     page = (ROOT / "docs/robots.md").read_text()
     (folder := tmp_path / "examples/arm").mkdir(parents=True)

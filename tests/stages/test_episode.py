@@ -30,6 +30,7 @@ def test_toast_with_no_options_but_the_task(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"records", "truth.json"}
 
 
+@pytest.mark.slow
 def test_block_in_the_bowl(tmp_path):
     options = ["--seed", 3, "--out", tmp_path / "record", "--truth-out", tmp_path / "truth.json"]
     assert dworld_json("episode", "--task", "put the blue block in the bowl", *options)["status"] == "success"

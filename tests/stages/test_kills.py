@@ -107,6 +107,7 @@ def kill_somewhere(process, folder, rng):
     return started
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments(tmp_path):
     rng, kills, started, folders = random.Random(8), 0, [], []
     while kills < KILLS:

@@ -162,6 +162,7 @@ def test_it_recovers_a_flawed_so101(outside, tmp_path):
     assert not robot.calibrated, "a simulated arm's calibration must not let a real one move"
 
 
+@pytest.mark.slow
 def test_a_real_arm_waits_for_the_yes_and_moves_slowly(tmp_path):
     arm, out = Real("table"), tmp_path / "arm.json"
     with arm.served() as url:

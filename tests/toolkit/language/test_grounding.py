@@ -168,6 +168,7 @@ def test_a_category_is_a_guess_but_only_among_like_shapes(read):
     assert read("pick up the mug", cup).reading.text == "pick up pink (the mug)"
 
 
+@pytest.mark.slow
 def test_generated_tasks_are_never_misread_and_never_done_already(read):
     meant = 0
     for seed in range(40):

@@ -26,6 +26,7 @@ def episode(tmp_path, task, scene, seed=0):
     return json.loads((tmp_path / "t.json").read_text()), journal
 
 
+@pytest.mark.slow
 def test_a_bar_goes_from_hand_to_hand_to_a_box_that_only_the_other_arm_reaches(tmp_path):
     truth, journal = episode(tmp_path, task := "put the red bar on the blue box", "handover")
     assert truth["solved"][task] and "ran 'hand red_box to left'" in journal

@@ -17,6 +17,7 @@ def evaluated(out, policy, *options, code=0):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_blind_policy_succeeds_where_nothing_has_moved_and_fails_elsewhere(tmp_path):
     still = evaluated(
         tmp_path,
