@@ -36,14 +36,11 @@ def bundled() -> dict[str, ModuleType]:
 
 def scene_for(task: str) -> str:
     """The bundled scene whose own task it is, or else the one that has most of the things that the task names."""
+    scenes = bundled()
+    if own := [name for name, scene in scenes.items() if scene.WORDS and task in scene.TASKS]:
+        return own[0]
     words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", task.lower())}
-    scores = {
-        name: (
-            len(words & scene.WORDS) + len(words) * bool(scene.WORDS and task in scene.TASKS),
-            -len(scene.WORDS),
-        )
-        for name, scene in bundled().items()
-    }
+    scores = {name: (len(words & scene.WORDS), -len(scene.WORDS)) for name, scene in scenes.items()}
     best = max(scores, key=lambda name: scores[name])
     if not scores[best][0]:
         raise BadInput(f"no bundled scene fits the task {task!r}; choose --scene {'|'.join(scores)}|FILE.xml")

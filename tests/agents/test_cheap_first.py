@@ -5,7 +5,7 @@ import json
 import pytest
 from modelling import agreeable, brief, job, run
 from scripted import MODELS, Say, call, provider
-from sentences import Body, twin_of
+from sentences import Body, scene_options, twin_of
 
 from dworld_cli.formats.records.journal import Record
 
@@ -15,16 +15,7 @@ READ = Say([call("submit_reading", names=["sweet=b2", "dish=b1"], steps="put the
 
 def episode(folder, model=MODELS["anthropic"], code=0, *more):
     folder.mkdir(exist_ok=True)
-    TWIN.save(folder / "twin.json")
-    (folder / "scene.xml").write_text(TWIN.mjcf)
-    files = (
-        "--scene",
-        folder / "scene.xml",
-        "--twin",
-        folder / "twin.json",
-        "--truth-out",
-        folder / "truth.json",
-    )
+    files = scene_options(TWIN, folder)
     return run(
         "episode",
         "--task",

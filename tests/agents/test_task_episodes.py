@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import stagecraft
 from running import invoked
-from sentences import Body, twin_of
+from sentences import Body, scene_options, twin_of
 
 from dworld_cli import api
 from dworld_cli.formats.records.journal import Record
@@ -18,17 +18,7 @@ RED, GREEN = Body("red", "block", "red", -0.1, -0.1), Body("green", "block", "gr
 
 def episode(folder, task, *bodies, options=(), code=0):
     """Where the bodies truly end up, the record's entries, and what the command printed."""
-    twin = twin_of(*bodies)
-    twin.save(folder / "twin.json")
-    (folder / "scene.xml").write_text(twin.mjcf)
-    files = (
-        "--scene",
-        folder / "scene.xml",
-        "--twin",
-        folder / "twin.json",
-        "--truth-out",
-        folder / "truth.json",
-    )
+    files = scene_options(twin_of(*bodies), folder)
     done = invoked("episode", "--task", task, *files, "--out", folder / "r", *options, code=code)
     truth = json.loads((folder / "truth.json").read_text())["bodies"]
     return (

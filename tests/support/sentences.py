@@ -212,3 +212,17 @@ class Tasks:
         while not (task := self.one(*kinds)()):
             pass
         return task
+
+
+def scene_options(twin, folder):
+    """The options of an episode whose scene is the twin itself, with their files written to `folder`."""
+    twin.save(folder / "twin.json")
+    (folder / "scene.xml").write_text(twin.mjcf)
+    return (
+        "--scene",
+        folder / "scene.xml",
+        "--twin",
+        folder / "twin.json",
+        "--truth-out",
+        folder / "truth.json",
+    )
