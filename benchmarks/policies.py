@@ -23,7 +23,7 @@ from dworld_cli import api
 from dworld_cli.agents.policy.chunks import implied_contacts, joint_actions
 from dworld_cli.bench.truth import paired
 from dworld_cli.checks.gate.verdict import gate
-from dworld_cli.formats.environment import Variation
+from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.policy import Conventions
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD

@@ -10,11 +10,12 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
-from dworld_cli.formats.environment import Demonstration, Variation
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.exports.environment import Demonstration, Variation
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video

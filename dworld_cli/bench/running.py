@@ -15,12 +15,12 @@ from dworld_cli.bench.judge import SceneJudge
 from dworld_cli.bench.scores import EpisodeScore, run_case, scanned
 from dworld_cli.bench.suite import Case
 from dworld_cli.cores import cores
-from dworld_cli.formats import files, folders
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
 from dworld_cli.formats.library import load_library
 from dworld_cli.formats.records.journal import require_unused
 from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.storage import files, folders
 from dworld_cli.stages.start import Options
 
 MANIFEST = "bench.json"

@@ -15,12 +15,12 @@ from dworld_cli.bench.suite import Case
 from dworld_cli.checks import belief
 from dworld_cli.checks.situation import Situation
 from dworld_cli.episode import run_episode
-from dworld_cli.formats import files
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.records.journal import Entry, Record
 from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.reports import Marginal
+from dworld_cli.formats.storage import files
 from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.client import simulated
 from dworld_cli.stages.start import Options
 

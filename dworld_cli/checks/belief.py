@@ -12,13 +12,13 @@ from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.residuals.metrics import Track
 from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Executed, Situation
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.reports import Belief, JointScan
 from dworld_cli.formats.records.twin import Parameter, Twin
 from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.storage import files
 from dworld_cli.twin import fields
 from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from dworld_cli.cli.shell import option
 
 if TYPE_CHECKING:
-    from dworld_cli.formats.environment import Variation
+    from dworld_cli.formats.exports.environment import Variation
     from dworld_cli.formats.policy import PolicySetup
     from dworld_cli.workflows.export import Placement
 
@@ -42,7 +42,7 @@ def goals(task: str | None, goal: list[str] | None) -> list[str]:
 
 
 def variation(assignments: list[str] | None) -> "Variation":
-    from dworld_cli.formats.environment import Variation
+    from dworld_cli.formats.exports.environment import Variation
     from dworld_cli.formats.settings import parse_assignments
 
     return parse_assignments(Variation, assignments or [], "variation", "--vary")

@@ -14,8 +14,8 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from dworld_cli import __version__
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 FORMAT = 1
 

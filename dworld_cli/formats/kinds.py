@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from dworld_cli import formats
-from dworld_cli.formats import files
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.storage import files
 
 
 def _descendants(base: type[Document]) -> Iterator[type[Document]]:

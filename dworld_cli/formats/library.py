@@ -10,9 +10,9 @@ from pydantic import Field
 
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.folders import holding
-from dworld_cli.formats.home import home
 from dworld_cli.formats.records.predicates import Predicate
+from dworld_cli.formats.storage.folders import holding
+from dworld_cli.formats.storage.home import home
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,80}$")]
 

@@ -9,8 +9,9 @@ from xml.parsers import expat
 
 import mujoco
 
-from dworld_cli.formats import files, limits, urdf
+from dworld_cli.formats import limits, urdf
 from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.storage import files
 
 # Without a handler MuJoCo writes MUJOCO_LOG.TXT into the current folder. Rollouts read data.warning.
 mujoco.set_mju_user_warning(logging.getLogger("mujoco").debug)

@@ -15,7 +15,7 @@ SERVED = "served"
 LONGEST_DELAY_S = 1.0
 
 
-class Frame(Pose):
+class LinkPose(Pose):
     """A pose on a body of the robot, or in the world when `body` is empty."""
 
     body: str = ""
@@ -34,7 +34,7 @@ class Box(Model):
         return self
 
 
-class Pad(Frame):
+class Pad(LinkPose):
     """A box that stands for a finger's tip."""
 
     size_m: tuple[Positive, Positive, Positive]
@@ -85,7 +85,7 @@ class Arm(Model):
     joints: list[str] = Field(min_length=1)
     """From base to wrist."""
     home: list[float]
-    tool: Frame
+    tool: LinkPose
     """Midway between the pads: z points out of the gripper, and the fingers close along y."""
     gripper: Gripper
     span_m: tuple[NonNegativeFloat, Positive] | None = None
@@ -99,7 +99,7 @@ class Arm(Model):
 
 
 class Camera(Model):
-    mount: Frame
+    mount: LinkPose
     """x right, y down, z forward."""
     intrinsics: Intrinsics
     """What the simulator renders with. A real camera reports its own."""

@@ -10,8 +10,9 @@ from xml.parsers import expat
 
 import numpy as np
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 _PACKAGE = re.compile(r"(?:package://|model://|(?:file://)?\$\(find )([^/)]+)\)?/(.*)")
 _STL_HEADER, _STL_FACE, _STL_MOST_FACES = 84, 50, 200_000

@@ -9,10 +9,10 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.memo import Memo
 from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.observation import Reading
-from dworld_cli.formats.robot import Encoder, Frame, Profile, RobotFile
+from dworld_cli.formats.robot import Encoder, LinkPose, Profile, RobotFile
+from dworld_cli.formats.storage.memo import Memo
 from dworld_cli.robot import geometry
 
 ROOT, PREFIX = "robot", "robot/"
@@ -78,7 +78,7 @@ class Rig:
         for servo in self.ctrl[self.model.actuator_history[self.ctrl, 0] > 0]:
             hold(self.model, data, servo, data.ctrl[servo])
 
-    def frame(self, data: mujoco.MjData, frame: Frame) -> Array:
+    def frame(self, data: mujoco.MjData, frame: LinkPose) -> Array:
         """(4, 4) frame to world, after kinematics."""
         body = _find(self.model, "body", frame.body) if frame.body else 0
         return geometry.matrix(data.xpos[body], data.xmat[body]) @ geometry.pose_matrix(frame)
@@ -235,7 +235,7 @@ class Robot:
                 mujoco.mju_mat2Quat(quat[i, a], turn)
         return pos, quat
 
-    def mount(self, camera: str) -> Frame:
+    def mount(self, camera: str) -> LinkPose:
         """A camera's mount, as calibrated."""
         if camera not in self.profile.cameras:
             raise unknown("camera", camera, self.profile.cameras)

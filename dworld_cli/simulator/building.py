@@ -13,7 +13,8 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.simulator import room, scenes, unit
+from dworld_cli.simulator import scenes, unit
+from dworld_cli.simulator.imaging import room
 from dworld_cli.simulator.scenes.parts import Layout
 
 TIMESTEP = 0.002

@@ -10,8 +10,8 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, OutsideFailure
-from dworld_cli.formats.home import home
-from dworld_cli.formats.robot import SERVED, Calibration, DepthCorrection, Encoder, Flaws, Frame, RobotFile
+from dworld_cli.formats.robot import SERVED, Calibration, DepthCorrection, Encoder, Flaws, LinkPose, RobotFile
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 
@@ -21,7 +21,7 @@ MOUNT_ERROR_DEG = (0.1, 0.5)
 
 class Unit(Document):
     kind: Literal["unit"] = "unit"
-    mounts: dict[str, Frame]
+    mounts: dict[str, LinkPose]
     encoders: dict[str, Encoder] = {}
     depths: dict[str, DepthCorrection] = {}
     """What each camera's depth needs."""
@@ -34,7 +34,7 @@ def _direction(rng: np.random.Generator) -> Array:
     return vector / np.linalg.norm(vector)
 
 
-def _moved(mount: Frame, shift: Array, turn: Array) -> Frame:
+def _moved(mount: LinkPose, shift: Array, turn: Array) -> LinkPose:
     pose = geometry.as_pose(geometry.pose_matrix(mount) @ geometry.matrix(shift, geometry.turn_about(turn)))
     return mount.replace(pos=pose.pos, quat=pose.quat)
 

@@ -12,20 +12,19 @@ from typing import Any, Literal, Self
 import mujoco
 import numpy as np
 
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, mujoco_version
 from dworld_cli.formats.errors import BadInput, OutsideFailure
-from dworld_cli.formats.folders import holding
-from dworld_cli.formats.home import home
-from dworld_cli.formats.robot import DepthCorrection, Encoder, RobotFile
-from dworld_cli.formats.robot import Frame as Mount
+from dworld_cli.formats.robot import DepthCorrection, Encoder, LinkPose, RobotFile
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.folders import holding
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
 from dworld_cli.simulator import building, disturbances, reaching, unit
-from dworld_cli.simulator.cameras import Cameras, Exposure
+from dworld_cli.simulator.imaging.cameras import Cameras, Exposure
+from dworld_cli.simulator.imaging.sensors import PlainExposure
 from dworld_cli.simulator.properties import properties
-from dworld_cli.simulator.sensors import PlainExposure
 from dworld_cli.simulator.true_forces import ForceLog, Touch
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
@@ -41,7 +40,7 @@ class Secrets(Document):
     scene: str
     seed: int
     robot: RobotFile
-    mounts: dict[str, Mount]
+    mounts: dict[str, LinkPose]
     encoders: dict[str, Encoder] = {}
     depths: dict[str, DepthCorrection] = {}
     latency: int

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import GateTrial
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Observation, View, encode_image
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.model import PERIOD
 
 _COLOURS = [(255, 60, 200), (0, 210, 255)]

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.output_folder import twin_files, write_folder
 from dworld_cli.formats.records.journal import JOURNAL, Journal, Record
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.output_folder import twin_files, write_folder
 from dworld_cli.stages.session import Session
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from dworld_cli.agents.roles import BUILTIN, Plan, Sense
 from dworld_cli.checks.review import validate_twin
-from dworld_cli.formats import folders
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.library import load_library
 from dworld_cli.formats.policy import PolicySetup
 from dworld_cli.formats.records.journal import RESERVED, Record, Setup, require_unused
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.storage import folders
 from dworld_cli.robot import cameras
 from dworld_cli.robot.client.connect import open_robot
 from dworld_cli.robot.control.consent import Consent, require_calibrated

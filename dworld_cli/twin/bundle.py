@@ -7,7 +7,8 @@ from typing import Any
 
 import mujoco
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
+from dworld_cli.formats.storage import files
 
 
 def bundle(spec: mujoco.MjSpec, compiled: mujoco.MjModel | None = None) -> tuple[str, dict[str, bytes]]:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.kinds import load_any
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import JOURNAL, SETUP, Record
 from dworld_cli.formats.records.motion import Motion
+from dworld_cli.formats.storage import files
 
 IGNORED = {"dworld", "mujoco", "inputs", "hash", "link", "seconds"}
 """Versions, hashes, the simulator's handle and timings say nothing of what happened."""

@@ -11,7 +11,6 @@ from typing import Any
 from dworld_cli.agents.llm.sandbox import workspace
 from dworld_cli.agents.llm.transcript import AGENTS
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput, unknown
 from dworld_cli.formats.library import Body, Library, Recipe, Script, Value, changing, save_version
 from dworld_cli.formats.records.decision import Decision
@@ -19,6 +18,7 @@ from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.refit import Refit, best_twin, latest_refit
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.storage import files
 from dworld_cli.toolkit import library_recall
 from dworld_cli.toolkit.language.recipes import in_known_words
 from dworld_cli.twin.scene import scene_spec

@@ -11,7 +11,7 @@ from robosuite.models import MujocoWorldBase
 from robosuite.utils.binding_utils import MjRenderContextOffscreen
 
 from dworld_cli.robot.wire.driver import Frame
-from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
+from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors
 
 WIDTH, HEIGHT = 480, 360
 DEPTH_UNIT, FARTHEST_M = 0.0001, 3.0

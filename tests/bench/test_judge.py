@@ -7,7 +7,7 @@ from running import invoked
 from sentences import Body
 
 from dworld_cli.bench.judge import SceneJudge
-from dworld_cli.formats.environment import read_goal
+from dworld_cli.formats.exports.environment import read_goal
 
 BODIES = Body("dish", "bowl", "white", 0, 0.13, 0.07).mjcf + Body("die", "block", "red", -0.1, -0.1).mjcf
 INSIDE = '{"kind": "inside", "body": "die", "container": "dish"}'

@@ -25,9 +25,9 @@ from stagecraft import (
 
 from dworld_cli import api
 from dworld_cli.checks.residuals.replay import replay_latest
-from dworld_cli.formats import files
 from dworld_cli.formats.records.journal import Entry, Setup
 from dworld_cli.formats.records.progress import progress
+from dworld_cli.formats.storage import files
 
 SCENE = table(BLOCK, POST)
 EVERYTHING = {"may_touch": ["table", "block", "post", "world"]}

@@ -10,11 +10,11 @@ from running import invoked, snapshot
 from stagecraft import BLOCK, begin, table
 
 from dworld_cli import api
-from dworld_cli.formats.folders import named_or_numbered
 from dworld_cli.formats.mjcf import load_spec
 from dworld_cli.formats.records.journal import Journal, Record
 from dworld_cli.formats.records.reports import JointScan, Marginal
 from dworld_cli.formats.records.twin import State
+from dworld_cli.formats.storage.folders import named_or_numbered
 
 
 def run(*arguments, code=0):

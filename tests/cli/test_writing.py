@@ -13,9 +13,9 @@ from running import dworld, invoked, snapshot
 from stagecraft import BLOCK, table
 
 from dworld_cli import api
-from dworld_cli.formats import files
-from dworld_cli.formats.output_folder import write_folder
 from dworld_cli.formats.records.journal import Journal, Record
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.output_folder import write_folder
 
 
 def test_a_video_that_cannot_be_written_leaves_the_earlier_one(tmp_path):

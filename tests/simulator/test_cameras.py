@@ -6,8 +6,8 @@ import mujoco
 import numpy as np
 import pytest
 
-from dworld_cli.formats.home import home
 from dworld_cli.formats.observation import View
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot import rays
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator.world import SimulatedRobot

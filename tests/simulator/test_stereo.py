@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
+from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors
 
 SHAPE, FX = (180, 320), 400.0
 SEEDS = pytest.mark.parametrize("seed", range(6))
@@ -63,6 +63,6 @@ def test_nothing_gives_no_reading(nothing):
 
 
 def test_it_imports_only_numpy_and_opencv():
-    code = "import sys, dworld_cli.simulator.stereo; print(*sys.modules)"
+    code = "import sys, dworld_cli.simulator.imaging.stereo; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "cv2" in loaded.split() and not {"mujoco", "pydantic", "scipy"} & set(loaded.split())

@@ -9,10 +9,10 @@ import pytest
 from running import ROOT, invoked
 
 from dworld_cli.formats.kinds import load_any
-from dworld_cli.formats.output_folder import MANIFEST
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.settings import WHEN_ABSENT, Settings
+from dworld_cli.formats.storage.output_folder import MANIFEST
 
 STORED, TOAST = ROOT / "tests/stored/0.1.0", ROOT / "records/ep12"
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from dworld_cli.formats.observation import Intrinsics, Observation
 from dworld_cli.formats.records.twin import Pose
-from dworld_cli.formats.robot import Camera, Frame
+from dworld_cli.formats.robot import Camera, LinkPose
 from dworld_cli.robot import cameras, geometry
 from dworld_cli.robot.control import ik
 from dworld_cli.robot.conversion.loading import load_robot
@@ -21,7 +21,7 @@ def with_fixed_camera(robot, eye=(0, -0.42, 0.55), pixels=256, focal=300):
     """The robot with one depth camera that stands still and looks at the middle of the table."""
     forward = np.subtract((0, 0, 0.04), eye) / np.linalg.norm(np.subtract((0, 0, 0.04), eye))
     right = np.cross(forward, (0, 0, 1)) / np.linalg.norm(forward[:2])
-    mount = Frame(
+    mount = LinkPose(
         pos=eye, quat=geometry.quat4(geometry.quaternion(np.c_[right, np.cross(forward, right), forward]))
     )
     middle = (pixels - 1) / 2

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from robot_models import linkage_arm, ros_package
 from running import ROOT, invoked
 
-from dworld_cli.formats.robot import Frame, Profile
+from dworld_cli.formats.robot import LinkPose, Profile
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.drafting.draft import draft
 from dworld_cli.robot.model import Robot
@@ -34,7 +34,7 @@ def test_a_ros_package_goes_from_its_urdf_to_a_block_in_the_bowl(tmp_path):
     assert (*arm.tool.pos, arm.gripper.opening_m) == pytest.approx((0, 0, 0.072, 0.072))
 
     profile = Profile.load(path := tmp_path / "out/arm.json")
-    on_tcp = profile.arms["arm"].replace(tool=Frame(body="tcp", pos=(0, 0, 0)))
+    on_tcp = profile.arms["arm"].replace(tool=LinkPose(body="tcp", pos=(0, 0, 0)))
     profile.replace(arms={"arm": on_tcp}).save(path)
     invoked(
         "episode",

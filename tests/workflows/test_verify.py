@@ -13,9 +13,9 @@ from running import ROOT, dworld, snapshot
 from stagecraft import BLOCK, POST, begin, down_at, gated, path, table
 
 from dworld_cli import api
-from dworld_cli.formats import files
 from dworld_cli.formats.records.journal import JOURNAL, Entry, File, Journal, Record
 from dworld_cli.formats.records.motion import Motion
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.control import clamp_replay
 from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.robot.control.driver_limits import describe

@@ -21,7 +21,7 @@ from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.revision import failure_detection, parameter_revision, remeasurement, state_correction
-from dworld_cli.toolkit.revision.hypotheses import Hypothesis, Ranking
+from dworld_cli.toolkit.revision.hypotheses import Explanation, Ranking
 from dworld_cli.toolkit.skills import Step
 
 RESTING_EXCESS = 2
@@ -33,7 +33,7 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     if situation.current.viewpoints and len(situation.chunks) == 1 and situation.chunks[0].chunk.only_looks:
         return _remeasured(situation), []
     inquiry = _Inquiry(situation)
-    best = inquiry.ranking().best([*inquiry.diagnoses(), Hypothesis()])
+    best = inquiry.ranking().best([*inquiry.diagnoses(), Explanation()])
     if plan_cloth.in_folds(inquiry.latest):
         return list(best.changes), list(best.lost)
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
@@ -64,18 +64,18 @@ class _Inquiry:
             self.situation, self.latest, frozenset({*self.arms, *self.concerned, *self.playing, *bodies})
         )
 
-    def diagnoses(self) -> Iterator[Hypothesis]:
+    def diagnoses(self) -> Iterator[Explanation]:
         situation, felt = self.situation, frozenset(self.arms | self.playing)
         if missed := failure_detection.empty_handed(situation):
-            yield Hypothesis(explains=felt).plus(*missed)
+            yield Explanation(explains=felt).plus(*missed)
         if longer := failure_detection.unstopped(situation):
-            yield Hypothesis(explains=felt).plus(longer)
+            yield Explanation(explains=felt).plus(longer)
         if shorter := failure_detection.stopped_short(situation):
-            yield Hypothesis(doubts=frozenset(self.playing)).plus(shorter)
+            yield Explanation(doubts=frozenset(self.playing)).plus(shorter)
         if levelled := plan_cloth.levelling(situation, self.latest):
-            yield Hypothesis().plus(levelled)
+            yield Explanation().plus(levelled)
         if centred := plan_belief.centred(situation, self.latest.world, self.steps):
-            yield Hypothesis(explains=felt, doubts=frozenset(self.concerned)).plus(centred)
+            yield Explanation(explains=felt, doubts=frozenset(self.concerned)).plus(centred)
 
     def _troubled(self, residuals: Residuals, excess: float = 1.0) -> set[str]:
         return parameter_revision.troubled(residuals, self.latest.world, excess)
@@ -86,7 +86,7 @@ class _Inquiry:
         felt = self.playing if slightly & self.arms else set()
         return self.top_levels(plainly) | self.top_levels(slightly) & (self.concerned | self.playing) | felt
 
-    def doubted(self, hypothesis: Hypothesis) -> set[str]:
+    def doubted(self, hypothesis: Explanation) -> set[str]:
         """The bodies that may be elsewhere than the twin has them."""
         # What was set down and is far from its place may have found its support gone.
         astray = self.top_levels(self._troubled(self.latest.residuals, BYSTANDER_EXCESS)) & self.playing
@@ -96,11 +96,11 @@ class _Inquiry:
         left = self.ranking().outcome(hypothesis)[1]
         return (self._suspects(left) | doubted) - hypothesis.explains | hypothesis.doubts
 
-    def located(self, hypothesis: Hypothesis, bodies: set[str]) -> Hypothesis:
+    def located(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         twin = self.ranking().outcome(hypothesis)[0]
         return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
 
-    def misshapen(self, hypothesis: Hypothesis, resting: set[str]) -> set[str]:
+    def misshapen(self, hypothesis: Explanation, resting: set[str]) -> set[str]:
         """The bodies whose parameters may explain what a hypothesis leaves."""
         twin, left = self.ranking().outcome(hypothesis)
         depths, last = parameter_revision.without_outlines(left), self.last
@@ -118,7 +118,7 @@ class _Inquiry:
         unseen = state_correction.out_of_sight(self.situation, twin, resting - known)
         return (unexplained | self.playing) - {*unseen, *hypothesis.lost, *elsewhere, *hypothesis.explains}
 
-    def fitted(self, hypothesis: Hypothesis, bodies: set[str]) -> Hypothesis:
+    def fitted(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         situation, rng = self.situation, np.random.default_rng(len(self.situation.entries))
         twin = revision.with_parameters(situation.current, hypothesis.changes)
         changes = parameter_revision.fit_parameters(situation, twin, bodies, rng)

@@ -1,8 +1,8 @@
 """The library as a model sees it: files to read and scripts to run in its sandbox."""
 
 from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
-from dworld_cli.formats import files
 from dworld_cli.formats.library import Library
+from dworld_cli.formats.storage import files
 
 LISTED = 12
 """Entries of each kind that a brief names."""

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dworld_cli.formats import files
 from dworld_cli.formats.document import Document, Model
+from dworld_cli.formats.storage import files
 
 AGENTS = "agents"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_|$)", re.IGNORECASE)

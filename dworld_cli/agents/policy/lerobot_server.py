@@ -15,7 +15,7 @@ from websockets.sync.server import ServerConnection, serve
 from dworld_cli.agents.policy import openpi_wire
 
 
-class Checkpoint:
+class CheckpointPolicy:
     def __init__(self, path: str) -> None:
         from lerobot.configs.policies import PreTrainedConfig
         from lerobot.policies.factory import get_policy_class, make_pre_post_processors
@@ -93,7 +93,7 @@ def main() -> int:
     try:
         # Standard output is for the URL alone.
         with contextlib.redirect_stdout(sys.stderr):
-            server = server_for(Checkpoint(given.checkpoint), given.port)
+            server = server_for(CheckpointPolicy(given.checkpoint), given.port)
     except Exception as error:  # LeRobot fails in many ways on what is no checkpoint.
         advice = "; give --python of an environment with lerobot" * isinstance(error, ImportError)
         message = f"cannot serve {given.checkpoint} on port {given.port}: {error}{advice}"

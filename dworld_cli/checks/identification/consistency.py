@@ -51,7 +51,7 @@ class Survey:
     marginals: dict[str, Marginal]
 
 
-class Space:
+class CandidateDomain:
     """The candidate domain as a unit cube, with every point that has been tested."""
 
     def __init__(self, excess: Excess, parameters: Mapping[str, Parameter]) -> None:
@@ -106,7 +106,9 @@ class Space:
         return self.holds(self.closest())
 
 
-def _walk(space: Space, members: Array, inert: Array, tries: int, rng: np.random.Generator) -> list[Array]:
+def _walk(
+    space: CandidateDomain, members: Array, inert: Array, tries: int, rng: np.random.Generator
+) -> list[Array]:
     """Slice sampling along lines. The line through two members follows a ridge, where axes would not."""
     found: list[Array] = []
     while tries > 0:
@@ -129,7 +131,7 @@ def _walk(space: Space, members: Array, inert: Array, tries: int, rng: np.random
 
 
 def _spread(
-    space: Space, members: list[Array], inert: Array, tries: int, rng: np.random.Generator
+    space: CandidateDomain, members: list[Array], inert: Array, tries: int, rng: np.random.Generator
 ) -> list[Array]:
     """New members, from walkers that share what they have found after every few tries."""
     found: list[Array] = []
@@ -141,7 +143,7 @@ def _spread(
     return found
 
 
-def _sample(space: Space, members: list[Array]) -> Sample:
+def _sample(space: CandidateDomain, members: list[Array]) -> Sample:
     centre = space.origin
     if members:
         centre = min(members, key=lambda point: float(np.linalg.norm(point - np.mean(members, 0))))
@@ -152,7 +154,7 @@ def sample(
     excess: Excess, parameters: Mapping[str, Parameter], count: int, rng: np.random.Generator
 ) -> Sample:
     """About `count` members from two or three times as many evaluations: enough to plan with, and no more."""
-    space = Space(excess, parameters)
+    space = CandidateDomain(excess, parameters)
     points = (latin_cells(rng, count, len(parameters)) + 0.5) / count
     with ThreadPoolExecutor(cores()) as pool:
         holding = list(pool.map(space.holds, points))
@@ -170,10 +172,10 @@ def inhabited(
     excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
 ) -> bool:
     """Whether a search finds any member within the ranges."""
-    return Space(excess, parameters).search(range(len(parameters)), rng, tries)
+    return CandidateDomain(excess, parameters).search(range(len(parameters)), rng, tries)
 
 
-def _edge(space: Space, member: Array, axis: int, end: float) -> float:
+def _edge(space: CandidateDomain, member: Array, axis: int, end: float) -> float:
     """Where the set stops on the way from a member to one end of an axis, rounded outwards."""
     inside, outside, point = member[axis], end, member.copy()
     point[axis] = end
@@ -183,7 +185,7 @@ def _edge(space: Space, member: Array, axis: int, end: float) -> float:
     return float(outside)
 
 
-def _reach(space: Space, axis: int) -> float:
+def _reach(space: CandidateDomain, axis: int) -> float:
     """By how many tolerances an entry changes at most, from the current values to an end of one range."""
     # From one end, the other may be just as far off, with the truth between them.
     places = (0.0, 1.0) if 0.25 < space.origin[axis] < 0.75 else (0.0, 0.5, 1.0)
@@ -206,14 +208,14 @@ def widened(parameter: Parameter) -> Parameter:
 
 
 def _first_inhabited(
-    space: Space, active: list[int], tries: int, rng: np.random.Generator
-) -> tuple[Space, Ending]:
+    space: CandidateDomain, active: list[int], tries: int, rng: np.random.Generator
+) -> tuple[CandidateDomain, Ending]:
     """The first of these in which a member is found: the space, one with wider ranges, the space loosened."""
     if space.search(active, rng, tries):
         return space, "consistent"
     closest = space.values(space.closest())
     parameters = {name: p.replace(value=closest[name]) for name, p in space.parameters.items()}
-    wider = Space(
+    wider = CandidateDomain(
         space.excess, {n: widened(p) if i in active else p for i, (n, p) in enumerate(parameters.items())}
     )
     if wider.search(active, rng, tries):
@@ -229,7 +231,7 @@ def survey(
 
     If the current values are not in the set, the search for a member costs up to 2 `tries` more.
     """
-    space, axes = Space(excess, parameters), range(len(parameters))
+    space, axes = CandidateDomain(excess, parameters), range(len(parameters))
     space.entries(space.origin)
     with ThreadPoolExecutor(cores()) as pool:
         inert = np.array(list(pool.map(partial(_reach, space), axes))) < INERT

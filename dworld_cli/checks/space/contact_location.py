@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.space.known_space import KnownSpace
-from dworld_cli.checks.space.swept_volume import LinkPoses, Shell, load_shells
+from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, load_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.motion import Contact, Motion
@@ -32,14 +32,14 @@ _DECLARED_M = 0.025
 
 @dataclass(frozen=True, eq=False)
 class _Candidates:
-    shell: Shell
+    shell: LinkSurface
     points: Array
     normals: Array
     costs: Array
 
 
 def _candidates(
-    robot: Robot, shell: Shell, joints: Array, collision: Collision, voxels: VoxelMap
+    robot: Robot, shell: LinkSurface, joints: Array, collision: Collision, voxels: VoxelMap
 ) -> _Candidates:
     """The contact particle filter's likelihood (Manuelli and Tedrake, 2016), at every point of one shell.
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from dworld_cli.checks.situation import Situation
-from dworld_cli.checks.space.swept_volume import LinkPoses, Shell, robot_shells
+from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, robot_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Observation, View, with_depth
@@ -26,7 +26,7 @@ _ELSEWHERE = 0.03
 @dataclass(frozen=True, eq=False)
 class KnownSpace:
     robot: Robot
-    shells: list[Shell]
+    shells: list[LinkSurface]
     """The robot's own."""
     seen: VoxelMap
     visited: VoxelMap

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dworld_cli.checks.space.known_space import KnownSpace
-from dworld_cli.checks.space.swept_volume import LinkPoses, Shell, load_shells
+from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, load_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
@@ -40,7 +40,7 @@ def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
 
 
 def least_periods(
-    robot: Robot, space: VoxelMap, shells: Sequence[Shell], path: Array, cap: float, fewest: int = 0
+    robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: Array, cap: float, fewest: int = 0
 ) -> Array:
     """(N,) control periods that each step of (N + 1, joints) has to take for the force cap [N]; 0 in known space.
 

@@ -45,7 +45,7 @@ def _in_world(model: mujoco.MjModel, data: mujoco.MjData, geoms: Array) -> Array
 
 
 @dataclass(frozen=True, eq=False)
-class Shell:
+class LinkSurface:
     """Surface points that move with one link."""
 
     name: str
@@ -83,7 +83,7 @@ class Shell:
         return cls(name, arm, link, columns, (skin[0] - data.xpos[link]) @ axes, skin[1] @ axes, rows)
 
 
-def robot_shells(robot: Robot) -> list[Shell]:
+def robot_shells(robot: Robot) -> list[LinkSurface]:
     """One for each link that an arm moves."""
     model, data, shells = robot.model, robot.posed(robot.home), []
     solid = (model.geom_contype | model.geom_conaffinity) > 0
@@ -93,7 +93,7 @@ def robot_shells(robot: Robot) -> list[Shell]:
             arms[link] = arm
             if len(geoms := np.flatnonzero(solid & (model.geom_bodyid == link))):
                 shells.append(
-                    Shell.on(
+                    LinkSurface.on(
                         robot,
                         robot.home,
                         model.body(link).name.removeprefix(PREFIX),
@@ -105,7 +105,7 @@ def robot_shells(robot: Robot) -> list[Shell]:
     return shells
 
 
-def load_shells(world: World, qpos: Array, targets: Array) -> list[Shell]:
+def load_shells(world: World, qpos: Array, targets: Array) -> list[LinkSurface]:
     """The free bodies that the fingers hold at `qpos` or close on along (N, joints), until they open again."""
     robot, shells = world.robot, []
     assert robot
@@ -121,7 +121,7 @@ def load_shells(world: World, qpos: Array, targets: Array) -> list[Shell]:
                 rows = range(first, first + int(np.r_[opened, True].argmax()))
                 hand = robot.model.site_bodyid[robot.rig.tools[arm]]
                 shells.append(
-                    Shell.on(
+                    LinkSurface.on(
                         robot, targets[first], name, arm, hand, _in_world(world.model, data, geoms), rows
                     )
                 )
@@ -138,15 +138,15 @@ class LinkPoses:
             data = robot.glimpsed(row)
             self._places[i], self._axes[i] = data.xpos, data.xmat
 
-    def turned(self, shell: Shell, vectors: Array) -> Array:
+    def turned(self, shell: LinkSurface, vectors: Array) -> Array:
         """(P, 3) in a shell's frame -> (N, P, 3)."""
         return vectors @ self._axes[:, shell.link].reshape(-1, 3, 3).swapaxes(1, 2)
 
-    def points(self, shell: Shell) -> Array:
+    def points(self, shell: LinkSurface) -> Array:
         """(N, P, 3)"""
         return self.turned(shell, shell.points) + self._places[:, shell.link, None]
 
-    def rows(self, shell: Shell) -> Array:
+    def rows(self, shell: LinkSurface) -> Array:
         """Those at which a shell is there and has moved since the row before."""
         moved = np.abs(np.diff(np.c_[self._places[:, shell.link], self._axes[:, shell.link]], axis=0)).max(1)
         rows = 1 + np.flatnonzero(moved > 1e-4)

@@ -54,8 +54,8 @@ def bench(
 ) -> Result:
     """Run tasks x seeds x conditions on the simulated robot, and score them from its true state."""
     from dworld_cli.bench import figures, plots, running, suite
-    from dworld_cli.formats import files, folders
-    from dworld_cli.formats.environment import read_goal
+    from dworld_cli.formats.exports.environment import read_goal
+    from dworld_cli.formats.storage import files, folders
 
     if goal and len(tasks or []) != 1:
         raise BadInput("--goal judges one task: give --task once")

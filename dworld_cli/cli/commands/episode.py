@@ -36,7 +36,7 @@ def episode(
     """
     began = time.perf_counter()
     from dworld_cli.episode import run_episode
-    from dworld_cli.formats.folders import named_or_numbered
+    from dworld_cli.formats.storage.folders import named_or_numbered
     from dworld_cli.stages.session import Session
     from dworld_cli.stages.summary import summarise
 

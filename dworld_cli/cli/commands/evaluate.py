@@ -32,8 +32,8 @@ def evaluate(
     seed: learning.Seed = None,
 ) -> Result:
     """Run a learned policy in the twin, over varied starts, and say what the gate would refuse."""
-    from dworld_cli.formats import folders
     from dworld_cli.formats.records.journal import Record
+    from dworld_cli.formats.storage import folders
     from dworld_cli.workflows import export
     from dworld_cli.workflows.policies import evaluation, imaging
 

@@ -6,13 +6,7 @@ import typer
 from dworld_cli.cli.narration import Narrator
 from dworld_cli.cli.operator import Yes
 from dworld_cli.cli.shell import ROBOT, Result, command
-from dworld_cli.cli.starting import (
-    Given,
-    NewRecord,
-    options_from,
-    refuse_options,
-    with_starting_options,
-)
+from dworld_cli.cli.starting import Given, NewRecord, options_from, refuse_options, with_starting_options
 from dworld_cli.formats.errors import BadInput
 
 
@@ -31,8 +25,8 @@ def mcp(
     from dworld_cli.agents.llm.agent import Agent
     from dworld_cli.agents.llm.backends.external import EXTERNAL
     from dworld_cli.agents.llm.sandbox.run import require_sandbox
-    from dworld_cli.formats.folders import named_or_numbered
     from dworld_cli.formats.records.journal import Record, require_unused
+    from dworld_cli.formats.storage.folders import named_or_numbered
     from dworld_cli.mcp_server import Host, serve
     from dworld_cli.robot.control.consent import Consent
     from dworld_cli.stages.session import Session

@@ -22,8 +22,8 @@ def sense(
     out: Out = None,
 ) -> Result:
     """Write the twin from the observations, with a picture of how well it matches."""
-    from dworld_cli.formats import files
     from dworld_cli.formats.records.twin import Twin
+    from dworld_cli.formats.storage import files
     from dworld_cli.stages import sense as stage
     from dworld_cli.toolkit.picture import comparison
 

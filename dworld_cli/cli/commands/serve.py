@@ -43,7 +43,7 @@ def serve(
     ] = None,
 ) -> Result:
     """Offer a robot, or the simulator, at a URL for --robot. It prints the URL and runs until Ctrl-C."""
-    from dworld_cli.formats import files
+    from dworld_cli.formats.storage import files
     from dworld_cli.robot.control import driver_limits
     from dworld_cli.robot.conversion.loading import load_robot
     from dworld_cli.robot.wire.description import Description

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 YAML_BYTES = 2**16
 """A camera_info message takes under 1 kB, and YAML is slow to parse."""

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_fields import YAML_BYTES, Fields, numbers_in, parsed
 from dworld_cli.formats.importers.lenses import LENS_SECTIONS, Lens, read_lens
 from dworld_cli.formats.observation import Intrinsics
+from dworld_cli.formats.storage import files
 
 _MATRICES = ("cam_K", "intrinsic_matrix", "camera_matrix", "K", "mtx", "intrinsics", "intrinsic")
 _DEPTH_SCALES = (

@@ -11,9 +11,10 @@ from typing import TextIO
 
 import numpy as np
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 DELIMITERS = ",;\t"
 TITLE_LINES = 50

@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers import edge_alignment
 from dworld_cli.formats.importers.camera_files import CameraCalibration, read_array
 from dworld_cli.formats.observation import View, encode_image
+from dworld_cli.formats.storage import files
 
 NEAREST, FARTHEST = 0.1, 4.0
 """The distances [m] between which a depth camera can make out things on a table."""

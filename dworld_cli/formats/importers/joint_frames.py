@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
-from dworld_cli.formats import files
 from dworld_cli.formats.document import Model, validated
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_files import read_calibration
 from dworld_cli.formats.importers.frame_files import read_view
 from dworld_cli.formats.observation import Intrinsics, View
+from dworld_cli.formats.storage import files
 
 DEPTH_FILES, CAMERA_FILES = ("depth.png", "depth.npy"), ("camera.json", "camera.yaml", "camera.yml")
 WIDEST = 700

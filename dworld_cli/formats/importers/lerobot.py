@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.errors import BadInput, naming
-from dworld_cli.formats.importers.lerobot_units import Channel, conversions
+from dworld_cli.formats.importers.lerobot_units import MotorColumn, conversions
 from dworld_cli.formats.importers.log_names import Log, Names
 from dworld_cli.formats.records.logs import Trial
+from dworld_cli.formats.storage import files
 
 ACTION, STATE = "action", "observation.state"
 _COLUMNS = [ACTION, STATE, "timestamp", "episode_index"]
@@ -36,7 +37,7 @@ def read_lerobot(folder: Path, names: Names, units: Sequence[str] = ()) -> Log:
         raise BadInput(f"{folder}: a folder must be a LeRobot dataset, and this one has no meta/info.json")
     info = validated(_Info, files.read_text(source), source)
     table = _frames(folder)
-    found: dict[str, dict[str, Channel]] = {ACTION: {}, STATE: {}}
+    found: dict[str, dict[str, MotorColumn]] = {ACTION: {}, STATE: {}}
     ignored = []
     for feature, channels in found.items():
         with naming(f"{source}: field features.{feature}.names"):
@@ -48,7 +49,9 @@ def read_lerobot(folder: Path, names: Names, units: Sequence[str] = ()) -> Log:
                 elif joint in channels:
                     raise BadInput(f"{channels[joint].label} and {label} both stand for the joint {joint}")
                 else:
-                    channels[joint] = Channel(label.removesuffix(".pos"), joint, names.joints[joint], values)
+                    channels[joint] = MotorColumn(
+                        label.removesuffix(".pos"), joint, names.joints[joint], values
+                    )
     columns = {}
     with naming(folder):
         for joint in sorted(found[ACTION].keys() - found[STATE].keys()):

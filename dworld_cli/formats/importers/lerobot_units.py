@@ -20,7 +20,7 @@ SWEEPS = (0.5, 1.5)
 """A calibrated sweep lies between these multiples of the model's range."""
 
 
-class Unit(StrEnum):
+class JointUnit(StrEnum):
     DEGREES = "degrees"
     PERCENT = "percent"
     RADIANS = "radians"
@@ -30,14 +30,14 @@ class Unit(StrEnum):
 
 
 _HINGE_FACTORS, _SLIDE_FACTORS = (
-    {Unit.DEGREES: math.pi / 180, Unit.RADIANS: 1.0},
-    {Unit.METRES: 1.0, Unit.MILLIMETRES: 1e-3},
+    {JointUnit.DEGREES: math.pi / 180, JointUnit.RADIANS: 1.0},
+    {JointUnit.METRES: 1.0, JointUnit.MILLIMETRES: 1e-3},
 )
-_ARM_UNITS = (Unit.DEGREES, Unit.PERCENT, Unit.RADIANS)
+_ARM_UNITS = (JointUnit.DEGREES, JointUnit.PERCENT, JointUnit.RADIANS)
 
 
 @dataclass(frozen=True, eq=False)
-class Channel:
+class MotorColumn:
     label: str
     """The dataset's name."""
     joint: str
@@ -90,7 +90,7 @@ class Scale:
 
 
 def conversions(
-    channels: list[Channel], robot_type: str, options: Sequence[str]
+    channels: list[MotorColumn], robot_type: str, options: Sequence[str]
 ) -> tuple[dict[str, Scale], list[str]]:
     """From each joint's values to radians or metres, and notes on what the data settled."""
     arm_unit, stated = _stated(channels, options)
@@ -100,27 +100,33 @@ def conversions(
         len(gridded) > 1 and all(c.in_servo_degrees or c.sweep() for c in gridded)
     )
     arm_unit = arm_unit or _arm_unit(arm, servos)
-    scales, notes, read_as = {}, [], dict[Unit, list[str]]()
+    scales, notes, read_as = {}, [], dict[JointUnit, list[str]]()
     for channel in channels:
         unit = stated.get(channel.joint) or (_gripper_unit(channel, arm_unit) if channel.grips else arm_unit)
-        sweep = channel.sweep() if servos and unit == Unit.PERCENT else None
+        sweep = channel.sweep() if servos and unit == JointUnit.PERCENT else None
         scales[channel.joint] = _scale(channel, unit, sweep)
-        span = f" ({math.degrees(sweep):.1f}°)" if sweep else " (the model's range)" * (unit == Unit.PERCENT)
+        span = (
+            f" ({math.degrees(sweep):.1f}°)"
+            if sweep
+            else " (the model's range)" * (unit == JointUnit.PERCENT)
+        )
         read_as.setdefault(unit, []).append(channel.joint + span)
     notes = [f"read as {unit}: {', '.join(joints)}" for unit, joints in read_as.items()]
     return scales, notes
 
 
-def _stated(channels: list[Channel], options: Sequence[str]) -> tuple[Unit | None, dict[str, Unit]]:
+def _stated(
+    channels: list[MotorColumn], options: Sequence[str]
+) -> tuple[JointUnit | None, dict[str, JointUnit]]:
     """The unit of the arm's hinges, and those of single joints."""
-    arm, stated = None, dict[str, Unit]()
+    arm, stated = None, dict[str, JointUnit]()
     for option in options:
         pattern, _, word = option.rpartition("=")
         word = word.strip().casefold().replace("meters", "metres")
-        if word not in (valid := list(Unit) if pattern else _ARM_UNITS):
+        if word not in (valid := list(JointUnit) if pattern else _ARM_UNITS):
             raise BadInput(f"--units {option}: {unknown('unit', word, valid)}")
         if not pattern:
-            arm = Unit(word)
+            arm = JointUnit(word)
             continue
         if not (
             chosen := [
@@ -128,18 +134,18 @@ def _stated(channels: list[Channel], options: Sequence[str]) -> tuple[Unit | Non
             ]
         ):
             raise BadInput(f"--units {option}: {unknown('joint', pattern, [c.joint for c in channels])}")
-        stated |= dict.fromkeys(chosen, Unit(word))
+        stated |= dict.fromkeys(chosen, JointUnit(word))
     return arm, stated
 
 
-def _arm_unit(arm: list[Channel], servos: bool) -> Unit:
+def _arm_unit(arm: list[MotorColumn], servos: bool) -> JointUnit:
     """LeRobot records degrees or -100 to 100 by a setting, and other programs write radians."""
     largest = max((float(np.abs(c.levels).max()) for c in arm), default=math.inf)
     gridded = [c for c in arm if c.step]
     if largest > 100 or (gridded and all(c.in_servo_degrees for c in gridded)):
-        return Unit.DEGREES
+        return JointUnit.DEGREES
     if servos and gridded and all(c.sweep() for c in gridded):
-        return Unit.PERCENT
+        return JointUnit.PERCENT
     if largest < 2 * math.pi:
         doubt = "no joint passes 6.3, as with radians"
     elif largest == 100:
@@ -147,43 +153,48 @@ def _arm_unit(arm: list[Channel], servos: bool) -> Unit:
     elif odd := [c for c in gridded if c.sweep() and not c.in_servo_degrees]:
         doubt = f"{odd[0].label} moves in steps of {odd[0].step:.4f}, and a servo's step is {SERVO_STEP:.4f} degrees"
     else:
-        return Unit.DEGREES
+        return JointUnit.DEGREES
     raise BadInput(f"may not be in degrees: {doubt}. Give --units degrees, percent or radians")
 
 
-def _gripper_unit(channel: Channel, arm: Unit) -> Unit:
+def _gripper_unit(channel: MotorColumn, arm: JointUnit) -> JointUnit:
     """The one reading under which a gripper or a slide stays within its travel and uses some of it."""
     if channel.in_servo_degrees and channel.model.hinge:
-        return Unit.DEGREES
-    plain = Unit.RADIANS if channel.model.hinge else Unit.METRES
+        return JointUnit.DEGREES
+    plain = JointUnit.RADIANS if channel.model.hinge else JointUnit.METRES
     if channel.model.range is None:
         possible = (
             [plain] if np.abs(channel.levels).max() < (2 * math.pi if channel.model.hinge else 2) else []
         )
     else:
         low, high = channel.model.range
-        units = [Unit.PERCENT, plain, Unit.FRACTION, *([] if channel.model.hinge else [Unit.MILLIMETRES])]
+        units = [
+            JointUnit.PERCENT,
+            plain,
+            JointUnit.FRACTION,
+            *([] if channel.model.hinge else [JointUnit.MILLIMETRES]),
+        ]
         shares = {u: (_scale(channel, u, None)(channel.levels[[0, -1]]) - low) / (high - low) for u in units}
         possible = [unit for unit, (least, most) in shares.items() if least > -0.15 and most < 1.15]
         # Many levels within a few percent are finer than any gripper's encoder.
         fine = len(channel.levels) > 50 and channel.step is None
         possible = [u for u in possible if not fine or np.ptp(shares[u]) > 0.07] or possible[1:2] or possible
-        if channel.model.hinge and arm != Unit.RADIANS and Unit.PERCENT in possible:
-            return Unit.PERCENT
+        if channel.model.hinge and arm != JointUnit.RADIANS and JointUnit.PERCENT in possible:
+            return JointUnit.PERCENT
         # Under any other reading, a value that stays within the joint's own travel would hardly open it.
-        if plain in possible and (arm == Unit.RADIANS or high - low < 0.2):
+        if plain in possible and (arm == JointUnit.RADIANS or high - low < 0.2):
             return plain
     if len(possible) == 1:
         return possible[0]
     which = f"may be {' or '.join(possible)}" if possible else "fits the model's joint in no usual unit"
     raise BadInput(
         f"{channel.label} goes from {channel.levels[0]:.4g} to {channel.levels[-1]:.4g}, which {which}. "
-        f"Give --units {channel.joint}=UNIT, with one of {', '.join(Unit)}"
+        f"Give --units {channel.joint}=UNIT, with one of {', '.join(JointUnit)}"
     )
 
 
-def _scale(channel: Channel, unit: Unit, sweep: float | None) -> Scale:
-    if unit not in (Unit.PERCENT, Unit.FRACTION):
+def _scale(channel: MotorColumn, unit: JointUnit, sweep: float | None) -> Scale:
+    if unit not in (JointUnit.PERCENT, JointUnit.FRACTION):
         kind, factors = ("hinge", _HINGE_FACTORS) if channel.model.hinge else ("slide", _SLIDE_FACTORS)
         if unit not in factors:
             raise BadInput(f"--units: {channel.joint} is a {kind}, so it cannot be in {unit}")
@@ -193,7 +204,7 @@ def _scale(channel: Channel, unit: Unit, sweep: float | None) -> Scale:
             f"the model's joint {channel.joint} needs a range, since the dataset gives it as a share of that"
         )
     low, high = channel.model.range
-    if unit == Unit.FRACTION:
+    if unit == JointUnit.FRACTION:
         return Scale(high - low, low)
     # A gripper's 0 is its closed stop, and an arm joint's the middle of its sweep.
     span = sweep or high - low

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.records.logs import Servo, Trial
+from dworld_cli.formats.records.logs import ServoMapping, Trial
 
 _ROLES = {"main", "follower"}
 """Words that LeRobot puts before a motor's name to say which arm it is of."""
@@ -37,7 +37,7 @@ class Log:
 class LoggableJoint:
     hinge: bool
     range: tuple[float, float] | None
-    servo: Servo | None
+    servo: ServoMapping | None
 
 
 @dataclass(frozen=True)

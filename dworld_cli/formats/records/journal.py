@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeV
 
 from pydantic import Field, model_validator
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.folders import LOCK, holding, remove_if_empty
-from dworld_cli.formats.memo import Memo
 from dworld_cli.formats.policy import PolicySetup
 from dworld_cli.formats.records.outcomes import StageOutcome, Status
 from dworld_cli.formats.settings import Settings, StoredSettings
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.folders import LOCK, holding, remove_if_empty
+from dworld_cli.formats.storage.memo import Memo
 
 if TYPE_CHECKING:
     from dworld_cli.formats.records.motion_trail import Trail

@@ -21,7 +21,7 @@ PAST_S, PAST_ROWS = 0.5, 16
 
 
 @dataclass(frozen=True)
-class Servo:
+class ServoMapping:
     """How a position servo's control relates to a joint that it holds."""
 
     ratio: float

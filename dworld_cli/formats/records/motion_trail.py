@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Model, validated
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.motion import Motion
+from dworld_cli.formats.storage import files
 
 CUT_OFF = "the command was cut off; the robot may have run a few more targets than it had acknowledged"
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.document import Document, Model, Quat, Vec3
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.storage import files
 
 
 class Binding(Model):

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.home import home
 from dworld_cli.formats.robot import RobotFile
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot.client import served, simulated
 from dworld_cli.robot.client.link import Link
 from dworld_cli.robot.conversion.loading import load_robot

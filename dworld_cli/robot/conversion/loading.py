@@ -6,11 +6,11 @@ from pathlib import Path
 
 import mujoco
 
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure, naming, unknown
-from dworld_cli.formats.home import home
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
 from dworld_cli.formats.robot import Profile, RobotFile
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot.conversion import profile_validation, servos
 from dworld_cli.robot.conversion.model_conversion import prepare
 from dworld_cli.robot.model import Robot

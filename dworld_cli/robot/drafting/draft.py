@@ -10,7 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.records.twin import Pose
-from dworld_cli.formats.robot import Arm, Box, Camera, Frame, Profile, RobotFile
+from dworld_cli.formats.robot import Arm, Box, Camera, LinkPose, Profile, RobotFile
 from dworld_cli.robot import geometry
 from dworld_cli.robot.conversion.loading import converted
 from dworld_cli.robot.drafting import jaws, kinematic_tree
@@ -132,7 +132,7 @@ def _surroundings(postures: list[Posture], spans: list[float]) -> tuple[Box, Cam
     pos, target, low, high = (
         geometry.vec3(np.round(p, 2)) for p in (eye, np.add(middle, (0, 0, 0.07)), low, high)
     )
-    return Box(low=low, high=high), Camera(mount=Frame(pos=pos), look_at=target, intrinsics=LENS)
+    return Box(low=low, high=high), Camera(mount=LinkPose(pos=pos), look_at=target, intrinsics=LENS)
 
 
 def _pace(robot: Robot, postures: list[Posture], working: Array) -> dict[str, float]:

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.robot import Frame, Gripper, Pad
+from dworld_cli.formats.robot import Gripper, LinkPose, Pad
 from dworld_cli.robot import geometry
 from dworld_cli.robot.conversion import meshes
 from dworld_cli.robot.conversion.collision_geoms import looks_and_colliders
@@ -102,7 +102,7 @@ class _Hand:
         return max(tip.high[1] for tip in lower), min(tip.low[1] for tip in upper)
 
 
-def measured(model: mujoco.MjModel, limb: Limb) -> tuple[Frame, Gripper]:
+def measured(model: mujoco.MjModel, limb: Limb) -> tuple[LinkPose, Gripper]:
     hand = _Hand(model, limb)
     stroke = kinematic_tree.stroke(model, hand.leader)
     spreads = [np.linalg.norm(np.ptp(hand.ends(value), axis=0)) for value in stroke]
@@ -195,12 +195,12 @@ def _carrier(hand: _Hand) -> int:
     return int(body)
 
 
-def _on_body(hand: _Hand, body: int, point: Array, axes: Array) -> Frame:
+def _on_body(hand: _Hand, body: int, point: Array, axes: Array) -> LinkPose:
     if not (name := hand.model.body(body).name):
         raise BadInput("the hand and its fingers need names, for a profile to give their frames")
     turn = hand.data.xmat[body].reshape(3, 3)
     pos, quat = np.round((point - hand.data.xpos[body]) @ turn, 4), geometry.quaternion(turn.T @ axes)
-    return Frame(body=name, pos=geometry.vec3(pos), quat=geometry.quat4(np.round(quat, 6)))
+    return LinkPose(body=name, pos=geometry.vec3(pos), quat=geometry.quat4(np.round(quat, 6)))
 
 
 def _pad(hand: _Hand, tip: _Tip, upper: bool, axes: Array) -> Pad:

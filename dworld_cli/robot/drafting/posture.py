@@ -5,7 +5,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.robot import Frame
+from dworld_cli.formats.robot import LinkPose
 from dworld_cli.robot import geometry
 
 WORKING = (0.5, 0.08)
@@ -18,7 +18,7 @@ _SEEDS, _CLEAR_OF_LIMIT = 12, 0.1
 class Posture:
     """One arm of a model. Points are in the model's frame, whose table top is at `table_z`."""
 
-    def __init__(self, model: mujoco.MjModel, joints: list[int], tool: Frame, table_z: float) -> None:
+    def __init__(self, model: mujoco.MjModel, joints: list[int], tool: LinkPose, table_z: float) -> None:
         self._model, self._data, self._joints, self._tool = model, mujoco.MjData(model), joints, tool
         self._address = model.jnt_qposadr[joints]
         low, high = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.pi, np.pi]).T

@@ -18,7 +18,7 @@ NEAREST_M = 0.085
 
 
 @dataclass(frozen=True)
-class Agreement:
+class DepthAgreement:
     gap_m: float
     """The median distance from the model of what is measured in its place."""
     range_m: float

@@ -120,7 +120,7 @@ def _table(points: Array, expected: Array, rng: np.random.Generator) -> Array | 
 
 
 @dataclass(frozen=True, eq=False)
-class Skin:
+class VisibleSurface:
     """Points on what can be seen of the robot, each in the frame of its body."""
 
     bodies: Array
@@ -129,7 +129,7 @@ class Skin:
     spacing: float
 
 
-def skin_of(linkage: Linkage, rng: np.random.Generator) -> Skin:
+def skin_of(linkage: Linkage, rng: np.random.Generator) -> VisibleSurface:
     """By rays from all around, which leave out the faces inside a part."""
     model, data = linkage.model, linkage.posed(linkage.home)
     shown = np.flatnonzero(np.isin(model.geom_group, rays.VISIBLE))
@@ -155,4 +155,4 @@ def skin_of(linkage: Linkage, rng: np.random.Generator) -> Skin:
     kept = rng.permutation(kept)
     bodies, axes = bodies[kept], data.xmat[bodies[kept]].reshape(-1, 3, 3)
     inward = np.einsum("nij,ni->nj", axes, points[kept] - data.xpos[bodies])
-    return Skin(bodies, inward, np.einsum("nij,ni->nj", axes, normals[kept]), spacing)
+    return VisibleSurface(bodies, inward, np.einsum("nij,ni->nj", axes, normals[kept]), spacing)

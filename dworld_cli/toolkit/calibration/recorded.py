@@ -10,7 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.calibration import camera_search, joint_signs
-from dworld_cli.toolkit.calibration.agreement import Agreement
+from dworld_cli.toolkit.calibration.agreement import DepthAgreement
 from dworld_cli.toolkit.calibration.depth_samples import LOWEST_M, Sighting, arm_sighting, sighting
 from dworld_cli.toolkit.calibration.estimate import HandEyeEstimate
 from dworld_cli.toolkit.calibration.hand_eye import FINE, LOOSE_RAD, ROUGH, Fitter
@@ -151,7 +151,7 @@ def _frame_fit(fitter: Fitter, estimate: HandEyeEstimate, view: View, seen: Sigh
     pose, fits = fitter.camera(estimate, seen), []
     own = fitter.linkage.depth(estimate.joints(seen.raw), view.camera, pose, _STRIDE)
     measured = estimate.depth(view.name).of(view.depth[::_STRIDE, ::_STRIDE])
-    if arm := Agreement.of(own, measured, view.camera, _STRIDE):
+    if arm := DepthAgreement.of(own, measured, view.camera, _STRIDE):
         # Stereo misreads some of the fingers before a wrist camera as far away.
         fits.append(FrameFit(arm.gap_m, arm.range_m, arm.seen_through * (view.name not in fitter.riding)))
     if len(table := estimate.corrected(view.name, seen.table)):

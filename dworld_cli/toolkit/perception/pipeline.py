@@ -16,7 +16,7 @@ from dworld_cli.toolkit.perception.mapping.foreground import foreground
 from dworld_cli.toolkit.perception.mapping.point_cloud import SPACING, PointCloud, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
 from dworld_cli.toolkit.perception.mapping.table import Table, fit_table
-from dworld_cli.toolkit.perception.scene.arrangement import Body, arranged, solid_of
+from dworld_cli.toolkit.perception.scene.arrangement import FittedBody, arranged, solid_of
 from dworld_cli.toolkit.perception.scene.categories import categorised
 from dworld_cli.toolkit.perception.scene.naming import named
 from dworld_cli.toolkit.perception.scene.palettes import with_palettes
@@ -62,7 +62,7 @@ def find_bodies(
     table: float,
     known: Sequence[Solid] = (),
     segmenter: Segmenter = segment_by_shape,
-) -> dict[Solid, Body]:
+) -> dict[Solid, FittedBody]:
     """The things whose fused points are in the cloud. They may stand on `known` ones, which have none in it."""
     if not len(cloud):
         return {}
@@ -84,7 +84,7 @@ def find_bodies(
     return dict(zip(with_palettes(solids, known, cloud, table), bodies, strict=True))
 
 
-def _kind(body: Body) -> str:
+def _kind(body: FittedBody) -> str:
     """Its main shape's, unless what sticks out of that makes it another thing."""
     turned = body.fitted.kind in ("cylinder", "roller")
     axes = body.main[0].axes if turned else np.eye(3)

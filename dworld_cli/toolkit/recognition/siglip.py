@@ -7,10 +7,11 @@ import numpy as np
 import torch
 import transformers
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, OutsideFailure
-from dworld_cli.formats.home import home
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.home import home
 
 
 class Siglip:

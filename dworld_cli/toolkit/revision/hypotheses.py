@@ -19,7 +19,7 @@ FITTED_PRICE = 0.3
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class Explanation:
     changes: tuple[Change, ...] = ()
     lost: tuple[str, ...] = ()
     """The bodies that the cameras find nowhere."""
@@ -44,7 +44,7 @@ class Ranking:
     subjects: frozenset[str]
     """The arms and top-level bodies whose residuals count."""
 
-    def outcome(self, hypothesis: Hypothesis) -> tuple[Twin, Residuals]:
+    def outcome(self, hypothesis: Explanation) -> tuple[Twin, Residuals]:
         """The twin with those of its changes that Eq. 2 admits, and the residuals that it leaves unexplained."""
         twin, residuals = self.situation.current, self.latest.residuals
         if hypothesis.changes:
@@ -54,7 +54,7 @@ class Ranking:
             name: entry for name, entry in residuals.items() if self._subject(name) not in hypothesis.explains
         }
 
-    def score(self, hypothesis: Hypothesis) -> float:
+    def score(self, hypothesis: Explanation) -> float:
         """Lower is better."""
         left = self.outcome(hypothesis)[1]
         excesses = np.array(
@@ -62,7 +62,7 @@ class Ranking:
         )
         return float(np.sum(softened(excesses) ** 2)) + FITTED_PRICE * hypothesis.fitted
 
-    def best(self, hypotheses: Iterable[Hypothesis]) -> Hypothesis:
+    def best(self, hypotheses: Iterable[Explanation]) -> Explanation:
         """Of equals, the first."""
         return min(hypotheses, key=self.score)
 

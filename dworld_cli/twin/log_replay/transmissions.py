@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from dworld_cli.formats.records.logs import Servo, Trial
+from dworld_cli.formats.records.logs import ServoMapping, Trial
 from dworld_cli.robot.model import tied_joints
 
 _SINGLE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
@@ -26,7 +26,7 @@ class Drive:
 
     actuator: int
     direct: bool
-    servo: Servo | None
+    servo: ServoMapping | None
     """If its control sets this joint's position."""
 
 
@@ -64,7 +64,7 @@ class Transmissions:
     def _rank(self, drive: Drive, joint: int) -> tuple[bool, bool]:
         return self.model.actuator(drive.actuator).name == self.model.joint(joint).name != "", drive.direct
 
-    def _servo(self, actuator: int, joint: int, lever: float) -> Servo | None:
+    def _servo(self, actuator: int, joint: int, lever: float) -> ServoMapping | None:
         """`lever` is the actuator's change of length for one unit of the joint."""
         model = self.model
         gain, stiffness = model.actuator_gainprm[actuator, 0], -model.actuator_biasprm[actuator, 1]
@@ -73,7 +73,7 @@ class Transmissions:
             return None
         length = model.actuator_length0[model.actuator_outadr[actuator]]
         at_zero = length - lever * model.qpos0[model.jnt_qposadr[joint]]
-        return Servo(float(stiffness * lever / gain), float(stiffness * at_zero / gain), lever)
+        return ServoMapping(float(stiffness * lever / gain), float(stiffness * at_zero / gain), lever)
 
     def of(self, joint: str | int) -> Drive | None:
         """The actuator of the joint's name if that moves it, else the first that does, a direct one before others."""
@@ -90,7 +90,7 @@ class Transmissions:
         found = {name: self.actuator(name) for name in trial.having("target")}
         return {actuator: f"{name}.target" for name, actuator in found.items() if actuator is not None}
 
-    def servos(self, trial: Trial) -> dict[str, tuple[Servo, str]]:
+    def servos(self, trial: Trial) -> dict[str, tuple[ServoMapping, str]]:
         """For each logged joint under a logged position servo: the servo, and the column of its control."""
         targets, drives = self.targets(trial), {joint: self.of(joint) for joint in trial.joints}
         return {

@@ -17,7 +17,7 @@ Spacing = Callable[[Array, Array], float]
 
 
 @dataclass(frozen=True, eq=False)
-class Chart:
+class UvChart:
     part: int
     side: int
     """0 to 5 for +x, -x, +y, -y, +z and -z, so `side ^ 1` is the opposite one."""
@@ -33,7 +33,7 @@ class Chart:
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    charts: list[Chart]
+    charts: list[UvChart]
     corners: list[tuple[int, int]]
     """The first row and column of each chart."""
     shape: tuple[int, int]
@@ -74,7 +74,7 @@ def unwrap(parts: Sequence[Surface], poses: Sequence[Array], spacing: Spacing) -
     return _shelved(charts)
 
 
-def _chart(part: int, side: int, vertices: Array, faces: Array, normals: Array, texel_m: float) -> Chart:
+def _chart(part: int, side: int, vertices: Array, faces: Array, normals: Array, texel_m: float) -> UvChart:
     along, across = side // 2, [axis for axis in range(3) if axis != side // 2]
     low, extent = vertices[:, across].min(0), np.ptp(vertices[:, across], axis=0)
     counts = np.ceil(extent / texel_m).clip(1, LONGEST_SIDE).astype(int)
@@ -92,7 +92,7 @@ def _chart(part: int, side: int, vertices: Array, faces: Array, normals: Array, 
     points[..., across[1]] = low[1] + step[1] * (np.arange(height) - GUTTER + 0.5).clip(0, counts[1])[:, None]
     rest = planes[..., 3] - sum(planes[..., axis] * points[..., axis] for axis in across)
     points[..., along] = rest / planes[..., along]
-    return Chart(part, side, vertices, faces, texel, points, np.broadcast_to(planes[..., :3], points.shape))
+    return UvChart(part, side, vertices, faces, texel, points, np.broadcast_to(planes[..., :3], points.shape))
 
 
 def _nearest_faces(texel: Array, faces: Array, shape: tuple[int, int]) -> Array:
@@ -111,7 +111,7 @@ def spread(values: Array, known: Array) -> Array:
     return values[known][nearest.astype(int) - 1]
 
 
-def _shelved(charts: list[Chart]) -> Atlas:
+def _shelved(charts: list[UvChart]) -> Atlas:
     """Shelf packing, tallest first, into a nearly square texture."""
     sizes = np.array([chart.points.shape[:2] for chart in charts])
     width = max(int(sizes[:, 1].max()), int(np.sqrt(sizes.prod(1).sum())))

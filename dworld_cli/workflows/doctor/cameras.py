@@ -9,7 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.robot.client.conformance import ConformanceResult
 from dworld_cli.robot.sensing.table_plane import table_plane
-from dworld_cli.toolkit.calibration.agreement import Agreement
+from dworld_cli.toolkit.calibration.agreement import DepthAgreement
 from dworld_cli.toolkit.calibration.linkage import Linkage
 
 STRIDE = 3
@@ -31,7 +31,7 @@ def check(linkage: Linkage, joints: Array, view: View) -> Iterator[ConformanceRe
         f"{name} noise", quiet, detail, "" if quiet else "stop glare and shaking, and clean the lens"
     )
     own = linkage.depth(joints, view.camera, view.camera_to_world, STRIDE)
-    arm = Agreement.of(own, replace(view, robot=None).depth[::STRIDE, ::STRIDE], view.camera, STRIDE)
+    arm = DepthAgreement.of(own, replace(view, robot=None).depth[::STRIDE, ::STRIDE], view.camera, STRIDE)
     table = _table(view)
     # Past a misplaced arm the camera sees the table, at any multiple of its depth, so that names no unit.
     fix = _RECALIBRATE if table else _fix(_table_ratio(view))
@@ -48,16 +48,16 @@ def check(linkage: Linkage, joints: Array, view: View) -> Iterator[ConformanceRe
         yield _precision(f"{name} precision", max(filter(None, (arm, table)), key=lambda each: each.gap_m))
 
 
-def _close(found: Agreement) -> bool:
+def _close(found: DepthAgreement) -> bool:
     return found.gap_m <= OFF_M + OFF_KAPPA * found.range_m**2
 
 
-def _judged(name: str, found: Agreement, expected: str, fix: str) -> ConformanceResult:
+def _judged(name: str, found: DepthAgreement, expected: str, fix: str) -> ConformanceResult:
     detail = f"a median of {found.gap_m * 1e3:.1f} mm from {expected}, at {found.range_m:.2f} m"
     return ConformanceResult(name, _close(found), detail, "" if _close(found) else fix)
 
 
-def _precision(name: str, worst: Agreement) -> ConformanceResult:
+def _precision(name: str, worst: DepthAgreement) -> ConformanceResult:
     """Half of all errors lie beyond their median, and hardly any beyond three times that."""
     typical, ok = max(worst.gap_m, 0.001), worst.gap_m <= COARSEST_M
     detail = (
@@ -82,11 +82,11 @@ def _table_ratio(view: View) -> float:
     return float(np.median(z[below] * down[below])) / view.origin[2] if below.any() else 1.0
 
 
-def _table(view: View) -> Agreement | None:
+def _table(view: View) -> DepthAgreement | None:
     """How far from z = 0 the table's readings lie, by its height, its tilt and their noise."""
     if (table := table_plane(view)) is None:
         return None
     heights, depths = table.points @ view.camera_to_world[2, :3] + view.origin[2], table.points[:, 2]
     # Noise lies along the ray, and only its upward part counts. 0.67 deviations are a median.
     noise = 0.67 * table.kappa * depths * view.origin[2]
-    return Agreement(float(np.median(np.hypot(heights, noise))), float(np.median(depths)))
+    return DepthAgreement(float(np.median(np.hypot(heights, noise))), float(np.median(depths)))

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from dworld_cli.agents.roles import BUILTIN
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import DworldError, OutsideFailure
-from dworld_cli.formats.home import home
 from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.home import home
 from dworld_cli.robot.client.conformance import ConformanceResult
 
 _MODEL_PATIENCE_S = 60.0

@@ -8,16 +8,16 @@ from typing import Literal
 
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.output_folder import write_folder
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.refit import best_twin
 from dworld_cli.formats.records.twin import Pose, Twin
+from dworld_cli.formats.storage.output_folder import write_folder
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.workflows.export.environment import environment_files, practice_scene
 from dworld_cli.workflows.export.gltf import gltf_files
 from dworld_cli.workflows.export.mjcf import mjcf_files
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import ExportSource
 from dworld_cli.workflows.export.video import video_files
 
 __all__ = ["Exported", "Format", "Placement", "export", "practice_scene", "subject_of"]
@@ -66,7 +66,7 @@ def export(
 
 def subject_of(
     record: Record, placement: Placement | None, with_robot: bool
-) -> tuple[Subject, Literal["refit", "current"]]:
+) -> tuple[ExportSource, Literal["refit", "current"]]:
     """And which twin it has. `with_robot`, an imported scene gets the default one unless `placement` says."""
     if placement and record.setup.source != "rgbd":
         raise BadInput("--robot, --robot-model and --base are for a record from `dworld import rgbd`")
@@ -75,7 +75,7 @@ def subject_of(
     situation = Situation(record)
     situation.required("twin", Twin, "sense")
     twin, which = best_twin(record)
-    return Subject(record, twin, _placed(placement) if placement else situation.robot), which
+    return ExportSource(record, twin, _placed(placement) if placement else situation.robot), which
 
 
 def _placed(placement: Placement) -> Robot:

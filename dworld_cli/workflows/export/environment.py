@@ -8,28 +8,28 @@ import numpy as np
 from dworld_cli.agents.policy.chunks import with_release
 from dworld_cli.checks import predicates
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Demonstration, Environment, read_goal
 from dworld_cli.formats.errors import BadInput, Ungrounded, naming
+from dworld_cli.formats.exports.environment import Demonstration, Environment, read_goal
 from dworld_cli.formats.records.decision import Decision, TaskReading
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.refit import latest_refit, scan_in
 from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.twin import distance
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import ExportSource
 from dworld_cli.workflows.policies.task import TaskScene
 
 
-def environment_files(subject: Subject, goals: Sequence[str]) -> dict[str, bytes]:
+def environment_files(subject: ExportSource, goals: Sequence[str]) -> dict[str, bytes]:
     return task_scene(subject, goals).files() | {"demonstration.h5": Demonstration(_sent(subject)).encode()}
 
 
-def _sent(subject: Subject) -> Array:
+def _sent(subject: ExportSource) -> Array:
     return np.vstack(
         [np.zeros((0, len(subject.machine.joints))), *(ran.motion.sent[1:] for ran in subject.chunks)]
     )
 
 
-def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
+def task_scene(subject: ExportSource, goals: Sequence[str]) -> TaskScene:
     """Each of `goals` is a task in words, predicates as JSON, or a JSON file of them. By default, the record's."""
     robot = subject.machine
     assert subject.world.rig
@@ -65,7 +65,7 @@ def task_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
     return TaskScene(environment, twin, robot, subject.appearance)
 
 
-def practice_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
+def practice_scene(subject: ExportSource, goals: Sequence[str]) -> TaskScene:
     """From the robot's home, where `episode --policy` starts a policy, unless it holds something."""
     scene = task_scene(subject, goals)
     goal = with_release(scene.environment.goal, scene.robot.arms)
@@ -73,7 +73,7 @@ def practice_scene(subject: Subject, goals: Sequence[str]) -> TaskScene:
     return scene if scene.holding else scene.starting_at(scene.robot.home)
 
 
-def _names(subject: Subject) -> dict[str, list[str]]:
+def _names(subject: ExportSource) -> dict[str, list[str]]:
     """The bodies that the episode has found, or been told, that words mean."""
     reading = subject.situation.reading
     return (reading.names if reading else {}) | subject.record.setup.names
@@ -83,7 +83,7 @@ def _in_words(goal: str) -> bool:
     return not (goal.casefold().endswith(".json") or goal.lstrip().startswith(("{", "[")))
 
 
-def _read_goal(text: str, subject: Subject) -> list[Predicate]:
+def _read_goal(text: str, subject: ExportSource) -> list[Predicate]:
     if not _in_words(text):
         return read_goal(text)
     try:
@@ -94,14 +94,14 @@ def _read_goal(text: str, subject: Subject) -> list[Predicate]:
         raise BadInput(f"--goal: {error}") from error
 
 
-def _recorded_goal(subject: Subject) -> list[Predicate]:
+def _recorded_goal(subject: ExportSource) -> list[Predicate]:
     decisions = (entry.files.get("decision") for entry in reversed(subject.record.entries))
     return next(
         (goal for file in decisions if file and (goal := subject.record.read(file, Decision).goal)), []
     )
 
 
-def _require_room(subject: Subject) -> None:
+def _require_room(subject: ExportSource) -> None:
     world, robot = subject.world, subject.robot
     assert robot
     data = world.posed()
@@ -111,7 +111,7 @@ def _require_room(subject: Subject) -> None:
                 raise BadInput(f"at this --base, the arm {arm} stands in {name}")
 
 
-def _belief(subject: Subject) -> dict[str, tuple[float, float]]:
+def _belief(subject: ExportSource) -> dict[str, tuple[float, float]]:
     """For each uncertain parameter, the refit's interval, or else the last scan's, or else Sense's range."""
     parameters = subject.twin.parameters
     intervals = {name: parameter.range for name, parameter in parameters.items()}

@@ -15,7 +15,7 @@ from dworld_cli.robot import geometry, rays
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance import surfaces
 from dworld_cli.workflows.appearance.dressing import placed
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import ExportSource
 
 CLOTH_TICKS = 10
 """A cloth's shape is stored at every tenth row, as one morph target."""
@@ -103,7 +103,7 @@ class _File:
         return struct.pack("<4sII", b"glTF", 2, 12 + len(body)) + body
 
 
-def gltf_files(subject: Subject) -> dict[str, bytes]:
+def gltf_files(subject: ExportSource) -> dict[str, bytes]:
     model, file, data = subject.model, _File(), mujoco.MjData(subject.model)
     frames = []
     for qpos in subject.motion:

@@ -15,10 +15,10 @@ from dworld_cli.twin.bundle import bundle
 from dworld_cli.twin.scene import scene_spec
 from dworld_cli.twin.world import world_spec
 from dworld_cli.workflows.appearance.dressing import dressed
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import ExportSource
 
 
-def mjcf_files(subject: Subject) -> dict[str, bytes]:
+def mjcf_files(subject: ExportSource) -> dict[str, bytes]:
     tables = {}
     if subject.from_logs:
         spec = scene_spec(subject.twin)
@@ -38,7 +38,7 @@ def mjcf_files(subject: Subject) -> dict[str, bytes]:
     return {"scene.xml": text.encode(), **assets, **tables}
 
 
-def _add_state(spec: mujoco.MjSpec, subject: Subject) -> None:
+def _add_state(spec: mujoco.MjSpec, subject: ExportSource) -> None:
     """Free bodies stand where the state has them. Joints, cloths and the robot need a keyframe."""
     for name, pose in subject.twin.state.bodies.items():
         if (body := spec.body(name)).frame is None:
@@ -49,7 +49,7 @@ def _add_state(spec: mujoco.MjSpec, subject: Subject) -> None:
         key.ctrl = _controls(subject, subject.situation.targets if recorded else subject.present[rig.qpos])
 
 
-def _controls(subject: Subject, targets: Array) -> Array:
+def _controls(subject: ExportSource, targets: Array) -> Array:
     assert subject.world.rig
     controls = np.zeros((*targets.shape[:-1], subject.model.nu))
     controls[..., subject.world.rig.ctrl] = targets

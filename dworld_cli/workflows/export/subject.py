@@ -16,7 +16,7 @@ from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.records.twin import Twin
-from dworld_cli.formats.robot import Camera, Frame
+from dworld_cli.formats.robot import Camera, LinkPose
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.log_replay import LogReplay
@@ -33,7 +33,7 @@ LOGGED_S = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ExportSource:
     record: Record
     twin: Twin
     robot: Robot | None
@@ -86,7 +86,7 @@ class Subject:
         for view in views:
             imported = self.record.setup.source == "rgbd"
             mount = (
-                Frame(**dict(geometry.as_pose(view.camera_to_world)))
+                LinkPose(**dict(geometry.as_pose(view.camera_to_world)))
                 if imported
                 else cameras[view.name].mount
             )

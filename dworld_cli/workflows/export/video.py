@@ -14,7 +14,7 @@ from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance.renderer import Renderer
-from dworld_cli.workflows.export.subject import Subject
+from dworld_cli.workflows.export.subject import ExportSource
 
 LENS = Intrinsics(width=640, height=360, fx=620, fy=620, cx=319.5, cy=179.5)
 TICKS = 2
@@ -23,7 +23,7 @@ CIRCLING_FRAMES = 100
 AZIMUTH, ELEVATION = np.radians(-70), np.radians(33)
 
 
-def video_files(subject: Subject) -> dict[str, bytes]:
+def video_files(subject: ExportSource) -> dict[str, bytes]:
     framed = framing(subject.model, subject.motion)
     if len(subject.motion) > 1:
         shots = [(qpos, AZIMUTH) for qpos in subject.motion[::TICKS]]

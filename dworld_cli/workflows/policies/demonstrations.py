@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from dworld_cli.agents.policy.units import JointUnits
-from dworld_cli.formats import files
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Variation
 from dworld_cli.formats.errors import BadInput, Refused
-from dworld_cli.formats.lerobot_dataset import DatasetSetup, EpisodeNote, Recording, writing
+from dworld_cli.formats.exports.environment import Variation
+from dworld_cli.formats.exports.lerobot_dataset import DatasetSetup, EpisodeNote, Recording, writing
 from dworld_cli.formats.policy import Conventions
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.robot import Camera
+from dworld_cli.formats.storage import files
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.world import World

@@ -15,11 +15,11 @@ from dworld_cli.agents.policy.chunks import implied_contacts, joint_actions
 from dworld_cli.agents.policy.client import PolicyClient
 from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Variation
-from dworld_cli.formats.output_folder import require_replaceable, write_folder
+from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.policy import PolicySetup
 from dworld_cli.formats.records.reports import Refusal
 from dworld_cli.formats.robot import Camera
+from dworld_cli.formats.storage.output_folder import require_replaceable, write_folder
 from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.twin.rollout import rollout

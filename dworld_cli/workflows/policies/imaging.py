@@ -7,8 +7,8 @@ import numpy as np
 
 from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Variation
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.robot import Camera
 from dworld_cli.robot import geometry

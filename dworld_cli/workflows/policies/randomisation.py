@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from dworld_cli.checks.predicates import TOUCHING_M, names
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Variation
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.records.predicates import Away, Near, Position
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry

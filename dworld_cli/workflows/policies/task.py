@@ -10,13 +10,14 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.predicates import margin
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.environment import Environment
-from dworld_cli.formats.output_folder import twin_files
+from dworld_cli.formats.exports.environment import Environment
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.robot import RobotFile
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.output_folder import twin_files
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin.world import World
 

@@ -4,9 +4,10 @@ import math
 import os
 from pathlib import Path
 
-from dworld_cli.formats import files, urdf
+from dworld_cli.formats import urdf
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.mjcf import load_spec, mjcf_errors
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.drafting.draft import draft
 from dworld_cli.robot.model import Robot
 from dworld_cli.workflows.profile.picture import picture

@@ -10,13 +10,13 @@ import numpy as np
 
 from dworld_cli.checks.fitting import Estimate
 from dworld_cli.cores import cores
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.output_folder import twin_files, write_folder
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.records.refit import Fitted, Refit, Score, best_twin
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.storage import files
+from dworld_cli.formats.storage.output_folder import twin_files, write_folder
 from dworld_cli.workflows.refit.plot import plot
 from dworld_cli.workflows.refit.problem import Assessment, Problem
 

@@ -11,7 +11,7 @@ from dworld_cli.robot.model import PERIOD
 from dworld_cli.workflows.appearance.dressing import dressed_model
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video
-from dworld_cli.workflows.export.subject import Subject, replayed_chunks
+from dworld_cli.workflows.export.subject import ExportSource, replayed_chunks
 from dworld_cli.workflows.show.pictures import data_url, image_url
 
 FRAME_TICKS = 4
@@ -29,7 +29,7 @@ class Film:
 def film(record: Record) -> Film | None:
     """Every chunk in the twin that it was gated in; for logs, their start in the best twin."""
     if record.setup.source == "logs":
-        subject = Subject(record, best_twin(record)[0], None)
+        subject = ExportSource(record, best_twin(record)[0], None)
         clips, caption = [(subject.model, subject.motion)], "The start of the logs, replayed in the twin"
     else:
         clips = [

@@ -8,10 +8,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from dworld_cli.agents.llm.transcript import transcripts, usage
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats import files
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.refit import Refit
 from dworld_cli.formats.records.reports import Acceptance, Verdict, amount
+from dworld_cli.formats.storage import files
 from dworld_cli.stages.revise import quantity
 from dworld_cli.stages.summary import summarise
 from dworld_cli.toolkit.picture import DEEPEST

@@ -10,7 +10,7 @@ from dworld_cli.checks import acceptance
 from dworld_cli.checks.gate import freshness
 from dworld_cli.checks.review import gate_decision
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation
@@ -20,6 +20,7 @@ from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.outcomes import Status
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.records.twin import State, Twin
+from dworld_cli.formats.storage import files
 from dworld_cli.robot.control import clamp_replay
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.model import Robot

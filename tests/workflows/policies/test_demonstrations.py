@@ -17,7 +17,7 @@ from running import invoked, snapshot
 
 from dworld_cli import api
 from dworld_cli.agents.policy.units import JointUnits
-from dworld_cli.formats.lerobot_dataset import EpisodeNote
+from dworld_cli.formats.exports.lerobot_dataset import EpisodeNote
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.policy import Conventions
 from dworld_cli.formats.records.journal import Record, Setup

@@ -15,7 +15,7 @@ from stagecraft import BLOCK, POST, table
 
 from dworld_cli import api
 from dworld_cli.formats.appearance import Appearance
-from dworld_cli.formats.environment import Environment, Variation
+from dworld_cli.formats.exports.environment import Environment, Variation
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.twin import distance

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import dworld_cli
-from dworld_cli.formats.home import home
+from dworld_cli.formats.storage.home import home
 
 PACKAGE = Path(dworld_cli.__file__).resolve().parent
 # The parts of dworld that know the simulated world's truth.

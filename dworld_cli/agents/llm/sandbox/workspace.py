@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 
 def read(workspace: Path, name: str, limit: int = limits.JSON_BYTES, within: Path | None = None) -> bytes:

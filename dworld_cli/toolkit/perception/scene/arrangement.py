@@ -23,7 +23,7 @@ TOUCH = 0.0003
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class FittedBody:
     fitted: Hypothesis
     shape: Convex | Solid
     """The fitted one, as it is arranged."""
@@ -43,13 +43,13 @@ class Body:
         return [self.shape] if isinstance(self.shape, Convex) else pieces_of(self.shape)
 
 
-def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) -> list[Body]:
+def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) -> list[FittedBody]:
     """From the lowest up: each body is cut back from the table and the others, and let down onto them."""
     bodies = [
-        Body(t.main, t.main.shape, [piece for part in t.parts for piece in part.pieces], t.alone)
+        FittedBody(t.main, t.main.shape, [piece for part in t.parts for piece in part.pieces], t.alone)
         for t in things
     ]
-    placed, fixed = list[Body](), [piece for solid in known for piece in pieces_of(solid)]
+    placed, fixed = list[FittedBody](), [piece for solid in known for piece in pieces_of(solid)]
     for body in sorted(bodies, key=_lowest):
         body = _let_down(body, [*fixed, *(piece for other in placed for piece in other.main)], base)
         if isinstance(body.shape, Convex):
@@ -74,7 +74,7 @@ def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) ->
     return placed
 
 
-def _lowest(body: Body) -> float:
+def _lowest(body: FittedBody) -> float:
     """A hollow thing comes before what stands in it, though more of that may show."""
     if isinstance(body.shape, Solid):
         return float(body.shape.corners()[:, 2].min()) - 1e-3
@@ -93,7 +93,7 @@ def support(flat: Array, below: Array | float, others: Sequence[Convex], base: f
     return heights
 
 
-def _let_down(body: Body, others: Sequence[Convex], base: float) -> Body:
+def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> FittedBody:
     shape, evidence = body.shape, body.evidence
     if isinstance(shape, Solid):
         foot = body.main[0].skin
@@ -141,7 +141,7 @@ def _on_a_foot(shape: Convex, gap: float, evidence: Evidence, limit: float) -> C
     return footed
 
 
-def _reaching_under(lower: Body, upper: Body, base: float) -> Body:
+def _reaching_under(lower: FittedBody, upper: FittedBody, base: float) -> FittedBody:
     """A body that carries another's edge goes on, unseen, past that one's middle."""
     shape, load = lower.shape, upper.shape
     if not (isinstance(shape, Convex) and isinstance(load, Convex)) or load.corners[:, 2].min() < base + 0.01:
@@ -176,7 +176,7 @@ def _overlap(one: Convex, other: Convex) -> float:
     return float(-np.minimum(one.distance(shared), other.distance(shared)).min(initial=0))
 
 
-def _parted(one: Body, other: Body) -> tuple[Body, Body]:
+def _parted(one: FittedBody, other: FittedBody) -> tuple[FittedBody, FittedBody]:
     """Two bodies, with whichever face of either costs least to draw back out of the other."""
     ours, theirs = one.evidence.points, other.evidence.points
     if (ours.min(0) - theirs.max(0))[:2].max() > 0.1 or (theirs.min(0) - ours.max(0))[:2].max() > 0.1:
@@ -227,7 +227,7 @@ def _loss(before: Convex, after: Convex, evidence: Evidence) -> float:
     )
 
 
-def solid_of(body: Body) -> Solid:
+def solid_of(body: FittedBody) -> Solid:
     solid = _with_ranges(body.shape, body) if isinstance(body.shape, Convex) else body.shape
     extras = [_part_of(solid, piece, f"piece{i}") for i, piece in enumerate(body.extras)]
     return solid.replace(parts=(*solid.parts, *extras), rgb=body.fitted.rgb)
@@ -242,7 +242,7 @@ def _part_of(solid: Solid, piece: Convex, name: str) -> Part:
     return Part(part.shape, size, solid.local(piece.centre), quaternion(turn), name, guessed=True)
 
 
-def _with_ranges(shape: Convex, body: Body) -> Solid:
+def _with_ranges(shape: Convex, body: FittedBody) -> Solid:
     """The shape's solid, with a range for each size that is as wide as the views leave it."""
     solid, evidence, errors = shape.solid(), body.evidence, body.fitted.errors
     dimensions, seen = {d.name: d for d in solid.dimensions}, np.ptp(evidence.points @ shape.axes, axis=0)

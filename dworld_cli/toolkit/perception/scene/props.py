@@ -10,7 +10,7 @@ from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
 from dworld_cli.toolkit.perception.mapping.planes import inset
-from dworld_cli.toolkit.perception.scene.arrangement import Body, support
+from dworld_cli.toolkit.perception.scene.arrangement import FittedBody, support
 
 TRIES = 3
 PROP_RADIUS = 0.003
@@ -19,7 +19,7 @@ SHIM = 0.012
 """The longest prop [m] that only makes up for errors of the fit."""
 
 
-def propped(solid: Solid, body: Body, others: Sequence[Solid], tries: int) -> Solid:
+def propped(solid: Solid, body: FittedBody, others: Sequence[Solid], tries: int) -> Solid:
     """`solid` is the body's own. Later tries use longer props, and move its centre of mass."""
     near = [
         other
@@ -32,7 +32,7 @@ def propped(solid: Solid, body: Body, others: Sequence[Solid], tries: int) -> So
     return _propped(solid, tops, drops, tries)
 
 
-def _footholds(shape: Convex, body: Body, others: Sequence[Convex]) -> tuple[Array, Array]:
+def _footholds(shape: Convex, body: FittedBody, others: Sequence[Convex]) -> tuple[Array, Array]:
     """(N, 3) points under a shape where a prop would not be seen, and the drop from each to its support."""
     base = body.evidence.base
     flat = shape.centre[:2] + (shape.skin[::2, :2] - shape.centre[:2]) * 0.94

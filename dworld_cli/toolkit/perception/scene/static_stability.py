@@ -14,7 +14,7 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.geometry.solids import Solid, box_corners
 from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
-from dworld_cli.toolkit.perception.scene.arrangement import Body
+from dworld_cli.toolkit.perception.scene.arrangement import FittedBody
 from dworld_cli.toolkit.perception.scene.props import TRIES, propped
 from dworld_cli.toolkit.perception.scene.reading import solids_in
 from dworld_cli.twin.world import World
@@ -83,7 +83,7 @@ class _Drop:
 
 
 def settled(
-    write: Callable[[Sequence[Solid]], Twin], bodies: Mapping[Solid, Body], held: Collection[str] = ()
+    write: Callable[[Sequence[Solid]], Twin], bodies: Mapping[Solid, FittedBody], held: Collection[str] = ()
 ) -> Twin:
     """The twin that `write` makes of the named solids, at rest but for the bodies `held`."""
     fitted = {solid.name: solid for solid in bodies}

@@ -7,12 +7,13 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from dworld_cli.formats import arrays, files
+from dworld_cli.formats import arrays
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, Model, validated
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.robot import Camera
 from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.storage import files
 
 
 class Goal(Model):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dworld_cli.formats import files
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.storage import files
 
 LOCK = ".lock"
 RECORDS = Path("records")

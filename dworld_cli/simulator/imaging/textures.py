@@ -8,7 +8,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import rays
-from dworld_cli.simulator.stereo import smooth_noise
+from dworld_cli.simulator.imaging.stereo import smooth_noise
 
 _SHAPES = mujoco.mjtGeom
 _TILE = 256

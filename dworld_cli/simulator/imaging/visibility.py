@@ -8,7 +8,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import rays
-from dworld_cli.simulator import room
+from dworld_cli.simulator.imaging import room
 
 GLASS_ALPHA = 0.6
 """A geom that is less opaque than this is glass."""

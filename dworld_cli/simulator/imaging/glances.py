@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.formats.observation import Intrinsics, pixel_rays
 from dworld_cli.robot.wire.service import WIDEST_GLANCE
-from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
+from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors
 
 
 class ThinnedSensor:

@@ -12,12 +12,12 @@ from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Camera, Profile
 from dworld_cli.robot import rays
 from dworld_cli.robot.wire.driver import Frame
-from dworld_cli.simulator import sensors, visibility
-from dworld_cli.simulator.glances import ThinnedSensor
-from dworld_cli.simulator.lighting import Lighting
-from dworld_cli.simulator.stereo import StereoCamera, StereoErrors
-from dworld_cli.simulator.textures import Textures
-from dworld_cli.simulator.visibility import Layer
+from dworld_cli.simulator.imaging import sensors, visibility
+from dworld_cli.simulator.imaging.glances import ThinnedSensor
+from dworld_cli.simulator.imaging.lighting import Lighting
+from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors
+from dworld_cli.simulator.imaging.textures import Textures
+from dworld_cli.simulator.imaging.visibility import Layer
 
 VOID = (0.4, 0.42, 0.46)
 _VOID_M = 20.0

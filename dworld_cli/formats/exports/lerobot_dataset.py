@@ -13,13 +13,14 @@ import pyarrow
 import pyarrow.parquet
 from pydantic import BaseModel
 
-from dworld_cli.formats import files, folders, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Document, validated
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.policy import ACTION, IMAGES, STATE
 from dworld_cli.formats.records.journal import require_unused
 from dworld_cli.formats.records.twin import State
+from dworld_cli.formats.storage import files, folders
 
 FILES_A_CHUNK = 1000
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"

@@ -7,7 +7,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Box
 from dworld_cli.robot import geometry, rays
-from dworld_cli.simulator.visibility import Layer
+from dworld_cli.simulator.imaging.visibility import Layer
 
 _MAP_PIXELS = 288
 _LAMP_M = 4.0

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from dworld_cli.formats import files, limits
+from dworld_cli.formats import limits
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.storage import files
 
 MANIFEST = ".dworld-written.json"
 

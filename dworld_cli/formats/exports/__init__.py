@@ -1,0 +1,1 @@
+"""The files of exported environments and data sets."""

@@ -1,0 +1,1 @@
+"""What the simulated cameras make of the true world."""
