@@ -12,6 +12,7 @@ from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.reports import Outcome
 from dworld_cli.formats.settings import Settings
 from dworld_cli.twin import distance
+from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
 TOUCHING_M = 0.003
@@ -162,6 +163,8 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
         case kinds.Upright(body=body, axis=axis, within=within):
             up = data.xmat[world.body(body)].reshape(3, 3) @ axis
             return within - float(np.arctan2(np.hypot(*up[:2]), up[2]))
+        case kinds.Folded(body=body, within=within):
+            return Material.of(world, body).fold_margin(points_of(world, data, body), within)
     return float(min(value - predicate.min, predicate.max - value))
 
 

@@ -184,6 +184,10 @@ class World:
         """(vertices, 3) into `qpos`."""
         return self._cloth_layout(name)[0]
 
+    def cloth_rest(self, name: str) -> Array:
+        """(vertices, 3) where they are unstrained."""
+        return self._cloth_layout(name)[1]
+
     def _cloth_layout(self, name: str) -> tuple[Array, Array, Array]:
         """For each vertex: its three slide joints' addresses, its place at zero, and their axes."""
         if name not in self._layouts:

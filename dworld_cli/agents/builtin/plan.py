@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_belief, plan_cloth, plan_revising, plan_steps
+from dworld_cli.agents.builtin import plan_belief, plan_revising, plan_steps
 from dworld_cli.agents.builtin.naming import ByLooks, Namer
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
@@ -50,8 +50,6 @@ class BuiltinPlan:
         except remeasurement.Structural as mismatch:
             return reconstruction(situation, situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
-        if not _views_pending(situation) and (reasons := plan_cloth.mismatches(situation, twin)):
-            return reconstruction(situation, twin, changes, reasons)
         start, search = start_of(situation, twin), Search.of(situation)
         grounded = self._grounded(situation, twin)
         reading = grounded.reading if isinstance(grounded, Grounded) else situation.reading

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_belief, plan_cloth
+from dworld_cli.agents.builtin import plan_belief
 from dworld_cli.checks import acceptance, belief, revision
 from dworld_cli.checks.residuals.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.residuals.replay import replay_latest
@@ -20,7 +20,13 @@ from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
-from dworld_cli.toolkit.revision import failure_detection, parameter_revision, remeasurement, state_correction
+from dworld_cli.toolkit.revision import (
+    cloth_revision,
+    failure_detection,
+    parameter_revision,
+    remeasurement,
+    state_correction,
+)
 from dworld_cli.toolkit.revision.hypotheses import Explanation, Ranking
 from dworld_cli.toolkit.skills import Step
 
@@ -34,12 +40,11 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         return _remeasured(situation), []
     inquiry = _Inquiry(situation)
     best = inquiry.ranking().best([*inquiry.diagnoses(), Explanation()])
-    if plan_cloth.in_folds(inquiry.latest):
-        return list(best.changes), list(best.lost)
+    cloth_revision.require_match(situation, inquiry.ranking().outcome(best)[0])
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
     resting = inquiry.doubted(best) - inquiry.top_levels(inquiry.latest.moved())
     best = inquiry.located(best, resting)
-    if bodies := inquiry.misshapen(best, resting):
+    if cloth_revision.repeatable(inquiry.latest) and (bodies := inquiry.misshapen(best, resting)):
         best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
     best = inquiry.located(best, inquiry.doubted(best) - resting)
     stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
@@ -72,7 +77,7 @@ class _Inquiry:
             yield Explanation(explains=felt).plus(longer)
         if shorter := failure_detection.stopped_short(situation):
             yield Explanation(doubts=frozenset(self.playing)).plus(shorter)
-        if levelled := plan_cloth.levelling(situation, self.latest):
+        if levelled := cloth_revision.levelling(situation, self.latest):
             yield Explanation().plus(levelled)
         if centred := plan_belief.centred(situation, self.latest.world, self.steps):
             yield Explanation(explains=felt, doubts=frozenset(self.concerned)).plus(centred)

@@ -126,7 +126,28 @@ class Upright(_Predicate):
     within: Positive = 0.2
 
 
+class Folded(_Predicate):
+    """A cloth lies folded in half: seen from above, its edges meet to within a distance [m]."""
+
+    kind: Literal["folded"] = "folded"
+    body: str
+    within: Positive = 0.02
+
+
 Predicate = Annotated[
-    Position | Near | Away | Closure | Joint | On | Inside | Held | Apart | Beside | Side | Between | Upright,
+    Position
+    | Near
+    | Away
+    | Closure
+    | Joint
+    | On
+    | Inside
+    | Held
+    | Apart
+    | Beside
+    | Side
+    | Between
+    | Upright
+    | Folded,
     Field(discriminator="kind"),
 ]

@@ -119,7 +119,7 @@ class Interpreter:
                 raise Undecidable(f"{item.name} is on the table already; say where it is to go")
             return self._step("set_down", item, table(self.world))
         assert isinstance(command.action, str)
-        step = self._step(command.action, item)
+        step = replace(self._step(command.action, item), hands=command.hands)
         return replace(step, arms=self._arms(command.arm, item)) if command.arm else step
 
     def _arms(self, word: str, item: Item) -> tuple[str, ...]:

@@ -36,6 +36,9 @@ def spelled_out(
 
     def said(step: Step) -> str:
         target = "".join(step.arms[:1]) or step.cavity or body(step.target)
+        if step.skill == "fold":
+            means = "both arms" if step.hands == 2 else f"the {target} arm" if step.arms else ""
+            return f"fold {body(step.object)} in half" + (means and f" with {means}")
         if step.skill != "set_down":
             return (
                 _WORDINGS.get(step.skill, step.skill + " {0} {1}").format(body(step.object), target).strip()

@@ -23,6 +23,11 @@ class ArmName:
 
 
 @dataclass(frozen=True)
+class HandCount:
+    count: int
+
+
+@dataclass(frozen=True)
 class Stacking:
     top_first: bool
 
@@ -36,7 +41,8 @@ def _skill(name: str, match: Production) -> Commands:
     (things,), target, arm = match.all(Things), match.first(TargetPhrase), match.first(ArmName)
     require(not (target and target.phrase.plural))
     taker = arm.name if arm else "other" if name == "hand" else ""
-    return (Command(name, things.phrases, target.phrase if target else None, arm=taker),)
+    hands = next((each.count for each in match.all(HandCount)), None)
+    return (Command(name, things.phrases, target.phrase if target else None, arm=taker, hands=hands),)
 
 
 def _moving(things: tuple[Phrase, ...], destination: Relation) -> Command:
@@ -121,6 +127,7 @@ RULES: dict[str, Callable[[Production], Any]] = {
     **{rule.__name__: rule for rule in (move, tower, toast, clear, remove, unstack, control, step, task)},
     "target": lambda match: TargetPhrase(match.parts[0]),
     "arm": lambda match: ArmName(match.words[-2]),
+    "hands": lambda match: HandCount(2 if match.has("both", "two") else 1),
     "link": lambda match: match.has("then", "next", "finally", "lastly", "after", "afterwards"),
     "giver": lambda match: None,
     "order": lambda match: Stacking(top_first=match.words[-1] == "bottom"),

@@ -90,6 +90,8 @@ class Command:
     """The name of an arm, or "other"."""
     among: Phrase | None = None
     """What a list of things was announced as: "three blocks: red, green, blue"."""
+    hands: int | None = None
+    """With how many arms."""
 
     def phrases(self) -> Iterator[Phrase]:
         anchors = self.destination.anchors if self.destination else ()

@@ -41,6 +41,8 @@ class Step:
     """If it is a jointed part: where its joint goes [m or rad]."""
     passing: bool = False
     """Whether a later step undoes it, so that its goal need not hold at the end."""
+    hands: int | None = None
+    """If the task says with how many arms: that number."""
 
     def require_suited(self, world: World) -> None:
         if self.object in world.cloths and not named(self.skill).takes_cloth:

@@ -1,4 +1,4 @@
-"""The built-in Plan on cloth: what a revision can put right, and when only a reconstruction can (Fig. 3)."""
+"""Cloth: what a revision can put right, and when only a reconstruction can (Fig. 3)."""
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dworld_cli.toolkit.perception.cloth.patches import patch_of
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
 from dworld_cli.toolkit.perception.mapping.table import fit_table
 from dworld_cli.toolkit.perception.scene.reading import table_height
+from dworld_cli.toolkit.revision.remeasurement import Structural
 from dworld_cli.twin.world import World
 
 
@@ -55,11 +56,11 @@ def levelling(situation: Situation, latest: Replay) -> list[Change]:
     return changes
 
 
-def in_folds(latest: Replay) -> bool:
+def repeatable(latest: Replay) -> bool:
     """No two cloths fall alike, so the residuals of one that is not spread out say nothing of a parameter."""
     sheets = [sheet_in(latest.world, name) for name in latest.world.cloths]
-    return bool(latest.moved() & latest.world.cloths.keys()) or any(
-        np.ptp(sheet.vertices[:, 2]) > sheet.thickness for sheet in sheets
+    return not latest.moved() & latest.world.cloths.keys() and all(
+        np.ptp(sheet.vertices[:, 2]) <= sheet.thickness for sheet in sheets
     )
 
 
@@ -76,14 +77,14 @@ def _only_the_check_is_left(situation: Situation, world: World) -> bool:
     return all(predicates.margin(world, data, predicate, situation.settings) > 0 for predicate in goal)
 
 
-def mismatches(situation: Situation, twin: Twin) -> list[str]:
-    """Why Sense should rewrite a cloth. Nothing, if it has just done so and would only do the same again."""
+def require_match(situation: Situation, twin: Twin) -> None:
+    """Raises Structural if Sense should rewrite a cloth, unless it has just done so and would do the same."""
     if not twin.state.cloths or not (situation.chunks or situation.progress.twins == 1):
-        return []
+        return
     world = World(twin, situation.robot)
     if _only_the_check_is_left(situation, world):
-        return []
+        return
     compared = {name: compare(world, name, situation.still_views) for name in world.cloths}
-    return [
-        f"{name} no longer matches: {seen.evidence}" for name, seen in compared.items() if not seen.matches
-    ]
+    for name, seen in compared.items():
+        if not seen.matches:
+            raise Structural(f"{name} no longer matches: {seen.evidence}")
