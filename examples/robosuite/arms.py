@@ -13,7 +13,7 @@ from robosuite.utils.binding_utils import MjRenderContextOffscreen
 from dworld_cli.robot.wire.driver import Frame
 from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors
 
-WIDTH, HEIGHT = 480, 360
+SIZE = 480, 360
 DEPTH_UNIT, FARTHEST_M = 0.0001, 3.0
 STIFFNESS = 2025
 """Of robosuite's joint controller, per unit of inertia [1/s^2]."""
@@ -47,14 +47,18 @@ def make_env(task: str, arms: int, seed: int) -> robosuite.environments.base.Muj
         seed=seed,
     )
     env.reset()
+    start_rendering(env, SIZE)
+    return env
+
+
+def start_rendering(env: robosuite.environments.base.MujocoEnv, size: tuple[int, int]) -> None:
     # Multisampling would take each pixel's depth from beside its centre.
     env.sim.model.vis.quality.offsamples = 0
-    context = MjRenderContextOffscreen(env.sim, device_id=-1, max_width=WIDTH, max_height=HEIGHT)
+    context = MjRenderContextOffscreen(env.sim, device_id=-1, max_width=size[0], max_height=size[1])
     context.vopt.geomgroup[0] = context.vopt.sitegroup[:] = 0
     # Translucent markers show where objects should go, and no real camera would see them.
     colours = env.sim.model.geom_rgba
     colours[colours[:, 3] < 1, 3] = 0
-    return env
 
 
 def misplace_cameras(
@@ -72,6 +76,9 @@ class Pandas:
     """It passes on joint readings and camera images, and nothing else of the simulation."""
 
     lockstep = True
+    size = SIZE
+    hand = "gripper{}_right"
+    """What the names of an arm's gripper's parts begin with."""
 
     def __init__(
         self,
@@ -97,13 +104,17 @@ class Pandas:
 
     def step(self, targets: np.ndarray) -> np.ndarray:
         actions = targets.reshape(-1, 8).copy()
-        for robot, action in zip(self._env.robots, actions, strict=True):
-            # The gripper's action only says open or close, and 0 keeps its setpoint; so that is set directly.
-            robot.gripper["right"].current_action = np.array([1, -1]) * (2 * action[-1] / OPEN - 1)
-            action[-1] = 0
-        self._env.step(actions.ravel())
+        # The gripper's action only says open or close, and 0 keeps its setpoint; so that is set directly.
+        fingers = np.outer(2 * actions[:, -1] / OPEN - 1, [1, -1])
+        actions[:, -1] = 0
+        self._act(actions, fingers)
         self._targets, self._frames = targets, {}
         return targets
+
+    def _act(self, actions: np.ndarray, fingers: np.ndarray) -> None:
+        for robot, setpoints in zip(self._env.robots, fingers, strict=True):
+            robot.gripper["right"].current_action = setpoints
+        self._env.step(actions.ravel())
 
     def capture(self, camera: str, colour: bool) -> Frame:
         if camera not in self._frames:
@@ -116,12 +127,15 @@ class Pandas:
         """The frame without its depth; and the true depth, or what stereo matching finds of it."""
         sim = self._env.sim
         sim.forward()
-        rgb, buffer = sim.render(WIDTH, HEIGHT, camera_name=camera, depth=True)
+        rgb, buffer = sim.render(*self.size, camera_name=camera, depth=True)
         near, far = sim.model.stat.extent * np.array([sim.model.vis.map.znear, sim.model.vis.map.zfar])
         depth = near / (1 - buffer[::-1].astype(float) * (1 - near / far))
         depth[depth >= FARTHEST_M] = 0
         frame = Frame(
-            **_intrinsics(sim.model._model, camera), rgb=rgb[::-1], depth=None, depth_unit=DEPTH_UNIT
+            **_intrinsics(sim.model._model, camera, self.size),
+            rgb=rgb[::-1],
+            depth=None,
+            depth_unit=DEPTH_UNIT,
         )
         if not self._rng:
             return frame, depth
@@ -135,19 +149,20 @@ class Pandas:
         self._env.close()
 
 
-def _intrinsics(model: mujoco.MjModel, camera: str) -> dict:
-    focal = float(HEIGHT / 2 / np.tan(np.radians(model.camera(camera).fovy[0]) / 2))
+def _intrinsics(model: mujoco.MjModel, camera: str, size: tuple[int, int]) -> dict:
+    width, height = size
+    focal = float(height / 2 / np.tan(np.radians(model.camera(camera).fovy[0]) / 2))
     return {
-        "width": WIDTH,
-        "height": HEIGHT,
+        "width": width,
+        "height": height,
         "fx": focal,
         "fy": focal,
-        "cx": (WIDTH - 1) / 2,
-        "cy": (HEIGHT - 1) / 2,
+        "cx": (width - 1) / 2,
+        "cy": (height - 1) / 2,
     }
 
 
-def _camera(model: mujoco.MjModel, name: str, table_height: float) -> dict:
+def _camera(model: mujoco.MjModel, name: str, table_height: float, size: tuple[int, int]) -> dict:
     camera, turn, quat = model.camera(name), np.zeros(9), np.zeros(4)
     mujoco.mju_quat2Mat(turn, camera.quat)
     mujoco.mju_mat2Quat(quat, (turn.reshape(3, 3) @ _LOOKING_AHEAD).ravel())
@@ -155,12 +170,11 @@ def _camera(model: mujoco.MjModel, name: str, table_height: float) -> dict:
     pos = camera.pos - (0, 0, 0 if body else table_height)
     return {
         "mount": {"body": body, "pos": pos.tolist(), "quat": quat.tolist()},
-        "intrinsics": _intrinsics(model, name),
+        "intrinsics": _intrinsics(model, name, size),
     }
 
 
-def _arm(index: int) -> dict:
-    hand = f"gripper{index}_right"
+def _arm(index: int, hand: str) -> dict:
     return {
         "joints": [f"robot{index}_joint{number}" for number in range(1, 8)],
         "home": HOME,
@@ -177,21 +191,25 @@ def _arm(index: int) -> dict:
 
 
 def write_profile(
-    env: robosuite.environments.base.MujocoEnv, table_height: float, workspace: dict, path: Path
+    env: robosuite.environments.base.MujocoEnv,
+    table_height: float,
+    workspace: dict,
+    path: Path,
+    driver: type[Pandas],
 ) -> None:
     """The robots' own MJCF, with no arena or object, and a profile beside it."""
     world = MujocoWorldBase()
     for robot in env.robots:
         world.merge(robot.robot_model)
     path.with_suffix(".xml").write_text(world.get_xml())
-    arms = {f"arm{index}": _arm(index) for index in range(len(env.robots))}
+    arms = {f"arm{index}": _arm(index, driver.hand.format(index)) for index in range(len(env.robots))}
     cameras = ["agentview", *(f"robot{index}_eye_in_hand" for index in range(len(arms)))]
     profile = {
         "name": "robosuite-panda",
         "model": path.with_suffix(".xml").name,
         "base": {"pos": [0, 0, -table_height]},
         "arms": arms,
-        "cameras": {name: _camera(env.sim.model._model, name, table_height) for name in cameras},
+        "cameras": {name: _camera(env.sim.model._model, name, table_height, driver.size) for name in cameras},
         "workspace": workspace,
         "compensates_gravity": True,
         # Two fingers, each with the model's own servo.

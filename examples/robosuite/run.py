@@ -37,10 +37,12 @@ TASKS = {
 }
 
 
-def described(env: object, task: Task, dworld: str, folder: Path) -> Description:
+def described(
+    env: object, task: Task, dworld: str, folder: Path, driver: type[Pandas] = Pandas
+) -> Description:
     """The poses that robosuite's model gives its cameras serve as the calibration."""
     profile, path = folder / "profile.json", folder / "description.json"
-    write_profile(env, task.table_height, task.workspace, profile)
+    write_profile(env, task.table_height, task.workspace, profile, driver)
     subprocess.run(
         [dworld, "serve", "--robot", profile, "--describe", path], check=True, stdout=subprocess.DEVNULL
     )

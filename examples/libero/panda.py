@@ -1,0 +1,54 @@
+"""LIBERO's Panda as a dworld driver. LIBERO is built on robosuite, so this adapts the driver of that example."""
+
+import mujoco
+import numpy as np
+from arms import STIFFNESS, Pandas, start_rendering
+from libero.libero.envs.env_wrapper import ControlEnv
+
+
+class Panda(Pandas):
+    size = 640, 480
+    hand = "gripper{}"
+
+    def _act(self, actions: np.ndarray, fingers: np.ndarray) -> None:
+        """robosuite 1.4's joint controller takes changes from the measured joints."""
+        actions[0, :-1] -= self.read()[:-1]
+        self._env.robots[0].gripper.current_action = fingers[0]
+        self._env.step(actions[0])
+
+    def close(self) -> None:
+        """The environment serves the task's next initial state too."""
+
+
+def make_env(bddl: str) -> ControlEnv:
+    env = ControlEnv(
+        bddl,
+        controller="JOINT_POSITION",
+        control_freq=50,
+        ignore_done=True,
+        hard_reset=False,
+        use_camera_obs=False,
+        has_offscreen_renderer=False,
+    )
+    env.robots[0].controller_config |= {"kp": STIFFNESS, "output_min": -1, "output_max": 1}
+    start_rendering(env.env, Panda.size)
+    return env
+
+
+def reset(env: ControlEnv, state: np.ndarray, seed: int) -> None:
+    """An initial state leaves out where the furniture stands, which is drawn from the seed."""
+    env.seed(seed)
+    # `ControlEnv.reset` would try again for ever after any error.
+    env.env.reset()
+    env.set_init_state(state)
+    for observable in env.env.observation_names:
+        env.env.modify_observable(observable, "enabled", False)
+
+
+def table_height(env: ControlEnv) -> float:
+    """Of the surface in front of the robot, as it is drawn. In some suites that is the floor."""
+    model, data, hit = env.sim.model._model, env.sim.data._data, np.zeros(1, np.int32)
+    visible, down, heights = np.array([0, 1, 0, 0, 0, 0], np.uint8), np.array([0, 0, -1.0]), []
+    for x, y in np.mgrid[-0.25:0.15:9j, -0.3:0.3:9j].reshape(2, -1).T:
+        heights.append(1.5 - mujoco.mj_ray(model, data, np.array([x, y, 1.5]), down, visible, 1, -1, hit))
+    return round(float(np.percentile(heights, 25)), 4)
