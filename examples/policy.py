@@ -1,6 +1,6 @@
 """A policy for `--policy examples.policy:make`: it plays back the first episode of a LeRobot data set.
 
-It looks at nothing, so it works only where things stand as they did then. A learned one has the same two methods.
+It looks at nothing, so it works only where things stand as they did then. A learned one has the same method.
 """
 
 import os
@@ -15,15 +15,10 @@ FRAMES = 60
 class Playback:
     def __init__(self, dataset: Path) -> None:
         table = pyarrow.parquet.read_table(dataset / "data/chunk-000/file-000.parquet")
-        self.actions, self.frame = np.array(table["action"].to_pylist()), 0
-
-    def reset(self) -> None:
-        self.frame = 0
+        self.actions = np.array(table["action"].to_pylist())
 
     def infer(self, observation: dict) -> dict:
-        chunk = self.actions[min(self.frame, len(self.actions) - 1) :][:FRAMES]
-        self.frame += FRAMES
-        return {"actions": chunk}
+        return {"actions": self.actions[min(observation["frame_index"], len(self.actions) - 1) :][:FRAMES]}
 
 
 def make() -> Playback:

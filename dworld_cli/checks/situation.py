@@ -1,5 +1,6 @@
 """Everything that an agent or a check may know at one moment of an episode. It is read from the record."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -8,7 +9,7 @@ from dworld_cli.checks.gate import static_scene
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.records.decision import Chunk, Completion, Decision, TaskReading
+from dworld_cli.formats.records.decision import Chunk, Completion, Decision, Splice, TaskReading
 from dworld_cli.formats.records.journal import Entry, File, Record, Stored
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.progress import Progress, progress
@@ -33,6 +34,8 @@ class Executed:
     observation: Observation
     """Taken at its end."""
     report: Execution | None = None
+    spliced: int = 0
+    """How many further chunks ran in the same motion. `chunk` has their actions too."""
 
 
 class Situation:
@@ -144,16 +147,27 @@ class Situation:
         ]
 
     def _executed(self, index: int) -> Executed:
-        before, files = Situation(self.record, index), self.entries[index].files
-        chunk = before.required("decision", Decision, "plan").chunk
-        assert chunk
-        return Executed(
-            chunk,
-            before.required("gated", Twin, "execute"),
-            self.record.read(files["motion"], Motion),
-            self.record.read(files["observation"], Observation),
-            self.record.read(files["execution"], Execution),
+        read, files = self.record.read, self.entries[index].files
+        return Situation(self.record, index).executed(
+            read(files["motion"], Motion),
+            read(files["observation"], Observation),
+            read(files["execution"], Execution),
         )
+
+    def executed(self, motion: Motion, observation: Observation, report: Execution | None = None) -> Executed:
+        """The last intent, once it has run."""
+        chunk, spliced = self.intended(len(motion.ends))
+        return Executed(chunk, self.required("gated", Twin, "execute"), motion, observation, report, spliced)
+
+    def intended(self, begun: float = math.inf) -> tuple[Chunk, int]:
+        """The last intent's chunk, lengthened by the splices among the first `begun` actions, and their number."""
+        chunk, count = self.required("decision", Decision, "plan").chunk, 0
+        assert chunk
+        for entry in self.since("intent"):
+            if entry.splices and len(chunk.actions) < begun:
+                actions = self.record.read(entry.files["splice"], Splice).chunk.actions
+                chunk, count = chunk.replace(actions=[*chunk.actions, *actions]), count + 1
+        return chunk, count
 
     @property
     def refusals(self) -> list[tuple[Decision, Verdict]]:

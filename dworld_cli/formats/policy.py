@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 
 from dworld_cli.formats.document import Model, Positive
 
-STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
+STATE, ACTION, IMAGES, FRAME = "observation.state", "action", "observation.images.", "frame_index"
 """LeRobot's names for the features."""
 
 
@@ -30,10 +30,16 @@ class Conventions(Model):
 class PolicyOptions(Conventions):
     horizon_s: Positive = 2.0
     """At most this much of each answer is run before the policy is asked again."""
+    lead_s: float = Field(default=0.5, ge=0, le=60)
+    """How long before a chunk's end the next is asked for. With 0, the robot rests while the policy thinks."""
     chunks: PositiveInt = 30
     """How many chunks the policy gets for the task."""
     timeout_s: float = Field(default=60.0, gt=0, le=86_400)
     """Time allowed for one answer."""
+
+    def overlap(self, actions: int) -> int:
+        """How many of a chunk's actions are left when the next is asked for. As many of the answer's are skipped."""
+        return min(round(self.lead_s * self.fps), actions // 2)
 
 
 class PolicySetup(Model):

@@ -1,10 +1,11 @@
 """Execute: the only place where the robot moves. It trusts no stored verdict."""
 
 from dworld_cli.checks.gate import freshness
+from dworld_cli.checks.gate.splicing import Course
 from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.residuals.continuation import assess
 from dworld_cli.checks.review import review
-from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, OutsideFailure, Refused
 from dworld_cli.formats.observation import Observation
 from dworld_cli.formats.records.decision import Decision
@@ -17,7 +18,8 @@ from dworld_cli.stages import gate
 from dworld_cli.stages.plan import pending
 from dworld_cli.stages.preview import preview
 from dworld_cli.stages.session import Session
-from dworld_cli.stages.supervision import run_supervised
+from dworld_cli.stages.splicing import PolicySplicer
+from dworld_cli.stages.supervision import Guards, run_supervised
 
 
 class NotExecuted(Refused):
@@ -45,10 +47,12 @@ def execute(session: Session) -> Execution:
         assert trial.stream and trial.rollout
         twin, chunk, stream = trial.start.world.twin, trial.chunk, trial.stream
         verdict = trial.verdict.replace(inputs=situation.hashes("twin", "observation", "decision"))
+        guards, lookahead = Guards.of(session, trial, fresh), session.lookahead(decision)
+        splicer = PolicySplicer(session, lookahead, Course.of(trial), guards) if lookahead else None
         record.trail.begin(len(record.entries), robot.joints, stream.ends, PERIOD)
         record.append("intent", detail=f"running {chunk.label!r}", gated=twin, verdict=verdict)
 
-        motion, failure = run_supervised(session, trial, fresh)
+        motion, failure = run_supervised(session, guards, splicer)
         seconds = round(int(motion.ends[-1]) * PERIOD, 2)
         try:
             if failure:
@@ -58,13 +62,13 @@ def execute(session: Session) -> Execution:
             record.append("execute", StageOutcome.UNOBSERVED, str(error), seconds, motion=motion)
             raise
 
-        advanced, report = assess(
-            Executed(chunk, twin, motion, observation), decision.later, fresh, robot, settings
-        )
+        executed = session.situation.executed(motion, observation)
+        advanced, report = assess(executed, decision.later, fresh, robot, settings)
         report = report.replace(inputs=session.situation.hashes("gated", "decision"))
         detail = (
             f"ran {chunk.label!r} in {seconds:.1f} s; {'; '.join(report.discrepancies) or 'as predicted'}"
         )
+        detail += f"; {splicer.remark}" if splicer and splicer.remark else ""
         outcome = _what_follows(decision, report, settings.feedback)
         record.append(
             "execute",
@@ -76,6 +80,8 @@ def execute(session: Session) -> Execution:
             twin=advanced,
             execution=report,
         )
+        if splicer:
+            splicer.finish()
     return report
 
 

@@ -4,15 +4,19 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from dworld_cli.agents.roles import Plan, Sense, make_agent
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.robot.client.connect import reopen
 from dworld_cli.robot.client.link import Link
 from dworld_cli.robot.control.consent import Consent
+
+if TYPE_CHECKING:
+    from dworld_cli.agents.policy.lookahead import Lookahead
 
 T = TypeVar("T")
 
@@ -57,6 +61,15 @@ class Session:
         from dworld_cli.agents.policy.plan import PolicyPlan
 
         return PolicyPlan(policy, self.situation.machine, planner)
+
+    def lookahead(self, decision: Decision) -> "Lookahead | None":
+        """What would follow this decision's chunk without a pause, if the chunk is a policy's and the robot can."""
+        if self.record.setup.policy is None or self.consent.each or not self.link.snapshots:
+            return None
+        from dworld_cli.agents.policy.plan import PolicyPlan
+
+        assert isinstance(self.plan, PolicyPlan)
+        return self.plan.lookahead(self.situation, decision)
 
     @property
     def link(self) -> Link:

@@ -8,7 +8,7 @@ from dworld_cli.formats.records.motion import Contact, Motion
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.records.reports import Acceptance
 
-_SHARES = {"plan": "plan_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
+_SHARES = {"plan": "plan_s", "splice": "act_s", "execute": "act_s", "sense": "sense_s", "check": "sense_s"}
 
 
 def share_of(entry: Entry) -> str:

@@ -202,16 +202,18 @@ class Stepper:
         return Rollout(world, targets, qpos, qvel, awake, self.diverged, touched)
 
 
-def rollout(world: World, start: Array, targets: Array) -> Rollout:
+def rollout(world: World, start: Array, targets: Array, speeds: Array | None = None) -> Rollout:
     """From rest at the positions `start`, send rows 1 to T of `targets` (T + 1, joints), one each period.
 
-    Equal inputs give bit-equal results, whatever ran before.
+    With `speeds`, it starts at those instead. Equal inputs give bit-equal results, whatever ran before.
     """
     twin, robot = world.twin, world.robot
     assert robot
 
     def simulated() -> Rollout:
         run = Stepper(world, start, targets)
+        if speeds is not None:
+            run.data.qvel[:] = run.qvel[0] = speeds
         if not run.finished:
             run.simulate(len(targets))
         result = run.result()
@@ -220,7 +222,7 @@ def rollout(world: World, start: Array, targets: Array) -> Rollout:
 
     # Plan, the gate, execute and the replay afterwards each ask for the same one. The replay needs no sensors.
     built = (robot, world.stiff, twin.mjcf, *twin.assets.items(), *fields.shifts(twin))
-    key = (built, start.tobytes(), targets.tobytes())
+    key = (built, start.tobytes(), targets.tobytes(), None if speeds is None else speeds.tobytes())
     known = robot.memo.known(Rollout, (key, True))
     sensed = bool(world.sensed or known)
     return robot.memo.recall(Rollout, (key, sensed), lambda: known or simulated(), _REMEMBERED).of(world)

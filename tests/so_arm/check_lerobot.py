@@ -19,7 +19,7 @@ from websockets.sync.client import connect
 from dworld_cli.robot.wire import lerobot_driver, messages
 from dworld_cli.robot.wire.__main__ import open_driver
 from dworld_cli.robot.wire.description import Description
-from dworld_cli.robot.wire.driver import DriverError, frame_fault
+from dworld_cli.robot.wire.driver import DriverError, frame_fault, is_image
 from dworld_cli.robot.wire.lerobot_units import arms_of
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.realsense import RealSense
@@ -92,6 +92,15 @@ def test_a_lens_is_undistorted(camera):
     column = np.flatnonzero(RealSense(640, 480).capture().rgb[240, :, 1]).mean()
     x = (column - 319.5) / 600
     assert 319.5 + 600 * x * (1 - 0.06 * x * x) == pytest.approx(601.5, abs=0.7) and column > 604
+
+
+def test_a_snapshot_is_the_newest_image_and_never_waits(start, camera):
+    driver = start()
+    camera.rgb[..., 2] = 77
+    fresh = driver.capture("front", True).rgb
+    assert np.array_equal(next(filter(is_image, map(driver.snapshot, ["front"] * 10**7))), fresh)
+    camera.sending = False
+    assert any(driver.snapshot("front") is None for _ in range(3))
 
 
 def test_a_frame_is_fresh_and_a_silent_camera_is_an_error(start, camera):

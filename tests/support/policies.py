@@ -33,19 +33,12 @@ class Playback:
 
     metadata = {}
 
-    def __init__(self):
-        self.frame = 0
-
-    def reset(self):
-        self.frame = 0
-
     def infer(self, observation):
         assert (
             observation["prompt"] == practice.TASK
             and observation["observation.images.head"].dtype == np.uint8
         )
-        self.frame += 50
-        return {"actions": demonstration()[min(self.frame - 50, len(demonstration()) - 1) :]}
+        return {"actions": demonstration()[min(observation["frame_index"], len(demonstration()) - 1) :]}
 
 
 class Hammer:

@@ -49,6 +49,12 @@ def with_release(goal: Sequence[Predicate], arms: Sequence[str]) -> list[Predica
     return [*goal, *(Apart(body=body, other=arm) for body in sorted(placed) for arm in arms)]
 
 
+def goal_holds(world: World, qpos: Array, goal: Sequence[Predicate], settings: Settings) -> bool:
+    assert world.robot
+    outcomes = predicates.outcomes(world, [qpos], with_release(goal, world.robot.arms), settings)
+    return all(each.margin > 0 for each in outcomes)
+
+
 def implied_contacts(world: World, goal: Sequence[Predicate]) -> Chunk:
     """A chunk with no actions yet. It may move what the goal names, and touch what that rests on or in."""
     owners = world.twin.cavity_owners | {joint: world.moved_by(joint) for joint in world.joints}

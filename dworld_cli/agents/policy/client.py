@@ -14,7 +14,7 @@ from dworld_cli.agents.policy.units import JointUnits
 from dworld_cli.agents.roles import is_factory
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
-from dworld_cli.formats.policy import IMAGES, STATE, PolicySetup
+from dworld_cli.formats.policy import FRAME, IMAGES, STATE, PolicySetup
 from dworld_cli.robot.client.sockets import open_socket, require_plain
 from dworld_cli.robot.model import Robot
 
@@ -99,10 +99,10 @@ class PolicyClient:
         if reset := getattr(self._policy, "reset", None):
             self._in_time(reset)
 
-    def targets(self, images: Mapping[str, Array], joints: Array, task: str) -> Array:
-        """(T, joints), one row for each of the policy's frames, up to the horizon."""
+    def targets(self, images: Mapping[str, Array], joints: Array, task: str, frame: int = 0) -> Array:
+        """(T, joints), one row for each of the policy's frames, up to the horizon. `frame` of them have run."""
         observation = {IMAGES + name: image.copy() for name, image in images.items()}
-        asked = {**observation, STATE: self._units.state(joints), "prompt": task}
+        asked = {**observation, STATE: self._units.state(joints), "prompt": task, FRAME: frame}
         actions = self._actions(self._in_time(lambda: self._policy.infer(asked)))
         return self._units.targets(actions[: max(1, round(self.options.horizon_s * self.options.fps))])
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dworld_cli.agents.policy.chunks import LABEL, implied_contacts, joint_actions, with_release
+from dworld_cli.agents.policy.chunks import LABEL, goal_holds, implied_contacts, joint_actions
 from dworld_cli.agents.policy.client import PolicyClient
+from dworld_cli.agents.policy.lookahead import Lookahead
 from dworld_cli.agents.roles import Plan
-from dworld_cli.checks import predicates
 from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
@@ -64,10 +64,16 @@ class PolicyPlan:
                 return homing
             self._policy.reset()
         images = {view.name: view.rgb for view in situation.observation.views if view.image}
-        targets = self._policy.targets(images, situation.joints, situation.task)
+        targets = self._policy.targets(images, situation.joints, situation.task, _played(situation)[1])
         robot, fps = situation.machine, self._policy.options.fps
         actions = joint_actions(robot, situation.targets, targets, fps, situation.settings)
         return decision.replace(chunk=standing.chunk.replace(actions=actions))
+
+    def lookahead(self, situation: Situation, decision: Decision) -> Lookahead | None:
+        """None for a decision of Plan's."""
+        chunks, frames = _played(situation)
+        left = self._policy.options.chunks - chunks
+        return Lookahead(self._policy, decision.goal, left, frames) if _is_policys(decision) else None
 
     def _why_over(self, situation: Situation, standing: Decision | None) -> str:
         if len(situation.refusals) >= MOST_REFUSALS:
@@ -79,15 +85,17 @@ class PolicyPlan:
             return "the monitor stopped the policy"
         if standing:
             world = World(situation.current, situation.machine)
-            now, goal = (
-                [world.qpos(joints=situation.joints)],
-                with_release(standing.goal, situation.machine.arms),
-            )
-            if all(each.margin > 0 for each in predicates.outcomes(world, now, goal, situation.settings)):
+            if goal_holds(world, world.qpos(joints=situation.joints), standing.goal, situation.settings):
                 return REACHED
-        if (ran := sum(ran.chunk.label == LABEL for ran in situation.history)) >= self._policy.options.chunks:
+        if (ran := _played(situation)[0]) >= self._policy.options.chunks:
             return f"the policy has had its {ran} chunks"
         return ""
+
+
+def _played(situation: Situation) -> tuple[int, int]:
+    """How many of the policy's chunks and actions have run."""
+    own = [ran for ran in situation.history if ran.chunk.label == LABEL]
+    return sum(1 + ran.spliced for ran in own), sum(len(ran.motion.ends) for ran in own)
 
 
 def _decisions(situation: Situation, entries: Sequence[Entry]) -> list[Decision]:
@@ -128,7 +136,8 @@ def policy_account(situation: Situation) -> dict[str, Any]:
     )
     why = next((decision.notes.partition("; ")[0] for decision in following), "")
     return {
-        "chunks": sum(chunk.label == LABEL for chunk in chunks),
+        "chunks": _played(situation)[0],
+        "pauses": max(0, sum(chunk.label == LABEL for chunk in chunks) - 1),
         "refused": sum(
             _is_policys(_decisions(situation, situation.entries[:index])[-1]) for index in refused
         ),

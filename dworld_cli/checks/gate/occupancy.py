@@ -124,7 +124,7 @@ def standing(situation: Situation) -> MeasuredPoints:
     )
     cloud = record.memo.known(MeasuredPoints, done) or MeasuredPoints(np.zeros((0, 3)), np.zeros(0))
     for index, entry in enumerate(entries[done:], done):
-        if entry.stage == "intent":
+        if entry.stage == "intent" or entry.splices:
             cloud = _without_moved(cloud, Situation(record, index + 1))
         views: list[View] = []
         if "motion" in entry.files and not _moving(Situation(record, index)):

@@ -17,13 +17,23 @@ from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.reports import Refusal, Verdict
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot.control.controller import Stream, Unreachable, joint_stream
+from dworld_cli.robot.control.controller import Stream, Unreachable, blended, joint_stream
 from dworld_cli.robot.model import Robot
 from dworld_cli.twin import rigid
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout, rollout
 from dworld_cli.twin.world import World
 
 _DIVERGED = Refusal(check="diverged", message="the simulation diverges")
+
+
+@dataclass(frozen=True, eq=False)
+class UnderWay:
+    """A moment in a chunk that runs."""
+
+    qpos: Array
+    qvel: Array
+    targets: Array
+    """(T + 1, joints) from then until it is at rest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,8 @@ class ChunkStart:
     """In the user's words, which alone can ask for a body to fall."""
     space: KnownSpace | None = None
     """What is known of the space around the robot. With none, no motion is slowed."""
+    under_way: UnderWay | None = None
+    """For a spliced chunk, whose stream and rollout begin with what is left of the one before."""
 
     @classmethod
     def of(
@@ -77,7 +89,13 @@ class ChunkStart:
     def stream(self, chunk: Chunk) -> Stream:
         """The one joint stream of a chunk that starts here."""
         pace = partial(pacing.paced, self.space, self.world, self.qpos, self.settings) if self.space else None
-        return joint_stream(self.robot, self.targets, chunk.actions, pace)
+        stream = joint_stream(self.robot, self.targets, chunk.actions, pace)
+        return blended(self.robot, self.under_way.targets, stream) if self.under_way else stream
+
+    def rollout(self, world: World, stream: Stream) -> Rollout:
+        if moving := self.under_way:
+            return rollout(world, moving.qpos, stream.targets, moving.qvel)
+        return rollout(world, self.qpos, stream.targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +112,9 @@ class GateTrial:
     def end(self) -> ChunkStart:
         """Where the next chunk would begin if the twin is right."""
         assert self.stream and self.rollout
-        return replace(self.start, qpos=self.rollout.qpos[-1], targets=self.stream.targets[-1])
+        return replace(
+            self.start, qpos=self.rollout.qpos[-1], targets=self.stream.targets[-1], under_way=None
+        )
 
 
 def gate(start: ChunkStart, chunk: Chunk, goal: Sequence[Predicate] = ()) -> GateTrial:
@@ -133,7 +153,7 @@ def _if_rigid(trial: GateTrial) -> list[Refusal]:
     bound = soft.force.max(1) + settings.arm_stiffness * soft.overlap
     if bound.max() <= settings.planned_force and not rigid.implausible(world.model, world.geoms):
         return []
-    if (hard := rollout(world.stiffened, start.qpos, stream.targets)).diverged:
+    if (hard := start.rollout(world.stiffened, stream)).diverged:
         return _supposing("with the bodies rigid", [_DIVERGED])
     assert hard.contacts
     # A body that starts sunk into the fingers rattles between them, and that is no impact.
@@ -175,7 +195,7 @@ def _caps(start: ChunkStart, moved: Sequence[str], stream: Stream, run: Rollout)
 
 def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Predicate]) -> GateTrial:
     robot, settings = start.robot, start.settings
-    run = rollout(start.world, start.qpos, stream.targets)
+    run = start.rollout(start.world, stream)
     settled = run if run.diverged or settings.fall_m is None else run.settled()
     if settled.diverged:
         return GateTrial(start, chunk, refused(_DIVERGED))

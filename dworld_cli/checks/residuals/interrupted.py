@@ -4,7 +4,6 @@ import numpy as np
 
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.records.decision import Decision
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.rollout import rollout
 from dworld_cli.twin.world import World
@@ -19,8 +18,10 @@ def likely_twin(situation: Situation) -> Twin | None:
     if len(recent) == len(situation.entries) or any("twin" in entry.files for entry in recent):
         return situation.twin
     then, robot = Situation(situation.record, len(situation.entries) - len(recent)), situation.machine
-    gated, chunk = then.required("gated", Twin, "execute"), then.required("decision", Decision, "plan").chunk
-    assert chunk
+    gated = then.required("gated", Twin, "execute")
+    chunk, _ = Situation(
+        situation.record, len(then.entries) + sum(e.stage == "splice" for e in recent)
+    ).intended()
     targets = start_of(then, gated).stream(chunk).targets
     apart = np.linalg.norm((targets - situation.targets) / robot.speed_limits, axis=1)
     reached = int(np.flatnonzero(apart <= apart.min() + 1e-9)[-1])

@@ -65,13 +65,16 @@ def _candidates(
 
 
 def located(
-    trial: GateTrial, space: KnownSpace, motion: Motion, collision: Collision
+    trial: GateTrial, space: KnownSpace, motion: Motion, collision: Collision, first: int = 0
 ) -> tuple[Contact, Array]:
-    """The contact for the record, and (N, 3) points that stand for the thing. There are none if it was declared."""
+    """The contact for the record, and (N, 3) points that stand for the thing. There are none if it was declared.
+
+    The trial begins at the motion's tick `first`.
+    """
     assert trial.rollout and trial.stream
     world, robot, tick = trial.start.world, space.robot, collision.tick
-    qpos, voxels = trial.rollout.qpos[tick], space.voxels
-    loads = load_shells(world, qpos, trial.rollout.joints[tick][None])
+    qpos, voxels = trial.rollout.qpos[tick - first], space.voxels
+    loads = load_shells(world, qpos, trial.rollout.joints[tick - first][None])
     shells = [shell for shell in (*space.shells, *loads) if shell.arm == collision.arm]
     found = [
         _candidates(robot, shell, motion.joints[[max(0, tick - 4), tick]], collision, voxels)

@@ -59,14 +59,20 @@ class IntrusionGuard:
         self._last = int(swept.max())
         self._before = world.posed(trial.start.qpos)
         self._suspects: dict[str, Array] = {}
+        self._first = 0
         self.frames: list[View] = []
         self.ticks: list[int] = []
         self.intruder = np.zeros((0, 3))
         """The points for which it stopped the robot."""
 
+    def take_over(self, earlier: "IntrusionGuard", first: int) -> None:
+        """In motion. This guard's trial begins at the tick `first`."""
+        self._suspects, self.frames, self.ticks = earlier._suspects, earlier.frames, earlier.ticks
+        self._first = first
+
     def cameras(self, tick: int) -> Sequence[str]:
         """They take turns. One that has seen something is asked again at once."""
-        names = list(self._views) if tick < self._last else []
+        names = list(self._views) if tick < self._first + self._last else []
         return [
             name
             for i, name in enumerate(names)
@@ -78,10 +84,14 @@ class IntrusionGuard:
         while run.frames:
             name, frame = run.frames.popleft()
             tick = max(0, run.tick - round(frame["age_s"] / PERIOD))
-            view = self._view(name, frame, tick, run.joints[tick])
+            row = max(0, tick - self._first)
+            view = self._view(name, frame, row, run.joints[tick])
             self.frames.append(view)
             self.ticks.append(tick)
-            earlier, points = self._suspects.pop(name, None), self._intruding(view, tick, run.tick)
+            earlier, points = (
+                self._suspects.pop(name, None),
+                self._intruding(view, row, run.tick - self._first),
+            )
             if len(points):
                 self._suspects[name] = points
                 if earlier is not None and not _apart(points, earlier, APART_M).all():

@@ -159,6 +159,15 @@ class Decision(Document):
         return self
 
 
+class Splice(Document):
+    """A chunk that was gated while the one before it ran, to follow it without a pause."""
+
+    kind: Literal["splice"] = "splice"
+    tick: int = Field(ge=0)
+    """The control period of the motion at which it was asked for, and at which its rollout begins."""
+    chunk: Chunk
+
+
 class Completion(Document):
     """Sense's judgment of a fresh observation."""
 

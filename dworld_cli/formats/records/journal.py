@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, TypeVar
 
@@ -32,8 +33,8 @@ _FIRST_FILES = re.compile(
 )
 
 Stage = Literal[
-    "observe", "sense", "check", "plan", "revise", "gate", "intent", "execute", "operator", "stop",
-    "scan", "refit", "log",
+    "observe", "sense", "check", "plan", "revise", "gate", "intent", "splice", "execute", "operator",
+    "stop", "scan", "refit", "log",
 ]  # fmt: skip
 OFFLINE = ("scan", "refit")
 """The stages that may come at any time, and are no part of a round."""
@@ -92,6 +93,11 @@ class Entry(Model):
     def calls_plan(self) -> bool:
         """Whether it is a planning call, which a listed chunk does without."""
         return self.stage == "plan" and self.outcome != StageOutcome.LISTED
+
+    @property
+    def splices(self) -> bool:
+        """Whether it lets a further chunk into the motion of the intent before it."""
+        return self.stage == "splice" and self.outcome == StageOutcome.PASSED
 
 
 class Journal(Document):
@@ -153,6 +159,11 @@ class Record:
         """The last entry with a file in this role."""
         return next((entry for entry in reversed(self.entries) if role in entry.files), None)
 
+    def during(self, intent: int) -> list[Entry]:
+        """What follows an intent: its splices, and then its motion if that was recorded."""
+        splices = list(takewhile(lambda entry: entry.stage == "splice", self.entries[intent + 1 :]))
+        return splices + [e for e in self.entries[intent + 1 + len(splices) :][:1] if "motion" in e.files]
+
     def current(self, role: str, kind: type[S]) -> S:
         if (entry := self.latest(role)) is None:
             raise BadInput(f"{self.folder}: has no {role} yet")
@@ -193,7 +204,8 @@ class Record:
 
     def _take_up(self) -> None:
         """List what a command that was killed in mid-chunk had heard from the robot."""
-        if found := self.trail.motion(len(self.entries) - 1):
+        last = max(index for index, entry in enumerate(self.entries) if entry.stage != "splice")
+        if found := self.trail.motion(last):
             motion, seconds = found
             self.append("execute", StageOutcome.UNOBSERVED, motion.stopped, seconds, motion=motion)
         self.trail.remove()

@@ -14,7 +14,7 @@ class StageOutcome(StrEnum):
     """plan: a listed chunk, with no planning call. execute: one may follow."""
     PASSED = auto()
     REFUSED = auto()
-    """gate; and execute, which then has moved nothing."""
+    """gate and splice; and execute, which then has moved nothing."""
     DONE = auto()
     REPLAN = auto()
     RECONSTRUCT = auto()

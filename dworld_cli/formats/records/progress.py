@@ -115,6 +115,8 @@ def _follow(state: Progress, index: int, entry: Entry, setup: Setup) -> None:
             state.disturbed.append(index)
             state.refused, state._owed = [], NextStage.SENSE
             state._go(NextStage.OBSERVE, "a chunk was cut off")
+        case "splice", _:
+            state.disturbed[-1:] = [index]
         case "execute", outcome:
             _ran(state, index, StageOutcome(outcome), entry.detail)
         case "check", StageOutcome.CONFIRMED:

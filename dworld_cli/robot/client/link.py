@@ -8,7 +8,7 @@ import numpy as np
 
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.robot.wire import messages
-from dworld_cli.robot.wire.driver import frame_fault
+from dworld_cli.robot.wire.driver import frame_fault, is_image
 from dworld_cli.robot.wire.messages import Channel, Message
 
 REPLY_S = 10.0
@@ -34,6 +34,8 @@ class Link:
         """Whether the robot's time runs only while it is being moved."""
         self.watches = simulated
         """Whether it gives depth frames in motion."""
+        self.snapshots = simulated
+        """Whether it gives colour images in motion."""
         self.may_move = False
         """Set by `Consent.obtain`."""
         self.joints: int | None = None
@@ -86,6 +88,8 @@ class Link:
             timed = isinstance(age := reply.get("age_s"), int | float) and 0 <= age < np.inf
             if fault := frame_fault(reply, False) or ("" if timed else "lacks its age"):
                 return f"the frame of camera {request['camera']!r} {fault}"
+        if op == "snapshot" and (image := reply.get("rgb")) is not None and not is_image(image):
+            return f"the snapshot of camera {request['camera']!r} is not (H, W, 3) uint8"
         if op == "begin" and not isinstance(reply.get("chunk"), str):
             return "the robot's reply to 'begin' names no chunk"
         if op == "move":

@@ -41,6 +41,6 @@ def connect(url: str) -> tuple[Link, RobotFile]:
         link.close()
         raise
     link.simulated, link.lockstep = hello.get("simulated") is True, hello.get("lockstep") is True
-    link.watches = hello.get("watches") is True
+    link.watches, link.snapshots = hello.get("watches") is True, hello.get("snapshots") is True
     link.joints = len(file.profile.joints)
     return link, file

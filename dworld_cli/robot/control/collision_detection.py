@@ -168,6 +168,10 @@ class CollisionDetector:
         if not by_efforts:
             self._tare()
 
+    def take_over(self, earlier: "CollisionDetector") -> None:
+        """In motion, with all that the detector of the chunk before has learnt and felt."""
+        self.errors, self._totals, self._left = earlier.errors, earlier._totals, earlier._left
+
     def _tare(self) -> None:
         """The robot rests before a chunk, which tells an offset from friction."""
         free = np.zeros(len(self._left), bool)

@@ -1,6 +1,7 @@
 """The monitor's sense of touch: one collision detector on the following error, and one on reported efforts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class ContactGuard:
             for errors, by_efforts in zip(earlier, (False, True), strict=False)
         )
         self._felt, self._has_efforts = settings.felt_force, len(learnt) > 1
+        self._first = 0
         self.collision: Collision | None = None
         self.load_left = 0.0
         """[N] after backing off; 0 if none can be felt."""
@@ -38,23 +40,28 @@ class ContactGuard:
         detectors = (self._following, self._efforts)[: 1 + self._has_efforts]
         return np.array([detector.errors.packed() for detector in detectors])
 
+    def take_over(self, earlier: "ContactGuard", first: int) -> None:
+        """In motion. This guard's targets begin at the tick `first`."""
+        self._first, self._has_efforts = first, earlier._has_efforts
+        self._following.take_over(earlier._following)
+        self._efforts.take_over(earlier._efforts)
+
     def cameras(self, tick: int) -> Sequence[str]:
         return ()
 
     def check(self, run: Streamer) -> str:
-        joints, sent, efforts = run.recent()
-        self.collision = self._following.update(run.tick, joints, sent, None, run.mistimed_s)
+        (joints, sent, efforts), row = run.recent(), run.tick - self._first
+        found = self._following.update(row, joints, sent, None, run.mistimed_s)
         if efforts is not None:
             self._has_efforts = True
-            self.collision = (
-                self._efforts.update(run.tick, joints, sent, efforts, run.mistimed_s) or self.collision
-            )
+            found = self._efforts.update(row, joints, sent, efforts, run.mistimed_s) or found
+        self.collision = replace(found, tick=run.tick) if found else None
         return f"arm {self.collision.arm} felt a contact" if self.collision else ""
 
     def clear(self, run: Streamer) -> bool:
         if self.collision is None:
             return True
-        (joints, sent, efforts), tick = run.recent(), round(run.retreat[-1])
+        (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)
         detector = self._following if efforts is None else self._efforts
         load = detector.load(tick, self.collision.arm, joints, sent, efforts)
         self.load_left = load if load > self._felt / 2 else 0.0

@@ -82,12 +82,30 @@ def _lines(robot: Robot, actions: Sequence[Action], points: Array, pace: Pace | 
             yield before + shares[:, None] * (after - before)
 
 
+def smoothing_ticks(robot: Robot) -> int:
+    """A moving average this long turns the largest possible jump in speed into the acceleration limit."""
+    return math.ceil(2 * robot.profile.joint_speed / robot.profile.joint_acceleration / PERIOD)
+
+
+def braking_ticks(robot: Robot) -> int:
+    """What a stream has after its last action, for the robot to come to rest."""
+    return smoothing_ticks(robot) + round(SETTLE_LAGS * robot.profile.lag_s / PERIOD)
+
+
+def blended(robot: Robot, running: Array, following: Stream) -> Stream:
+    """Superposition: `following` begins where the targets `running` begin to brake, and the two add up.
+
+    A moving average is linear, so the sum is the stream of both chunks' actions, and is within the same limits.
+    """
+    first = len(running) - 1 - braking_ticks(robot)
+    targets = np.vstack([running[: first + 1], following.targets[1:]])
+    targets[first + 1 : len(running)] += running[first + 1 :] - running[-1]
+    return Stream(targets, first + following.ends)
+
+
 def joint_stream(robot: Robot, start: Array, actions: Sequence[Action], pace: Pace | None = None) -> Stream:
     """`start` is the last commanded targets, not the measured joints: those would sag and drop a grip."""
-    profile = robot.profile
-    # A moving average this long turns the largest possible jump in speed into the acceleration limit.
-    window = math.ceil(2 * profile.joint_speed / profile.joint_acceleration / PERIOD)
-    rest = window + round(SETTLE_LAGS * profile.lag_s / PERIOD)
+    window, rest = smoothing_ticks(robot), braking_ticks(robot)
     points = waypoints(robot, start, actions)
     pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
     for action, line in zip(actions, _lines(robot, actions, points, pace), strict=True):

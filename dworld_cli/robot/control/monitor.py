@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,27 @@ class Guard(Protocol):
         """At rest in a retreat: whether the robot has backed off far enough."""
 
 
+class Leg(NamedTuple):
+    """A stream that has grown, with all its rows from the start."""
+
+    stream: Stream
+    predicted: Array
+    guards: Sequence[Guard]
+
+
+class Splicer(Protocol):
+    """Something that may lengthen the stream while it runs. `queued` is the last row that is on its way."""
+
+    def sent(self, run: Streamer, queued: int) -> None:
+        """After each target, so that it can ask for the images of that moment."""
+
+    def holds_back(self, run: Streamer, queued: int) -> bool:
+        """Whether the next target is to wait for a period, as it may yet change."""
+
+    def spliced(self, run: Streamer, queued: int) -> Leg | None:
+        """Just before the next target goes out: a gated stream with the same rows up to `queued`."""
+
+
 def run_stream(
     link: Link,
     robot: Robot,
@@ -45,6 +66,7 @@ def run_stream(
     stop_reason: Callable[[], str],
     keep: Keep = lambda sent, joints, back_to: None,
     guards: Sequence[Guard] = (),
+    splicer: Splicer | None = None,
 ) -> tuple[Motion, OutsideFailure | None]:
     """Returns what ran, also when the robot failed part of the way, and then that failure.
 
@@ -64,7 +86,16 @@ def run_stream(
             while run.tick < total and not (stopped := stop_reason()):
                 # Nothing is sent past a capture until it has been taken.
                 while queued < total and run.has_room and not (run.waiting and queued in captures):
+                    if splicer and splicer.holds_back(run, queued):
+                        break
+                    if splicer and (leg := splicer.spliced(run, queued)):
+                        stream, predicted, guards = leg
+                        consent.require_may_run(link, robot, ahead := stream.targets[queued:])
+                        raw = np.vstack([raw[:queued], joint_mapping.raw_targets(robot, ahead)])
+                        total = len(raw) - 1
                     run.send(raw[queued := queued + 1])
+                    if splicer:
+                        splicer.sent(run, queued)
                     for camera in (name for guard in guards for name in guard.cameras(queued)):
                         run.glance(camera)
                 run.advance()

@@ -25,7 +25,7 @@ class Streamer:
         self._link, self._robot, self._keep = link, robot, keep
         self._ahead = 1 if link.lockstep else TARGETS_AHEAD
         self._unanswered: deque[str | float | None] = deque()
-        """For each request on its way: the camera of a glance, or else the row that a target goes back to."""
+        """For each request on its way: the camera of a glance or a snapshot, or else the row that a target goes back to."""
         self._chunk, self._queued = "", 0
         self.sent, self.joints = [targets], [joints]
         self.efforts: list[Array] = []
@@ -35,6 +35,8 @@ class Streamer:
         self.retreat: list[float] = []
         self.frames: deque[tuple[str, Message]] = deque()
         """By camera, for the caller to take."""
+        self.images: dict[str, Array] = {}
+        """Of the last `snapshot`, by camera, without those that had none."""
         keep(targets, joints, None)
 
     @property
@@ -63,6 +65,13 @@ class Streamer:
         self._link.send("glance", camera=camera)
         self._unanswered.append(camera)
 
+    def snapshot(self) -> None:
+        """The same for every camera's colour image."""
+        self.images = {}
+        for camera in self._robot.profile.cameras:
+            self._link.send("snapshot", camera=camera)
+            self._unanswered.append(camera)
+
     def advance(self) -> None:
         """Wait for the next target to have run, and for the frames that were asked for with it."""
         ended = self._collect()
@@ -77,6 +86,8 @@ class Streamer:
         if isinstance(asked, str):
             if reply.get("depth") is not None:
                 self.frames.append((asked, reply))
+            elif reply.get("rgb") is not None:
+                self.images[asked] = reply["rgb"]
             return ""
         if len(reply["sent"]):
             self.sent.append(joint_mapping.model_targets(robot, reply["sent"][0]))

@@ -67,6 +67,23 @@ class Watches(Protocol):
         """At once: the newest depth frame, of any size, and its age [s]. None if there is no new one."""
 
 
+@runtime_checkable
+class TakesSnapshots(Protocol):
+    """A driver may add this, and a learned policy is then asked for its next chunk while the robot moves."""
+
+    def snapshot(self, camera: str) -> Array | None:
+        """At once: the newest colour image, as `capture` would give it. None if there is no new one."""
+
+
+def is_image(value: object) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        and value.dtype == np.uint8
+        and value.shape[2:] == (3,)
+        and value.size > 0
+    )
+
+
 def frame_fault(fields: dict[str, Any], colour: bool) -> str:
     """What is wrong with a frame's fields; empty if nothing is."""
     numbers = [fields.get(name) for name in ("width", "height", "fx", "fy", "depth_unit", "cx", "cy")]

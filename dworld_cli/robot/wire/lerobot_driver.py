@@ -138,6 +138,10 @@ class LeRobot:
         frame: Frame = self._cameras[camera].capture()
         return frame
 
+    def snapshot(self, camera: str) -> Array | None:
+        image: Array | None = self._cameras[camera].snapshot()
+        return image
+
     def close(self) -> None:
         """No gate is left to check a motion, and a limp arm falls: it holds until someone has it in hand."""
         try:

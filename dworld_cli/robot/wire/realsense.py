@@ -51,6 +51,11 @@ class RealSense:
             lens.width, lens.height, lens.fx, lens.fy, lens.ppx, lens.ppy, rgb, counts, depth.get_units()
         )
 
+    def snapshot(self) -> Array | None:
+        frames = self._pipeline.poll_for_frames()
+        colour = frames.get_color_frame() if frames else None
+        return np.asarray(colour.get_data())[self._undistort].copy() if colour else None
+
     def close(self) -> None:
         self._pipeline.stop()
 

@@ -9,7 +9,15 @@ import numpy as np
 
 from dworld_cli.robot.wire import messages
 from dworld_cli.robot.wire.description import Description
-from dworld_cli.robot.wire.driver import Array, Driver, DriverError, Frame, ReportsEfforts, Watches
+from dworld_cli.robot.wire.driver import (
+    Array,
+    Driver,
+    DriverError,
+    Frame,
+    ReportsEfforts,
+    TakesSnapshots,
+    Watches,
+)
 from dworld_cli.robot.wire.messages import Channel, Message
 from dworld_cli.robot.wire.servo import TargetLimiter, joint_row
 
@@ -34,6 +42,7 @@ class Service:
         self._lockstep = simulated or bool(getattr(driver, "lockstep", False))
         self._efforts = driver.efforts if isinstance(driver, ReportsEfforts) else None
         self._glance = driver.glance if isinstance(driver, Watches) else None
+        self._snapshot = driver.snapshot if isinstance(driver, TakesSnapshots) else None
         self._waiting: deque[Message] = deque()
         self._servo: TargetLimiter | None = None
         """None unless a chunk is open."""
@@ -91,6 +100,7 @@ class Service:
                     "simulated": self._simulated,
                     "lockstep": self._lockstep,
                     "watches": self._glance is not None,
+                    "snapshots": self._snapshot is not None or self._lockstep,
                 }
             case {"op": "stop"}:
                 self._end(_STOPPED)
@@ -104,6 +114,10 @@ class Service:
                 return vars(self._driver.capture(self._known(camera), colour)) | {"joints": self._read()}
             case {"op": "glance", "camera": str(camera)} if self._glance:
                 return _thinned(*newest) if (newest := self._glance(self._known(camera))) else {}
+            case {"op": "snapshot", "camera": str(camera)} if self._snapshot:
+                return {"rgb": self._snapshot(self._known(camera))}
+            case {"op": "snapshot", "camera": str(camera)} if self._lockstep:
+                return {"rgb": self._driver.capture(self._known(camera), True).rgb}
             case {"op": "begin"}:
                 self._servo = TargetLimiter(self._driver, self._limits, self._lockstep)
                 self._chunk, self._next = secrets.token_hex(8), 0

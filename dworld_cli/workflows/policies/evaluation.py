@@ -13,16 +13,17 @@ from scipy.stats import binomtest
 
 from dworld_cli.agents.policy.chunks import implied_contacts, joint_actions
 from dworld_cli.agents.policy.client import PolicyClient
-from dworld_cli.checks.gate.verdict import gate
+from dworld_cli.agents.policy.lookahead import Lookahead
+from dworld_cli.checks.gate.splicing import Course
+from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.policy import PolicySetup
+from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.reports import Refusal
 from dworld_cli.formats.robot import Camera
 from dworld_cli.formats.storage.output_folder import require_replaceable, write_folder
-from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.twin.rollout import rollout
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video
 from dworld_cli.workflows.policies.imaging import TwinCameras
@@ -54,39 +55,62 @@ def run_policy(
     scene: TaskScene, policy: PolicyClient, look: Callable[[Array], Mapping[str, Array]], episode: int
 ) -> tuple[PolicyRun, Array]:
     """One episode, chunk by chunk as on the robot, and its (T, nq) motion. `look` gives the images for a `qpos`."""
-    robot, task, start, goal = scene.robot, scene.environment, scene.chunk_start(), GoalTracker(scene)
+    task, start, goal = scene.environment, scene.chunk_start(), GoalTracker(scene)
     world, declared = start.world, implied_contacts(start.world, task.goal)
     assert world.rig
     places = {
         name: start.qpos[world.free[name] :][:3].tolist() for name in declared.may_touch if name in world.free
     }
     result, motion = PolicyRun(episode, start=places, parameters=scene.twin.values), [start.qpos[None]]
-    policy.reset()
-    for number in range(policy.options.chunks):
-        targets = policy.targets(look(start.qpos), start.qpos[world.rig.qpos], task.task)
-        actions = joint_actions(robot, start.targets, targets, policy.options.fps, task.settings)
-        trial = gate(start, declared.replace(actions=actions), task.goal)
+
+    def counted(trial: GateTrial) -> GateTrial:
         if not trial.verdict.passed:
-            result.refusals[number] = trial.verdict.refusals
-        if (run := trial.rollout) is None:
-            # Refused before it was simulated. With no gate, the servos would go as far as their stops.
-            possible = targets.clip(*robot.rig.range.clip(-2 * np.pi, 2 * np.pi).T)
-            actions = joint_actions(robot, start.targets, possible, policy.options.fps, task.settings)
-            run = rollout(world, start.qpos, joint_stream(robot, start.targets, actions).targets)
+            result.refusals[result.chunks] = trial.verdict.refusals
         result.chunks += 1
-        if run.diverged:
+        return trial
+
+    policy.reset()
+    frame = 0
+    while (left := policy.options.chunks - result.chunks) and not (goal.reached or goal.broken):
+        targets = policy.targets(look(start.qpos), start.qpos[world.rig.qpos], task.task, frame)
+        course = Course.of(counted(_from_rest(scene, start, declared, targets, policy.options.fps)))
+        lookahead = Lookahead(policy, task.goal, left, frame)
+        while not _diverged(course) and (tick := lookahead.due(course)) is not None:
+            trial = lookahead.ask(course, tick, look(course.qpos[tick]), course.joints[tick])
+            if trial is None or counted(trial).rollout is None:
+                break
+            course = course.then(tick, trial)
+        if _diverged(course):
             result.ending = "the simulation diverged"
             break
-        motion.append(run.qpos[1:])
-        goal.follow(run.qpos[::-WATCHED_TICKS][::-1])
-        if goal.reached or goal.broken:
-            result.success = goal.reached
-            result.ending = "reached the goal" if goal.reached else "broke what must always hold"
-            break
-        start = replace(start, qpos=run.qpos[-1], targets=run.targets[-1])
+        motion.append(course.qpos[1:])
+        goal.follow(course.qpos[::-WATCHED_TICKS][::-1])
+        start, frame = course.trial.end, frame + len(course.stream.ends)
+    if goal.reached or goal.broken:
+        result.success = goal.reached
+        result.ending = "reached the goal" if goal.reached else "broke what must always hold"
     whole = np.vstack(motion)
     result.motion_s = round((len(whole) - 1) * PERIOD, 2)
     return result, whole
+
+
+def _from_rest(scene: TaskScene, start: ChunkStart, declared: Chunk, targets: Array, fps: int) -> GateTrial:
+    """With a stream and a rollout, whatever the verdict."""
+
+    def chunk(rows: Array) -> Chunk:
+        return declared.replace(actions=joint_actions(start.robot, start.targets, rows, fps, start.settings))
+
+    if (trial := gate(start, chunk(targets), scene.environment.goal)).rollout:
+        return trial
+    # With no gate, the servos would go as far as their stops.
+    possible = chunk(targets.clip(*start.robot.rig.range.clip(-2 * np.pi, 2 * np.pi).T))
+    stream = start.stream(possible)
+    return replace(trial, chunk=possible, stream=stream, rollout=start.rollout(start.world, stream))
+
+
+def _diverged(course: Course) -> bool:
+    assert course.trial.rollout
+    return course.trial.rollout.diverged
 
 
 def evaluate(

@@ -44,7 +44,7 @@ def _detail(record: Record, index: int) -> str:
     """Empty for an intent that the next entry reports on."""
     entry = record.entries[index]
     if entry.stage == "intent":
-        reported = any("motion" in following.files for following in record.entries[index + 1 : index + 2])
+        reported = any("motion" in following.files for following in record.during(index))
         return "" if reported else f"{entry.detail}; nothing was recorded of how far it got"
     return entry.detail or f"recorded {', '.join(entry.files)}"
 

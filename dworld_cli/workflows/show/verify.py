@@ -8,13 +8,15 @@ import numpy as np
 
 from dworld_cli.checks import acceptance
 from dworld_cli.checks.gate import freshness
+from dworld_cli.checks.gate.splicing import Course
+from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.checks.review import gate_decision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation
-from dworld_cli.formats.records.decision import Completion, Decision
+from dworld_cli.formats.records.decision import Completion, Decision, Splice
 from dworld_cli.formats.records.journal import File, Record
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.outcomes import Status
@@ -46,13 +48,14 @@ def verify(record: Record) -> list[Verification]:
         for entry in entries
         for role, file in entry.files.items()
     ]
+    gated = -1
     for index, entry in enumerate(entries):
         where = f"round {state.rounds_of_entries[index]}, entry {index}"
         if entry.stage == "intent":
-            chunk = _Chunk(record, index)
+            chunk, gated = _Chunk(record, index), index + len(record.during(index))
             found += [_checked("revision", where, chunk.revisions), _checked("gate", where, chunk.gate)]
             found += [_checked("sent", where, chunk.sent)] if chunk.ran else []
-        elif "motion" in entry.files and not (index and entries[index - 1].stage == "intent"):
+        elif "motion" in entry.files and index > gated:
             found.append(Verification("gate", where, ["the robot moved with no gated chunk before it"]))
         elif index and "twin" in entry.files and entry.stage != "sense" and "motion" not in entry.files:
             found.append(Verification("revision", where, ["the twin changed with neither Sense nor a chunk"]))
@@ -81,11 +84,12 @@ class _Chunk:
     def __init__(self, record: Record, index: int) -> None:
         self.record, self.before = record, Situation(record, index)
         self.intent = record.entries[index]
-        following = record.entries[index + 1 : index + 2]
+        following = record.during(index)
+        self.splices = [entry for entry in following if entry.splices]
         self.ran = next((entry.files for entry in following if "motion" in entry.files), {})
         """The files of its execution; empty if the command was killed meanwhile."""
-        self.stream: Stream | None = None
-        """Set by `gate`."""
+        self.streams: list[Stream] = []
+        """Set by `gate`: the chunk's own, and then with each splice."""
 
     @property
     def decision(self) -> Decision:
@@ -129,14 +133,28 @@ class _Chunk:
             for change in freshness.changes(before.observation, fresh, robot, before.settings):
                 yield f"since the plan, {change}"
         trial = gate_decision(before, self.gated, self.decision, fresh)
-        self.stream = trial.stream
+        self.streams = [trial.stream] if trial.stream else []
         if not trial.verdict.passed:
             yield f"{trial.chunk.label!r} is {summary(trial.verdict)}"
+            return
+        course = Course.of(trial)
+        for entry in self.splices:
+            if "splice" not in entry.files:
+                raise BadInput("the journal does not list the chunk of a splice")
+            splice = self.record.read(entry.files["splice"], Splice)
+            trial = gate(course.start_at(splice.tick), splice.chunk, self.decision.goal)
+            if not trial.verdict.passed:
+                yield f"the chunk that was spliced at tick {splice.tick} is {summary(trial.verdict)}"
+                return
+            course = course.then(splice.tick, trial)
+            self.streams.append(course.stream)
 
     def sent(self) -> Iterator[str]:
-        if self.stream is None:
+        if not self.streams:
             raise BadInput("the chunk gives no stream")
-        yield from _departures(self.before.machine, self.stream.targets, self.motion)
+        # The last splice may have come too late to run.
+        found = [[*_departures(self.before.machine, each.targets, self.motion)] for each in self.streams[-2:]]
+        yield from found[-1] if all(found) else ()
 
 
 def _departures(robot: Robot, targets: Array, motion: Motion) -> Iterator[str]:

@@ -16,7 +16,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.decision import Chunk, Decision, Splice
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.reports import Verdict
 from dworld_cli.robot import geometry, rays
@@ -65,7 +65,9 @@ class Viewer:
             world = World(situation.current, situation.robot)
             self._twin(world, world.qpos(joints=situation.joints if situation.robot else None))
         verdict = read(entry.files["verdict"], Verdict) if "verdict" in entry.files else None
-        if verdict:
+        if verdict and "splice" in entry.files:
+            self._plan(situation, read(entry.files["splice"], Splice).chunk, verdict)
+        elif verdict:
             self._plan(situation, situation.required("decision", Decision, "plan").chunk or Chunk(), verdict)
         level = "WARN" if verdict and not verdict.passed else "INFO"
         self._stream.log("journal", self._rr.TextLog(f"{entry.stage}: {entry.detail}", level=level))

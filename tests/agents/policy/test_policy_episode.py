@@ -37,10 +37,10 @@ def test_a_served_policy_does_the_task_and_the_record_verifies(tmp_path):
     assert (
         account["reached_goal"]
         and account["chunks"] >= 2
-        and account["refused"] == account["plan_chunks"] == 0
+        and account["refused"] == account["pauses"] == account["plan_chunks"] == 0
     )
     first = api.Situation(Record(tmp_path / "ep")).history[0].chunk
-    assert np.degrees([action.joints["left/elbow"] for action in first.actions]) == pytest.approx(
+    assert np.degrees([action.joints["left/elbow"] for action in first.actions[:50]]) == pytest.approx(
         policies.demonstration()[:50, 2], abs=1e-3
     )
     invoked("show", tmp_path / "ep", "--verify")
