@@ -8,7 +8,7 @@ from dworld_cli.checks.identification import log_validation, missing_data
 from dworld_cli.checks.identification.log_validation import FEWEST_ROWS, Notes
 from dworld_cli.checks.identification.pose_conventions import PoseConvention, QuaternionOrder, convention_of
 from dworld_cli.formats import limits
-from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.errors import naming
 from dworld_cli.formats.importers.lerobot import read_lerobot
 from dworld_cli.formats.importers.log_csv import read_csv
 from dworld_cli.formats.importers.log_names import Log, UpAxis, renames_of
@@ -47,8 +47,6 @@ def import_logs(
     """`sources` are CSV files and LeRobot datasets."""
     require_unused(folder)
     options = options or LogOptions()
-    if options.units and not all(source.is_dir() for source in sources):
-        raise BadInput("--units is for LeRobot datasets; in a CSV file, head a column like `elbow.pos [deg]`")
     twin, transmissions = model_as_twin(model)
     names = log_validation.loggable(transmissions, renames_of(options.renames))
     held = missing_data.held_joints(transmissions.model, options.holds)
@@ -56,7 +54,7 @@ def import_logs(
     ignored: set[str] = set()
     notes: Notes = {}
     for source in sources:
-        log = read_lerobot(source, names, options.units) if source.is_dir() else read_csv(source, names)
+        log = (read_lerobot if source.is_dir() else read_csv)(source, names, options.units)
         log = replace(log, trials=[replace(trial, held=held) for trial in log.trials])
         trials += _usable(source, log, transmissions, options, notes)
         ignored.update(log.ignored)
@@ -86,12 +84,16 @@ def _usable(
         more = f" and {len(short) - 1} more" * (len(short) > 1)
         notes[f"left out {short[0].source}{more}, with fewer than {FEWEST_ROWS} rows"] = None
     trials = [
-        log_validation.checked(trial, transmissions, notes, source.is_dir())
+        log_validation.checked(trial, transmissions, notes, log.unitless, source.is_dir())
         for trial in log.trials
         if len(trial.time) >= FEWEST_ROWS
     ]
+    unitless = all(f"{body}.x" in log.unitless for body in trials[0].bodies)
     with naming(source):
-        convention = convention_of(trials, transmissions, log.up, options.up, options.quaternion)
+        convention = convention_of(trials, transmissions, log.up, options.up, options.quaternion, unitless)
     if str(convention) != str(PoseConvention()):
         notes[f"{source.name}: poses read as with {convention}"] = None
-    return [log_validation.with_usual_twists(convention.applied(trial), notes) for trial in trials]
+    trials = [convention.applied(trial) for trial in trials]
+    for trial in trials:
+        log_validation.require_possible_speeds(trial)
+    return [log_validation.with_usual_twists(trial, notes) for trial in trials]

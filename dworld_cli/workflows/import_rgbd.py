@@ -11,16 +11,18 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats import limits
-from dworld_cli.formats.errors import BadInput, naming
+from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_files import CameraCalibration, read_calibration, read_pose
 from dworld_cli.formats.importers.frame_files import FARTHEST, UNITS, read_view
 from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import Record, Setup, require_unused
-from dworld_cli.toolkit.perception.mapping.table import fit_table, table_frame
+from dworld_cli.toolkit.perception.mapping.table import Table, fit_table, table_frame
 
 MOST_VIEWS = 16
-LARGEST_TABLE, NEAR = (2.0, 3.5), 1.2
-"""A surface both wider and longer than this [m] is no table, unless the camera is as near to it as to a floor."""
+LARGEST_TABLE = (2.0, 3.5)
+"""[m]. A surface that is both wider and longer is no table."""
+NEAR, LARGEST_THINGS = 1.05, 0.18
+"""[m]. From farther away, things that are mostly larger look as a close view does under too large a unit."""
 SAME_MATRIX = 0.01
 """As a share of the focal length."""
 FLATTER = 0.8
@@ -37,12 +39,19 @@ def import_rgbd(
     frames: Sequence[int] = (),
     rectified: bool | None = None,
     aligned: bool = False,
+    sections: Sequence[str] = (),
+    true_scale: bool = False,
+    note: Callable[[str], object] = lambda text: None,
 ) -> Record:
-    """One colour and one depth image for each view; one camera file for each, or one for all."""
+    """One colour and one depth image for each view; one camera file for each, or one for all.
+
+    `note` hears what was chosen in a camera file, and what was not read.
+    """
     require_unused(folder)
     limits.require(len(depth), MOST_VIEWS, "views")
     for option, given, allowed in (
         ("--rgb", rgb, ()), ("--camera", camera, (1,)), ("--pose", poses, (0,)), ("--frame", frames, (0,)),
+        ("--section", sections, (0, 1)),
     ):  # fmt: skip
         if not depth or len(given) not in (len(depth), *allowed):
             raise BadInput(
@@ -50,10 +59,19 @@ def import_rgbd(
             )
     calibrations = [
         _calibration(
-            camera[i % len(camera)], path, poses[i] if poses else None, frames[i] if frames else None
+            camera[i % len(camera)],
+            path,
+            poses[i] if poses else None,
+            frames[i] if frames else None,
+            sections[i % len(sections)] if sections else None,
         )
         for i, path in enumerate(depth)
     ]
+    for own in calibrations:
+        if own.section and not sections:
+            note(f"{own.source.name}: read the section {own.section}; --section chooses another")
+        if own.ignored:
+            note(f"{own.source.name}: did not use the fields {', '.join(own.ignored[:20])}")
     posed = all(calibration.camera_to_world is not None for calibration in calibrations)
     if len(depth) > 1 and not posed:
         raise BadInput(
@@ -70,15 +88,17 @@ def import_rgbd(
         for i, (colour, path, own) in enumerate(zip(rgb, depth, calibrations, strict=True))
     ]
     _require_agreement(views, depth)
-    observation = Observation(_over_the_table(views, posed, depth))
+    observation = Observation(_over_the_table(views, posed, depth, true_scale))
     return Record.create(folder, Setup(source="rgbd"), "observe", observation=observation)
 
 
-def _calibration(camera: Path, depth: Path, pose: Path | None, frame: int | None) -> CameraCalibration:
+def _calibration(
+    camera: Path, depth: Path, pose: Path | None, frame: int | None, section: str | None
+) -> CameraCalibration:
     # BOP names each image by its number.
     if frame is None and (number := re.fullmatch(r"\D*(\d{3,9}|^\d+$)\D*", depth.stem)):
         frame = int(number[1])
-    calibration = read_calibration(camera, frame)
+    calibration = read_calibration(camera, frame, section)
     return replace(calibration, camera_to_world=read_pose(pose)) if pose else calibration
 
 
@@ -132,11 +152,15 @@ def _require_agreement(views: list[View], paths: Sequence[Path]) -> None:
             )
 
 
-def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path]) -> list[View]:
-    with naming(paths[0]):
+def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path], true_scale: bool) -> list[View]:
+    try:
         frame = table_frame(views, posed)
         views = [replace(view, camera_to_world=frame @ view.camera_to_world) for view in views]
         table = fit_table(views)
+    except BadInput as error:
+        middle = np.nanmedian(views[0].depth)
+        doubt = f". The depth unit puts the scene {middle:.1f} m away; if it was nearer, set --depth-unit: {UNITS}"
+        raise BadInput(f"{paths[0]}: {error}{doubt if middle > NEAR else ''}") from error
     for view, path in zip(views, paths, strict=True):
         points = view.points(4)
         on_top = (np.abs(table.heights(points)) < 0.02) & table.covers(points)
@@ -144,9 +168,30 @@ def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path]) -> li
             raise BadInput(f"{path}: does not show the table of the other views; check its pose")
         if (distance := np.median(view.depth[::4, ::4][on_top])) > FARTHEST:
             raise BadInput(f"{path}: no table within {FARTHEST:g} m: the best is {distance:.1f} m away")
-        if distance > NEAR and np.all(np.sort(table.size) > LARGEST_TABLE):
+        if distance > NEAR and not true_scale and (doubt := _oversized(view, table, distance)):
             raise BadInput(
-                f"{path}: the depth unit makes the table {max(table.size):.1f} by {min(table.size):.1f} m, seen from "
-                f"{distance:.1f} m; set --depth-unit: {UNITS}"
+                f"{path}: the depth unit makes {doubt}, seen from {distance:.1f} m; set --depth-unit: {UNITS}. "
+                "If the scene is that large, add --true-scale"
             )
     return views
+
+
+def _oversized(view: View, table: Table, distance: float) -> str:
+    """What is too large for a table top, if anything. Depth alone has no scale, so only what is usual can tell."""
+    if np.all(np.sort(table.size) > LARGEST_TABLE):
+        return f"the table {max(table.size):.1f} by {min(table.size):.1f} m"
+    points = view.points(1 + view.camera.width // 160)
+    heights = table.heights(points)
+    standing = ((heights > 0.015 * distance) & table.covers(points)).astype(np.uint8)
+    count, labels = cv2.connectedComponents(
+        cv2.morphologyEx(standing, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    )
+    things = [own for label in range(1, count) if np.mean(own := labels == label) > 0.001]
+    sizes = [
+        (np.percentile(heights[own], 90), np.sqrt(12 * np.linalg.eigvalsh(np.cov(points[own][:, :2].T))[1]))
+        for own in things
+    ]
+    if not sizes or np.median(np.sqrt(np.prod(sizes, axis=1))) <= LARGEST_THINGS:
+        return ""
+    height, length = np.median(sizes, axis=0)
+    return f"the things on the table about {length:.2f} m long and {height:.2f} m high"

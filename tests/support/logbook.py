@@ -81,17 +81,21 @@ def tosses(count=4):
     return ["trial", "time", *(f"Puck.{name}" for name in BODY)], np.round(rows, 6)
 
 
-def driven(model, controls, joints, seconds=6, key=None):
-    """Header and rows at 50 Hz of `joints`, while each actuator in `controls` follows its function of time."""
+def driven(model, controls, joints, seconds=6, key=None, ahead=None):
+    """Header and rows at 50 Hz of `joints`, while each actuator in `controls` follows its function of time.
+
+    `ahead` gives, for the time since a row, how much later than that row's the control in force was computed.
+    """
     model, rows = mujoco.MjModel.from_xml_string(model), []
     data = mujoco.MjData(model)
     if key is not None:
         mujoco.mj_resetDataKeyframe(model, data, key)
     for time in np.arange(-1, seconds, 0.02):
-        for name, control in controls.items():
-            data.actuator(name).ctrl = control(time)
         rows.append([time, *(f(time) for f in controls.values()), *(data.joint(j).qpos[0] for j in joints)])
-        mujoco.mj_step(model, data, round(0.02 / model.opt.timestep))
+        for since in model.opt.timestep * np.arange(round(0.02 / model.opt.timestep)):
+            for name, control in controls.items():
+                data.actuator(name).ctrl = control(time + (ahead(since) if ahead else 0))
+            mujoco.mj_step(model, data)
     return ["time", *(f"{name}.target" for name in controls), *(f"{j}.pos" for j in joints)], np.array(
         rows[50:]
     )

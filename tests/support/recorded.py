@@ -36,14 +36,14 @@ def chute(friction):
     )
 
 
-def slid(folder, friction, guess=0.4):
+def slid(folder, friction, guess=0.4, seed=0):
     """An episode of two chunks: the coaster is pushed off the ledge, and the arm goes back to look."""
     parameters = {
         "coaster.friction": parameter(guess, 0.1, 0.9, "prior", to={"geom.coaster.friction[0]": 1}),
         "coaster.mass": parameter(0.05, 0.02, 0.15, "prior", to={"geom.coaster.mass": 1}),
     }
     with stagecraft.begin(
-        folder, chute(friction), api.Twin(mjcf=chute(guess), parameters=parameters)
+        folder, chute(friction), api.Twin(mjcf=chute(guess), parameters=parameters), seed=seed
     ) as session:
         way = stagecraft.path(session).grip("left", 1).line("left", down_at(-0.1, -0.2, 0.14))
         way.line("left", down_at(-0.1, -0.2, 0.068)).line("left", down_at(-0.1, -0.135, 0.068), 0.04)

@@ -72,6 +72,7 @@ def test_only_a_datasets_free_motion_is_fitted(tmp_path):
     ("names", "options"),
     [
         (["main_elbow", "main_gripper"], []),
+        (["arm_elbow.position", "arm_gripper_pos"], []),
         ({"motors": ["Elbow", "Gripper"]}, []),
         (["motor_a.pos", "motor_gripper.pos"], ["--map", "motor_a=elbow", "--map", "motor_*=*"]),
         (None, ["--map", "0=elbow", "--map", "1=gripper"]),

@@ -82,7 +82,7 @@ def edited(row, column, value):
         (CLEAN.replace("gripper.pos", "ELBOW.pos"), "two columns elbow.pos"),
         (CLEAN.replace("time", "time [fortnights]"), "unknown unit"),
         (CLEAN.replace("elbow.pos", "elbow.pos [mm]"), "unknown unit .*'mm'; valid: deg"),
-        (CLEAN.replace("time", "time [m]"), "unknown unit .*'m'; valid: ms"),
+        (CLEAN.replace("time", "time [m]"), "unknown unit .*'m'; valid: .*ms"),
         (edited(7, 3, ""), "row 7: column elbow.pos: is empty"),
         (edited(9, 1, "nan"), "row 9: column elbow.target: 'nan' is not a finite number"),
         (edited(9, 1, '"1,234"'), "row 9: .*mixes decimal commas and points"),
@@ -104,7 +104,7 @@ def test_a_faulty_log_is_refused_with_its_cause(tmp_path, text, said):
 
 @pytest.mark.parametrize(
     ("columns", "factor", "said"),
-    [(slice(2, 5), 1000, "millimetres"), (slice(12, 15), 57.3, "degrees"), (slice(5, 9), 2, "quaternion")],
+    [(slice(12, 15), 57.3, "degrees"), (slice(5, 9), 2, "quaternion")],
 )
 def test_a_tracked_body_in_other_units_is_refused(tmp_path, columns, factor, said):
     header, rows = logbook.slides(count=2)

@@ -13,7 +13,7 @@ from desks import FLOOR, SAMPLE, SMALL, TABLE, room, studio, thing
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
-from running import dworld, dworld_json, snapshot
+from running import dworld, dworld_json, invoked, snapshot
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_files import read_calibration
@@ -38,6 +38,35 @@ BINNED = {
     "binning_y": 2,
     "roi": {"x_offset": 100, "y_offset": 60, "width": 1280, "height": 960, "do_rectify": True},
 }
+PINHOLE = {name: CAMERA[name] for name in ("fx", "fy", "cx", "cy")}
+OTHER = {
+    "width": 640,
+    "height": 480,
+    "fx": 385,
+    "fy": 385,
+    "ppx": 321,
+    "ppy": 238,
+    "coeffs": [0.1, 0, 0, 0, 0],
+}
+KALIBR = {
+    "camera_model": "pinhole",
+    "intrinsics": list(PINHOLE.values()),
+    "distortion_model": "radtan",
+    "distortion_coeffs": [0, 0, 0, 0],
+    "resolution": [640, 480],
+}
+OPENCV_XML = f"""<?xml version="1.0"?><opencv_storage><image_width>640</image_width><image_height>480</image_height>
+  <camera_matrix type_id="opencv-matrix"><rows>3</rows><cols>3</cols><dt>d</dt><data>{" ".join(map(str, K))}</data>
+  </camera_matrix></opencv_storage>"""
+
+
+def npz(**arrays):
+    np.savez(content := io.BytesIO(), **arrays)
+    return content.getvalue()
+
+
+def rows_of(matrix):
+    return "\n".join(" ".join(f"{x:.18e}" for x in row) for row in matrix)
 
 
 def projection(matrix, zoom=1.0):
@@ -116,6 +145,35 @@ SAME = {
         "camera": ("c.json", CAMERA | {"model": "D435", "flip": False, "binning_x": 1, "min_distance": 0.2})
     },
     "binning and a region": {"camera": ("c.yaml", BINNED), "unit": 0.001},
+    "Kalibr": {"camera": ("camchain.yaml", {"cam0": KALIBR}), "unit": 0.001},
+    "a section for each stream": {
+        "camera": ("c.json", {"color": PINHOLE, "depth": OTHER | {"scale": 0.001}})
+    },
+    "a prefix for each stream": {
+        "camera": ("c.json", {"depth_intrinsic": OTHER, "rgb_intrinsic": PINHOLE, "depth_scale": 0.001})
+    },
+    "ORB-SLAM": {
+        "camera": (
+            "c.yaml",
+            {f"Camera1.{n}": v for n, v in PINHOLE.items()} | {"RGBD.DepthMapFactor": 1000.0},
+        )
+    },
+    "Zivid": {"camera": ("c.yaml", {"CameraIntrinsics": {"CameraMatrix": PINHOLE}}), "unit": 0.001},
+    "OpenCV XML": {"camera": ("c.xml", OPENCV_XML), "unit": 0.001},
+    "rows of text": {"camera": ("cam_K.txt", rows_of(np.reshape(K, (3, 3)))), "unit": 0.001},
+    "ScanNet": {
+        "camera": ("c.txt", rows_of(np.reshape(K, (3, 3)) @ np.eye(3, 4)) + "\n0 0 0 1"),
+        "unit": 0.001,
+    },
+    "npy": {"camera": ("K.npy", np.reshape(K, (3, 3))), "unit": 0.001},
+    "npz": {
+        "camera": ("c.npz", npz(mtx=np.reshape(K, (3, 3)), dist=np.zeros((1, 5)), ret=0.2)),
+        "unit": 0.001,
+    },
+    "height first, and a unit in words": {
+        "camera": ("c.json", PINHOLE | {"image_size": [480, 640], "depth_units": "millimeters"})
+    },
+    "a lens that is out already": {"camera": ("c.json", CAMERA | {"D": [-0.2, 0, 0, 0], "rectified": True})},
     "BOP": {"camera": ("scene_camera.json", BOP), "depth": ("000003.png", COUNTS)},
 }
 
@@ -148,6 +206,17 @@ WRONG = {
     "edges do not match.*scaled by about 0.72": {"rgb": ("c.png", moved(COLOUR, zoom=1.39))},
     "edges do not match.*mirrored": {"rgb": ("c.png", COLOUR[:, ::-1])},
     "makes the table 4.* m.*--depth-unit": {"unit": 0.004},
+    "makes the things on the table about.*--true-scale": {"unit": 0.0025},
+    "is for 848x480 images": {"camera": ("c.json", PINHOLE | {"cx": 424, "size": "848x480"}), "unit": 0.001},
+    "state width and height": {"camera": ("c.json", PINHOLE | {"cx": 424}), "unit": 0.001},
+    "cameras cam0, cam1.*--section": {"camera": ("c.yaml", {"cam0": KALIBR, "cam1": KALIBR})},
+    "give different camera matrices": {"camera": ("c.json", CAMERA | {"K": K, "fx": 700})},
+    "field OffsetX: seems": {"camera": ("c.json", CAMERA | {"OffsetX": 40})},
+    "field region_of_interest: seems": {
+        "camera": ("c.json", CAMERA | {"region_of_interest": [8, 8, 640, 480]})
+    },
+    "field depth_type: seems": {"camera": ("c.json", CAMERA | {"depth_type": "distance_to_camera"})},
+    "field frames.0.k1: seems": {"camera": ("c.json", CAMERA | {"frames": [{"k1": 0.1}]})},
     "give different depth units": {"camera": ("c.json", CAMERA | {"depth_scale": 0.0001})},
     "field lens_distortion_table: seems": {"camera": ("c.json", CAMERA | {"lens_distortion_table": [0.1]})},
     "field stream.crop: seems": {"camera": ("c.json", CAMERA | {"stream": {"crop": [8, 8, 0, 0]}})},
@@ -174,6 +243,30 @@ def test_input_that_cannot_be_right_is_refused_with_its_cause(tmp_path, cause):
     with pytest.raises(BadInput, match=cause):
         imported(tmp_path, **WRONG[cause])
     assert not (tmp_path / "record").exists()
+
+
+def test_a_close_view_of_a_small_table_is_not_taken_for_a_far_one(tmp_path):
+    mat = "<geom type='box' size='0.12 0.09 0.005' pos='0 0 -0.005' rgba='0.7 0.6 0.5 1'/>"
+    scene = room(mat, thing("box", (0.015, 0.012, 0.012), (0, 0, 0.012)))
+    view = studio.photograph(*scene, SMALL, studio.looking((0, -0.1, 0.14), (0, 0, 0)))[0]
+    studio.save(view, tmp_path)
+    written(tmp_path, "depth.png", np.rint(np.nan_to_num(view.depth) * 1e4).astype(np.uint16))
+
+    def height(name, *more, code=0):
+        return invoked("import", "rgbd", tmp_path / name, *options(tmp_path), *more, code=code).output
+
+    assert "0.0001 for a D405" in height("stated", code=2)
+    assert "0.14 m above" in height("right", "--depth-unit", 0.0001)
+    assert "1.40 m above" in height("meant", "--true-scale")
+
+
+def test_a_section_is_chosen_and_unused_fields_are_listed(tmp_path):
+    camera = written(
+        tmp_path, "c.yaml", {"cam0": OTHER, "cam1": KALIBR | {"rostopic": "/a"}, "depth_scale": 1000}
+    )
+    arguments = *options(SAMPLE)[:5], camera, "--section", "cam1"
+    said = invoked("import", "rgbd", tmp_path / "record", *arguments).stdout
+    assert "0.46 m above" in said and "did not use the fields rostopic." in said
 
 
 def test_things_without_their_table_are_refused(tmp_path):
@@ -346,6 +439,7 @@ VALUES = st.recursive(
 )
 NAMES = [*CAMERA, "K", "D", "cam_K", "camera_to_world", "intrinsic", "extrinsic", "distortion_model"]
 NAMES += ["P", "roi", "binning_x", "depth_scale", "k1", "coeffs", "model", "distortion", "skew", "resolution"]
+NAMES += ["color", "rgb_fx", "depth", "size", "rectified", "principal_point", "focal_length", "camera_matrix"]
 
 
 @given(st.dictionaries(st.sampled_from(NAMES), VALUES, max_size=3))

@@ -95,7 +95,9 @@ def test_a_step_across_the_whole_range_is_no_wrap(tmp_path):
     assert trials_in(tmp_path)[0].stacked("j", ("target", "pos")) == pytest.approx(rows[:, 1:])
 
 
-def motive(folder, *options, name="Puck", turns="Quaternion", lost=(), code=0):
+def motive(
+    folder, *options, name="Puck", turns="Quaternion", lost=(), untracked="{i},{time}" + "," * 10, code=0
+):
     """The first toss as Motive writes it: y up, in millimetres, with a second body and a marker."""
     poses = np.c_[(Z_TO_Y * TURNS * Z_TO_Y.inv()).as_quat(), 1e3 * Z_TO_Y.apply(POS)][:90]
     lines = [
@@ -107,7 +109,9 @@ def motive(folder, *options, name="Puck", turns="Quaternion", lost=(), code=0):
         "," + ",Rotation" * 4 + ",Position" * 3 + ",Mean Marker Error,Position,Position",
         "Frame,Time (Seconds),X,Y,Z,W,X,Y,Z,,X,X",
         *(
-            f"{i},{i / 100}," + ",".join("" if i in lost else f"{x:.6f}" for x in pose) + ",0.2,,"
+            untracked.format(i=i, time=i / 100)
+            if i in lost
+            else f"{i},{i / 100}," + ",".join(f"{x:.6f}" for x in pose) + ",0.2,,"
             for i, pose in enumerate(poses)
         ),
     ]
@@ -161,3 +165,48 @@ def test_an_attached_models_files_come_from_its_own_folder(tmp_path):
     assert mujoco.MjModel.from_xml_path(str(tmp_path / "scene/scene.xml")).body(
         "t/tip"
     ).mass == pytest.approx(0.036)
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("cm", 100), ("mm", 1000)])
+def test_the_one_unit_of_length_that_the_physics_allows_is_converted(tmp_path, unit, factor):
+    rows = np.c_[
+        ROWS[:, :2], factor * Z_TO_Y.apply(POS), (Z_TO_Y * TURNS * Z_TO_Y.inv()).as_quat(scalar_first=True)
+    ]
+    assert f"--units {unit}" in imported(tmp_path, BRICK, HEADER[:9], rows)["notes"][0]
+    assert_as_tossed(tmp_path)
+
+
+def test_a_joint_without_a_range_that_swings_by_many_turns_needs_its_unit(tmp_path):
+    header, rows = logbook.driven(model := WHEEL.format(""), {"j": logbook.wave(0.2)}, ["j"], 3)
+    in_degrees = np.c_[rows[:, 0], np.degrees(rows[:, 1:])]
+    assert (
+        "--units degrees or --units radians" in imported(tmp_path, model, header, in_degrees, code=2)["error"]
+    )
+    assert (
+        "suits no column" in imported(tmp_path, model, header, in_degrees, "--units", "j=mm", code=2)["error"]
+    )
+    imported(tmp_path, model, header, in_degrees, "--units", "degrees")
+    assert trials_in(tmp_path)[0].stacked("j", ("target", "pos")) == pytest.approx(rows[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        (["Timestamp", "j.target", "j.position"], []),
+        (["%time", "j_cmd", "j_pos"], ["%time=time", "*_cmd=*.target", "*_pos=*.pos"]),
+        (["t", "target_q_0", "actual_q_0"], ["target_q_*=*.target", "actual_q_*=*.pos", "0=j"]),
+    ],
+)
+def test_other_programs_columns_are_mapped(tmp_path, header, options):
+    _, rows = logbook.driven(model := WHEEL.format(""), {"j": logbook.wave()}, ["j"], 1)
+    stamped, maps = rows * [1e9, 1, 1], [word for option in options for word in ("--map", option)]
+    assert "--units time=ns" in imported(tmp_path, model, header, stamped, *maps, code=2)["error"]
+    imported(tmp_path, model, header, stamped, *maps, "--units", "time=ns")
+    (trial,) = trials_in(tmp_path)
+    assert np.c_[trial.time, trial.stacked("j", ("target", "pos"))] == pytest.approx(rows)
+
+
+@pytest.mark.parametrize("row", ["", "{i},{time}", "{i},{time},0,0,0,0,0,0,0,,,"])
+def test_motives_other_ways_to_write_a_lost_frame_cut_it_too(tmp_path, row):
+    assert motive(tmp_path, lost=range(30, 50), untracked=row)["trials"] == 2
+    assert_as_tossed(tmp_path, np.delete(ROWS[:90], range(30, 50), 0))

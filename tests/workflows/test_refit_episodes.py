@@ -5,7 +5,7 @@ import shutil
 import pytest
 import recorded
 import stagecraft
-from running import dworld, dworld_json, snapshot
+from running import dworld, dworld_json, invoked, snapshot
 from stagecraft import kitchen
 
 from dworld_cli import api
@@ -45,11 +45,26 @@ def test_two_episodes_give_a_planted_size_and_leave_open_what_they_did_not_test(
     assert "nothing to refit" in dworld("refit", first, code=2).stderr
 
 
-def test_friction_comes_from_how_far_a_body_slides(tmp_path):
-    found = refit([Record(recorded.slid(tmp_path, friction=0.25))]).report.parameters
-    assert found["coaster.friction"].verdict == "identified"
-    assert found["coaster.friction"].after == pytest.approx(0.25, rel=0.1)
-    assert found["coaster.mass"].verdict == "not identified"
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    """Where one slide ends scatters by as much as 5 % of friction would move it, so there are three."""
+    return [recorded.slid(tmp_path_factory.mktemp("slide"), friction=0.25, seed=seed) for seed in range(3)]
+
+
+def test_friction_comes_from_how_far_a_body_slides(tmp_path, slides):
+    report = refit([Record(folder) for folder in slides], out=tmp_path / "out").report
+    friction = report.parameters["coaster.friction"]
+    assert friction.verdict == "identified" and friction.interval[0] < 0.25 < friction.interval[1]
+    assert friction.after == pytest.approx(0.25, rel=0.1)
+    assert report.parameters["coaster.mass"].verdict == "not identified" and not report.misfit
+
+
+def test_a_slide_that_no_values_explain_is_said_first_and_changes_nothing(tmp_path, slides):
+    options = "--param", "coaster.friction=0.35:0.9", "--out", tmp_path / "out"
+    said = invoked("refit", slides[0], *options, code=1).stdout
+    assert said.startswith("The model does not explain the episodes") and "coaster" in said.splitlines()[0]
+    assert Twin.load(tmp_path / "out/twin.json").values["coaster.friction"] == 0.4
+    assert said.count("identified") == said.count("not identified") == 1
 
 
 @pytest.mark.slow

@@ -147,3 +147,71 @@ def test_a_pairs_friction_is_fitted_where_it_governs(tmp_path):
     invoked("export", tmp_path / "record", "--out", tmp_path / "scene")
     model = mujoco.MjModel.from_xml_path(str(tmp_path / "scene/scene.xml"))
     assert model.pair_friction[0, :2] == pytest.approx([0.3, 0.3], rel=0.03)
+
+
+@pytest.mark.parametrize("damping", [1, 2.5])
+@pytest.mark.parametrize(
+    ("ahead", "reading"), [(lambda t: t, "between the rows"), (lambda t: 0.02, "row before")]
+)
+def test_targets_that_act_before_their_row_are_not_fitted_as_a_quicker_servo(
+    tmp_path, damping, ahead, reading
+):
+    log = driven(PAN.format(damping=damping), {"pan": wave(1)}, ["pan"], 4, ahead=ahead)
+    imported(tmp_path, PAN.format(damping=1), *log)
+    report = refitted(tmp_path, "--param", "pan.damping", "--param", "pan.armature", "--param", "delay")
+    assert reading in report["notes"][0]
+    found = {name: p["after"] for name, p in report["parameters"].items()}
+    assert found == {"pan.damping": pytest.approx(damping, rel=0.02), "pan.armature": 0.05, "delay": 0}
+
+
+CART = """<mujoco><option timestep="0.004" integrator="implicitfast"/><default><geom contype="0"/></default><worldbody>
+  <body><joint name="cart" type="slide" axis="1 0 0" damping="{damping}"/><geom size="0.05" mass="1"/>
+    <body><joint name="pole" axis="0 1 0"/><geom size="0.02" pos="0 0 -0.4" mass="0.4"/></body></body></worldbody>
+  <actuator><position name="cart" joint="cart" kp="150"/></actuator></mujoco>"""
+
+
+@pytest.mark.parametrize("damping", [6, 15])
+def test_the_swing_of_a_passive_joint_that_is_not_logged_is_estimated(tmp_path, damping):
+    imported(
+        tmp_path,
+        CART.format(damping=6),
+        *driven(CART.format(damping=damping), {"cart": wave(0.1)}, ["cart"], 4),
+    )
+    report = refitted(tmp_path, "--param", "cart.damping")
+    found = report["parameters"]["cart.damping"]
+    assert found["after"] == pytest.approx(damping, rel=0.05) and report["scores"][0]["after"] < 0.3
+    assert (found["verdict"] == "identified") == (damping == 6) == (not report["improved"])
+
+
+def test_a_body_whose_shape_is_in_a_child_has_only_its_friction_changed(tmp_path):
+    model = logbook.PUCK.format(floor=1, half=0.021, friction=0.8)
+    nested = model.replace("<freejoint/>", "<freejoint/><body>").replace("</body>", "</body></body>")
+    header, rows = logbook.slides(3)
+    imported(tmp_path, nested, header[:9], rows[rows[:, 1] > 0.06, :9])
+    found = refitted(tmp_path)["parameters"]
+    assert "Puck.size" in found
+    changed = {name: p["after"] for name, p in found.items() if p["after"] != p["before"]}
+    assert changed == {"Puck.friction": pytest.approx(0.3, rel=0.05)}
+
+
+def test_a_body_that_slides_on_joints_has_its_contact_fitted(tmp_path):
+    def sledge(friction):
+        joints = '<joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/>'
+        key = '<keyframe><key qpos="0 0" qvel="4 0"/></keyframe></mujoco>'
+        model = logbook.PUCK.format(floor=0, half=0.02, friction=friction)
+        return model.replace("<freejoint/>", joints).replace("</mujoco>", key)
+
+    imported(tmp_path, sledge(0.6), *driven(sledge(0.2), {}, ["x"], 1.5, key=0))
+    friction = refitted(tmp_path)["parameters"]["Puck.friction"]
+    assert (friction["after"], friction["verdict"]) == (pytest.approx(0.2, rel=0.03), "identified")
+
+
+def test_a_spring_that_the_model_has_is_fitted(tmp_path):
+    sprung = PAN.replace("armature", 'stiffness="{spring}" armature').format
+    imported(
+        tmp_path,
+        sprung(damping=1, spring=4),
+        *driven(sprung(damping=1, spring=9), {"pan": wave()}, ["pan"], 3),
+    )
+    found = refitted(tmp_path, "--param", "*.stiffness")["parameters"]
+    assert found["pan.stiffness"]["after"] == pytest.approx(9, rel=0.01)

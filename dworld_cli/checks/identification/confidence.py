@@ -25,6 +25,10 @@ SHORTEST_STEP = 0.005
 CHORD_STEPS = 3
 NEGLIGIBLE = 0.25
 """A rise in cost, in variances, that moves no value by more than half a standard error."""
+PER_CHANGE = 2.0
+"""Akaike's criterion: each change has to gain so many variances."""
+CHATTER = 10.0
+"""A fit that is not this many times better than a simpler one has not found what that one lacks."""
 FALSE_ALARMS = 0.01
 """How often chance alone may improve a right model by more than the margin."""
 
@@ -125,10 +129,24 @@ def _simplest(
     return best
 
 
+def _significant(
+    trials: Trials, best: Evaluation, start: Array, linear: _Linearisation, count: int
+) -> Evaluation | None:
+    """For a fit within tolerance: a point that moves only what differs significantly from the start, if it will do.
+
+    Where contact chatters, a search moves every parameter to follow what is left over, and explains nothing by it.
+    """
+    free = np.abs(best.point - start) > SIGMAS * np.sqrt(np.diag(linear.covariance))
+    if best.cost > count or not free.any() or not (spared := np.sum((best.point != start) & ~free)):
+        return None
+    here = linear.descend(trials, trials.run([np.where(free, best.point, start)])[0], free)
+    return here if here.cost <= min(best.cost + PER_CHANGE * spared, CHATTER * best.cost) else None
+
+
 def confirmed(
     errors: Errors, parameters: Mapping[str, Parameter], found: Fit, independent: int | None = None
 ) -> Confirmed:
-    """`found` after a last descent, with intervals that are no narrower. It costs 4 n + 12 evaluations at most."""
+    """`found` after a last descent, with intervals that are no narrower. It costs 4 n + 16 evaluations at most."""
     axes = axes_of(parameters)
     lows, widths = np.array([a.low for a in axes.values()]), np.array([a.high - a.low for a in axes.values()])
     start = (np.array([axis.start for axis in axes.values()]) - lows) / widths
@@ -139,7 +157,7 @@ def confirmed(
 
     with ThreadPoolExecutor(cores()) as pool:
         trials = Trials(
-            lambda point: np.ravel(errors(found.values | values(point))), 4 * len(axes) + 12, pool.map
+            lambda point: np.ravel(errors(found.values | values(point))), 4 * len(axes) + 16, pool.map
         )
         (centre,) = trials.run([(np.array([found.values[name] for name in axes]) - lows) / widths])
         if not axes or not np.isfinite(centre.cost):
@@ -156,7 +174,9 @@ def confirmed(
         linear = linearised(centre)
         telling = np.array([found.resolutions[name] <= axis.wide for name, axis in axes.items()])
         best = linear.descend(trials, centre, telling)
-        chosen = _simplest(trials, best, start, linear, linearised)
+        chosen = _significant(trials, best, start, linear, count) or _simplest(
+            trials, best, start, linear, linearised
+        )
 
     # The search may have stopped short, or at a bound that only the range set. The interval reaches on.
     at_zero = (lows + widths * best.point == 0) & (best.point % 1 == 0)

@@ -8,21 +8,26 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 
 
+def geoms_of(model: mujoco.MjModel, body: int) -> Array:
+    """Its own, and those of the bodies that are fixed to it."""
+    return np.flatnonzero(model.body_weldid[model.geom_bodyid] == body)
+
+
 def explicit_pairs(model: mujoco.MjModel, body: int) -> dict[tuple[int, int], int]:
     """The model's `<pair>`s, by the body's geom and the other."""
     ends = enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True))
     both_ways = {pair: i for i, (first, second) in ends for pair in ((first, second), (second, first))}
-    return {pair: i for pair, i in both_ways.items() if model.geom_bodyid[pair[0]] == body}
+    return {pair: i for pair, i in both_ways.items() if model.body_weldid[model.geom_bodyid[pair[0]]] == body}
 
 
 def partners(model: mujoco.MjModel, body: int) -> Array:
     """(N, 2) a geom of the body and one of another tree that it collides with, by their masks or a `<pair>`."""
-    own = np.flatnonzero(model.geom_bodyid == body)
+    own = geoms_of(model, body)
     kinds, affinities = model.geom_contype, model.geom_conaffinity
     meets = (kinds[own, None] & affinities | affinities[own, None] & kinds) > 0
     meets &= model.body_rootid[model.geom_bodyid] != model.body_rootid[body]
     for geom, other in explicit_pairs(model, body):
-        meets[geom - own[0], other] = True
+        meets[own == geom, other] = True
     rows, others = np.nonzero(meets)
     return np.c_[own[rows], others]
 
@@ -39,3 +44,13 @@ def mixed_contact(model: mujoco.MjModel, first: int, second: int) -> mujoco.MjCo
     data = mujoco.MjData(balls := spec.compile())
     mujoco.mj_fwdPosition(balls, data)
     return copy.copy(data.contact[0])
+
+
+def clearance(model: mujoco.MjModel, data: mujoco.MjData, pairs: Array, most: float) -> float:
+    """The least signed distance [m] in any of the (N, 2) pairs of geoms."""
+    bounds = model.geom_rbound[pairs]
+    apart = np.linalg.norm(np.subtract(*data.geom_xpos[pairs.T]), axis=1) - bounds.sum(1)
+    near = pairs[(apart < most) | (bounds[:, 1] == 0)]
+    return min(
+        (mujoco.mj_geomDistance(model, data, own, other, most, None) for own, other in near), default=most
+    )

@@ -92,13 +92,18 @@ def cause(name: str, trials: list[Trial], transmissions: Transmissions) -> str |
     if tracked := [trial for trial in trials if name in trial.bodies]:
         return _body_cause(name, tracked, transmissions)
     logged = [trial for trial in trials if name in trial.joints]
+    widest = max((np.ptp(trial.columns[f"{name}.pos"]) for trial in logged), default=0)
+    drive, unlimited = transmissions.of(name), not transmissions.model.joint(name).limited[0]
+    if (
+        unlimited
+        and (not drive or drive.servo)
+        and widest > (2 * np.pi if is_hinge(transmissions.model, name) else 2)
+    ):
+        return f"{name} spans {widest:.3g}, so it may be in degrees or millimetres; see --units"
     if driven := [trial for trial in logged if name in transmissions.servos(trial)]:
         return _servo_cause(
             name, [t for t in driven if t.columns.keys() == driven[0].columns.keys()][:50], transmissions
         )
-    widest = max((np.ptp(trial.columns[f"{name}.pos"]) for trial in logged), default=0)
-    if widest > (2 * np.pi if is_hinge(transmissions.model, name) else 2):
-        return f"{name} spans {widest:.3g}, so it may be in degrees or millimetres; head its column with [deg] or [mm]"
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.identification.contact_pairs import explicit_pairs, mixed_contact, partners
+from dworld_cli.checks.identification.contact_pairs import explicit_pairs, geoms_of, mixed_contact, partners
 from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.records.logs import POSE, Trial
 from dworld_cli.formats.records.twin import Binding, Parameter, Twin
@@ -20,10 +20,11 @@ OFFSET_REACH = {True: 0.06, False: 0.005}
 _Named = Iterator[tuple[str, Parameter]]
 
 
-def offered(twin: Twin, model: mujoco.MjModel, trials: Sequence[Trial]) -> Twin:
+def offered(twin: Twin, model: mujoco.MjModel, trials: Sequence[Trial], resting: Sequence[int] = ()) -> Twin:
     """The twin with a parameter for all that moves in the trials, and with its MJCF ready to bind them.
 
     `model` is the twin compiled. At their estimates the parameters leave its motion as it was.
+    `resting` are bodies on joints whose contact matters too.
     """
     with mjcf_errors("field mjcf"):
         spec = mujoco.MjSpec.from_string(twin.mjcf, assets=twin.asset_contents())
@@ -35,12 +36,17 @@ def offered(twin: Twin, model: mujoco.MjModel, trials: Sequence[Trial]) -> Twin:
         owners = {drive.actuator: joint for joint, drive in reversed(drives.items())}
         parameters = dict(_delay(spec, model, owners))
         for joint in joints:
-            parameters |= dict(_joint(spec, model, joint, joint in drives))
+            own = dict(_joint(spec, model, joint, joint in drives))
+            # Joints that only keep a sliding body in its plane have no bearings, unless the model says so.
+            guides = model.body_rootid[model.joint(joint).bodyid[0]] in model.body_rootid[list(resting)]
+            parameters |= {name: p for name, p in own.items() if p.value or not guides}
             if joint in owners.values():
                 parameters |= dict(_servo(spec, model, joint, drives[joint]))
-        parameters |= dict(_creep(spec, joints))
+        parameters |= dict(_creep(spec, [j for j in joints if f"{j}.frictionloss" in parameters]))
         for body in bodies:
             parameters |= dict(_body(spec, model, body))
+        for number in resting:
+            parameters |= dict(_contact(spec, model, number))
         spec.compiler.savecompiled = spec.compiler.savecanonical = False
         return twin.replace(mjcf=spec.to_xml(), parameters=parameters)
 
@@ -129,6 +135,9 @@ def _joint(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, driven: bool) 
         value = float(getattr(own, quantity)[0])
         limits = least * value, max(scale * inertia, 3 * value)
         yield f"{name}.{quantity}", _parameter(value, *limits, unit, {f"joint.{name}.{quantity}": 1})
+    if (spring := float(own.stiffness[0])) > 0:
+        bindings = {f"joint.{name}.stiffness": 1.0}
+        yield f"{name}.stiffness", _parameter(spring, spring / 5, 5 * spring, f"{force}/{length}", bindings)
 
 
 def _servo(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str, drive: Drive) -> _Named:
@@ -165,31 +174,39 @@ def tuned(twin: Twin, values: Mapping[str, float]) -> Twin:
 
 
 def _body(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
-    body, own = spec.body(name), model.body(name)
-    ids = own.geomadr[0] + np.arange(own.geomnum[0])
-    if not len(partners(model, own.id)):
+    tracked = model.body(name).id
+    if not len(partners(model, tracked)):
         return
+    yield from _contact(spec, model, tracked)
+    # Exporters often put the shape in a child of the free body. An assembly of several has no one size or centre.
+    ids = geoms_of(model, tracked)
+    massive = np.flatnonzero((model.body_weldid == tracked) & (model.body_mass > 0))
+    if len(parts := {*model.geom_bodyid[ids].tolist(), *massive.tolist()}) > 1:
+        return
+    body, own = spec.bodies[min(parts)], model.body(min(parts))
+    path = f"body.{_name(spec, 'body', body, f'{name}_shape')}"
     # Written out, so that the mass stays what it was when the size changes.
     body.explicitinertial, body.mass, body.inertia = True, own.mass[0], own.inertia
     body.ipos, body.iquat, body.fullinertia = own.ipos, own.iquat, np.full(6, np.nan)
     body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-    paths = [f"geom.{_name(spec, 'geom', geom, f'{name}_{k}')}" for k, geom in enumerate(body.geoms)]
-    yield from _contact(spec, model, name)
-    if sizes := _sizes(spec, body, paths):
+    if sizes := _sizes(spec, body):
         yield f"{name}.size", _parameter(1, 0.9, 1.1, "x", sizes)
-    inertias = {f"body.{name}.inertia[{k}]": float(own.inertia[k]) for k in range(3)}
+    inertias = {f"{path}.inertia[{k}]": float(own.inertia[k]) for k in range(3)}
     yield f"{name}.inertia", _parameter(1, 0.5, 2, "x", inertias)
     reach = 0.15 * float(np.max(np.linalg.norm(model.geom_pos[ids], axis=1) + model.geom_rbound[ids]))
     for k, (axis, at) in enumerate(zip("xyz", map(float, own.ipos), strict=True)):
         yield (
             f"{name}.centre_{axis}",
-            _parameter(at, at - reach, at + reach, "m", {f"body.{name}.ipos[{k}]": 1}),
+            _parameter(at, at - reach, at + reach, "m", {f"{path}.ipos[{k}]": 1}),
         )
 
 
-def _contact(spec: mujoco.MjSpec, model: mujoco.MjModel, name: str) -> _Named:
+def _contact(spec: mujoco.MjSpec, model: mujoco.MjModel, body: int) -> _Named:
     """Bound to what governs each of the body's contacts: a `<pair>` where there is one, and else its own geom."""
-    explicit, touching = explicit_pairs(model, model.body(name).id), partners(model, model.body(name).id)
+    explicit, touching = explicit_pairs(model, body), partners(model, body)
+    name = _name(spec, "body", spec.bodies[body], f"body{body}")
+    for k, geom in enumerate(geoms_of(model, body)):
+        _name(spec, "geom", spec.geoms[geom], f"{name}_{k}")
     geoms, pairs = spec.geoms, {tuple(sorted((pair.geomname1, pair.geomname2))): pair for pair in spec.pairs}
     # By the other geom of a pair, or None for all without one. The ground comes first, and has the plain name.
     groups: dict[int | None, dict[str, Any]] = {}
@@ -256,11 +273,12 @@ def _take_charge(geom: Any, model: mujoco.MjModel, own: int, ground: int, others
     geom.priority = int(model.geom_priority[static].max()) + 1
 
 
-def _sizes(spec: mujoco.MjSpec, body: Any, paths: list[str]) -> dict[str, float]:
+def _sizes(spec: mujoco.MjSpec, body: Any) -> dict[str, float]:
     """Bindings that scale all of the body's geoms about its origin; none if others share a mesh."""
     foreign = {geom.meshname for geom in spec.geoms if geom.meshname and geom.parent != body}
     bindings: dict[str, float] = {}
-    for geom, path in zip(body.geoms, paths, strict=True):
+    for geom in body.geoms:
+        path = f"geom.{geom.name}"
         if not np.isnan(geom.fromto[0]) or geom.meshname in foreign:
             return {}
         scaled = f"mesh.{geom.meshname}.scale" if geom.meshname else f"{path}.size"

@@ -1,7 +1,7 @@
 """Whether a log can be what it claims to be, and the conversions that leave no doubt."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,8 @@ FASTEST_JOINT, FASTEST_BODY = 100.0, 50.0
 """[rad/s] and [m/s] between two rows."""
 RANGE_SLACK = 0.6
 """A hinge may be logged this far outside its range [rad]."""
+WIDEST_SWING = {True: 4 * math.pi, False: 5.0}
+"""A hinge [rad] or slide [m] without a range that goes to and fro by more than this needs a stated unit."""
 COMPARED_ROWS = 20_000
 """Of a trial, in which logged velocities are compared with the positions."""
 Notes = dict[str, None]
@@ -45,7 +47,9 @@ def loggable(transmissions: Transmissions, renames: Sequence[tuple[str, str]] = 
     return Names(joints, actuators, [name for body in free if (name := model.body(body).name)], renames)
 
 
-def checked(trial: Trial, transmissions: Transmissions, notes: Notes, dataset: bool = False) -> Trial:
+def checked(
+    trial: Trial, transmissions: Transmissions, notes: Notes, unitless: Collection[str], dataset: bool
+) -> Trial:
     """The trial with continuous angles and unit quaternions. Its arrays are changed in place."""
     _check_time(trial)
     _check_columns(trial, transmissions)
@@ -54,6 +58,8 @@ def checked(trial: Trial, transmissions: Transmissions, notes: Notes, dataset: b
         own, pos = transmissions.model.joint(joint), columns[f"{joint}.pos"]
         servo, control = servos.get(joint, (None, ""))
         target = servo.position(columns[control]) if servo else None
+        if f"{joint}.pos" in unitless and not own.limited[0]:
+            _check_swing(trial, joint, transmissions)
         if is_hinge(transmissions.model, joint) and _unwrap(trial.time, pos, target, own):
             notes[f"{joint} wraps around a full turn, and was made continuous"] = None
             if servo and target is not None:
@@ -77,7 +83,10 @@ def _check_time(trial: Trial) -> None:
         problem = f"time goes from {trial.time[i]:.10g} to {trial.time[i + 1]:.10g}; it must increase"
         raise trial.error(i + 1, f"{problem}. Tell separate recordings apart with a column `trial`")
     if (usual := float(np.median(steps))) >= 0.9:
-        raise trial.error(1, f"rows are {usual:g} s apart. If time is in milliseconds, head it `time [ms]`")
+        word, tag = ("milli", "ms") if usual < 500 else ("micro", "us") if usual < 5e5 else ("nano", "ns")
+        raise trial.error(
+            1, f"rows are {usual:g} s apart. If time is in {word}seconds, add --units time={tag}"
+        )
     for i in np.flatnonzero(steps > max(GAP_STEPS * usual, GAP_S))[:1]:
         problem = f"a gap of {steps[i]:.3g} s, where rows are usually {usual:.3g} s apart"
         raise trial.error(i + 1, f"{problem}. Split the recording there with a column `trial`")
@@ -140,10 +149,24 @@ def _unwrap(time: Array, pos: Array, target: Array | None, joint: Any) -> bool:
     return wraps
 
 
+def _check_swing(trial: Trial, joint: str, transmissions: Transmissions) -> None:
+    """Only a wheel or a spindle makes many turns: a motor drives it, or it spins down one way."""
+    hinge, pos = is_hinge(transmissions.model, joint), trial.columns[f"{joint}.pos"]
+    drive, span = transmissions.of(joint), float(np.ptp(pos))
+    swings = drive.servo is not None if drive else np.abs(np.diff(pos)).sum() > 1.5 * span
+    if span > WIDEST_SWING[hinge] and (swings or not hinge):
+        wrong, right = ("degrees", "radians") if hinge else ("millimetres", "metres")
+        raise trial.error(
+            int(np.argmax(np.abs(pos - pos[0]))),
+            f"column {joint}.pos: spans {span:.3g}, which is far for {right}. "
+            f"Say which it is in, with --units {wrong} or --units {right}",
+        )
+
+
 def _check_position(trial: Trial, name: str, values: Array, joint: Any, dataset: bool) -> None:
     hinge, (low, high) = joint.type[0] == int(mujoco.mjtJoint.mjJNT_HINGE), joint.range
-    wrong, right, tag = ("degrees", "radians", "deg") if hinge else ("millimetres", "metres", "mm")
-    advice = f"Is it in {wrong}? Give {right}, or head the column `{name} [{tag}]`"
+    wrong = "degrees" if hinge else "millimetres"
+    advice = f"If it is in {wrong}, add --units {wrong}, or --units {name}={wrong} for this column alone"
     if dataset:
         advice = (
             f"The dataset's zero or direction is not the model's, or its unit needs --units {joint.name}=UNIT"
@@ -163,13 +186,17 @@ def _check_pose(trial: Trial, body: str) -> None:
     lengths = np.sqrt(np.einsum("ij,ij->i", quat, quat))
     for i in np.flatnonzero(np.abs(lengths - 1) > 0.05)[:1]:
         raise trial.error(i, f"{body}.qw to qz have length {lengths[i]:.3g}; a quaternion's is 1")
-    hops = np.sqrt(sum(np.diff(trial.columns[f"{body}.{axis}"]) ** 2 for axis in POSE[:3]))
-    for i in np.flatnonzero((hops > FASTEST_BODY * np.diff(trial.time)) & (hops > 0.1))[:1]:
-        advice = f"Is it in millimetres? Give metres, or head the columns like `{body}.x [mm]`"
-        raise trial.error(i + 1, f"{body} moves {hops[i]:.3g} m in one row. {advice}")
     # Trackers give either sign.
     for quantity, values in zip(POSE[3:], geometry.unflipped(quat).T, strict=True):
         trial.columns[f"{body}.{quantity}"][:] = values / lengths
+
+
+def require_possible_speeds(trial: Trial) -> None:
+    for body in trial.bodies:
+        hops = np.sqrt(sum(np.diff(trial.columns[f"{body}.{axis}"]) ** 2 for axis in POSE[:3]))
+        for i in np.flatnonzero((hops > FASTEST_BODY * np.diff(trial.time)) & (hops > 0.1))[:1]:
+            advice = "If it is in millimetres or centimetres, add --units mm or --units cm"
+            raise trial.error(i + 1, f"{body} moves {hops[i]:.3g} m in one row. {advice}")
 
 
 def with_usual_twists(trial: Trial, notes: Notes) -> Trial:
@@ -218,7 +245,7 @@ def _agreeing(trial: Trial, label: str, seen: Array, readings: list[Array]) -> i
         raise trial.error(
             int(np.argmax(np.abs(readings[0]).sum(1))),
             f"{label}: far from what the positions show. Are degrees or millimetres given for one of them? "
-            "Head its columns with their unit, such as [deg/s] or [mm]",
+            "Head its columns with their unit, such as [deg/s] or [mm], or add --units COLUMN=UNIT",
         )
     gaps = [float(np.linalg.norm(claim - moved)) for claim in claimed]
     best = int(np.argmin(gaps)) if min(gaps) < gaps[0] / 2 - floor else 0

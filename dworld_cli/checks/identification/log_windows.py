@@ -5,6 +5,7 @@ from itertools import pairwise
 import mujoco
 import numpy as np
 
+from dworld_cli.checks.identification.contact_pairs import clearance, partners
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.logs import Trial, runs
 from dworld_cli.twin.log_replay.initial_state import addresses, measured, resting
@@ -16,6 +17,7 @@ LEAD_IN_S = 0.2
 """Of a recording that starts in motion, so much only fills the delay lines."""
 CONTACT_S = 0.1
 """Time between the poses that are tested for contact."""
+RESTING_M = 0.001
 
 
 def free_motion(trial: Trial, transmissions: Transmissions) -> list[Trial]:
@@ -46,13 +48,30 @@ def free_motion(trial: Trial, transmissions: Transmissions) -> list[Trial]:
     return _without(trial, blocked)
 
 
+def resting_bodies(trial: Trial, transmissions: Transmissions) -> list[int]:
+    """Those that move on logged joints without servos and lie on something throughout, as a puck on two slides."""
+    model, data = transmissions.model, mujoco.MjData(transmissions.model)
+    if not trial.joints or transmissions.servos(trial):
+        return []
+    logged = model.body_rootid[[model.joint(joint).bodyid[0] for joint in trial.joints]]
+    moving = np.unique(model.body_weldid[np.isin(model.body_rootid, logged)])
+    pairs = {int(body): partners(model, body) for body in moving if body}
+    data.qpos, where = resting(transmissions, trial.held)[0], addresses(model, trial)
+    for data.qpos[where] in measured(trial.only(slice(None, None, 1 + len(trial.time) // 8))):
+        mujoco.mj_kinematics(model, data)
+        pairs = {
+            b: own for b, own in pairs.items() if abs(clearance(model, data, own, 2 * RESTING_M)) < RESTING_M
+        }
+    return list(pairs)
+
+
 def clear_of_contact(window: Trial, transmissions: Transmissions) -> list[Trial]:
     """The stretches in which the model, put in the measured pose, touches nothing with a link that the log moves.
 
     Either the real arm pressed on something there, or the model's colliders are fatter than its links.
     """
     model, data = transmissions.model, mujoco.MjData(transmissions.model)
-    if window.bodies:
+    if window.bodies or resting_bodies(window, transmissions):
         return [window]
     moved = np.isin(np.arange(model.nbody), [model.joint(joint).bodyid[0] for joint in window.joints])
     for body in range(1, model.nbody):

@@ -1,4 +1,4 @@
-"""The up axis and the quaternion order of tracked poses, from what the model's geometry allows.
+"""The up axis, the quaternion order and the unit of length of tracked poses, from what the model's geometry allows.
 
 Under the right reading a body never sinks into anything, and touches something unless it is falling.
 """
@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from dworld_cli.checks.identification.contact_pairs import partners
+from dworld_cli.checks.identification.contact_pairs import clearance, partners
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.log_names import UpAxis
@@ -25,6 +25,9 @@ POSSIBLE = 0.06
 """Mean distance from a possible pose, as a share of the body's radius, that a wrong size or noise explains."""
 CLEARLY = 3.0
 """One reading beats another when it is so many times nearer to possible."""
+_METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+_LEAST_TRAVEL = 0.03
+"""[m]. Any path would pass for lying still, in a unit that is small enough."""
 _TO_Z_UP = {
     UpAxis.Z: (0, 0, 0), UpAxis.Y: (90, 0, 0), UpAxis.X: (0, -90, 0), UpAxis.MINUS_Z: (180, 0, 0),
     UpAxis.MINUS_Y: (-90, 0, 0),
@@ -43,13 +46,14 @@ class PoseConvention:
     """Of the values in the columns `qw qx qy qz`."""
     body_too: bool = True
     """Whether a body's own axes have the same one up, as when a tracker defines them from its world's."""
+    length: str = "m"
 
     def __str__(self) -> str:
-        return f"--up {self.up} --quaternion {self.order}"
+        return f"--up {self.up} --quaternion {self.order}" + f" --units {self.length}" * (self.length != "m")
 
     def applied(self, trial: Trial) -> Trial:
-        """The trial with z up and the scalar first."""
-        if (self.up, self.order) == (UpAxis.Z, QuaternionOrder.WXYZ):
+        """The trial in metres, with z up and the scalar first."""
+        if (self.up, self.order, self.length) == (UpAxis.Z, QuaternionOrder.WXYZ, "m"):
             return trial
         world, columns = Rotation.from_rotvec(_TO_Z_UP[self.up], degrees=True), dict(trial.columns)
         own = world if self.body_too else Rotation.identity()
@@ -63,6 +67,7 @@ class PoseConvention:
             for group, frame in ((POSE[:3], world), (TWIST[:3], world), (TWIST[3:], own)):
                 if f"{body}.{group[0]}" in columns:
                     parts[group] = frame.apply(trial.stacked(body, group))
+                    parts[group] *= 1 if group == TWIST[3:] else _METRES[self.length]
             for names, values in parts.items():
                 columns |= {f"{body}.{name}": column for name, column in zip(names, values.T, strict=True)}
         return replace(trial, columns=columns)
@@ -74,8 +79,9 @@ def convention_of(
     usual: UpAxis,
     up: UpAxis | None,
     order: QuaternionOrder | None,
+    unitless: bool,
 ) -> PoseConvention:
-    """What `up` and `order` leave open is the usual, unless that is impossible and one other reading is not."""
+    """What the options leave open is the usual, unless that is impossible and one other reading is not."""
     stated = PoseConvention(up or usual, order or QuaternionOrder.WXYZ)
     if not (samples := samples_of(trials)):
         return stated
@@ -87,8 +93,14 @@ def convention_of(
         for sequence in ([order] if order else QuaternionOrder)
         for body_too in ((True,) if axis == UpAxis.Z else (True, False))
     ]
-    scores = {reading: impossibility(samples, transmissions, reading) for reading in readings}
-    if (least := min(scores.values())) > min(POSSIBLE, own / CLEARLY):
+    travel = max(np.ptp(t.stacked(body, POSE[:3]), axis=0).max() for t in trials for body in t.bodies)
+    smaller = [unit for unit in ("cm", "mm") if unitless and travel * _METRES[unit] > _LEAST_TRAVEL]
+    for lengths in (["m"], smaller):
+        tried = [replace(reading, length=length) for reading in readings for length in lengths]
+        scores = {reading: impossibility(samples, transmissions, reading) for reading in tried}
+        if (least := min(scores.values(), default=np.inf)) <= min(POSSIBLE, own / CLEARLY):
+            break
+    else:
         return stated
     possible = [
         reading for reading, score in scores.items() if score < max(2 * least, POSSIBLE / CLEARLY / 2)
@@ -131,18 +143,9 @@ def impossibility(samples: list[Trial], transmissions: Transmissions, reading: P
             own = pairs[body][:, 0]
             radius = float(np.max(np.linalg.norm(model.geom_pos[own], axis=1) + model.geom_rbound[own]))
             speeds = np.diff(sample.stacked(body, POSE[:3]), axis=0) / np.diff(sample.time)[:, None]
-            falling = 2 * (speeds[1] - speeds[0]) / sample.seconds @ gravity >= 0.4 * gravity @ gravity
-            gap = _clearance(model, data, pairs[body], radius)
+            downwards = 2 * (speeds[1] - speeds[0]) / sample.seconds @ gravity
+            falling = 0.4 * gravity @ gravity <= downwards <= 3 * gravity @ gravity or not gravity.any()
+            gap = clearance(model, data, pairs[body], radius)
             faults.append(min(max(-gap, 0 if falling else gap) / radius, 1))
     # Impacts are neither rest nor fall.
     return float(np.mean(sorted(faults)[: 1 + int(0.85 * len(faults))])) if faults else 0.0
-
-
-def _clearance(model: mujoco.MjModel, data: mujoco.MjData, pairs: Array, most: float) -> float:
-    """The least signed distance [m] in any of the (N, 2) pairs of geoms."""
-    bounds = model.geom_rbound[pairs]
-    apart = np.linalg.norm(np.subtract(*data.geom_xpos[pairs.T]), axis=1) - bounds.sum(1)
-    near = pairs[(apart < most) | (bounds[:, 1] == 0)]
-    return min(
-        (mujoco.mj_geomDistance(model, data, own, other, most, None) for own, other in near), default=most
-    )

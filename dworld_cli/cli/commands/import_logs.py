@@ -15,15 +15,15 @@ def import_logs(
     units: Annotated[
         list[str] | None,
         option(
-            "Of a LeRobot dataset, where its data leaves doubt: degrees, percent or radians for the arm, or "
-            "JOINT=UNIT, which also takes metres, millimetres and fraction. Repeatable.",
+            "Where a log leaves doubt: degrees, radians, metres or millimetres, alone or as NAME=UNIT; for "
+            "LeRobot also percent and fraction, and for CSV time=ms. Repeatable.",
             "UNIT",
         ),
     ] = None,
     renames: Annotated[
         list[str] | None,
         option(
-            "Rename a joint or body, as in 'arm_*=left/*'; with nothing after =, drop it. Repeatable.",
+            "Rename a joint, body or column, as in 'arm_*=left/*' or 'q*=joint*.pos'; with nothing after =, drop it. Repeatable.",
             "LOG=MODEL",
             "--map",
         ),

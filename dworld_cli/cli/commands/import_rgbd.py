@@ -15,7 +15,7 @@ def import_rgbd(
     camera: Annotated[
         list[Path],
         typer.Option(
-            help="Plain or Open3D JSON, ROS camera_info or BOP scene_camera.json; one may serve all."
+            help="The calibration, as JSON, YAML, OpenCV XML, .npz or a bare matrix; one may serve all."
         ),
     ],
     pose: Annotated[
@@ -40,13 +40,34 @@ def import_rgbd(
         bool,
         typer.Option("--aligned", help="Take colour and depth as aligned though their edges do not match."),
     ] = False,
+    section: Annotated[
+        list[str] | None, typer.Option(help="Which camera of a file that holds several, such as cam0.")
+    ] = None,
+    true_scale: Annotated[
+        bool,
+        typer.Option(
+            "--true-scale", help="Take the depth unit though it makes the table or its things very large."
+        ),
+    ] = False,
 ) -> Result:
     """Start a record from RGB-D frames of a table. `dworld sense` then makes the twin."""
     from dworld_cli.formats.observation import Observation
     from dworld_cli.workflows import import_rgbd as stage
 
+    notes: dict[str, None] = {}
     made = stage.import_rgbd(
-        record, rgb, depth, camera, pose or (), depth_unit, frame or (), rectified, aligned
+        record,
+        rgb,
+        depth,
+        camera,
+        pose or (),
+        depth_unit,
+        frame or (),
+        rectified,
+        aligned,
+        section or (),
+        true_scale,
+        notes.setdefault,
     )
     views, lines = [], []
     for view in made.current("observation", Observation).views:
@@ -56,5 +77,7 @@ def import_rgbd(
         lines.append(
             f"{view.name}: {size[0]}x{size[1]}, {valid:.0%} with depth, {height:.2f} m above the table"
         )
-    lines.append(next_step("sense", record))
-    return Result({"record": str(record), "views": views, "next": "sense"}, "\n".join(lines))
+    lines += [*(f"Note: {note}." for note in notes), next_step("sense", record)]
+    return Result(
+        {"record": str(record), "views": views, "notes": list(notes), "next": "sense"}, "\n".join(lines)
+    )

@@ -26,22 +26,25 @@ def refit(
     seed: Annotated[int, typer.Option(min=0, help="Of the search.")] = 0,
     out: Out = None,
     keep_misfit: Annotated[
-        bool, typer.Option("--keep-misfit", help="Take the best values even if they do not explain the logs.")
+        bool, typer.Option("--keep-misfit", help="Take the best values even if they do not explain the data.")
     ] = False,
 ) -> Result:
     """Fit the twin's parameters to all chunks or logs jointly. The result is never worse than the twin.
 
-    Exit 1 if even the best values do not explain the logs.
+    Exit 1 if even the best values do not explain the data.
     """
     from dworld_cli.formats.records.journal import Record
     from dworld_cli.workflows import refit as stage
 
     with progress_bar("fitting"):
-        done = stage.refit([Record(folder) for folder in records], param or (), seed, out, keep_misfit)
+        done = stage.refit(
+            opened := [Record(folder) for folder in records], param or (), seed, out, keep_misfit
+        )
     fields = done.report.model_dump(mode="json") | {"twin": done.twin_file, "plot": done.plot_file}
     parts = [_described(done.report), f"Wrote {done.twin_file} and {done.plot_file}"]
     if misfit := done.report.misfit:
-        parts.insert(0, f"The model does not explain the logs: {misfit}.")
+        subject = "logs" if opened[0].setup.source == "logs" else "episodes"
+        parts.insert(0, f"The model does not explain the {subject}: {misfit}.")
     return Result(fields, "\n\n".join(parts), ok=not misfit)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import yaml
@@ -17,15 +18,20 @@ from dworld_cli.formats.storage import files
 YAML_BYTES = 2**16
 """A camera_info message takes under 1 kB, and YAML is slow to parse."""
 _OFF_AT_ZERO = re.compile(
-    r"^dist(?!ance)|distor|coef|radial|tangential|fisheye|skew|^(camera)?[kps]\d$|^(kc|xi|tau[xy])$|^roi|crop|flip|mirror"
-    r"|depth.*(offset|bias)|(?<!re)projection|^(image|exif)?(rotate|rotation|orientation)(deg(rees)?|angle)?$"
+    r"^dist(?!ance)|distor|coef|radial|tangential|fisheye|skew|^(camera)?[kps]\d(?!\d)|^roi|^aoi|region|crop|flip|mirror"
+    r"|^(kc|xi|tau[xy]|cod[xy]|b[12]|alphac|kappa|[dkp]|lensparam.*|pad(ding)?(left|top)?|transposed?|upsidedown)$"
+    r"|^(offset|reverse|start)[xy]$|^[xy]offset$|depth.*(offset|bias)|(?<!re)projection"
+    r"|^(image|exif|camera|sensor)?(rotated?|rotation|orientation)(deg(rees)?|angle)?$"
 )
 _OFF_AT_ONE = re.compile(
-    r"binning|decimat|downsampl|^(image|resize|down)?scale(factor)?$|depth.*(scale|unit|factor)|^zoom"
+    r"binning|decimat|(down|sub)sampl|^(image|resize|down)?scale(factor|[xy])?$|depth.*(scale|unit|factor)|^zoom"
+    r"|^resize|pixelaspect"
 )
+_NOT_ALONG_Z = re.compile(r"range|euclid|radial|distancetocamera|disparity|inverse")
+"""Words for a kind of depth."""
 
 
-def _key(name: object) -> str:
+def key_of(name: object) -> str:
     """ROS 1 writes K where ROS 2 writes k, and OpenCV's distCoeffs is often dist_coeffs."""
     return re.sub(r"[\W_]", "", str(name).casefold())
 
@@ -45,7 +51,7 @@ class Fields:
 
     def every(self, *names: str) -> list[str]:
         """Those of the names that the file has, as it writes them."""
-        return [own for name in names for own in self.values if _key(own) == _key(name)]
+        return [own for name in names for own in self.values if key_of(own) == key_of(name)]
 
     def first(self, *names: str) -> str | None:
         return next(iter(self.every(*names)), None)
@@ -82,29 +88,36 @@ class Fields:
 
     def matrix(self, name: str) -> Array:
         """By rows, or by columns as Open3D writes it: the zeros tell which."""
-        matrix = self.numbers(name, 9).reshape(3, 3)
+        numbers = self.numbers(name, 9, 16)
+        matrix = numbers.reshape(3 + (len(numbers) == 16), -1)[:3, :3]
         for option in (matrix, matrix.T):
             if np.array_equal(option[2], [0, 0, 1]) and option[1, 0] == 0:
                 return option
         raise self.error(name, "not a camera matrix [fx, 0, cx, 0, fy, cy, 0, 0, 1]")
 
-    def require_all_read(self) -> None:
-        """Refuse a field that was not read though, by its name and value, it changes the geometry."""
-        for name in _geometric({name: value for name, value in self.values.items() if name not in self.read}):
+    def ignored(self) -> list[str]:
+        """The fields that were not read. One that changes the geometry, by its name and value, is refused."""
+        unread = {name: value for name, value in self.values.items() if name not in self.read}
+        for name in _geometric(unread):
             raise self.error(
                 name,
                 "seems to change the geometry, and is not understood; apply it to the images and remove it",
             )
+        return list(unread)
 
 
 def _geometric(values: dict[Any, Any], depth: int = 3) -> Iterator[str]:
     for name, value in values.items():
-        key = _key(name)
+        key = key_of(name)
         if "rotation" in key or "orientation" in key:
             # A matrix or a quaternion is the camera's pose, which the table gives. One number turns the image.
             value = 0 if isinstance(value, list | dict) else value
-        if (_OFF_AT_ONE.search(key) and not _all_of(value, "0", "1")) or (
-            _OFF_AT_ZERO.search(key) and not _all_of(value, "0")
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = dict(enumerate(value[:20]))
+        if (
+            (_OFF_AT_ONE.search(key) and not _all_of(value, "0", "1"))
+            or (_OFF_AT_ZERO.search(key) and not _all_of(value, "0"))
+            or (key.startswith("depth") and isinstance(value, str) and _NOT_ALONG_Z.search(key_of(value)))
         ):
             yield str(name)
         elif isinstance(value, dict) and depth:
@@ -139,6 +152,8 @@ def numbers_in(value: Any, where: str, counts: tuple[int, ...]) -> Array:
 def parsed(path: Path) -> Any:
     text = files.read_text(path)
     try:
+        if "<opencv_storage>" in text[:200]:
+            return _from_xml(ElementTree.fromstring(text))
         if path.suffix.lower() == ".json" or (
             path.suffix.lower() not in (".yaml", ".yml") and "{" in text[:9]
         ):
@@ -146,8 +161,17 @@ def parsed(path: Path) -> Any:
         # `rostopic echo` ends each message with ---, and OpenCV adds a header and tags of its own.
         text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text[:YAML_BYTES], flags=re.MULTILINE)
         return next((document for document in yaml.safe_load_all(text) if document), None)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise BadInput(f"{path}: not valid JSON or YAML: {' '.join(str(error).split())}") from error
+    except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError) as error:
+        raise BadInput(
+            f"{path}: not valid JSON, YAML or OpenCV XML: {' '.join(str(error).split())}"
+        ) from error
+
+
+def _from_xml(element: ElementTree.Element) -> Any:
+    if len(element):
+        return {child.tag: _from_xml(child) for child in element}
+    words = (element.text or "").split()
+    return words[0].strip('"') if len(words) == 1 else words
 
 
 def _once_each(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

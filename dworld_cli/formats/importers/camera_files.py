@@ -2,19 +2,31 @@
 
 import io
 import re
+import zipfile
+import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers.camera_fields import YAML_BYTES, Fields, numbers_in, parsed
+from dworld_cli.formats.importers.camera_sections import one_camera
 from dworld_cli.formats.importers.lenses import LENS_SECTIONS, Lens, read_lens
 from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.storage import files
 
-_MATRICES = ("cam_K", "intrinsic_matrix", "camera_matrix", "K", "mtx", "intrinsics", "intrinsic")
+_SECTIONS = ("intrinsics", "intrinsic", "camera_intrinsics", "camera_matrix")
+_MATRICES = ("cam_K", "intrinsic_matrix", "intrinsics_matrix", "K", "mtx", *_SECTIONS)
+_PINHOLE = (("fx", "fl_x"), ("fy", "fl_y"), ("cx", "ppx"), ("cy", "ppy"))
+_PROJECTIONS = ("projection_matrix", "P", "new_camera_matrix")
+_SIZES = (
+    *((f"{prefix}width", f"{prefix}height") for prefix in ("image_", "", "img_", "im_", "resolution_")),
+    *(("w", "h"), ("cols", "rows"), ("resolution_x", "resolution_y")),
+)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DEPTH_SCALES = (
     "depth_scale",
     "depth_factor",
@@ -23,7 +35,11 @@ _DEPTH_SCALES = (
     "depth_map_factor",
     "depth_shift",
 )
-_NAMED_UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+_NAMED_UNITS = {
+    spelling: metres
+    for short, prefix, metres in (("m", "", 1.0), ("cm", "centi", 0.01), ("mm", "milli", 0.001))
+    for spelling in (short, *(prefix + word for word in ("metre", "metres", "meter", "meters")))
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +54,9 @@ class CameraCalibration:
     lens: Lens = field(default_factory=Lens)
     projection: Array | None = None
     """(3, 3) the matrix of the rectified images, if the file has one."""
+    section: str = ""
+    ignored: list[str] = field(default_factory=list)
+    """The fields that were not read."""
 
     def rectified(self) -> "CameraCalibration":
         """For images from which the lens has been taken out already."""
@@ -66,10 +85,12 @@ class CameraCalibration:
                 f"{width}x{height}; give the calibration of the stream that they came from"
             )
         # Without a stated size, the principal point is the only sign of another resolution.
-        if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > (0.4 if self.size else 0.2):
+        if max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > (0.4 if self.size else 0.1):
             raise BadInput(
                 f"{self.source}: the principal point ({cx:g}, {cy:g}) is far from the middle of these "
                 f"{width}x{height} images; it must be in pixels, and for this resolution"
+                + ". If it is, state width and height in the file"
+                * (not self.size)
             )
         if not (0.15 * width < fx < 12 * width and 0.8 * fx < fy < 1.25 * fx):
             raise BadInput(
@@ -84,44 +105,95 @@ def _window(corner: Array | tuple[float, float], pitch: Array) -> Array:
     return np.vstack([np.c_[np.diag(1 / pitch), (0.5 - np.asarray(corner)) / pitch - 0.5], [0, 0, 1]])
 
 
-def read_calibration(path: Path, frame: int | None = None) -> CameraCalibration:
-    """`frame` chooses among the images of BOP's scene_camera.json."""
-    fields = Fields.of(path, parsed(path))
+def read_calibration(path: Path, frame: int | None = None, section: str | None = None) -> CameraCalibration:
+    """`frame` chooses among the images of BOP's scene_camera.json, and `section` among a file's cameras."""
+    fields = Fields.of(path, _contents(path))
     if fields.values and all(key.isdecimal() for key in fields.values):
         fields = _bop_frame(fields, frame)
+    section, fields = one_camera(fields, _calibrates, section)
     pose = _pose(fields)
-    fields = fields.opened("intrinsic", "intrinsics", *LENS_SECTIONS)
+    fields = fields.opened(*_SECTIONS).opened(*_SECTIONS, *LENS_SECTIONS)
     projection = _projection(fields)
     matrix = _matrix(fields, projection)
     whole = CameraCalibration(
-        path, matrix, _size(fields), _depth_unit(fields), pose, read_lens(fields), projection
+        path, matrix, _size(fields, matrix), _depth_unit(fields), pose, read_lens(fields), projection
     )
     calibration = _binned(whole, fields)
-    fields.require_all_read()
-    return calibration
+    if (undistorted := _undistorted(fields)) is not None:
+        calibration = calibration.rectified() if undistorted else replace(calibration, projection=None)
+    return replace(calibration, section=section, ignored=fields.ignored())
+
+
+def _contents(path: Path) -> object:
+    """A file of bare numbers is the camera matrix."""
+    if path.suffix.lower() == ".npy":
+        return {"K": read_array(path, files.read_bytes(path, YAML_BYTES)).tolist()}
+    if path.suffix.lower() == ".npz":
+        try:
+            with zipfile.ZipFile(io.BytesIO(files.read_bytes(path, limits.ASSET_BYTES))) as archive:
+                small = [entry for entry in archive.infolist() if entry.file_size < YAML_BYTES]
+                return {Path(entry.filename).stem: _small_array(path, archive.read(entry)) for entry in small}
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise BadInput(f"{path}: not a whole .npz file") from error
+    words = _words(files.read_text(path)[:YAML_BYTES])
+    return {"K": words} if words and all(_NUMBER.fullmatch(word) for word in words) else parsed(path)
+
+
+def _small_array(path: Path, content: bytes) -> object:
+    try:
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False).tolist()
+    except (ValueError, MemoryError, EOFError, SyntaxError) as error:
+        raise BadInput(f"{path}: holds something other than plain arrays: {error}") from error
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s,;\[\]]+", re.sub("#.*", "", text))
+
+
+def _calibrates(fields: Fields) -> bool:
+    return bool(fields.opened(*_SECTIONS).first(*_MATRICES, *_PINHOLE[0], "principal_point", *_PROJECTIONS))
 
 
 def _matrix(fields: Fields, projection: Array | None) -> Array:
-    if name := fields.first(*_MATRICES):
-        if len(numbers := fields.numbers(name, 9, 4)) == 9:
-            return fields.matrix(name)
-        fx, fy, cx, cy = numbers
-    elif fields.first("fx", "fy", "cx", "cy"):
-        names = [("fx", "fl_x"), ("fy", "fl_y"), ("cx", "ppx"), ("cy", "ppy")]
-        fx, fy, cx, cy = (fields.number(fields.first(*either) or either[0]) for either in names)
-    elif projection is not None:
-        return projection
-    else:
+    """From every form in which the file gives it."""
+    found = {}
+    for own in fields.every(*_MATRICES):
+        numbers = fields.numbers(own, 9, 4, 16)
+        found[own] = _pinhole(fields, *numbers) if len(numbers) == 4 else fields.matrix(own)
+    if name := fields.first(*_PINHOLE[0]):
+        found[name] = _pinhole(
+            fields, *(fields.number(fields.first(*names) or names[0]) for names in _PINHOLE)
+        )
+    elif not found and (name := fields.first("principal_point")):
+        focal = np.broadcast_to(fields.numbers("focal_length", 1, 2), 2)
+        found[name] = _pinhole(fields, *focal, *fields.numbers(name, 2))
+    if not found and projection is None:
         raise BadInput(
             f"{fields.source}: holds no calibration: expected fx, fy, cx and cy; Open3D's intrinsic_matrix; "
             "ROS's camera_matrix or K; or BOP's cam_K"
         )
+    matrix, *others = list(found.values()) or [np.asarray(projection)]
+    if not all(np.allclose(other, matrix, atol=1) for other in others):
+        raise fields.error(" and ".join(found), "give different camera matrices")
+    return matrix
+
+
+def _pinhole(fields: Fields, *numbers: float) -> Array:
+    fx, fy, cx, cy = numbers
     return np.array([[fx, fields.number("skew") if fields.first("skew") else 0, cx], [0, fy, cy], [0, 0, 1]])
+
+
+def _undistorted(fields: Fields) -> bool | None:
+    if not (name := fields.first("rectified", "is_rectified", "undistorted", "is_undistorted")):
+        return None
+    if (said := str(fields.take(name)).casefold()) not in ("true", "false", "1", "0"):
+        raise fields.error(name, "expected true or false")
+    return said in ("true", "1")
 
 
 def _projection(fields: Fields) -> Array | None:
     """Its last column is a stereo baseline, which moves the camera and not its pixels. All zeros is none."""
-    if not (name := fields.first("projection_matrix", "P", "new_camera_matrix")):
+    if not (name := fields.first(*_PROJECTIONS)):
         return None
     if not (matrix := fields.numbers(name, 12, 9).reshape(3, -1)[:, :3]).any():
         return None
@@ -130,20 +202,29 @@ def _projection(fields: Fields) -> Array | None:
     return matrix
 
 
-def _size(fields: Fields) -> tuple[int, int] | None:
-    for names in (("image_width", "image_height"), ("width", "height"), ("w", "h")):
+def _size(fields: Fields, matrix: Array | None = None) -> tuple[int, int] | None:
+    """A pair is width and height for some programs and the reverse for others, so the principal point decides."""
+    for names in _SIZES:
         if fields.first(*names):
             return round(fields.number(names[0])), round(fields.number(names[1]))
-    if (name := fields.first("resolution")) and isinstance(fields.values[name], list):
-        width, height = map(round, fields.numbers(name, 2))
-        return width, height
+    for name in fields.every("resolution", "image_size", "img_size", "size", "image_shape", "shape"):
+        pair = re.findall(r"\d+(?:\.0*)?", str(fields.values[name])[:200])
+        if matrix is not None and len(pair) in (2, 3) and not isinstance(fields.values[name], dict):
+            first, second = (round(float(number)) for number in pair[:2])
+            fields.take(name)
+            return min(
+                (first, second), (second, first), key=lambda size: np.abs(2 * matrix[:2, 2] - size).max()
+            )
     return None
 
 
 def _binned(whole: CameraCalibration, fields: Fields) -> CameraCalibration:
     """ROS calibrates the whole sensor, and says which region of it an image shows, in how large pixels."""
     pitch = np.array(
-        [max(fields.number(name), 1) if fields.first(name) else 1 for name in ("binning_x", "binning_y")]
+        [
+            max(fields.number(own), 1) if (own := fields.first(name, "binning")) else 1
+            for name in ("binning_x", "binning_y")
+        ]
     )
     corner, size = np.zeros(2), whole.size
     if fields.first("roi"):
@@ -151,7 +232,7 @@ def _binned(whole: CameraCalibration, fields: Fields) -> CameraCalibration:
         if not region.first("x_offset"):
             raise fields.error("roi", "expected x_offset, y_offset, width and height")
         corner = np.array([region.number("x_offset"), region.number("y_offset")])
-        size = own if (own := _size(region)) and all(own) else size
+        size = stated if (stated := _size(region)) and all(stated) else size
     if not corner.any() and (pitch == 1).all() and size == whole.size:
         return whole
     return whole.seen_through(
@@ -169,6 +250,9 @@ def _depth_unit(fields: Fields) -> float | None:
         units[name] = (
             scale / 1000 if fields.first("cam_K") or 0.05 <= scale < 50 else scale if scale < 1 else 1 / scale
         )
+    if len(units) > 1:
+        # Beside a scale, "metres" says what that scale gives.
+        units = {name: unit for name, unit in units.items() if unit != 1}
     if units and not np.allclose(list(units.values()), max(units.values()), 1e-4, 0):
         raise fields.error(" and ".join(units), "give different depth units")
     # RealSense reports its millimetre in single precision.
@@ -219,7 +303,7 @@ def read_pose(path: Path) -> Array:
         value = parsed(path)
         value = Fields.of(path, value).take("camera_to_world") if isinstance(value, dict) else value
     else:
-        value = re.findall(r"[^\s,;\[\]]+", re.sub("#.*", "", files.read_text(path, YAML_BYTES)))
+        value = _words(files.read_text(path, YAML_BYTES))
     return _rigid(numbers_in(value, f"{path}: the camera_to_world matrix", (12, 16)), str(path))
 
 

@@ -63,13 +63,13 @@ def first_lines(path: Path) -> dict[str, list[list[str]]]:
 def read_cells(
     path: Path, layout: Layout, columns: Mapping[str, int], label: str = "", gaps: bool = False
 ) -> Cells:
-    """`columns` gives each wanted column's place. With `gaps`, an empty cell is NaN and no fault."""
+    """`columns` gives each wanted column's place. With `gaps`, an empty or missing cell is NaN and no fault."""
     with _opened(path) as file:
         most = sum(1 for _ in islice(file, layout.header_row, None))
         limits.require(most, limits.LOG_ROWS, f"{path}: rows")
         file.seek(0)
         rows, numbers = np.empty(most, int), {name: np.empty(most) for name in columns}
-        lines, count, marks, labels = _lines(file, layout, path), 0, _DecimalMarks(), dict[str, int]()
+        lines, count, marks, labels = _lines(file, layout, path, gaps), 0, _DecimalMarks(), dict[str, int]()
         while block := list(islice(lines, 1 + _BLOCK_CELLS // layout.width)):
             here, count = slice(count, count + len(block)), count + len(block)
             rows[here] = [row for row, _ in block]
@@ -86,7 +86,7 @@ def read_cells(
     return Cells(rows[:count], {name: values[:count] for name, values in numbers.items()}, labels)
 
 
-def _lines(file: TextIO, layout: Layout, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _lines(file: TextIO, layout: Layout, path: Path, gaps: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows that are neither empty nor comments."""
     start, width = layout.header_row, layout.width
     reader = csv.reader(islice(file, start, None), delimiter=layout.delimiter, skipinitialspace=True)
@@ -95,6 +95,7 @@ def _lines(file: TextIO, layout: Layout, path: Path) -> Iterator[tuple[int, list
         comment = line and line[0].startswith("# " if len(line) >= width else "#")
         if comment or not any(map(str.strip, line)):
             continue
+        line += [""] * (width - len(line) if gaps else 0)
         if len(line) < width or "".join(line[width:]).strip():
             problem = f"has {len(line)} cells, but the header has {width}"
             raise BadInput(f"{path}: row {start + reader.line_num}: {problem}")

@@ -12,7 +12,7 @@ from dworld_cli.formats.importers.camera_fields import Fields
 
 LENS_SECTIONS = (
     "distortion_coefficients", "D", "dist_coeffs", "dist_coefs", "dist_coeff", "dist_coef", "distortion_coeffs",
-    "distortion_parameters", "distortion", "dist", "coeffs", "coefficients", "kc",
+    "distortion_parameters", "distortion", "dist", "coeffs", "coefficients", "kc", "lens", "lens_distortion",
 )  # fmt: skip
 """Names of the list of coefficients, or of a section that holds them."""
 _SINGLE = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "tau_x", "tau_y")

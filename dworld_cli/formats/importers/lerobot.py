@@ -1,33 +1,39 @@
 """A LeRobot dataset's joint logs: `action` is the target, and `observation.state` the measured joint."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import validated
 from dworld_cli.formats.errors import BadInput, naming
 from dworld_cli.formats.importers.lerobot_units import MotorColumn, conversions
-from dworld_cli.formats.importers.log_names import Log, Names
+from dworld_cli.formats.importers.log_names import SPELLED_OUT, Log, Names
 from dworld_cli.formats.records.logs import Trial
 from dworld_cli.formats.storage import files
 
 ACTION, STATE = "action", "observation.state"
 _COLUMNS = [ACTION, STATE, "timestamp", "episode_index"]
-_NOT_POSITIONS = {"vel", "velocity", "eff", "effort", "torque", "current", "load", "force", "temp"}
+_NOT_POSITIONS = {"vel", "eff", "effort", "torque", "tau", "current", "load", "force", "temp", "temperature"}
 
 
 class _Feature(BaseModel):
     names: list[str] | list[list[str]] | dict[str, list[str]] | None = None
 
 
+class _Features(BaseModel):
+    action: _Feature
+    state: _Feature = Field(alias="observation.state")
+
+
 class _Info(BaseModel):
     robot_type: str | None = None
-    features: dict[str, _Feature]
+    features: _Features
 
 
 def read_lerobot(folder: Path, names: Names, units: Sequence[str] = ()) -> Log:
@@ -41,17 +47,16 @@ def read_lerobot(folder: Path, names: Names, units: Sequence[str] = ()) -> Log:
     ignored = []
     for feature, channels in found.items():
         with naming(f"{source}: field features.{feature}.names"):
-            labels = _labels(info.features.get(feature, _Feature()), table[feature].shape[1])
-            for label, values in zip(labels, table[feature].T, strict=True):
-                position = label.rpartition(".")[2].casefold() not in _NOT_POSITIONS or "." not in label
-                if not (joint := position and names.joint(label.removesuffix(".pos"))):
+            described = info.features.action if feature == ACTION else info.features.state
+            for label, values in zip(
+                _labels(described, table[feature].shape[1]), table[feature].T, strict=True
+            ):
+                if not (joint := (motor := _motor(label)) and names.joint(motor)):
                     ignored.append(label)
                 elif joint in channels:
                     raise BadInput(f"{channels[joint].label} and {label} both stand for the joint {joint}")
                 else:
-                    channels[joint] = MotorColumn(
-                        label.removesuffix(".pos"), joint, names.joints[joint], values
-                    )
+                    channels[joint] = MotorColumn(motor, joint, names.joints[joint], values)
     columns = {}
     with naming(folder):
         for joint in sorted(found[ACTION].keys() - found[STATE].keys()):
@@ -72,6 +77,13 @@ def read_lerobot(folder: Path, names: Names, units: Sequence[str] = ()) -> Log:
     parts = zip(np.unique(episodes), whole.grouped(episodes), strict=True)
     trials = [Trial(f"{name}, episode {n:.0f}", np.arange(len(t.time)), t.time, t.columns) for n, t in parts]
     return Log(trials, ignored, notes)
+
+
+def _motor(label: str) -> str:
+    """The motor whose position an entry is; empty for its velocity, effort and the like."""
+    motor, ending = re.fullmatch(r"(.*?)(?:[._]([^._]*))?", label, re.DOTALL).groups("")  # type: ignore[union-attr]
+    ending = SPELLED_OUT.get(ending.casefold(), ending.casefold())
+    return "" if ending in _NOT_POSITIONS else motor if ending == "pos" else label
 
 
 def _frames(folder: Path) -> dict[str, Array]:

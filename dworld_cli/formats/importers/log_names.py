@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dworld_cli.formats.errors import BadInput, unknown
-from dworld_cli.formats.records.logs import ServoMapping, Trial
+from dworld_cli.formats.records.logs import JOINT, POSE, TWIST, ServoMapping, Trial
 
-_ROLES = {"main", "follower"}
+_ROLES = {"main", "follower", "arm"}
 """Words that LeRobot puts before a motor's name to say which arm it is of."""
+SPELLED_OUT = {"position": "pos", "velocity": "vel"}
 
 
 class UpAxis(StrEnum):
@@ -31,6 +32,8 @@ class Log:
     """What was converted or left out."""
     up: UpAxis = UpAxis.Z
     """The usual one in this format."""
+    unitless: frozenset[str] = frozenset()
+    """The columns for which neither the log nor an option gives a unit."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,12 @@ class Names:
     def body(self, name: str) -> str | None:
         return self._spelled(name, "free body", self.bodies)
 
+    def column(self, heading: str) -> str:
+        """The heading after those renames that give a whole column, such as `q_*=joint*.pos` or `stamp=time`."""
+        return _renamed(heading, [pair for pair in self.renames if _is_column(pair[1])])
+
     def _spelled(self, name: str, what: str, *groups: Collection[str]) -> str | None:
-        if not (name := self._renamed(name)):
+        if not (name := _renamed(name, [pair for pair in self.renames if not _is_column(pair[1])])):
             return None
         for key in (str, str.casefold, _words, lambda text: sorted(set(_words(text)) - _ROLES)):
             for group in groups:
@@ -76,11 +83,17 @@ class Names:
             f"{unknown(what, name, valid)}. Rename it with --map {name}=NAME, or drop it with --map {name}="
         )
 
-    def _renamed(self, name: str) -> str:
-        for old, new in self.renames:
-            if match := re.fullmatch("(.*)".join(map(re.escape, old.split("*", 1))), name, re.IGNORECASE):
-                return new.replace("*", match[1], 1) if match.groups() else new
-        return name
+
+def _is_column(name: str) -> bool:
+    owner, _, quantity = name.rpartition(".")
+    return quantity in (JOINT + POSE + TWIST + ("*",) if owner else ("time", "trial"))
+
+
+def _renamed(name: str, renames: Sequence[tuple[str, str]]) -> str:
+    for old, new in renames:
+        if match := re.fullmatch("(.*)".join(map(re.escape, old.split("*", 1))), name, re.IGNORECASE):
+            return new.replace("*", match[1], 1) if match.groups() else new
+    return name
 
 
 def _words(name: str) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.formats.errors import BadInput, naming, unknown
 from dworld_cli.formats.importers.csv_table import Layout, read_cells
 from dworld_cli.formats.importers.log_names import Log, Names, UpAxis
-from dworld_cli.formats.records.logs import POSE, Trial, runs
+from dworld_cli.formats.records.logs import POSE, Trial
 
 _METRES = {"meters": 1.0, "centimeters": 0.01, "millimeters": 0.001}
 _QUANTITIES = {("position", axis): axis for axis in "xyz"} | {
@@ -38,19 +38,22 @@ def read_motive(path: Path, delimiter: str, header: list[list[str]], names: Name
             raise unknown("Length Units", unit, _METRES)
         places, ignored = _columns([row for row in header[header.index(first) + 1 :] if any(row)], names)
     cells = read_cells(path, Layout(delimiter, len(header), len(header[-1])), {"time": 1} | places, gaps=True)
+    # A lost body has empty cells, or all zeros.
     tracked = np.all([np.isfinite(values) for values in cells.numbers.values()], axis=0)
+    for body in {name.rpartition(".")[0] for name in places}:
+        parts = [cells.numbers[name] for q in POSE[3:] if (name := f"{body}.{q}") in places]
+        tracked &= np.any(parts, axis=0) if parts else True
     if not tracked.any():
         raise BadInput(f"{path}: has no frame in which all of its rigid bodies were tracked")
     columns = {
         name: cells.numbers[name] * (_METRES[unit] if name.rpartition(".")[2] in POSE[:3] else 1)
         for name in sorted(places)
     }
-    cuts = np.zeros(len(tracked), int)
-    for start, stop in runs(~tracked):
-        cuts[start] = stop - start > BRIDGED_ROWS
     whole = Trial(path.name, cells.rows, cells.numbers["time"], columns).only(tracked)
+    period = np.nanmedian(np.diff(cells.numbers["time"])) if tracked.sum() > 1 else np.inf
+    cuts = np.diff(whole.time, prepend=whole.time[0]) > (BRIDGED_ROWS + 1.5) * period
     lost = [f"{path.name}: left out {(~tracked).sum()} frames without tracking"] * (not tracked.all())
-    return Log(whole.grouped(np.cumsum(cuts)[tracked]), ignored, lost, UpAxis.Y)
+    return Log(whole.grouped(np.cumsum(cuts)), ignored, lost, UpAxis.Y)
 
 
 def _columns(header: list[list[str]], names: Names) -> tuple[dict[str, int], list[str]]:

@@ -1,6 +1,7 @@
 """A user's own motion logs: joint targets with measured joints, and tracked body poses."""
 
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -18,6 +19,14 @@ TWIST = ("vx", "vy", "vz", "wx", "wy", "wz")
 JOINT = ("pos", "target", "vel")
 PAST_S, PAST_ROWS = 0.5, 16
 """A part of a trial remembers at least this much of what came before it."""
+
+
+class TargetTiming(Enum):
+    """When a row's target acted. Each has it act half a row earlier than the one before."""
+
+    HELD = "holding until the next row"
+    RAMPED = "samples of targets that changed between the rows"
+    EARLIER = "sent just after the row before"
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,9 @@ class Trial:
     """Where the user says that joints without columns stood."""
     past: "Trial | None" = None
     """For a part of a recording, the rows just before it."""
+    timing: TargetTiming = TargetTiming.HELD
+    hidden: dict[int, tuple[float, float]] = field(default_factory=dict)
+    """For a window, the estimated first position and velocity of passive joints without columns, by id."""
 
     def having(self, quantity: str) -> list[str]:
         """The joints or bodies with a column for this quantity."""

@@ -42,7 +42,7 @@ class Refit(Document):
     evaluations: int
     notes: list[str] = []
     misfit: str | None = None
-    """If even the best values do not explain the logs: the error that is left, and the likely cause."""
+    """If even the best values do not explain the data: the error that is left, and the likely cause."""
 
 
 def scan_in(record: Record, entry: Entry) -> Scan | JointScan | None:

@@ -1,4 +1,4 @@
-"""Replaying logs open loop: each window starts from its first row, and a target holds until the next row."""
+"""Replaying logs open loop: each window starts from its first row."""
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from dworld_cli.twin.log_replay.transmissions import Transmissions
 
 
 @dataclass(frozen=True, eq=False)
-class _Run:
+class ReplayRun:
     start: Array
     controls: Array
     columns: Array
@@ -30,12 +30,12 @@ class _Run:
     locked: Array
 
 
-def _prepared(transmissions: Transmissions, window: Trial) -> _Run:
+def prepared(transmissions: Transmissions, window: Trial) -> ReplayRun:
     model = transmissions.model
     steps = (window.time - window.time[0]) / model.opt.timestep
     controls = controls_at(transmissions, window, model.opt.timestep * np.arange(int(steps[-1]) + 1))
     start, columns = initial_state(transmissions, window), 1 + addresses(model, window)
-    return _Run(start, controls, columns, steps, locked(transmissions, window))
+    return ReplayRun(start, controls, columns, steps, locked(transmissions, window))
 
 
 class LogReplay:
@@ -43,17 +43,17 @@ class LogReplay:
 
     def __init__(self, model: mujoco.MjModel, windows: list[Trial], pool: Executor, shards: int) -> None:
         transmissions = Transmissions(model)
-        runs = [_prepared(transmissions, window) for window in windows]
+        runs = [prepared(transmissions, window) for window in windows]
         self._shards = [runs[len(runs) * i // shards : len(runs) * (i + 1) // shards] for i in range(shards)]
         self._pool = pool
 
     def __call__(self, model: mujoco.MjModel) -> list[Array]:
         """For each window, the prediction of `measured`; NaN where the simulation diverged."""
-        done = self._pool.map(_simulate, [model] * len(self._shards), self._shards)
+        done = self._pool.map(simulate, [model] * len(self._shards), self._shards)
         return [prediction for shard in done for prediction in shard]
 
 
-def _simulate(model: mujoco.MjModel, runs: list[_Run]) -> list[Array]:
+def simulate(model: mujoco.MjModel, runs: list[ReplayRun]) -> list[Array]:
     data, predictions = mujoco.MjData(model), []
     with rollout.Rollout(nthread=0) as roller:
         for run in runs:

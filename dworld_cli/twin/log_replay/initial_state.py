@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.logs import POSE, TWIST, Trial
+from dworld_cli.formats.records.logs import POSE, TWIST, TargetTiming, Trial
 from dworld_cli.robot.model import hold
 from dworld_cli.twin.log_replay.differentiation import derivatives
 from dworld_cli.twin.log_replay.transmissions import Transmissions, integrates
@@ -102,12 +102,13 @@ def _with_lost_rows(clock: Array) -> Array:
 
 
 def controls_at(transmissions: Transmissions, trial: Trial, times: Array) -> Array:
-    """(len(times), nu), with a target holding until the next row. `times` count from the first row [s]."""
+    """(len(times), nu), by the trial's timing. `times` count from the first row [s]."""
     model, whole = transmissions.model, trial.with_past()
     clock = whole.time - trial.time[0]
     sent = _with_lost_rows(clock)
     # A row that misses a step by a rounding error of the log's clock belongs to that step.
-    latest = sent[np.maximum(np.searchsorted(sent, times + 0.02 * model.opt.timestep) - 1, 0)]
+    row = np.searchsorted(sent, times + 0.02 * model.opt.timestep) - (trial.timing == TargetTiming.HELD)
+    latest = times if trial.timing == TargetTiming.RAMPED else sent[row.clip(0, len(sent) - 1)]
     controls = np.tile(resting(transmissions, trial.held)[1], (len(times), 1))
     for actuator, column in transmissions.targets(trial).items():
         controls[:, model.actuator_ctrladr[actuator]] = np.interp(latest, clock, whole.columns[column])
@@ -186,6 +187,8 @@ def initial_state(transmissions: Transmissions, window: Trial) -> Array:
         for data.ctrl in controls:
             mujoco.mj_step(still, data)
     data.qpos[where], data.qvel[dofs] = first, velocities(model, window)
+    for joint, (position, velocity) in window.hidden.items():
+        data.joint(joint).qpos, data.joint(joint).qvel = position, velocity
     if integrating:
         mujoco.mj_fwdPosition(model, data)
         data.act[model.actuator_actadr[integrating]] = data.actuator_length[

@@ -81,8 +81,8 @@ def _problem(records: Sequence[Record], wanted: Sequence[str], pool: Executor) -
 
 
 def _solved(problem: Problem, structure: str, seed: int, keep_misfit: bool) -> tuple[Refit, Twin, bytes]:
-    old = problem.assess(problem.before)
     solution = problem.solve(np.random.default_rng(seed))
+    old = problem.assess(problem.before)
     new, notes = problem.assess(solution.twin), list(problem.notes)
     estimates, changed = solution.estimates, any(e.value != e.before for e in solution.estimates.values())
     # A gain that may be chance does not change a twin, unless that twin fails to explain the data.

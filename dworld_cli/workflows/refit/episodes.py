@@ -27,12 +27,15 @@ SCANNED = 4
 """So many of the most telling parameters are tried across their ranges."""
 SPARE = 0.4
 """Of any parameter's evidence, held-out chunks take at most this share, or one alone leaves as much."""
+TAINTED = 0.25
+"""A value is unfounded if more than this share of its evidence is from chunks that no values explain."""
 
 
 class EpisodesProblem:
     def __init__(self, records: Sequence[Record], wanted: Sequence[str], pool: Executor) -> None:
         self.before = best_twin(records[0])[0]
         self._start, names = choose(self.before, wanted)
+        self._chosen = bool(wanted)
         twins = [self._start, *(_sharing(best_twin(other)[0], names) for other in records[1:])]
         self._episodes = [
             evidence_of(record, twin, names) for record, twin in zip(records, twins, strict=True)
@@ -41,7 +44,7 @@ class EpisodesProblem:
         parameters = self._start.parameters
         self._listed = names or [name for name, p in parameters.items() if p.range[0] < p.range[1]]
         # The table's height goes with the recorded poses of all that stands on it, so it cannot move alone.
-        bodies = set().union(*(episode.bodies for episode in self._episodes))
+        self._bodies = bodies = set().union(*(episode.bodies for episode in self._episodes))
         in_play = [n for n in parameters_of(self._episodes[0].world, bodies) if n != "table.height"]
         self._origin = {name: parameters[name].value for name in names or in_play}
 
@@ -62,6 +65,7 @@ class EpisodesProblem:
         effects = {name: effect for name in self._origin if (effect := self._effect(name)).sum() > TELLING}
         probe(sorted(effects, key=lambda name: -effects[name].sum())[:SCANNED], (0.2, 0.4, 0.6, 0.8))
         self._telling = {name: parameters[name] for name in effects}
+        self._shares = [effect / effect.sum() for effect in effects.values()]
         chunks = [i for i in every if self._pieces[i].baseline.motion]
         self._held_out = _spared(np.reshape(list(effects.values()), (-1, len(every))), chunks)
         self._used = [i for i in every if i not in self._held_out]
@@ -99,14 +103,26 @@ class EpisodesProblem:
             if chunks := [i for i in share if replays[i].motion]:
                 cost = sum(np.sum(self._pieces[i].errors(replays[i]) ** 2) for i in share)
                 curves = [curve for i in chunks for curve in _curves(replays[i], self._pieces[i].label)]
-                assessments[held] = Assessment(
-                    len(chunks), float(cost), _measures([replays[i] for i in chunks]), curves
-                )
+                left = {
+                    i: text for i in chunks if (text := self._pieces[i].unexplained(replays[i], self._bodies))
+                }
+                measures = _measures([replays[i] for i in chunks])
+                assessments[held] = Assessment(len(chunks), float(cost), measures, curves, unexplained=left)
         return assessments
 
     def misfit(self, shares: dict[bool, Assessment], estimates: dict[str, Estimate]) -> str | None:
-        """None: whether a twin explains an episode is for `scan --joint` to say."""
-        return None
+        """A mishap in a chunk that bears on no fitted value does not spoil the others' evidence."""
+        left = {i: text for share in shares.values() for i, text in share.unexplained.items()}
+        if not left or (self._shares and all(own[list(left)].sum() <= TAINTED for own in self._shares)):
+            return None
+        where = ", ".join(
+            f"{text} after {self._pieces[i].label or 'a chunk'!r}" for i, text in sorted(left.items())[:3]
+        )
+        suspects = ["--param leaves out a value that is wrong"] * self._chosen
+        if bounded := [name for name, estimate in estimates.items() if estimate.verdict == "at its bound"]:
+            suspects.append(f"the range of {', '.join(bounded)} is too narrow (--param NAME=LOW:HIGH)")
+        suspects.append("the twin has a wrong shape or place, or lacks a body or a joint")
+        return f"the best fit leaves {where}. Likely cause: {', or '.join(suspects)}"
 
     def _replays(self, values: Mapping[str, float]) -> list[Replay]:
         return [each for episode in self._episodes for each in episode.replays({**self._origin, **values})]

@@ -15,6 +15,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.records.journal import Record
+from dworld_cli.formats.records.reports import Residual, amount
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin import distance, render
@@ -22,6 +23,8 @@ from dworld_cli.twin.world import World
 
 FAR_M = 0.01
 """Nearer than this to its predicted place, a body is judged by its depth alone."""
+EXPLAINED = 3.0
+"""An error of more tolerances than this is not the scatter of one grasp or slide."""
 STRIDE, BORDER = 4, 3
 """Depth is kept within `BORDER` times `STRIDE` pixels of a body."""
 
@@ -37,15 +40,33 @@ class Piece:
 
     def errors(self, replayed: Replay) -> Array:
         """App. C's signals, and the way to each found body: depth cannot tell a near miss from a far one."""
+        ways = np.ravel(list(self._ways(replayed).values()))
+        return softened(np.append(replayed.errors(self.baseline), ways / replayed.settings.position_m))
+
+    def _ways(self, replayed: Replay) -> dict[str, Array]:
         data = _at_end(replayed) if self.found else None
-        ways = [
-            predicates.centre(replayed.world, data, name) - centre
+        return {
+            name: predicates.centre(replayed.world, data, name) - centre
             for name, centre in self.found.items()
             if data
-        ]
-        return softened(
-            np.append(replayed.errors(self.baseline), np.ravel(ways) / replayed.settings.position_m)
-        )
+        }
+
+    def unexplained(self, replayed: Replay, bodies: set[str]) -> str:
+        """The worst error of the arms and of these bodies, if it is far past its tolerance; else empty."""
+        if replayed.diverged:
+            return ""
+        entries = {
+            key: entry
+            for key, entry in replayed.residuals.items()
+            if key.startswith(("position:", "closure:"))
+            or (key.startswith("depth:") and replayed.world.top_level(key.partition(":")[2]) in bodies)
+        }
+        for name, way in self._ways(replayed).items():
+            entries[f"place:{name}"] = Residual(value=float(np.linalg.norm(way)), tolerance=FAR_M)
+        key, worst = max(entries.items(), key=lambda item: item[1].excess)
+        if worst.excess <= EXPLAINED:
+            return ""
+        return f"{amount(key, worst.value)} in {key} (at most {amount(key, EXPLAINED * worst.tolerance)} would do)"
 
 
 @dataclass(frozen=True, eq=False)

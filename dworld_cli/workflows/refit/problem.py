@@ -1,7 +1,7 @@
 """What a refit needs from its data, be that logs or episodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Protocol
 
@@ -33,6 +33,8 @@ class Assessment:
     curves: list[Curve]
     predictions: Sequence[Array] = ()
     """Of each window of a log."""
+    unexplained: Mapping[int, str] = field(default_factory=dict)
+    """Of an episode: by the chunk's number, what the twin misses by far."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Problem(Protocol):
     def solve(self, rng: np.random.Generator) -> Solution: ...
 
     def assess(self, twin: Twin) -> dict[bool, Assessment]:
-        """By whether the share was held out."""
+        """By whether the share was held out, with the data read as `solve` found it to be."""
 
     def misfit(self, shares: dict[bool, Assessment], estimates: dict[str, Estimate]) -> str | None:
         """If the assessed twin does not explain the data: by how much, and the likely cause."""
