@@ -19,7 +19,7 @@ from websockets.sync.client import connect
 from dworld_cli.robot.wire import lerobot_driver, messages
 from dworld_cli.robot.wire.__main__ import open_driver
 from dworld_cli.robot.wire.description import Description
-from dworld_cli.robot.wire.driver import DriverError, frame_fault, is_image
+from dworld_cli.robot.wire.driver import DriverError, ReportsEfforts, frame_fault, is_image
 from dworld_cli.robot.wire.lerobot_units import arms_of
 from dworld_cli.robot.wire.listener import Listener
 from dworld_cli.robot.wire.realsense import RealSense
@@ -101,6 +101,18 @@ def test_a_snapshot_is_the_newest_image_and_never_waits(start, camera):
     assert np.array_equal(next(filter(is_image, map(driver.snapshot, ["front"] * 10**7))), fresh)
     camera.sending = False
     assert any(driver.snapshot("front") is None for _ in range(3))
+
+
+@pytest.mark.parametrize("camera", [{}, {"distortion": -0.06}], indirect=True)
+def test_a_glance_is_a_thinned_capture_with_its_age_and_leaves_the_snapshot(start, camera):
+    driver, camera.lag_s = start(), 0.5
+    whole = driver.capture("front", False)
+    frame, age = next(filter(None, map(driver.glance, ["front"] * 10**7)))
+    assert not frame_fault(vars(frame), False) and np.array_equal(frame.depth, whole.depth[::4, ::4])
+    assert (frame.fx, frame.cx, frame.depth_unit) == (whole.fx / 4, whole.cx / 4, whole.depth_unit)
+    assert age >= 0.5 and is_image(driver.snapshot("front"))
+    camera.sending = False
+    assert any(driver.glance("front") is None for _ in range(3))
 
 
 def test_a_frame_is_fresh_and_a_silent_camera_is_an_error(start, camera):
@@ -223,19 +235,29 @@ def test_every_follower_is_sent_its_own_units(kind, tmp_path, monkeypatch, keybo
     bare = lerobot_driver.follower(options)
     assert sorted(name for name in RobotConfig.get_known_choices() if "follower" in name) == sorted(TYPES)
     for arm in arms_of(bare).values():
-        calibrate(tmp_path, arm.id, [key.removesuffix(".pos") for key in arm.action_features], *span)
-    robot, sent = lerobot_driver.follower(options), dict.fromkeys(bare.action_features, 0.0)
+        calibrate(tmp_path, arm.id, [key[:-4] for key in arm.action_features if key.endswith(".pos")], *span)
+    robot = lerobot_driver.follower(options)
+    sent = {key: 0.0 for key in bare.action_features if key.endswith(".pos")}
+    torques = {key: 1.5 for key in bare.observation_features if key.endswith(".torque")}
     monkeypatch.setattr(lerobot_driver, "_connect", lambda *_: None)
     monkeypatch.setattr(type(robot), "is_calibrated", True)
-    robot.get_observation, robot.send_action = lambda: sent, lambda action: sent.update(action) or action
+    robot.get_observation, robot.send_action = (
+        lambda: sent | torques,
+        lambda action: sent.update(action) or action,
+    )
     description = described([key.removesuffix(".pos") for key in sent], sliding)
     if gripper:
         with pytest.raises(ValueError, match="gripper=CLOSED:OPEN"):
             lerobot_driver.LeRobot(description, robot, {})
-    driver = lerobot_driver.LeRobot(description, robot, {}, gripper=gripper)
+    driver = lerobot_driver.driver_for(robot)(description, robot, {}, gripper=gripper)
     driver.step(targets := description.limits.upper / 2)
     wanted = [half_open if "gripper" in key else np.degrees(targets[0]) for key in sent]
     assert list(sent.values()) == pytest.approx(wanted) and driver.read() == pytest.approx(targets)
+    assert isinstance(driver, ReportsEfforts) == ("openarm" in kind or "yam" in kind)
+    if isinstance(driver, ReportsEfforts):
+        assert driver.efforts().tolist() == [
+            -1.5 if "gripper" in key and half_open < 0 else 1.5 for key in sent
+        ]
     for arm in arms_of(robot).values():
         assert getattr(arm.config, "use_degrees", True)
         assert not getattr(arm.config, "disable_torque_on_disconnect", False)

@@ -1,6 +1,7 @@
 """What stands behind the real libraries: simulated servos on the serial bus, and a software RealSense."""
 
 import threading
+import time
 from collections import defaultdict
 
 import numpy as np
@@ -98,6 +99,8 @@ class SoftwareCamera:
 
     def __init__(self, distortion=0.0, focal=(380.0, 600.0), baseline=BASELINE):
         self.device, self.sending, self._ending = rs.software_device(), True, threading.Event()
+        self.lag_s = None
+        """If given, frames are stamped so much earlier by the computer's clock, and not by their own."""
         self.device.register_info(rs.camera_info.serial_number, "123456")
         self.depth = np.full((480, 640), 6000, np.uint16)
         self.depth[200:280, 280:360] = 3000
@@ -126,7 +129,7 @@ class SoftwareCamera:
     def _send(self):
         number = 0
         while not self._ending.wait(1 / 30):
-            number += 1
+            number, now = number + 1, time.time()
             for sensor, profile, pixels in self._streams if self.sending else ():
                 frame = rs.software_video_frame()
                 frame.bpp, frame.stride = pixels[0, 0].nbytes, pixels[0].nbytes
@@ -135,6 +138,8 @@ class SoftwareCamera:
                     rs.timestamp_domain.hardware_clock,
                     profile.as_video_stream_profile(),
                 )
+                if self.lag_s is not None:
+                    frame.domain, frame.timestamp = rs.timestamp_domain.global_time, 1000 * (now - self.lag_s)
                 frame.pixels = pixels
                 sensor.on_video_frame(frame)
 

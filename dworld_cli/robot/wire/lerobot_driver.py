@@ -16,6 +16,8 @@ from dworld_cli.robot.wire.driver import Array, DriverError, Frame
 from dworld_cli.robot.wire.lerobot_units import DEGREE, arms_of, motor_scales
 
 _FOLLOWER, _RELEASE = "_follower", "disable_torque_on_disconnect"
+_SETTINGS = {"use_degrees": True, _RELEASE: False, "idle_mode": "hold", "use_velocity_and_torque": True}
+"""Each follower gets those that it has."""
 
 
 def open_robot(
@@ -44,7 +46,7 @@ def open_robot(
         for name, camera in wanted.items():
             size = camera["intrinsics"]["width"], camera["intrinsics"]["height"]
             opened[name] = undo.enter_context(contextlib.closing(RealSense(*size, serials.get(name, ""))))
-        driver = LeRobot(description, robot, opened, motors, gripper)
+        driver = driver_for(robot)(description, robot, opened, motors, gripper)
         undo.pop_all()
     return driver
 
@@ -78,7 +80,7 @@ def follower(fields: Mapping[str, str]) -> Any:
     for arm in [value for name, value in vars(config).items() if name.endswith("_arm_config")] or [config]:
         if not (own or hasattr(arm, "use_degrees")):
             raise ValueError(f"the type {config.type!r} has no `use_degrees`, so its units are unknown")
-        for name, value in {"use_degrees": True, _RELEASE: False, "idle_mode": "hold"}.items():
+        for name, value in _SETTINGS.items():
             if hasattr(arm, name):
                 setattr(arm, name, value)
     return robots.make_robot_from_config(config)
@@ -123,7 +125,8 @@ class LeRobot:
         return self._scales.joints(np.array([values[key] for key in self._keys], float))
 
     def read(self) -> Array:
-        return self._joints(self._robot.get_observation())
+        self._observed = self._robot.get_observation()
+        return self._joints(self._observed)
 
     def targets(self) -> Array:
         return self._held
@@ -137,6 +140,10 @@ class LeRobot:
     def capture(self, camera: str, colour: bool) -> Frame:
         frame: Frame = self._cameras[camera].capture()
         return frame
+
+    def glance(self, camera: str) -> tuple[Frame, float] | None:
+        newest: tuple[Frame, float] | None = self._cameras[camera].glance()
+        return newest
 
     def snapshot(self, camera: str) -> Array | None:
         image: Array | None = self._cameras[camera].snapshot()
@@ -162,6 +169,22 @@ class LeRobot:
                 print(f"support it and press Enter to let it go limp; Ctrl-C {otherwise}", file=sys.stderr)
                 return _next_line().endswith("\n")
         return False
+
+
+class TorqueSensingLeRobot(LeRobot):
+    """A follower whose motors report their torque with their position."""
+
+    def efforts(self) -> Array:
+        """As of the last `read`, which the server calls just before. A gripper's is its motor's torque."""
+        torques = [self._observed[f"{key.removesuffix('.pos')}.torque"] for key in self._keys]
+        return np.sign(self._scales.unit) * np.array(torques, float)
+
+
+def driver_for(robot: Any) -> type[LeRobot]:
+    """A serial servo's "load" is its duty cycle, which says no more than the following error does."""
+    motors = [key.removesuffix(".pos") for key in robot.action_features if key.endswith(".pos")]
+    sensing = all(f"{motor}.torque" in robot.observation_features for motor in motors)
+    return TorqueSensingLeRobot if sensing else LeRobot
 
 
 def _attended() -> bool:

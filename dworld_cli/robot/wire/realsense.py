@@ -1,9 +1,12 @@
 """A RealSense as the protocol wants it: fresh pinhole frames with depth aligned to colour."""
 
+import time
+
 import numpy as np
 import pyrealsense2 as rs
 
 from dworld_cli.robot.wire.driver import Array, DriverError, Frame
+from dworld_cli.robot.wire.service import WIDEST_GLANCE
 
 _FPS = 30
 _WARM_UP_FRAMES = 15
@@ -27,6 +30,7 @@ class RealSense:
         self._lens = started.get_stream(rs.stream.color).as_video_stream_profile().get_intrinsics()
         self._undistort = _undistortion(self._lens)
         self._align = rs.align(rs.stream.color)
+        self._untaken: dict[rs.stream, rs.composite_frame] = {}
         # Its exposure needs time to settle.
         for _ in range(_WARM_UP_FRAMES):
             self._next()
@@ -39,6 +43,7 @@ class RealSense:
 
     def capture(self) -> Frame:
         # One frame waits in the queue and one is on its way; both may show the arm still moving.
+        self._untaken.clear()
         self._pipeline.poll_for_frames()
         self._next()
         frames = self._align.process(self._next())
@@ -51,13 +56,40 @@ class RealSense:
             lens.width, lens.height, lens.fx, lens.fy, lens.ppx, lens.ppy, rgb, counts, depth.get_units()
         )
 
+    def _newest(self, stream: rs.stream) -> rs.composite_frame | None:
+        """Unless it was taken for this stream already. Glances and snapshots share the one queue."""
+        if frames := self._pipeline.poll_for_frames():
+            self._untaken = dict.fromkeys((rs.stream.color, rs.stream.depth), frames)
+        return self._untaken.pop(stream, None)
+
+    def glance(self) -> tuple[Frame, float] | None:
+        frames = self._newest(rs.stream.depth)
+        if not (
+            frames and frames.get_color_frame() and (depth := self._align.process(frames).get_depth_frame())
+        ):
+            return None
+        lens, stride = self._lens, -(-self._lens.width // WIDEST_GLANCE)
+        thinned = tuple(index[::stride, ::stride] for index in self._undistort) or np.s_[::stride, ::stride]
+        counts = np.asarray(depth.get_data())[thinned].copy()
+        fx, fy, cx, cy = (value / stride for value in (lens.fx, lens.fy, lens.ppx, lens.ppy))
+        return Frame(counts.shape[1], len(counts), fx, fy, cx, cy, None, counts, depth.get_units()), _age(
+            frames
+        )
+
     def snapshot(self) -> Array | None:
-        frames = self._pipeline.poll_for_frames()
+        frames = self._newest(rs.stream.color)
         colour = frames.get_color_frame() if frames else None
         return np.asarray(colour.get_data())[self._undistort].copy() if colour else None
 
     def close(self) -> None:
         self._pipeline.stop()
+
+
+def _age(frames: rs.composite_frame) -> float:
+    """[s]. Without a stamp by this computer's clock: one period on its way, and half of one in the queue."""
+    if frames.get_frame_timestamp_domain() == rs.timestamp_domain.hardware_clock:
+        return 1.5 / _FPS
+    return max(0.0, time.time() - float(frames.get_timestamp()) / 1000)
 
 
 def _undistortion(lens: rs.intrinsics) -> tuple[Array, ...]:
