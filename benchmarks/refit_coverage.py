@@ -3,7 +3,8 @@
     python benchmarks/refit_coverage.py --seeds 1000 1100
 
 Each seed draws a model, simulates it in a plain MuJoCo loop, and drops what real logs drop: velocities, the
-start of the motion, rows, a joint, and the digits below an encoder's step or a tracker's noise.
+start of the motion, rows, a joint, and the digits below an encoder's step or a tracker's noise. The joint
+that is left out may be passive, and a servo without delay may be logged half a row or a row late.
 """
 
 import argparse
@@ -21,11 +22,12 @@ from dworld_cli.workflows.refit import refit
 ARM = """<mujoco><compiler angle="radian"/><option timestep="0.005" integrator="implicitfast"/><worldbody>
   <body><joint name="a" type="{kind}" axis="{axis}" damping="{damping}" frictionloss="{frictionloss}" armature="0.02"/>
     <geom type="capsule" fromto="0 0 0 0.2 0 0" size="0.01" mass="{mass}" contype="0"/>
-    <body pos="0.2 0 0"><joint name="b" axis="0 1 0" damping="0.5" armature="0.01"/>
+    <body pos="0.2 0 0"><joint name="b" axis="0 1 0" damping="{drag}" armature="{rotor}"/>
       <geom type="capsule" fromto="0 0 0 0.1 0 0" size="0.01" mass="0.1" contype="0"/></body></body></worldbody>
-  <actuator><position name="b" joint="b" kp="30"/>{servo}</actuator>
+  <actuator>{servo}{holder}</actuator>
   <keyframe><key name="home" qpos="0 {bend}"/></keyframe></mujoco>"""
 SERVO = '<position name="a" joint="a" kp="{kp}" delay="{delay}" nsample="20" interp="linear"/>'
+HOLDER = '<position name="b" joint="b" kp="30"/>'
 PUCK = """<mujoco><option timestep="0.004" cone="elliptic"/><worldbody><geom type="plane" size="3 3 1" friction="0"/>
   <body name="a"><freejoint/><geom type="box" size="0.05 0.04 0.015" mass="{mass}" friction="{friction}"/></body>
   </worldbody></mujoco>"""
@@ -64,18 +66,30 @@ def _arm(rng: np.random.Generator, driven: bool) -> Drawn:
     }
     delay = float(driven * rng.choice([0, rng.uniform(0.01, 0.06)]))
 
+    variant = rng.spawn(1)[0]
+    passive, early = variant.random() < 0.25, 0 if delay else variant.integers(3)
+    fixed |= (
+        {"holder": "", "drag": 0.001, "rotor": 0}
+        if passive
+        else {"holder": HOLDER, "drag": 0.5, "rotor": 0.01}
+    )
+
     def text(values: dict[str, float], delay: float) -> str:
         return ARM.format(**fixed, **values, servo=SERVO.format(**values, delay=delay) if driven else "")
 
     model, every = mujoco.MjModel.from_xml_string(text(true, delay)), rng.integers(2, 8)
     data, rows, unit = mujoco.MjData(model), [], 0.05 if slide else 1
-    data.qpos[1] = data.ctrl[0] = fixed["bend"]
+    data.qpos[1] = data.ctrl[int(driven) :] = fixed["bend"]
     pitches, phases = rng.uniform([0.5, 2, 6], [2, 6, 12]), rng.uniform(0, 6, 3)
-    while data.time < (11 if driven else 5):
-        if driven:
-            data.ctrl[1] = unit * np.array([0.5, 0.2, 0.05]) @ np.sin(pitches * data.time + phases)
-        rows.append([data.time, data.qpos[0], *data.ctrl[1:]])
-        mujoco.mj_step(model, data, every)
+
+    def target(time: float) -> list[float]:
+        return [unit * np.array([0.5, 0.2, 0.05]) @ np.sin(pitches * time + phases)] * driven
+
+    while (start := data.time) < (11 if driven else 5):
+        rows.append([start, data.qpos[0], *target(start)])
+        for _ in range(every):
+            data.ctrl[: int(driven)] = target((start, data.time, start + every * model.opt.timestep)[early])
+            mujoco.mj_step(model, data)
     table = np.array(rows)[rng.random(len(rows)) > 0.05]
     table = table[table[:, 0] > (1 if driven else 0.1)]
     if step := unit * rng.choice([0, 2 * np.pi / 4096]):

@@ -159,3 +159,11 @@ def test_a_real_recording_imports_with_its_own_gripper_sweep(tmp_path, outside, 
     assert trials_in(tmp_path)[0].columns["gripper.pos"][0] == pytest.approx(
         np.radians(-10) + 60 * TICK, abs=1e-4
     )
+
+
+def test_the_width_between_two_fingers_is_not_taken_for_a_fraction(tmp_path):
+    slide = np.c_[np.degrees(JOINTS[:, 0]), 0.02 + 0.02 * np.sin(3 * ROWS[:, 0])]
+    width = slide * [1, 2]
+    assert "fraction or width" in imported(tmp_path, width, width, model=SLIDING, code=2)["error"]
+    imported(tmp_path, width, width, "--units", "gripper=width", model=SLIDING)
+    assert stored(tmp_path, ["gripper.pos"])[:, 0] == pytest.approx(slide[:, 1], abs=1e-6)

@@ -139,3 +139,10 @@ def test_no_file_is_overwritten(tmp_path, kept):
         in invoked("profile", ROOT / "examples/arm/arm.xml", "--out", tmp_path / "arm.json", code=2).output
     )
     assert (tmp_path / kept).read_text() == "mine"
+
+
+def test_fingers_whose_range_lets_them_cross_close_where_they_meet(tmp_path):
+    urdf = ros_package(tmp_path / "bench_arm")
+    urdf.write_text(urdf.read_text().replace('lower="0" upper="0.036"', 'lower="-0.04" upper="0.036"'))
+    gripper = drafted(urdf, tmp_path).profile.arms["arm"].gripper
+    assert (gripper.closed, gripper.open, gripper.opening_m) == pytest.approx((0, 0.036, 0.072), abs=3e-4)

@@ -38,7 +38,7 @@ PINCER = """<mujoco><compiler angle="radian"/><option timestep="0.004" integrato
 @pytest.mark.slow
 def test_intervals_hold_the_truth_as_often_as_they_claim_and_a_right_model_stays(tmp_path):
     held = []
-    for seed in range(100, 108):
+    for seed in range(100, 114):
         drawn = coverage.draw(seed)
         wrong = coverage.refitted(drawn, drawn.wrong_model, tmp_path / f"wrong{seed}")
         right = coverage.refitted(drawn, drawn.true_model, tmp_path / f"right{seed}")

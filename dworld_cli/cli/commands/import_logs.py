@@ -16,7 +16,7 @@ def import_logs(
         list[str] | None,
         option(
             "Where a log leaves doubt: degrees, radians, metres or millimetres, alone or as NAME=UNIT; for "
-            "LeRobot also percent and fraction, and for CSV time=ms. Repeatable.",
+            "LeRobot also percent, fraction and width, and for CSV time=ms. Repeatable.",
             "UNIT",
         ),
     ] = None,

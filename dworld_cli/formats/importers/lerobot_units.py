@@ -27,11 +27,13 @@ class JointUnit(StrEnum):
     METRES = "metres"
     MILLIMETRES = "millimetres"
     FRACTION = "fraction"
+    WIDTH = "width"
+    """Metres between two fingers, each of which slides by half of that."""
 
 
 _HINGE_FACTORS, _SLIDE_FACTORS = (
     {JointUnit.DEGREES: math.pi / 180, JointUnit.RADIANS: 1.0},
-    {JointUnit.METRES: 1.0, JointUnit.MILLIMETRES: 1e-3},
+    {JointUnit.METRES: 1.0, JointUnit.MILLIMETRES: 1e-3, JointUnit.WIDTH: 0.5},
 )
 _ARM_UNITS = (JointUnit.DEGREES, JointUnit.PERCENT, JointUnit.RADIANS)
 
@@ -172,13 +174,16 @@ def _gripper_unit(channel: MotorColumn, arm: JointUnit) -> JointUnit:
             JointUnit.PERCENT,
             plain,
             JointUnit.FRACTION,
-            *([] if channel.model.hinge else [JointUnit.MILLIMETRES]),
+            *([JointUnit.DEGREES] if channel.model.hinge else [JointUnit.MILLIMETRES, JointUnit.WIDTH]),
         ]
         shares = {u: (_scale(channel, u, None)(channel.levels[[0, -1]]) - low) / (high - low) for u in units}
         possible = [unit for unit, (least, most) in shares.items() if least > -0.15 and most < 1.15]
+        if plain in possible:
+            possible = [unit for unit in possible if unit != JointUnit.WIDTH]
         # Many levels within a few percent are finer than any gripper's encoder.
         fine = len(channel.levels) > 50 and channel.step is None
-        possible = [u for u in possible if not fine or np.ptp(shares[u]) > 0.07] or possible[1:2] or possible
+        used = [unit for unit in possible if not fine or np.ptp(shares[unit]) > 0.07]
+        possible = used or ([plain] if plain in possible else possible)
         if channel.model.hinge and arm != JointUnit.RADIANS and JointUnit.PERCENT in possible:
             return JointUnit.PERCENT
         # Under any other reading, a value that stays within the joint's own travel would hardly open it.

@@ -71,6 +71,14 @@ class _Hand:
             return np.array([self.farthest(self.palm, wrist), self.farthest(self.fingers[0], pivot)])
         return np.array([self.farthest(bodies, wrist) for bodies in self.fingers])
 
+    def spread(self, value: float) -> float:
+        """How far apart the jaws end, without a linkage's struts."""
+        ends = self.ends(value)
+        wrist = self.data.xanchor[self.limb.joints[-1]]
+        outwards = (ends - wrist) @ (way := ends.mean(0) - wrist) / np.linalg.norm(way)
+        foremost = outwards >= min(outwards.max() - PAD_LENGTH_M, np.sort(outwards)[-2:][0])
+        return float(np.linalg.norm(np.ptp(ends[foremost], axis=0)))
+
     def tips(self, value: float, axes: Array) -> tuple[list[_Tip], list[_Tip]]:
         """Those on the tool's -y side, and on its +y side. A linkage's struts end short of them."""
         self.pose(value)
@@ -105,12 +113,17 @@ class _Hand:
 def measured(model: mujoco.MjModel, limb: Limb) -> tuple[LinkPose, Gripper]:
     hand = _Hand(model, limb)
     stroke = kinematic_tree.stroke(model, hand.leader)
-    spreads = [np.linalg.norm(np.ptp(hand.ends(value), axis=0)) for value in stroke]
+    spreads = [hand.spread(value) for value in stroke]
     closed, opened = (float(value) for value in stroke[np.argsort(spreads)])
+    # A range may let the fingers pass through each other, and part again.
+    between = {value: hand.spread(value) for value in np.linspace(closed, opened, 9)[1:-1].tolist()}
+    if min(between.values()) < min(spreads) - NARROWEST_M:
+        closed = min(between, key=between.__getitem__)
+        spreads.append(between[closed])
     if max(spreads) - min(spreads) < NARROWEST_M or (hand.fixed_jaw and min(spreads) > max(spreads) / 2):
         raise BadInput(
-            f"found no gripper: nothing opens or closes with {model.joint(hand.leader).name!r}, the arm's "
-            "last joint; attach a gripper to the model"
+            f"found no gripper: nothing opens or closes as {model.joint(hand.leader).name!r}, the arm's last "
+            f"joint, goes from {stroke[0]:.3g} to {stroke[1]:.3g}; the model needs a gripper whose fingers move"
         )
     axes = _tool_axes(hand, closed, opened)
 

@@ -87,13 +87,16 @@ def shape(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int]) -> Arra
 
 
 def stroke(model: mujoco.MjModel, joint: int) -> Array:
-    """A finger's range, or else that of its position actuator."""
-    if model.jnt_limited[joint]:
-        return model.jnt_range[joint].copy()
+    """A finger's range, or the part of it that its position actuator can reach."""
+    spans = [model.jnt_range[joint]] if model.jnt_limited[joint] else []
     direct = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT) & (model.actuator_trnid[:, 0] == joint)
     for i in np.flatnonzero(direct & (model.actuator_ctrllimited > 0) & (model.actuator_biasprm[:, 1] < 0)):
         gain = -model.actuator_gainprm[i, 0] / model.actuator_biasprm[i, 1] / model.actuator_gear[i, 0]
-        return np.sort(model.actuator_ctrlrange[i] * gain)
+        spans.append(np.sort(model.actuator_ctrlrange[i] * gain))
+    if spans:
+        both = np.array([np.max(spans, 0)[0], np.min(spans, 0)[1]])
+        # A little less is a margin that the model's author left, and the fingers still meet only at the end.
+        return both if 0 < both[1] - both[0] < 0.75 * np.ptp(spans[0]) else spans[0].copy()
     raise BadInput(
         f"found no gripper: the joint {model.joint(joint).name!r}, where one would be, has no range"
     )

@@ -69,8 +69,8 @@ class RealSense:
         ):
             return None
         lens, stride = self._lens, -(-self._lens.width // WIDEST_GLANCE)
-        thinned = tuple(index[::stride, ::stride] for index in self._undistort) or np.s_[::stride, ::stride]
-        counts = np.asarray(depth.get_data())[thinned].copy()
+        whole, thinned = np.asarray(depth.get_data()), np.s_[::stride, ::stride]
+        counts = whole[tuple(index[thinned] for index in self._undistort) or thinned].copy()
         fx, fy, cx, cy = (value / stride for value in (lens.fx, lens.fy, lens.ppx, lens.ppy))
         return Frame(counts.shape[1], len(counts), fx, fy, cx, cy, None, counts, depth.get_units()), _age(
             frames

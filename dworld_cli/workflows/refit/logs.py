@@ -102,14 +102,19 @@ class LogsProblem:
         return Solution(estimates, evaluations, tuned(self._start, result.fit.values), result.margin)
 
     def _under_each_timing(self, rng: np.random.Generator) -> dict[TargetTiming, Confirmed]:
-        """An earlier timing with a longer delay is the same thing, so it is tried only where the delay runs out."""
-        results = {}
-        for timing in TargetTiming:
-            results[timing] = self._solved(timing, rng)
-            values, targeted = results[timing].fit.values, any(w.having("target") for w in self._fitted)
+        """An earlier timing with a longer delay is the same thing, so it is tried only where the delay runs out.
+
+        Among fits that all leave much unexplained, the best is so by luck.
+        """
+        usual, *earlier = TargetTiming
+        results = {usual: (last := self._solved(usual, rng))}
+        for timing in earlier if any(window.having("target") for window in self._fitted) else ():
             beatable = min(self._score(results, tried) for tried in results) > PER_CHANGE + RIGHT / 10
-            if not (targeted and beatable) or values.get("delay", 0) > self._period / 4:
+            if not beatable or last.fit.values.get("delay", 0) > self._period / 4:
                 break
+            close = self._variance(results) <= SIGMAS**2
+            if close or self._search.cost(self._read(self._fitted, timing, {})) < last.fit.cost:
+                results[timing] = last = self._solved(timing, rng)
         return results
 
     def _solved(self, timing: TargetTiming, rng: np.random.Generator) -> Confirmed:
