@@ -215,3 +215,16 @@ def test_a_spring_that_the_model_has_is_fitted(tmp_path):
     )
     found = refitted(tmp_path, "--param", "*.stiffness")["parameters"]
     assert found["pan.stiffness"]["after"] == pytest.approx(9, rel=0.01)
+
+
+def test_a_ball_whose_quaternions_are_in_another_order_is_not_explained(tmp_path):
+    ball = logbook.PUCK.format(floor=0, half=0, friction=0.3).replace(
+        'type="box" size="0.04 0.04 0"', 'size="0.02"'
+    )
+    data, rows = mujoco.MjData(model := mujoco.MjModel.from_xml_string(ball)), []
+    data.qvel[:2] = 0.5, 0.2
+    for row in range(60):
+        rows.append([row / 100, *data.qpos[[0, 1, 2, 4, 5, 6, 3]]])
+        mujoco.mj_step(model, data, 5)
+    imported(tmp_path, ball, ["time", *(f"Puck.{name}" for name in logbook.BODY[:7])], rows)
+    assert "--quaternion" in refitted(tmp_path, "--param", "Puck.friction", code=1)["misfit"]

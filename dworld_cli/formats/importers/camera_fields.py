@@ -1,22 +1,16 @@
 """The named fields of a camera file, with a record of which were read."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-import yaml
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.storage import files
 
-YAML_BYTES = 2**16
-"""A camera_info message takes under 1 kB, and YAML is slow to parse."""
 _OFF_AT_ZERO = re.compile(
     r"^dist(?!ance)|distor|coef|radial|tangential|fisheye|skew|^(camera)?[kps]\d(?!\d)|^roi|^aoi|region|crop|flip|mirror"
     r"|^(kc|xi|tau[xy]|cod[xy]|b[12]|alphac|kappa|[dkp]|lensparam.*|pad(ding)?(left|top)?|transposed?|upsidedown)$"
@@ -147,36 +141,3 @@ def numbers_in(value: Any, where: str, counts: tuple[int, ...]) -> Array:
         wanted = "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers"
         raise BadInput(f"{where}: expected {wanted if len(counts) < 4 else f'up to {max(counts)} numbers'}")
     return numbers
-
-
-def parsed(path: Path) -> Any:
-    text = files.read_text(path)
-    try:
-        if "<opencv_storage>" in text[:200]:
-            return _from_xml(ElementTree.fromstring(text))
-        if path.suffix.lower() == ".json" or (
-            path.suffix.lower() not in (".yaml", ".yml") and "{" in text[:9]
-        ):
-            return json.loads(text, object_pairs_hook=lambda pairs: _once_each(path, pairs))
-        # `rostopic echo` ends each message with ---, and OpenCV adds a header and tags of its own.
-        text = re.sub(r"^%YAML.*|!!opencv-matrix", "", text[:YAML_BYTES], flags=re.MULTILINE)
-        return next((document for document in yaml.safe_load_all(text) if document), None)
-    except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError) as error:
-        raise BadInput(
-            f"{path}: not valid JSON, YAML or OpenCV XML: {' '.join(str(error).split())}"
-        ) from error
-
-
-def _from_xml(element: ElementTree.Element) -> Any:
-    if len(element):
-        return {child.tag: _from_xml(child) for child in element}
-    words = (element.text or "").split()
-    return words[0].strip('"') if len(words) == 1 else words
-
-
-def _once_each(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    for key, value in pairs:
-        if values[key] is not value and values[key] != value:
-            raise BadInput(f"{path}: field {key}: given twice, with different values")
-    return values

@@ -1,19 +1,16 @@
 """Camera calibrations and poses as other programs save them: plain JSON, OpenCV, Open3D, ROS and BOP."""
 
-import io
 import re
-import zipfile
-import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
-from dworld_cli.formats.importers.camera_fields import YAML_BYTES, Fields, numbers_in, parsed
+from dworld_cli.formats.importers.camera_fields import Fields, numbers_in
 from dworld_cli.formats.importers.camera_sections import one_camera
+from dworld_cli.formats.importers.camera_syntax import YAML_BYTES, contents, parsed, read_array, words_in
 from dworld_cli.formats.importers.lenses import LENS_SECTIONS, Lens, read_lens
 from dworld_cli.formats.observation import Intrinsics
 from dworld_cli.formats.storage import files
@@ -26,7 +23,6 @@ _SIZES = (
     *((f"{prefix}width", f"{prefix}height") for prefix in ("image_", "", "img_", "im_", "resolution_")),
     *(("w", "h"), ("cols", "rows"), ("resolution_x", "resolution_y")),
 )
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DEPTH_SCALES = (
     "depth_scale",
     "depth_factor",
@@ -107,7 +103,7 @@ def _window(corner: Array | tuple[float, float], pitch: Array) -> Array:
 
 def read_calibration(path: Path, frame: int | None = None, section: str | None = None) -> CameraCalibration:
     """`frame` chooses among the images of BOP's scene_camera.json, and `section` among a file's cameras."""
-    fields = Fields.of(path, _contents(path))
+    fields = Fields.of(path, contents(path))
     if fields.values and all(key.isdecimal() for key in fields.values):
         fields = _bop_frame(fields, frame)
     section, fields = one_camera(fields, _calibrates, section)
@@ -122,32 +118,6 @@ def read_calibration(path: Path, frame: int | None = None, section: str | None =
     if (undistorted := _undistorted(fields)) is not None:
         calibration = calibration.rectified() if undistorted else replace(calibration, projection=None)
     return replace(calibration, section=section, ignored=fields.ignored())
-
-
-def _contents(path: Path) -> object:
-    """A file of bare numbers is the camera matrix."""
-    if path.suffix.lower() == ".npy":
-        return {"K": read_array(path, files.read_bytes(path, YAML_BYTES)).tolist()}
-    if path.suffix.lower() == ".npz":
-        try:
-            with zipfile.ZipFile(io.BytesIO(files.read_bytes(path, limits.ASSET_BYTES))) as archive:
-                small = [entry for entry in archive.infolist() if entry.file_size < YAML_BYTES]
-                return {Path(entry.filename).stem: _small_array(path, archive.read(entry)) for entry in small}
-        except (zipfile.BadZipFile, zlib.error) as error:
-            raise BadInput(f"{path}: not a whole .npz file") from error
-    words = _words(files.read_text(path)[:YAML_BYTES])
-    return {"K": words} if words and all(_NUMBER.fullmatch(word) for word in words) else parsed(path)
-
-
-def _small_array(path: Path, content: bytes) -> object:
-    try:
-        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False).tolist()
-    except (ValueError, MemoryError, EOFError, SyntaxError) as error:
-        raise BadInput(f"{path}: holds something other than plain arrays: {error}") from error
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[^\s,;\[\]]+", re.sub("#.*", "", text))
 
 
 def _calibrates(fields: Fields) -> bool:
@@ -284,17 +254,6 @@ def _bop_frame(fields: Fields, frame: int | None) -> Fields:
     return Fields.of(fields.source, frames[frame])
 
 
-def read_array(path: Path, content: bytes) -> Array:
-    """The numbers in a .npy file."""
-    try:
-        array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, MemoryError, EOFError, SyntaxError) as error:
-        raise BadInput(f"{path}: not a whole .npy file of numbers: {error}") from error
-    if array.dtype.kind not in "iuf":
-        raise BadInput(f"{path}: holds {array.dtype}, not numbers")
-    return array
-
-
 def read_pose(path: Path) -> Array:
     """Camera to world (4, 4) [m], from a matrix as JSON, .npy or rows of text."""
     if path.suffix.lower() == ".npy":
@@ -303,7 +262,7 @@ def read_pose(path: Path) -> Array:
         value = parsed(path)
         value = Fields.of(path, value).take("camera_to_world") if isinstance(value, dict) else value
     else:
-        value = _words(files.read_text(path, YAML_BYTES))
+        value = words_in(files.read_text(path, YAML_BYTES))
     return _rigid(numbers_in(value, f"{path}: the camera_to_world matrix", (12, 16)), str(path))
 
 

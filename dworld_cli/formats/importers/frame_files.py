@@ -12,7 +12,8 @@ from dworld_cli.formats import limits
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.importers import edge_alignment
-from dworld_cli.formats.importers.camera_files import CameraCalibration, read_array
+from dworld_cli.formats.importers.camera_files import CameraCalibration
+from dworld_cli.formats.importers.camera_syntax import read_array
 from dworld_cli.formats.observation import View, encode_image
 from dworld_cli.formats.storage import files
 

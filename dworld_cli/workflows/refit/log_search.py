@@ -9,7 +9,7 @@ import numpy as np
 
 from dworld_cli.checks.fitting import Errors, Fit, fit
 from dworld_cli.checks.identification import log_parameters, log_residuals, missing_data
-from dworld_cli.checks.identification.confidence import NEGLIGIBLE, Confirmed, confirmed
+from dworld_cli.checks.identification.confidence import NEGLIGIBLE, PER_CHANGE, Confirmed, confirmed
 from dworld_cli.checks.identification.log_parameters import tuned
 from dworld_cli.cores import cores
 from dworld_cli.formats.arrays import Array
@@ -127,10 +127,11 @@ class LogSearch:
 
 
 def _without_idle_changes(found: Fit, exact: Errors) -> Fit:
-    """Of a few changes, those are undone that only made up for the search's long steps."""
+    """Of a few changes, those are undone that only made up for the search's long steps, or for chatter."""
     if not 1 < len(found.changed) <= FEW:
         return found
-    allowed = np.sum(exact(found.values) ** 2) + NEGLIGIBLE / 10
+    cost = np.sum(exact(found.values) ** 2)
+    allowed = cost + np.clip(cost / 2, NEGLIGIBLE / 10, PER_CHANGE)
     for name in found.changed:
         own = found.estimates[name]
         if own.interval[0] <= own.before <= own.interval[1]:

@@ -29,6 +29,11 @@ from dworld_cli.twin.scene import scene_model
 from dworld_cli.workflows.refit.log_search import FINE_S, RIGHT, LogSearch, sampled, seconds_of
 from dworld_cli.workflows.refit.problem import Assessment, Curve, Solution, choose
 
+QUICK = 12
+"""So many parameters, those of two servos, can be fitted under every timing."""
+FINEST = 0.05
+"""The variance, in squared tolerances, of a 4096-count encoder's steps."""
+
 
 class LogsProblem:
     def __init__(self, twin: Twin, trials: list[Trial], wanted: Sequence[str], pool: Executor) -> None:
@@ -109,13 +114,19 @@ class LogsProblem:
         usual, *earlier = TargetTiming
         results = {usual: (last := self._solved(usual, rng))}
         for timing in earlier if any(window.having("target") for window in self._fitted) else ():
-            beatable = min(self._score(results, tried) for tried in results) > PER_CHANGE + RIGHT / 10
-            if not beatable or last.fit.values.get("delay", 0) > self._period / 4:
+            exact = last.fit.cost <= RIGHT / 10 and len(last.fit.changed) < 2
+            if exact or self._delayed(last) or (not last.fit.changed and last.fit.cost <= RIGHT):
                 break
             close = self._variance(results) <= SIGMAS**2
-            if close or self._search.cost(self._read(self._fitted, timing, {})) < last.fit.cost:
-                results[timing] = last = self._solved(timing, rng)
+            quick = len(self._parameters) <= QUICK
+            if close or quick or self._search.cost(self._read(self._fitted, timing, {})) < last.fit.cost:
+                last = self._solved(timing, rng)
+                if not self._delayed(last) and (close or last.fit.cost < results[usual].fit.cost / 2):
+                    results[timing] = last
         return results
+
+    def _delayed(self, result: Confirmed) -> bool:
+        return result.fit.values.get("delay", 0) > self._period / 4
 
     def _solved(self, timing: TargetTiming, rng: np.random.Generator) -> Confirmed:
         """Hidden states that were estimated in the wrong model are estimated again in the fitted one."""
@@ -134,10 +145,10 @@ class LogsProblem:
         return [with_hidden_state(transmissions, w, self._hidden[tuple(w.columns)]) for w in windows]
 
     def _variance(self, results: dict[TargetTiming, Confirmed]) -> float:
+        """Of one measurement, under the best of the timings."""
         least = min(result.fit.cost for result in results.values())
-        return (
-            max(1.0, least / sum(map(log_residuals.independent, self._fitted))) if np.isfinite(least) else 1.0
-        )
+        variance = least / sum(map(log_residuals.independent, self._fitted))
+        return max(FINEST, variance) if np.isfinite(variance) else 1.0
 
     def _score(self, results: dict[TargetTiming, Confirmed], timing: TargetTiming) -> float:
         found = results[timing].fit
@@ -148,7 +159,9 @@ class LogsProblem:
         """The chosen timing's estimates, widened to the values under each other one that fits about as well."""
         chosen = results[self._timing].fit
         alike = [
-            r.fit for r in results.values() if r.fit.cost < chosen.cost + SIGMAS**2 * self._variance(results)
+            r.fit
+            for r in results.values()
+            if r.fit.cost < chosen.cost + SIGMAS**2 * max(1, self._variance(results))
         ]
         estimates = {}
         for name, own in chosen.estimates.items():
@@ -184,6 +197,9 @@ class LogsProblem:
             for name in names
             if (cause := goodness_of_fit.cause(name, self._trials, self._transmissions))
         ]
+        tracked = {body for trial in self._trials for body in trial.bodies}
+        if not causes and all(m.name in tracked and m.unit == "deg" for m in found):
+            causes = ["only the turning is off, so the quaternions may be in another order; see --quaternion"]
         return f"the best fit leaves {left}. Likely cause: {'; '.join(causes or self._suspects(names, estimates))}"
 
     def _suspects(self, names: list[str], estimates: dict[str, Estimate]) -> list[str]:
