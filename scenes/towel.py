@@ -1,13 +1,11 @@
-"""A towel lying flat among clutter."""
+"""A towel, plain or patterned, lying flat among clutter."""
 
 import mujoco
 import numpy as np
 
-from . import judging, parts
-from .parts import numbers
+from . import judging, linen, parts
 
 WORDS = {"towel", "cloth", "napkin", "rag"}
-SPACING = 0.022
 ASIDE_M = 0.15
 
 
@@ -17,25 +15,11 @@ def _put_aside(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
     return bool(away) and judging.touching_cloth(model, data) == {"table"}
 
 
-TASKS = {"pick up the towel and put it aside": _put_aside}
-
-
-def _towel(layout: parts.Layout) -> str:
-    rng = layout.rng
-    size, thickness = rng.uniform((0.16, 0.13), (0.23, 0.19)), rng.uniform(0.005, 0.008)
-    count = np.rint(size / SPACING).astype(int) + 1
-    place = layout.place(np.hypot(*size) / 2, 0.1)
-    colour = parts.rgba(parts.COLOURS[rng.choice(["red", "green", "blue", "yellow", "purple", "white"])], rng)
-    return f"""<frame pos="0 0 {thickness / 2:.5g}">
-      <flexcomp name="towel" type="grid" dim="2" count="{count[0]} {count[1]} 1" {place} rgba="{colour}"
-                spacing="{numbers(*size / (count - 1), SPACING)}" radius="{thickness / 2:.5g}"
-                mass="{size.prod() * rng.uniform(0.4, 0.8):.4f}">
-        <elasticity young="{rng.uniform(1e4, 4e4):.0f}" poisson="{layout.constant(0.05, 0.25)}" elastic2d="both"
-                    thickness="{layout.constant(0.0008, 0.0012)}" damping="{layout.constant(0.006, 0.016)}"/>
-        <contact friction="{rng.uniform(0.25, 0.5):.2f}" solref="{layout.constant(0.008, 0.012)} 1"/>
-      </flexcomp></frame>"""
+TASKS = {"pick up the towel and put it aside": _put_aside, "fold the towel in half": linen.folded}
 
 
 def build(layout: parts.Layout) -> str:
     rng = layout.rng
-    return parts.room(rng, _towel(layout), parts.clutter(layout, int(rng.integers(1, 3))))
+    size, thickness = rng.uniform((0.16, 0.13), (0.23, 0.19)), rng.uniform(0.005, 0.008)
+    towel, asset = linen.towel(layout, size, thickness, layout.place(np.hypot(*size) / 2, 0.1))
+    return linen.with_asset(parts.room(rng, towel, parts.clutter(layout, int(rng.integers(1, 3)))), asset)

@@ -16,6 +16,8 @@ from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
 TOUCHING_M = 0.003
+OVERHANG = 0.1
+"""The share of a cloth that may lie outside a cavity that it is in."""
 
 
 def points_of(world: World, data: mujoco.MjData, name: str) -> Array:
@@ -89,14 +91,15 @@ def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float
     """The margin by which a body is in a cavity."""
     site, pose = world.model.site(cavity), data.site(cavity)
     axes = pose.xmat.reshape(3, 3)
-    middle, heights = (
-        (centre(world, data, body) - pose.xpos) @ axes,
-        (points_of(world, data, body) - pose.xpos) @ axes[:, 2],
-    )
+    points = (points_of(world, data, body) - pose.xpos) @ axes
+    # A cloth that is draped over the rim has its centre over the cavity too, so most of it has to be.
+    middles = points if body in world.cloths else ((centre(world, data, body) - pose.xpos) @ axes)[None]
     if site.type[0] == mujoco.mjtGeom.mjGEOM_BOX:
-        sideways, half_depth = np.min(site.size[:2] - np.abs(middle[:2])), site.size[2]
+        rooms, half_depth = np.min(site.size[:2] - np.abs(middles[:, :2]), axis=1), site.size[2]
     else:
-        sideways, half_depth = site.size[0] - np.hypot(*middle[:2]), site.size[1]
+        rooms, half_depth = site.size[0] - np.hypot(*middles.T[:2]), site.size[1]
+    sideways = np.quantile(rooms, OVERHANG, method="lower")
+    heights = points[rooms >= sideways, 2] if body in world.cloths else points[:, 2]
     # In by a quarter of its own height, or by half of a shallow cavity; and not underneath the container.
     sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
     return float(min(sideways, sunk, heights.max() + half_depth))

@@ -98,7 +98,11 @@ def geom_rgba(model: mujoco.MjModel) -> Array:
 
 def geom_texture(model: mujoco.MjModel, geom: int) -> int:
     """The id of its colour texture, or -1."""
-    if (material := model.geom_matid[geom]) < 0:
+    return material_texture(model, model.geom_matid[geom])
+
+
+def material_texture(model: mujoco.MjModel, material: int) -> int:
+    if material < 0:
         return -1
     roles = mujoco.mjtTextureRole
     return int(max(model.mat_texid[material, role] for role in (roles.mjTEXROLE_RGB, roles.mjTEXROLE_RGBA)))

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Self
 
 import cv2
+import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import unknown
 from dworld_cli.robot import rays
-from dworld_cli.twin.world import World
+from dworld_cli.twin.world import SCENE_GROUP, World
 
 CREASE_M = 0.035
 """How high a crease or a ruck may stand above two layers."""
@@ -92,10 +93,33 @@ class Material:
         return float(min(low, max(margins)))
 
 
-def _in_rectangle(points: Array) -> Array:
-    """(N, 2) of points seen from above, in the frame of their minimum-area rectangle, its longer side first."""
+def rectangle_of(points: Array) -> tuple[Array, Array, Array]:
+    """Minimum-area rectangle around points seen from above: its centre, (2, 2) axes and sides, the longer first."""
     centre, (width, height), degrees = cv2.minAreaRect(points[:, :2].astype(np.float32))
     angle = np.radians(degrees + 90 * (height > width))
-    return (points[:, :2] - centre) @ np.array(
-        [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    return np.array(centre), axes, np.array([max(width, height), min(width, height)])
+
+
+def _in_rectangle(points: Array) -> Array:
+    centre, axes, _ = rectangle_of(points)
+    return (points[:, :2] - centre) @ axes.T
+
+
+def is_spread(world: World, name: str, vertices: Array) -> bool:
+    """Whether it lies in one layer, about as large as it is."""
+    material = Material.of(world, name)
+    whole = np.abs(rectangle_of(vertices)[2] - material.sides).max() < CREASE_M / 2
+    return bool(material.planar and whole and np.ptp(vertices[:, 2]) < material.thickness + CREASE_M / 2)
+
+
+def beneath(world: World, data: mujoco.MjData, points: Array) -> tuple[Array, Array]:
+    """The height of the scene's rigid surface under each of (N, 3) points, and its geom: -inf and -1 for none."""
+    groups, geoms = (np.arange(6) == SCENE_GROUP).astype(np.uint8), np.zeros((len(points), 1), np.int32)
+    drops = np.array(
+        [
+            mujoco.mj_ray(world.model, data, point, np.array([0, 0, -1.0]), groups, True, -1, geom)
+            for point, geom in zip(np.asarray(points, float), geoms, strict=True)
+        ]
     )
+    return np.where(drops < 0, -np.inf, points[:, 2] - drops), geoms[:, 0]

@@ -17,7 +17,7 @@ def spread(middle=MIDDLE, thickness=THICKNESS, top=0.0, sides=(0.14, 0.16), coun
         np.add(vertices, (*middle, top + thickness / 2)), sheets.grid_faces(*counts), thickness
     )
     table = write_twin(Table((0, 0, top), size=(1.2, 0.8), rgb=(0.6, 0.55, 0.5)), [])
-    return writing.with_cloth(table, "towel", sheet, RED, 0.002)
+    return writing.with_cloth(table, "towel", sheet, [RED], 0.002)
 
 
 def turned_over(vertices, point, angle, thickness=THICKNESS):

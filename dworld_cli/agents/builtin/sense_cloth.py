@@ -1,7 +1,7 @@
 """The built-in Sense on cloth: it writes a towel beside the rigid things, and rewrites it as in Fig. 3."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,21 +12,22 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.records.decision import Completion
-from dworld_cli.formats.records.predicates import On, Predicate
+from dworld_cli.formats.records.predicates import Folded, Inside, On, Predicate
 from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.active.viewpoints import looking_at
-from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
+from dworld_cli.toolkit.perception.cloth import folds, patches, sheets, writing
 from dworld_cli.toolkit.perception.cloth.following import compare
 from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
 from dworld_cli.toolkit.perception.mapping.range_image import range_images
 from dworld_cli.toolkit.perception.mapping.table import fit_table
 from dworld_cli.toolkit.perception.scene.reading import table_height
+from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
-BORDERED = 0.9
-"""How much of a lying cloth's outline has to be in view."""
+BORDERED, WHOLE = 0.9, 0.99
+"""How much of a lying cloth's outline has to be in view; and how much leaves no corner out."""
 RANGE_M = 0.4
 MOST_TRIES = 2
 UNSEEN_THICKNESS_M = 0.008
@@ -62,19 +63,26 @@ def _doubt(patch: ClothPatch) -> float:
 
 def _rewritten(twin: Twin, before: Twin, name: str, seen: _Sighting) -> Twin:
     """`twin` lacks the cloth, which gets the shape in view and keeps what was known of its material."""
-    old = writing.sheet_in(World(before), name)
-    if seen.patch is None or seen.tool is not None:
-        twin = writing.with_same_cloth(twin, before, name)
-        if seen.patch is None or seen.tool is None:
-            return twin
-        return writing.with_vertices(twin, name, sheets.hanging(seen.patch, old, seen.tool))
+    world = World(before)
+    old, material = writing.sheet_in(world, name), Material.of(world, name)
+    if seen.patch is None:
+        return writing.with_same_cloth(twin, before, name)
+    if seen.tool is not None:
+        hanging = sheets.hanging(seen.patch, old, seen.tool)
+        return writing.with_vertices(writing.with_same_cloth(twin, before, name), name, hanging)
+    if fold := folds.measured(seen.patch, material):
+        folded = replace(old, vertices=fold.vertices(material))
+        return writing.with_vertices(writing.with_same_cloth(twin, before, name), name, folded)
     own = {key: p for key, p in before.parameters.items() if key.startswith(f"{name}.")}
     known = own.get(f"{name}.thickness")
-    measured = seen.patch.flat and not (known and known.provenance in ("fitted", "library"))
     # A cloth that lies doubled is flat too.
-    measured &= seen.patch.area > 0.85 * old.area
-    sheet = sheets.lying(seen.patch, seen.patch.height if measured else old.thickness)
-    twin = writing.with_cloth(twin, name, sheet, seen.patch.rgb, _doubt(seen.patch))
+    whole = seen.patch.area > (0.85 if material.planar else 1.15) * old.area
+    spread = seen.patch.flat and (whole or seen.patch.height < 1.25 * old.thickness)
+    measured = spread and whole and not (known and known.provenance in ("fitted", "library"))
+    sheet = sheets.lying(
+        seen.patch, seen.patch.height if measured else old.thickness, not spread, World(twin)
+    )
+    twin = writing.with_cloth(twin, name, sheet, seen.patch.tones, _doubt(seen.patch))
     kept = {
         key: p.replace(estimate=twin.parameters[key].estimate, bindings=twin.parameters[key].bindings)
         for key, p in own.items()
@@ -91,7 +99,11 @@ def _new_patches(situation: Situation, views: Sequence[View], known: int) -> lis
     top = float(fit_table(with_depth(views)[:4], level=True).pos[2])
     candidates, chosen = patches.lying_patches(views, 0.0 if abs(top) < 0.003 else top), list[ClothPatch]()
     for words in wanted:
-        fitting = (p for p in candidates if p not in chosen and (not words or colours.word(p.rgb) in words))
+        fitting = (
+            p
+            for p in candidates
+            if p not in chosen and (not words or any(colours.word(t) in words for t in p.tones))
+        )
         chosen += [*fitting][:1]
     return chosen
 
@@ -111,8 +123,9 @@ def reconstruct(situation: Situation, rigid: Callable[[Sequence[View], Twin | No
         twin = _rewritten(twin, before, name, each)
     for patch in new:
         name = next(n for i in range(1, 99) if (n := f"towel{i if i > 1 else ''}") not in twin.things)
-        sheet = sheets.lying(patch, patch.height if patch.flat else min(patch.height, UNSEEN_THICKNESS_M))
-        twin = writing.with_cloth(twin, name, sheet, patch.rgb, _doubt(patch))
+        thickness = patch.height if patch.flat else min(patch.height, UNSEEN_THICKNESS_M)
+        sheet = sheets.lying(patch, thickness, not patch.flat, World(twin))
+        twin = writing.with_cloth(twin, name, sheet, patch.tones, _doubt(patch))
     return twin
 
 
@@ -132,6 +145,24 @@ def _wanted_view(
     return looking_at(place, place * (-1) ** turn, degrees, f"{name}: {why}", RANGE_M, name)
 
 
+def _view_of_fold(
+    situation: Situation, twin: Twin, goal: Folded, patch: ClothPatch, turn: int
+) -> Viewpoint | None:
+    material, images = (
+        Material.of(World(twin), goal.body),
+        range_images(situation.still_views, table_height(twin)),
+    )
+    fold = folds.measured(patch, material)
+    if not folds.sharp(patch, material.thickness):
+        why = "no view is near enough to count its layers"
+    elif fold and fold.gap > goal.within and not turn and patch.bordered(images) < WHOLE:
+        why = "a corner that is out of view looks like one that is turned over"
+    else:
+        return None
+    side, distance = patch.middle * (-1) ** (turn + 1), folds.viewing_distance(patch.outline)
+    return looking_at(patch.middle, side, 8, f"{goal.body}: {why}", distance, goal.body)
+
+
 def viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     """For the cloths on the table that the views do not show whole."""
     lying = {name: seen for name, seen in _sightings(situation, twin).items() if seen.tool is None}
@@ -149,9 +180,15 @@ def as_seen(situation: Situation, twin: Twin, goal: Sequence[Predicate], tries: 
             continue
         if seen.patch is None and not seen.matches:
             return Completion(verdict="objection", reasons=[f"{name} is not in view: {seen.evidence}"])
-        if seen.tool is not None and any(isinstance(p, On) and p.body == name for p in goal):
+        if seen.tool is not None and any(
+            isinstance(p, On | Inside | Folded) and p.body == name for p in goal
+        ):
             return Completion(verdict="objection", reasons=[f"the robot has not let go of {name}"])
-        if view := _wanted_view(situation, twin, name, seen, tries):
+        view = _wanted_view(situation, twin, name, seen, tries)
+        for each in goal:
+            if isinstance(each, Folded) and each.body == name and seen.patch:
+                view = view or _view_of_fold(situation, twin, each, seen.patch, tries)
+        if view:
             return Completion(
                 verdict="unseen", reasons=[view.reason], viewpoints=[view] * (tries < MOST_TRIES)
             )

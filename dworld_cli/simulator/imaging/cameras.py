@@ -81,7 +81,6 @@ class Cameras:
             for (name, sensor), rng in zip(self.sensors.items(), cameras, strict=True)
             if sensor.stereo
         }
-        self._plain = np.vstack([rays.flex_colours(model), VOID])
         planes = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
         self._endless = np.r_[planes, np.zeros(model.nflex, bool), True]
         self._shadows: tuple[bytes, Array] | None = None
@@ -141,8 +140,10 @@ class Cameras:
                 axes = data.geom_xmat[geom].reshape(3, 3)
                 local = cv2.transform(colours[None, start:end], np.c_[axes.T, -data.geom_xpos[geom] @ axes])
                 colours[start:end] = self._textures.albedo(geom, local[0])
+            elif geom >= 0:
+                colours[start:end] = self._textures.cloth_albedo(data, geom - model.ngeom, colours[start:end])
             else:
-                colours[start:end] = self._plain[max(geom - model.ngeom, -1)]
+                colours[start:end] = VOID
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
         return colours.take(places, 0).reshape(points.shape)

@@ -12,7 +12,7 @@ from dworld_cli.simulator.imaging.stereo import smooth_noise
 
 _SHAPES = mujoco.mjtGeom
 _TILE = 256
-_MESH_SAMPLES = 60_000
+_MESH_SAMPLES, _CLOTH_SAMPLES = 60_000, 4000
 _TABLE_TOP_M = 0.03
 """The table is whatever is fixed, wide, and has its top this near to z = 0."""
 
@@ -29,16 +29,30 @@ def _sample(image: Array, at: Array, border: int = cv2.BORDER_WRAP) -> Array:
 class MeshChart:
     """Texture coordinates on a mesh. MuJoCo's rays name no face, so that of the nearest sample is taken."""
 
-    def __init__(self, model: mujoco.MjModel, mesh: int) -> None:
-        from scipy.spatial import KDTree
-
+    @classmethod
+    def of_mesh(cls, model: mujoco.MjModel, mesh: int) -> "MeshChart":
         faces = slice(model.mesh_faceadr[mesh], model.mesh_faceadr[mesh] + model.mesh_facenum[mesh])
         corners = model.mesh_vert[model.mesh_vertadr[mesh] + model.mesh_face[faces]]
-        self._uv = model.mesh_texcoord[model.mesh_texcoordadr[mesh] + model.mesh_facetexcoord[faces]]
+        return cls(
+            corners, model.mesh_texcoord[model.mesh_texcoordadr[mesh] + model.mesh_facetexcoord[faces]]
+        )
+
+    @classmethod
+    def of_cloth(cls, model: mujoco.MjModel, data: mujoco.MjData, flex: int) -> "MeshChart":
+        faces = rays.flex_faces(model, flex)
+        own = model.flex_elemtexcoord[model.flex_elemdataadr[flex] :][: faces.size].reshape(-1, 3)
+        corners = data.flexvert_xpos[model.flex_vertadr[flex] + faces]
+        return cls(corners, model.flex_texcoord[model.flex_texcoordadr[flex] + own], _CLOTH_SAMPLES)
+
+    def __init__(self, corners: Array, uv: Array, samples: int = _MESH_SAMPLES) -> None:
+        """(T, 3, 3) corners of the faces, and their (T, 3, 2) coordinates."""
+        from scipy.spatial import KDTree
+
+        self._uv = uv
         self._first, sides = corners[:, 0], corners[:, 1:] - corners[:, :1]
         self._to_weights = np.linalg.pinv(sides)
         areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1)
-        self._faces = np.repeat(np.arange(len(areas)), 1 + (_MESH_SAMPLES * areas / areas.sum()).astype(int))
+        self._faces = np.repeat(np.arange(len(areas)), 1 + (samples * areas / areas.sum()).astype(int))
         weights = np.random.default_rng(0).dirichlet((1.5, 1.5, 1.5), len(self._faces))
         self._samples = KDTree(np.einsum("nc,nci->ni", weights, corners[self._faces]), balanced_tree=False)
 
@@ -113,6 +127,15 @@ class Textures:
         mottle = _sample(self._mottle, self._cuts[geom].T @ points.T, cv2.BORDER_REFLECT)
         return (1 + self._contrast[geom] * mottle)[:, None] @ colour[None]
 
+    def cloth_albedo(self, data: mujoco.MjData, flex: int, points: Array) -> Array:
+        """(N, 3) colours at (N, 3) points in the world."""
+        model, colour = self.model, rays.flex_colours(self.model)[flex]
+        texture = rays.material_texture(model, model.flex_matid[model.flex_elemadr[flex]])
+        if texture < 0 or model.flex_texcoordadr[flex] < 0 or model.flex_dim[flex] != 2:
+            return np.tile(colour, (len(points), 1))
+        image, uv = rays.texture_image(model, texture), MeshChart.of_cloth(model, data, flex)(points)
+        return _sample(image, (uv % 1 * image.shape[1::-1] - 0.5).T) * (colour / 255)
+
     def _mapped(self, geom: int, texture: int, points: Array) -> Array:
         """(N, 3) uint8, by MuJoCo's rules for laying a texture on a geom."""
         model, material, mesh = self.model, self.model.geom_matid[geom], self.model.geom_dataid[geom]
@@ -127,7 +150,7 @@ class Textures:
             return _sample(image, np.array([columns, rows + face * width * (height > width)]))
         if shape == _SHAPES.mjGEOM_MESH and model.mesh_texcoordadr[mesh] >= 0:
             if mesh not in self._charts:
-                self._charts[mesh] = MeshChart(model, mesh)
+                self._charts[mesh] = MeshChart.of_mesh(model, mesh)
             uv = self._charts[mesh](points)
         else:
             repeats = model.mat_texrepeat[material] * (size[:2] if model.mat_texuniform[material] else 1)

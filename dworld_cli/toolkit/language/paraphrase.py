@@ -17,6 +17,7 @@ _WORDINGS = {
     "aside": "put {0} aside",
     "hand": "hand {0} to the {1} arm",
     "heave": "lift {0} with both arms",
+    "fold": "fold {0} in half",
     "push": "push {0} up to {1}",
     "balance": "balance {0} on {1}",
     "thread": "fit {0} over {1}",
@@ -36,9 +37,6 @@ def spelled_out(
 
     def said(step: Step) -> str:
         target = "".join(step.arms[:1]) or step.cavity or body(step.target)
-        if step.skill == "fold":
-            means = "both arms" if step.hands == 2 else f"the {target} arm" if step.arms else ""
-            return f"fold {body(step.object)} in half" + (means and f" with {means}")
         if step.skill != "set_down":
             return (
                 _WORDINGS.get(step.skill, step.skill + " {0} {1}").format(body(step.object), target).strip()

@@ -1,6 +1,7 @@
 """Cloth in the gripper, by contact alone: the tips press on it and close, and it buckles between them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +15,40 @@ from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search, clearance, held_by, ranked
+from dworld_cli.twin.cloth import beneath
 
 PRESS_M = 0.0005
-"""How far below the table's top the tips are sent, and how much farther for each pinch that has failed."""
 WIDEST_M = 0.075
 HEM_M = 0.018
 """Of cloth outside each finger."""
 CLEAR_M = 0.07
 """Under a hanging cloth, which stretches a little."""
+GATHERED = 0.7
 LET_GO_M = 0.03
 """The tips' height over the place where it is laid."""
 
 
 def vertices_of(start: ChunkStart, cloth: str) -> Array:
     return points_of(start.world, start.world.posed(start.qpos), cloth)
+
+
+class Support(NamedTuple):
+    body: str
+    height: float
+
+
+def support_of(start: ChunkStart, point: Array) -> Support:
+    """What lies under a point of a cloth; the table, if the twin has nothing there."""
+    world = start.world
+    (height,), (geom,) = beneath(world, world.posed(start.qpos), (point + UP * 0.01)[None])
+    if geom < 0:
+        return Support(free_placement.table_of(world), free_placement.table_top(world))
+    return Support(world.model.body(world.model.geom_bodyid[geom]).name, float(height))
+
+
+def pressing(search: Search, label: str) -> float:
+    """How far below the support's top the tips are sent [m]: farther for each attempt that has failed."""
+    return PRESS_M * (1 + min(search.attempts(label), 3))
 
 
 def hang(start: ChunkStart, cloth: str, point: Array) -> float:
@@ -38,7 +59,7 @@ def hang(start: ChunkStart, cloth: str, point: Array) -> float:
 def pinches(start: ChunkStart, cloth: str, press: float) -> list[Grasp]:
     """About its middle, from which it hangs shortest. Closing along its sides buckles it best."""
     robot, vertices = start.robot, vertices_of(start, cloth)
-    middle, table = vertices.mean(0), free_placement.table_of(start.world)
+    middle, highest = vertices.mean(0), vertices[:, 2].max()
     offsets = (vertices - middle) * (1, 1, 0)
     sides = [poses.turned(np.array([1.0, 0, 0]), angle) for angle in np.arange(0, np.pi, np.pi / 60)]
     narrow = min(sides, key=lambda side: np.ptp(offsets @ side) * np.ptp(offsets @ np.cross(UP, side)))
@@ -52,17 +73,18 @@ def pinches(start: ChunkStart, cloth: str, press: float) -> list[Grasp]:
             )
             width = np.clip(np.ptp(offsets @ closing) - 2 * HEM_M, 0.03, min(WIDEST_M, gripper.opening_m))
             pos = middle + shift * np.cross(UP, closing)
-            pos[2] = free_placement.table_top(start.world) + gripper.reach_m - press
+            support = support_of(start, np.r_[pos[:2], highest])
+            pos[2] = support.height + gripper.reach_m - press
             grasp = Grasp(arm, poses.tool_pose(pos, closing), width, grasping.closure_for(start, arm, width))
             if (joints := poses.reach(robot, arm, grasp.pose, start.targets)) is not None:
                 robot.set_closure(joints, arm, grasp.closure)
-                options.append((grasp, clearance(start, arm, joints, [table]), joints))
+                options.append((grasp, clearance(start, arm, joints, [support.body]), joints))
         found += ranked(start, options)[:3]
     return found
 
 
 def _pinch_chunk(start: ChunkStart, cloth: str, grasp: Grasp) -> Chunk:
-    arm, pose, table = grasp.arm, grasp.pose, free_placement.table_of(start.world)
+    arm, pose, support = grasp.arm, grasp.pose, support_of(start, grasp.pose[:3, 3]).body
     hover = poses.shifted(pose, UP * (vertices_of(start, cloth)[:, 2].max() - pose[2, 3] + 0.03))
     path = Path(start).park_others(arm).travel(arm, hover, grasp.closure).line(arm, pose, CAREFUL_SPEED)
     path.wait().grip(arm, 1.0).shift(arm, UP * 0.02, CAREFUL_SPEED)
@@ -71,15 +93,16 @@ def _pinch_chunk(start: ChunkStart, cloth: str, grasp: Grasp) -> Chunk:
     expect: list[Predicate] = [
         Held(body=cloth, arm=arm),
         Closure(arm=arm, max=1 - start.settings.held_closure),
-        Apart(body=cloth, other=table, by=CLEAR_M / 2),
+        Apart(body=cloth, other=support, by=CLEAR_M / 2),
     ]
-    return Chunk(label=f"pinch {cloth}", actions=path.actions, expect=expect, moves=[cloth], touches=[table])
+    return Chunk(
+        label=f"pinch {cloth}", actions=path.actions, expect=expect, moves=[cloth], touches=[support]
+    )
 
 
 def lifts(search: Search, start: ChunkStart, cloth: str) -> Iterator[tuple[str, GateTrial]]:
     """Pinches that pass the gate, each with its arm. Every retry begins with another, and presses harder."""
-    tried = search.attempts(f"pinch {cloth}")
-    options = pinches(start, cloth, PRESS_M * (1 + min(tried, 3)))
+    options = pinches(start, cloth, pressing(search, f"pinch {cloth}"))
     if not options:
         search.failures[f"no arm gets to the middle of {cloth}"] += 1
     in_turn = search.in_turn(f"pinch {cloth}", options)
@@ -116,6 +139,21 @@ def _lay(
     return []
 
 
+def footprint(held: ChunkStart, cloth: str) -> float:
+    """The radius that a hanging cloth takes up once it is laid down: it seldom spreads to its full reach [m]."""
+    tool = poses.tool_of(held.robot, held_by(held, cloth) or "", held.targets)[:3, 3]
+    return GATHERED * hang(held, cloth, tool)
+
+
+def free_places(held: ChunkStart, cloth: str, near: Array, away: float = 0.0) -> list[Array]:
+    """Points of the table on which to lay a hanging cloth; first those with room for all of its reach."""
+    radius = footprint(held, cloth)
+    roomy, tight = (
+        free_placement.free_places(held, cloth, r, near, away) for r in (radius / GATHERED, radius)
+    )
+    return roomy[:5] + tight
+
+
 def carry(
     search: Search,
     start: ChunkStart,
@@ -133,3 +171,21 @@ def carry(
         if laid := _lay(search, lifted.end, arm, cloth, places(lifted.end), expect, label):
             return [lifted, *laid]
     raise search.no_plan(label)
+
+
+def lay_over(
+    search: Search,
+    start: ChunkStart,
+    cloth: str,
+    boxes: Sequence[poses.OrientedBox],
+    expect: list[Predicate],
+    label: str,
+) -> list[GateTrial]:
+    """Carry it onto what lies under the middle of a body's top or of a cavity's mouth, or a little beside that."""
+    points = [
+        box.along_height(1) + 0.2 * box.half[0] * offset
+        for box in boxes
+        for offset in (np.zeros(3), *box.axes.T[:2], *-box.axes.T[:2])
+    ]
+    places = [np.r_[point[:2], support_of(start, point).height] for point in points]
+    return carry(search, start, cloth, lambda held: places, expect, label)

@@ -42,8 +42,8 @@ def levelling(situation: Situation, latest: Replay) -> list[Change]:
     plane = f"depth shows the table's top at {top * 1e3:.1f} mm"
     for name in sorted(off):
         sheet, seen = sheet_in(world, name), compare(world, name, views)
-        patch = patch_of(views, top, seen.rgb, np.add(sheet.vertices, (0, 0, rise)))
-        if not (patch and patch.flat and f"{name}.thickness" in twin.parameters):
+        patch = patch_of(views, top, seen.tones, np.add(sheet.vertices, (0, 0, rise)))
+        if not (patch and patch.flat and patch.top == top and f"{name}.thickness" in twin.parameters):
             return []
         height = f"depth shows it {patch.height * 1e3:.1f} mm above the table"
         change(f"{name}.thickness", round(patch.height, 4), "it lies flat", height)

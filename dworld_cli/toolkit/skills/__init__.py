@@ -47,7 +47,8 @@ class Step:
     def require_suited(self, world: World) -> None:
         if self.object in world.cloths and not named(self.skill).takes_cloth:
             raise BadInput(
-                f"{self.object} is cloth, which the built-in planner can only pick up or put aside. "
+                f"{self.object} is cloth, which the built-in planner can only pick up, fold, put aside, "
+                "or put on or in something. "
                 "For anything else, give --model NAME to plan with a language model."
             )
 

@@ -9,7 +9,7 @@ from dworld_cli.formats.records.predicates import Apart, Away, On, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.toolkit.motion import free_placement, handover, looking, pinching, poses
 from dworld_cli.toolkit.motion.carrying import Spot
-from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin.world import World
 
@@ -34,14 +34,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     origin, expect, label = np.array(step.origin), goal(start.world, step), f"put {step.object} aside"
 
     def for_cloth(held: ChunkStart) -> list[Array]:
-        tool = poses.tool_of(held.robot, held_by(held, step.object) or "", held.targets)[:3, 3]
-        radius = pinching.hang(held, step.object, tool)
-        # It seldom spreads out again to its full reach, so a crowded table may do with less.
-        roomy, tight = (
-            free_placement.free_places(held, step.object, r, origin, CARRIED_M)
-            for r in (radius, 0.7 * radius)
-        )
-        return roomy[:5] + tight
+        return pinching.free_places(held, step.object, origin, CARRIED_M)
 
     def for_body(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         return handover.spots_at(

@@ -6,7 +6,7 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import cavities
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import Inside, Predicate
-from dworld_cli.toolkit.motion import placement, poses
+from dworld_cli.toolkit.motion import pinching, placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.search import Search, holds
@@ -33,15 +33,19 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     ]
     sharing = not holds(start, others)
 
+    def widest_first(now: ChunkStart) -> list[poses.OrientedBox]:
+        data = now.world.posed(now.qpos)
+        boxes = [poses.site_box(now.world, data, name) for name in cavities(now.world, step.target)]
+        return sorted(boxes, key=lambda cavity: -cavity.half[0])
+
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
-        data = held.world.posed(held.qpos)
-        boxes = [poses.site_box(held.world, data, name) for name in cavities(held.world, step.target)]
-        for cavity in sorted(boxes, key=lambda cavity: -cavity.half[0]):
+        for cavity in widest_first(held):
             yield from placement.inside(held, step.object, box, cavity, sharing)
 
-    return deliver(
-        search, start, step.object, spots, goal(start.world, step), f"insert {step.object} in {step.target}"
-    )
+    expect, label = goal(start.world, step), f"insert {step.object} in {step.target}"
+    if step.object in start.world.cloths:
+        return pinching.lay_over(search, start, step.object, widest_first(start), expect, label)
+    return deliver(search, start, step.object, spots, expect, label)
 
 
-SKILL = Skill(goal, plan)
+SKILL = Skill(goal, plan, takes_cloth=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.predicates import On, Predicate, Upright
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import placement, poses
+from dworld_cli.toolkit.motion import pinching, placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.search import Search
@@ -34,8 +34,12 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
         return placement.on(held, step.object, box, step.target)
 
+    label = f"place {step.object} on {step.target}"
+    if step.object in start.world.cloths:
+        top = poses.body_box(start.world, start.world.posed(start.qpos), step.target)
+        return pinching.lay_over(search, start, step.object, [top], goal(start.world, step), label)
     expect = [*goal(start.world, step), *_left_standing(start, step.object)]
-    return deliver(search, start, step.object, spots, expect, f"place {step.object} on {step.target}")
+    return deliver(search, start, step.object, spots, expect, label)
 
 
-SKILL = Skill(goal, plan)
+SKILL = Skill(goal, plan, takes_cloth=True)

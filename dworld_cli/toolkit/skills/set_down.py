@@ -7,7 +7,7 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.predicates import Apart, Beside, Between, Near, On, Predicate, Side
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import free_placement, handover, poses
+from dworld_cli.toolkit.motion import free_placement, handover, pinching, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import Skill, Step
@@ -34,6 +34,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
     dishes = [
         name for name, thing in world.twin.things.items() if thing.cavities and name not in (body, table)
     ]
+    # A cloth can lie on the table and on something else at once.
+    dishes = list(dict.fromkeys([*dishes, *world.free])) if body in world.cloths else dishes
     down: list[Predicate] = [On(body=body, support=table), *(Apart(body=body, other=name) for name in dishes)]
     if step.point:
         point = (*step.point[:2], free_placement.table_top(world))
@@ -72,7 +74,8 @@ def _places(start: ChunkStart, step: Step, radius: float) -> list[Array]:
         each = (distance.point_distances(world.model, data, geoms, grid + poses.UP * up) for up in heights)
         return np.min([distances.min(0, initial=1.0) for distances in each], axis=0) - radius
 
-    others = np.setdiff1d(world.geoms, np.r_[world.geoms_of(table), world.geoms_of(step.object)])
+    own = world.geoms_of(step.object) if step.object in world.bodies else np.zeros(0, int)
+    others = np.setdiff1d(world.geoms, np.r_[world.geoms_of(table), own])
     free, offsets = room(others), grid - middle
     if step.point or step.other:
         margins = (
@@ -114,9 +117,15 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
             search.failures[f"the table has no free place for {step.object} there"] += 1
         return handover.spots_at(places[:PLACES], box)
 
-    return handover.deliver(
-        search, start, step.object, spots, goal(start.world, step), f"set {step.object} down"
-    )
+    def for_cloth(held: ChunkStart) -> list[Array]:
+        if anywhere:
+            return pinching.free_places(held, step.object, np.array(step.origin))
+        return _places(held, step, pinching.footprint(held, step.object))
+
+    expect, label = goal(start.world, step), f"set {step.object} down"
+    if step.object in start.world.cloths:
+        return pinching.carry(search, start, step.object, for_cloth, expect, label)
+    return handover.deliver(search, start, step.object, spots, expect, label)
 
 
-SKILL = Skill(goal, plan)
+SKILL = Skill(goal, plan, takes_cloth=True)

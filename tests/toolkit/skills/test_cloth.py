@@ -9,29 +9,17 @@ import stagecraft
 from hypothesis import given
 from hypothesis import strategies as st
 from staging import Stage
+from towels import MIDDLE, THICKNESS, spread
 
 from dworld_cli import api
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.observation import Intrinsics, pixel_rays
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry, rays
-from dworld_cli.toolkit.perception.cloth import patches, sheets, writing
-from dworld_cli.toolkit.perception.mapping.table import Table
-from dworld_cli.toolkit.perception.scene.writer import write_twin
+from dworld_cli.toolkit.perception.cloth import patches, sheets
 from dworld_cli.twin.world import World
 
 TASK = "pick up the towel and put it aside"
-RED, THICKNESS, MIDDLE = (0.8, 0.15, 0.1), 0.0058, (-0.1, -0.08)
-
-
-def spread(middle=MIDDLE, thickness=THICKNESS, top=0.0):
-    """A twin of a table with a towel of 14 by 16 cm, whose MJCF also serves as a scene."""
-    x, y = np.meshgrid(np.linspace(-0.07, 0.07, 6), np.linspace(-0.08, 0.08, 7), indexing="ij")
-    vertices = np.c_[x.ravel(), y.ravel(), np.zeros(42)] + (*middle, top + thickness / 2)
-    table = write_twin(Table((0, 0, top), size=(1.2, 0.8), rgb=(0.6, 0.55, 0.5)), [])
-    return writing.with_cloth(
-        table, "towel", sheets.Sheet(vertices, sheets.grid_faces(6, 7), thickness), RED, 0.002
-    )
 
 
 @given(st.integers(0, 999), st.floats(0.02, 0.6))
@@ -61,9 +49,11 @@ def test_rays_meet_a_crumpled_flex_where_mujoco_says_even_from_within_its_folds(
         assert (geom == model.ngeom) == (cloth < ball)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_spread_towel_is_measured_to_millimetres(seed):
-    stage = Stage("towel", seed)
+@pytest.mark.parametrize(
+    ("scene", "seed"), [*(("towel", seed) for seed in range(4)), ("laundry", 0), ("laundry", 1)]
+)
+def test_a_spread_towel_is_measured_to_millimetres_whatever_its_pattern_and_support(scene, seed):
+    stage = Stage(scene, seed)
     (patch,) = patches.lying_patches(stage.observe().views, 0.0)
     sheet, true = sheets.lying(patch, patch.height), stage.truth.flexvert_xpos
     assert patch.flat and sheet.thickness == pytest.approx(2 * stage.model.flex_radius[0], abs=0.0015)

@@ -8,12 +8,13 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.robot import rays
-from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, ClothPatch, patch_of
+from dworld_cli.toolkit.perception.cloth.patches import COLOUR_STEP, HANGING_M, ClothPatch, patch_of
 from dworld_cli.toolkit.perception.cloth.sheets import Sheet
 from dworld_cli.toolkit.perception.cloth.writing import sheet_in
 from dworld_cli.toolkit.perception.geometry.solids import Vector
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
 from dworld_cli.toolkit.perception.scene.reading import table_height
+from dworld_cli.twin.cloth import beneath
 from dworld_cli.twin.world import World
 
 APART_M = 0.025
@@ -26,7 +27,7 @@ MOST_APART = 0.1
 class Comparison:
     sheet: Sheet
     """The twin's."""
-    rgb: Vector
+    tones: Sequence[Vector]
     patch: ClothPatch | None
     """What the views show of it, if anything."""
     stray: float
@@ -58,10 +59,12 @@ def _seen_empty(points: Array, images: Sequence[RangeImage], top: float) -> Arra
 
 def compare(world: World, name: str, views: Sequence[View]) -> Comparison:
     sheet, top = sheet_in(world, name), table_height(world.twin)
-    rgb = tuple(rays.flex_colours(world.model)[world.cloths[name]].tolist())
-    samples, patch = sheet.samples, patch_of(views, top, rgb, sheet.vertices)
+    tones = [tuple(rays.flex_colours(world.model)[world.cloths[name]].tolist())]
+    tones += world.twin.things[name].palette if name in world.twin.things else []
+    clear = sheet.vertices[:, 2] - beneath(world, world.posed(), sheet.vertices)[0]
+    samples, patch = sheet.samples, patch_of(views, top, tones, sheet.vertices, clear.min() > HANGING_M)
     absent, stray = _seen_empty(samples, range_images(views, top), top), 0.0
     if patch:
         apart = np.linalg.norm(patch.cloud.points[:: 1 + len(patch.cloud) // 800, None] - samples, axis=-1)
         absent, stray = absent & (apart.min(0) > APART_M), float(np.mean(apart.min(1) > APART_M))
-    return Comparison(sheet, rgb, patch, stray, float(absent.mean()))
+    return Comparison(sheet, tones, patch, stray, float(absent.mean()))

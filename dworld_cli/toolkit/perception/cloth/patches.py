@@ -11,7 +11,7 @@ from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.toolkit.perception.geometry.solids import Vector
-from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps, thinned
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, local_mean, range_images
 
 CELL = 0.004
@@ -19,6 +19,8 @@ CELL = 0.004
 LINK = 0.008
 COLOUR_STEP = 0.1
 """From the table's colour, with channels from 0 to 1."""
+GRAIN = 1.3
+"""How much brighter than the rest a part of the table may be."""
 THINNEST, THICKEST = 0.0015, 0.012
 """Of a spread cloth [m]. Anything thinner is a shadow or a print, and anything thicker may be a book."""
 TALLEST_HEAP, NARROWEST = 0.08, 0.04
@@ -26,16 +28,20 @@ SPREAD_AREA, HEAP_AREA = 0.01, 0.004
 """The least [m^2]."""
 HANGING_M, SWING_M = 0.02, 0.09
 FEWEST = 150
+LEVEL = 0.8
+"""The least upward part of a top's normal."""
+MOST_TONES, LEAST_SHARE = 6, 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class ClothPatch:
     cloud: PointCloud
-    rgb: Vector
+    tones: tuple[Vector, ...]
+    """Its colours, the commonest first."""
     top: float
-    """The table's height [m]."""
+    """The height of what it lies on [m]."""
     height: float
-    """Of most of it, above the table [m]."""
+    """Of most of it, above that [m]."""
 
     @cached_property
     def outline(self) -> Array:
@@ -43,8 +49,10 @@ class ClothPatch:
         low = self.cloud.points[:, :2].min(0) - 4 * CELL
         columns, rows = np.rint((self.cloud.points[:, :2] - low) / CELL).astype(int).T
         grid = np.zeros((rows.max() + 5, columns.max() + 5), np.uint8)
-        grid[rows, columns] = 1
+        grid[rows, columns], disc = 1, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (3, 3))
         closed = cv2.morphologyEx(grid, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+        # Without the whiskers that noise adds, unless they are all that there is.
+        closed = opened if (opened := cv2.morphologyEx(closed, cv2.MORPH_OPEN, disc)).any() else closed
         contours, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         return (low + CELL * max(contours, key=cv2.contourArea)[:, 0]).astype(np.float32)
 
@@ -61,11 +69,15 @@ class ClothPatch:
     def middle(self) -> Array:
         return (self.cloud.points.min(0) + self.cloud.points.max(0)) / 2
 
+    def covers(self, point: Array) -> bool:
+        return cv2.pointPolygonTest(self.outline, point[:2].tolist(), False) >= 0
+
     def bordered(self, images: Sequence[RangeImage]) -> float:
         """The share of its outline beyond which a camera saw that the cloth does not go on."""
         outward = self.outline - self.middle[:2]
         beyond = self.outline + 0.015 * outward / np.linalg.norm(outward, axis=1, keepdims=True)
-        points, seen = np.c_[beyond, np.full(len(beyond), self.top)], np.zeros(len(beyond), bool)
+        level = self.top + self.height
+        points, seen = np.c_[beyond, np.full(len(beyond), level)], np.zeros(len(beyond), bool)
         for image in images:
             pixel, depths = image.cells(points)
             seen |= image.depth[pixel] > depths - 0.04
@@ -76,9 +88,11 @@ def _off_table(image: RangeImage, top: float) -> tuple[PointCloud, Array]:
     """The points that are not the table's, by height or by colour, and where their camera is."""
     surface = image
     heights, noise = surface.points[..., 2] - top, image.noise(surface.depth)
-    odd = np.linalg.norm(surface.rgb / np.float32(255) - np.asarray(image.table_rgb), axis=-1) > COLOUR_STEP
-    # Light and shade change the table's colour too, but do not raise it.
-    odd &= local_mean(image.heights.clip(max=THICKEST), 3) > THINNEST / 2 + 0.5 * noise
+    rgb = surface.rgb / np.float32(255)
+    odd = np.linalg.norm(rgb - np.asarray(image.table_rgb), axis=-1) > COLOUR_STEP
+    # Light, shade and grain change the table's colour too, but do not raise it.
+    doubt = np.where(alike(rgb, image.table_rgb, GRAIN), 2, 0.5)
+    odd &= local_mean(image.heights.clip(max=THICKEST), 3) > doubt * (THINNEST / 2 + noise)
     pixel = np.nonzero((heights > 0.002 + 3.5 * noise) | (odd & (heights > -3 * noise)))
     cloud = PointCloud(surface.points[pixel], surface.rgb[pixel] / 255, surface.normals[pixel], noise[pixel])
     return cloud, np.broadcast_to(image.origin, cloud.points.shape)
@@ -95,17 +109,49 @@ def _gathered(images: Sequence[RangeImage], top: float) -> tuple[PointCloud, Arr
     return cloud[kept], np.concatenate(origins)[kept]
 
 
-def _patches_of(cloud: PointCloud, origins: Array, rgb: Vector, top: float) -> list[ClothPatch]:
-    """The connected pieces of one colour, largest first."""
-    same, patches = np.flatnonzero(alike(cloud.rgb, rgb)), []
+def _tones(cloud: PointCloud) -> list[Vector]:
+    """The colours that each have a fair share of the points, the commonest first."""
+    tones, rest = list[Vector](), cloud[np.arange(0, len(cloud), 1 + len(cloud) // 600)]
+    fewest = LEAST_SHARE * len(rest)
+    while len(tones) < MOST_TONES and len(rest) > fewest:
+        if (same := alike(rest.rgb, tone := rest.colour())).sum() < fewest:
+            break
+        tones, rest = [*tones, tone], rest[~same]
+    return tones
+
+
+def _of_tones(rgb: Array, tones: Sequence[Vector]) -> Array:
+    return np.any([alike(rgb, tone) for tone in tones], axis=0)
+
+
+def _raised_floor(patch: ClothPatch, others: PointCloud) -> float | None:
+    """The height of a level top that shows around most of the patch, such as a box's."""
+    level = others[(others.up > LEVEL) & (np.abs(others.z - patch.top - patch.height) < TALLEST_HEAP / 2)]
+    if len(level := level[level.z > patch.top + THICKEST]) < FEWEST:
+        return None
+    apart = np.linalg.norm(level.points[:, None, :2] - patch.outline[::3], axis=-1)
+    # Nearer than that, depth is still on its way down from the cloth.
+    around = level[(apart.min(1) > LINK) & (apart.min(1) < 3 * LINK)]
+    if len(around) < FEWEST / 3 or np.mean(apart.min(0) < 2 * LINK) < 0.5:
+        return None
+    return floor if (floor := float(np.median(around.z))) < patch.top + patch.height else None
+
+
+def _patches_of(cloud: PointCloud, origins: Array, tones: Sequence[Vector], top: float) -> list[ClothPatch]:
+    """The connected pieces of those colours, largest first."""
+    own, patches = _of_tones(cloud.rgb, tones), []
+    same = np.flatnonzero(own)
     for members in clumps(cloud[same], FEWEST, LINK):
         piece, origin = cloud[same[members]], origins[same[members]]
-        height = float(np.median(piece.z[piece.noise <= np.median(piece.noise)])) - top
+        level = float(np.median(piece.z[piece.noise <= np.median(piece.noise)]))
         # Noise runs along the ray and would fray the outline, so points near that height are slid onto it.
-        near = np.abs(piece.z - top - height) < 3 * piece.noise
-        share = np.where(near, (origin[:, 2] - top - height) / np.maximum(origin[:, 2] - piece.z, 1e-3), 1)
+        near = np.abs(piece.z - level) < 3 * piece.noise
+        share = np.where(near, (origin[:, 2] - level) / np.maximum(origin[:, 2] - piece.z, 1e-3), 1)
         slid = origin + np.clip(share, 0.95, 1.05)[:, None] * (piece.points - origin)
-        patches.append(ClothPatch(replace(piece, points=slid), piece.colour(), top, height))
+        patch = ClothPatch(replace(piece, points=slid), tuple(tones), top, level - top)
+        if (floor := _raised_floor(patch, cloud[~own])) is not None:
+            patch = replace(patch, top=floor, height=level - floor)
+        patches.append(patch)
     return patches
 
 
@@ -114,6 +160,9 @@ def _sheet_like(patch: ClothPatch) -> bool:
     (width, length), tallest = sorted(cv2.minAreaRect(patch.outline)[1]), np.percentile(heights, 90)
     thinnest = max(THINNEST, 2 * np.percentile(cloud.noise, 25))
     if width < NARROWEST or patch.area < HEAP_AREA or patch.height < thinnest:
+        return False
+    # The fringe that depth gives a tall thing has an outline too, with nothing in it.
+    if len(thinned(replace(cloud, points=cloud.points * (1, 1, 0)), LINK)) * LINK**2 < 0.75 * patch.area:
         return False
     if patch.height < THICKEST and tallest < 2 * THICKEST and patch.area > SPREAD_AREA:
         return True
@@ -125,33 +174,44 @@ def _sheet_like(patch: ClothPatch) -> bool:
 
 
 def lying_patches(views: Sequence[View], top: float) -> list[ClothPatch]:
-    """Whatever is wide, low and of one colour, largest first. No camera can tell that it is soft."""
+    """Whatever is wide and low, on the table or on a level top, largest first. No camera can tell that it is soft.
+
+    Of the colours that hang together, a cloth has all, all but its support's or its neighbour's, or one.
+    """
     if not (images := range_images(views, top)):
         return []
     (cloud, origins), found = _gathered(images, top), list[ClothPatch]()
-    low = cloud[cloud.z < top + TALLEST_HEAP]
-    for _ in range(6):
-        if len(low) < FEWEST:
-            break
-        rgb = low.colour()
-        for patch in filter(_sheet_like, _patches_of(cloud, origins, rgb, top)):
-            found += [patch] if all(np.linalg.norm(patch.middle - p.middle) > 0.03 for p in found) else []
-        low = low[~alike(low.rgb, rgb)]
+    tops = np.flatnonzero((cloud.up > LEVEL) & (cloud.z > top + THICKEST))
+    for members in [
+        *clumps(cloud, FEWEST, LINK),
+        *(tops[each] for each in clumps(cloud[tops], FEWEST, LINK)),
+    ]:
+        group, tones = cloud[members], _tones(cloud[members])
+        guesses = [
+            tones,
+            *([t for t in tones if t is not tone] for tone in tones),
+            *([tone] for tone in tones),
+        ]
+        for guess in dict.fromkeys(tuple(guess) for guess in guesses if guess):
+            for patch in filter(_sheet_like, _patches_of(group, origins[members], guess, top)):
+                found += [] if any(each.covers(patch.middle) for each in found) else [patch]
     return sorted(found, key=lambda patch: -patch.area)
 
 
-def patch_of(views: Sequence[View], top: float, rgb: Vector, vertices: Array) -> ClothPatch | None:
+def patch_of(
+    views: Sequence[View], top: float, tones: Sequence[Vector], vertices: Array, hanging: bool = False
+) -> ClothPatch | None:
     """A known cloth, whatever its shape: where its (N, 3) vertices are believed to be, or lying elsewhere."""
     if not (images := range_images(views, top)):
         return None
     cloud, origins = _gathered(images, top)
     # Fingers and its own folds cut a hanging cloth into pieces, and it swings.
-    if vertices[:, 2].min() > top + HANGING_M:
-        aloft = cloud[alike(cloud.rgb, rgb) & (cloud.z > top + HANGING_M)]
+    if hanging:
+        aloft = cloud[_of_tones(cloud.rgb, tones) & (cloud.z > top + HANGING_M)]
         aloft = aloft[np.linalg.norm(aloft.points[:, None] - vertices, axis=-1).min(1) < SWING_M]
         if len(aloft) > FEWEST and np.percentile(aloft.z, 75) > top + TALLEST_HEAP:
-            return ClothPatch(aloft, rgb, top, float(np.median(aloft.z)) - top)
-    patches = _patches_of(cloud, origins, rgb, top)
+            return ClothPatch(aloft, tuple(tones), top, float(np.median(aloft.z)) - top)
+    patches = _patches_of(cloud, origins, tones, top)
 
     def there(patch: ClothPatch) -> bool:
         apart = np.linalg.norm(patch.cloud.points[::10, None] - vertices, axis=-1).min(1)
@@ -178,7 +238,11 @@ def without(views: Sequence[View], patches: Sequence[ClothPatch]) -> list[View]:
                     spots, (round(column), round(row)), round(2 * CELL * view.camera.fx / depth), 1, -1
                 )
             rows, columns = np.nonzero(spots)
-            same = alike(view.rgb[rows, columns] / np.float32(255), patch.rgb) if view.image else slice(None)
+            same = (
+                _of_tones(view.rgb[rows, columns] / np.float32(255), patch.tones)
+                if view.image
+                else slice(None)
+            )
             covered[rows[same], columns[same]] = 1
         # The pixels of its edge have neither colour.
         hidden = cv2.dilate(covered, np.ones((5, 5), np.uint8)) > 0

@@ -6,15 +6,17 @@ import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
+from dworld_cli.toolkit.perception.cloth.patches import CELL, ClothPatch
+from dworld_cli.twin.cloth import beneath
+from dworld_cli.twin.world import World
 
-SPACING = 0.028
+SPACING = 0.024
 """Between vertices [m]. A gripper's opening has to span a few, and each one slows a rollout."""
-FEWEST_A_SIDE, MOST_A_SIDE = 6, 13
+FEWEST_A_SIDE, MOST_A_SIDE = 7, 13
 RECTANGULAR = 0.92
 """The share of the rectangle around it that a spread cloth fills."""
 GROUNDED_M = 0.025
-"""A heap that is seen to come down this far lies on the table."""
+"""A heap that is seen to come down this far rests on what is under it."""
 PINCHED_M = 0.035
 """Vertices this near to the tool are between or beside the fingers, where no camera sees them."""
 
@@ -50,12 +52,16 @@ def grid_faces(rows: int, columns: int) -> Array:
     return np.vstack([np.c_[a, b, c], np.c_[a, c, d]])
 
 
-def lying(patch: ClothPatch, thickness: float) -> Sheet:
-    """A rectangle if the patch is one; otherwise drawn in to its outline and raised over its folds."""
+def lying(patch: ClothPatch, thickness: float, heaped: bool = False, scene: World | None = None) -> Sheet:
+    """A rectangle if the patch is one; otherwise drawn in to its outline and raised over its folds.
+
+    It rests on the rigid things of `scene`.
+    """
     centre, size, degrees = cv2.minAreaRect(patch.outline)
     cos, sin, half = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.array(size) / 2
     axes = np.array([[cos, sin], [-sin, cos]])
-    counts = np.clip(np.rint(2 * half / SPACING).astype(int) + 1, FEWEST_A_SIDE, MOST_A_SIDE)
+    # Odd, since a sheet creases only along its edges, and is to fold in half.
+    counts = np.clip(2 * np.rint(half / SPACING).astype(int) + 1, FEWEST_A_SIDE, MOST_A_SIDE)
     grid = np.stack(np.meshgrid(*(np.linspace(-1, 1, n) for n in counts), indexing="ij"), -1).reshape(-1, 2)
     rim = np.abs(grid).max(1) == 1
     if patch.area < RECTANGULAR * 4 * half.prod():
@@ -65,15 +71,20 @@ def lying(patch: ClothPatch, thickness: float) -> Sheet:
         weights = np.exp(-((turns / 0.2) ** 2)) + 1e-9
         # Smoothly and not too far, or the triangles there would be slivers.
         grid *= np.maximum(weights @ reaches / weights.sum(1), 0.6)[:, None]
-    places = centre + (grid * half) @ axes
-    heights = np.full(len(places), patch.top + thickness)
-    if not patch.flat:
-        apart = np.linalg.norm(places[:, None] - patch.cloud.points[:, :2], axis=-1)
-        heights = np.maximum(heights, np.median(patch.cloud.z[np.argsort(apart, axis=1)[:, :25]], axis=1))
+    # The rectangle goes by the outline's outermost noise.
+    places = centre + (grid * (half - CELL / 2)) @ axes
+    apart = np.linalg.norm(places[:, None] - patch.cloud.points[:, :2], axis=-1)
+    seen = np.median(patch.cloud.z[np.argsort(apart, axis=1)[:, :25]], axis=1)
+    under = np.full(len(places), patch.top)
+    if scene:
+        ground = beneath(scene, scene.posed(), np.c_[places, seen + GROUNDED_M / 2])[0]
+        under = np.where(np.isfinite(ground) & (heaped | (np.abs(ground - under) < 0.005)), ground, under)
+    heights = under + thickness
+    if heaped:
         # Cameras see the top of a heap, and the sheet has to stand on something: its rim goes down.
-        if np.percentile(patch.cloud.z, 3) < patch.top + GROUNDED_M:
-            heights[rim] = patch.top + thickness
-    return Sheet(np.c_[places, heights - thickness / 2], grid_faces(*counts), thickness, not patch.flat)
+        grounded = np.percentile(patch.cloud.z - under[apart.argmin(0)], 3) < GROUNDED_M
+        heights = np.where(rim & grounded, heights, np.maximum(heights, seen))
+    return Sheet(np.c_[places, heights - thickness / 2], grid_faces(*counts), thickness, heaped)
 
 
 def hanging(patch: ClothPatch, believed: Sheet, tool: Array) -> Sheet:

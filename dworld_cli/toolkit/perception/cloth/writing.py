@@ -1,8 +1,10 @@
 """Putting a sheet into a twin as a deformable body, reading it back, and taking it out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
+
+import numpy as np
 
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.records.twin import Binding, Parameter, Thing, Twin
@@ -33,7 +35,7 @@ def with_vertices(twin: Twin, name: str, sheet: Sheet) -> Twin:
     return twin.replace(state=twin.state.replace(cloths=cloths))
 
 
-def with_cloth(twin: Twin, name: str, sheet: Sheet, rgb: Vector, doubt: float) -> Twin:
+def with_cloth(twin: Twin, name: str, sheet: Sheet, tones: Sequence[Vector], doubt: float) -> Twin:
     """The sheet's present shape becomes its unstrained one. `doubt` is that of its thickness [m]."""
     root, thickness = ElementTree.fromstring(twin.mjcf), round(sheet.thickness, 5)
     flex = SubElement(
@@ -44,7 +46,7 @@ def with_cloth(twin: Twin, name: str, sheet: Sheet, rgb: Vector, doubt: float) -
         dim="2",
         radius=f"{thickness / 2:.6g}",
         mass=f"{AREAL_DENSITY * sheet.area:.3g}",
-        rgba=" ".join(f"{channel:.2f}" for channel in (*rgb, 1)),
+        rgba=" ".join(f"{channel:.2f}" for channel in (*tones[0], 1)),
         point=" ".join(f"{x:.4f}" for x in sheet.vertices.ravel()),
         element=" ".join(map(str, sheet.faces.ravel())),
     )
@@ -79,7 +81,10 @@ def with_cloth(twin: Twin, name: str, sheet: Sheet, rgb: Vector, doubt: float) -
         f"{name}.stiffness": prior(YOUNG, YOUNG / 4, YOUNG * 4, "Pa", "young", "stiffness"),
     }
     thing = Thing(
-        category="towel", colour=colours.word(rgb), note="taken for cloth because the task names one"
+        category="towel",
+        colour=colours.word(tones[0]),
+        palette=[geometry.vec3(np.round(tone, 2)) for tone in tones[1:]],
+        note="taken for cloth because the task names one",
     )
     twin = twin.replace(
         mjcf=mjcf_text(root), parameters=twin.parameters | parameters, things=twin.things | {name: thing}
