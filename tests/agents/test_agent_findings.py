@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from staging import believing
+from towels import spread
 
 from dworld_cli.agents.llm import prompts
 from dworld_cli.agents.llm.backends.external import External
@@ -16,6 +18,7 @@ from dworld_cli.agents.llm.backends.model_backend import seconds_left
 from dworld_cli.agents.llm.kit import explaining, shaping
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.agents.llm.prompts.deduplication import without_repeats
+from dworld_cli.agents.llm.prompts.earlier_views import earlier_views
 from dworld_cli.agents.llm.tools import findings
 from dworld_cli.agents.llm.tools.twin_editing import with_body, without
 from dworld_cli.agents.llm.transcript import Conversation, Message, Request, usage
@@ -63,6 +66,31 @@ def test_only_changes_are_listed_again(first):
     assert "toaster.travel 0.05" in short and "slide joint" in short and "bread.mass" not in short
     assert "toaster.travel" in without_repeats(old, [old, short]), "a return to an earlier value is news"
     assert "bread" not in without_repeats(describe.bodies(without(first.current, "bread")), [old])
+
+
+def test_the_check_is_shown_the_start_and_the_last_sight_of_what_is_hidden():
+    whole = Situation(Record(EPISODE))
+    ((caption, start),) = earlier_views(whole)
+    assert caption.endswith("before anything was moved")
+    first = next(i for i, executed in enumerate(whole.history) if executed.chunk.moves)
+    assert start.image not in {
+        v.image for executed in whole.history[first:] for v in executed.observation.views
+    }
+
+    class Shut(Situation):
+        @property
+        def current(self):
+            return believing(whole.current, bread=((0, 0, -0.3), (1, 0, 0, 0)))
+
+    _, (caption, view) = earlier_views(Shut(whole.record))
+    assert caption.endswith("the last to show bread")
+    assert view.image in {v.image for v in whole.history[-1].observation.views}
+
+
+def test_a_cloth_is_listed_with_its_corners():
+    (line,) = [line for line in describe.bodies(spread((0, 0))).splitlines() if "towel" in line]
+    assert "spread size (0.16, 0.14, 0.006)" in line
+    assert all(f"({x}, {y}, 0.003)" in line for x in (-0.07, 0.07) for y in (-0.08, 0.08))
 
 
 def test_a_pose_is_listed_once():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from modelling import agreeable, brief, job, run
-from scripted import MODELS, Say, call, provider
+from scripted import MODELS, Say, call, image_count, provider, tokens
 from sentences import Body, scene_options, twin_of
 
 from dworld_cli.formats.records.journal import Record
@@ -41,6 +41,20 @@ def test_a_household_task_takes_one_request_and_another_for_a_mistake(tmp_path, 
     )
     bodies = json.loads((tmp_path / "truth.json").read_text())["bodies"]
     assert bodies["b2"]["pos"] == pytest.approx(bodies["b1"]["pos"], abs=0.04)
+
+
+def test_a_household_task_stays_within_three_requests_and_30000_tokens_after_two_mistakes(
+    tmp_path, monkeypatch
+):
+    steps = ["serve the tea", "put the mug on the saucepan", "put the mug on the plate"]
+    options = "--scene", "mug", "--out", tmp_path / "r", "--truth-out", tmp_path / "truth.json"
+    with provider(lambda _: Say([call("submit_reading", steps=steps.pop(0))]), monkeypatch) as requests:
+        result = run("episode", "--task", "set out my tea", "--model", MODELS["anthropic"], *options)
+    assert result["status"] == "success" and all(
+        json.loads((tmp_path / "truth.json").read_text())["solved"].values()
+    )
+    assert len(requests) == result["usage"]["requests"] == 3 and image_count(requests[0]["messages"]) == 4
+    assert sum(map(tokens, requests)) < 30_000
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,9 @@ def test_an_external_agent_takes_both_roles_over_two_sessions_and_the_gate_still
         assert "# dworld" in text
         while "End with `submit_decision`" in text:
             text, _ = await call("submit_decision", file="../given/proposal.json")
+        assert "before anything was moved" in text
+        captions = re.search(r"Images, in order: (.*)\. End with", text)[1].split("; ")
+        assert (await call("instructions", section="job"))[1] == len(captions) == 5
         text, _ = await call("submit_completion", verdict="confirmed", reasons=["Red stands on green."])
         assert '"status": "success"' in text
 

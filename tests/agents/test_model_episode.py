@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from modelling import KEEP_DRAFT, STACK, TAKE_PROPOSAL, agreeable, brief, job, messages, recast, run, script
 from running import snapshot
-from scripted import KEY, MODELS, Fail, Say, call, image_count, news, provider, text_of
+from scripted import KEY, MODELS, Fail, Say, call, image_count, images, news, provider, text_of
 
 from dworld_cli.formats.records.journal import Record
 
@@ -93,6 +93,13 @@ def test_toast_with_a_question_a_repair_a_revision_and_a_hand_off(tmp_path, monk
     assert "bread.thickness: accepted" in text_of(news(fitted))
     assert "bread.thickness" in next(entry.detail for entry in entries if entry.stage == "revise")
     assert result["revisions_accepted"] >= 1
+
+    assert "twins sampled from" in brief(first)
+    assert "EARLIER: " in brief(by_job["confirm"][0]) and "before anything was moved" in brief(
+        by_job["confirm"][0]
+    )
+    sent_once = images(by_job["confirm"][-1]["messages"])
+    assert len(sent_once) == len(set(sent_once))
 
     usage = result["usage"]
     assert usage["requests"] == len(requests) - 1 and usage["cached_tokens"] == 400 * usage["requests"]

@@ -1,10 +1,16 @@
 """A loopback model provider that speaks OpenAI's, Anthropic's, Gemini's and Ollama's wire formats from a script."""
 
+import base64
+import io
 import json
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from PIL import Image
+
+from dworld_cli.agents.llm.backends.litellm_client import load_litellm
 
 KEY = "sk-scripted-0123456789abcdef"
 MODELS = {"openai": "openai/gpt-4o", "anthropic": "anthropic/claude-sonnet-5-5"}
@@ -130,7 +136,28 @@ def news(request):
 
 
 def image_count(messages):
-    return sum(block["type"] in ("image", "image_url") for message in messages for block in blocks(message))
+    return len(images(messages))
+
+
+def images(messages):
+    """The files, as base64."""
+    found = (
+        block for message in messages for block in blocks(message) if block["type"] in ("image", "image_url")
+    )
+    return [
+        block["source"]["data"] if "source" in block else block["image_url"]["url"].partition(",")[2]
+        for block in found
+    ]
+
+
+def tokens(request):
+    """Its text and tools by OpenAI's tokenizer, and its images at 750 pixels a token."""
+    files = images(request["messages"])
+    text = json.dumps(request)
+    for file in files:
+        text = text.replace(file, "")
+    sizes = (Image.open(io.BytesIO(base64.b64decode(file))).size for file in files)
+    return load_litellm().token_counter(text=text) + sum(width * height // 750 for width, height in sizes)
 
 
 def unanswered(request):

@@ -43,13 +43,18 @@ def make(role: Role, record: Record) -> "Agent | Escalating":
         raise BadInput(
             f"{record.folder}: its agent is external; carry on with `dworld mcp --resume {record.folder}`"
         )
-    require_sandbox()
+    record.memo.recall(require_sandbox, None, _sandbox_confines, 1)
     setup, backend = record.setup, _backend(name, record)
     cheap_first = setup.sense == setup.plan and setup.settings.coding_agents == "fallback"
     if isinstance(backend, TranscriptReplay):
         cheap_first &= transcript_path(backend.source, READER, 1).exists()
     agent = Agent(backend)
     return Escalating(backend, agent, agent) if cheap_first and setup.source == "robot" else agent
+
+
+def _sandbox_confines() -> bool:
+    require_sandbox()
+    return True
 
 
 def _backend(name: str, record: Record) -> ModelBackend:

@@ -5,7 +5,6 @@ import json
 import os
 import time
 import warnings
-from functools import cache
 from typing import Any
 
 from dworld_cli.agents.llm.backends import provider_errors
@@ -26,7 +25,6 @@ IMAGE_TOKENS, TOKENS_PER_S = 800, 50
 _ENDINGS = {"length": Ending.CUT_OFF, "content_filter": Ending.REFUSED}
 
 
-@cache
 def load_litellm() -> Any:
     # Otherwise the import fetches tables from the network and loads the current folder's .env.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")

@@ -1,7 +1,8 @@
 """The record that a command in the sandbox is about."""
 
+import itertools
 import os
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,14 +21,28 @@ def given(name: str, kind: type[D]) -> D | None:
     return kind.load(path) if path.exists() else None
 
 
-@cache
-def now() -> Situation:
-    record = Record(Path(os.environ["DWORLD_RECORD"]))
-    if os.environ.get("DWORLD_ON_DRAFT") and (draft := given("draft", Twin)):
-        from dworld_cli.agents.llm.speculative_planning import OnDraft
+class ShellCommand:
+    """What the kit's functions share while one command runs. Each command is a process of its own."""
 
-        return OnDraft(record, draft)
-    return Situation(record)
+    def __init__(self) -> None:
+        self.images = itertools.count(1)
+        """Numbers the images that it shows."""
+
+    @cached_property
+    def situation(self) -> Situation:
+        record = Record(Path(os.environ["DWORLD_RECORD"]))
+        if os.environ.get("DWORLD_ON_DRAFT") and (draft := given("draft", Twin)):
+            from dworld_cli.agents.llm.speculative_planning import OnDraft
+
+            return OnDraft(record, draft)
+        return Situation(record)
+
+
+COMMAND = ShellCommand()
+
+
+def now() -> Situation:
+    return COMMAND.situation
 
 
 def save(document: Twin | Decision) -> None:

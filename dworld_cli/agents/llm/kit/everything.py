@@ -16,7 +16,7 @@ from dworld_cli.agents.llm.kit.explaining import (
     stress,
     threshold,
 )
-from dworld_cli.agents.llm.kit.measuring import from_above, point, points, show
+from dworld_cli.agents.llm.kit.measuring import cloth, from_above, point, points, show
 from dworld_cli.agents.llm.kit.mechanisms import jointed_part
 from dworld_cli.agents.llm.kit.moving import attempt, begin, look, pose_of, rotated, search, skill
 from dworld_cli.agents.llm.kit.shaping import fit_box, fit_cylinder
@@ -44,7 +44,7 @@ globals().update(_PREDICATES)
 
 __all__ = [
     "Change", "Chunk", "Decision", "Path", "Pose", "State", "Thing", "Twin", "Viewpoint", "attempt", "begin",
-    "body_xml", "copy_body", "corrections", "draft", "fit_box", "fit_cylinder", "fit_parameters",
+    "body_xml", "cloth", "copy_body", "corrections", "draft", "fit_box", "fit_cylinder", "fit_parameters",
     "from_above", "hollow_box", "jointed_part", "look", "np", "pays", "point", "points", "pose_of", "proposal", "rank",
     "remaining", "remeasured", "replayed", "rotated", "sampled", "save", "search", "shifted", "show",
     "situation", "skill", "stress", "threshold", "tool_pose", "twin", "uncertain", "views", "with_body",

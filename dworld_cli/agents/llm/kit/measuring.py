@@ -1,24 +1,25 @@
 """Measuring in the cameras' views, and showing pictures."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dworld_cli.agents.llm.kit.context import now
+from dworld_cli.agents.llm.kit.context import COMMAND, now
 from dworld_cli.agents.llm.tools import pictures
+from dworld_cli.checks.gate.verdict import ChunkStart
+from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import encode_image, with_depth
-
-_shown = itertools.count(1)
+from dworld_cli.twin.cloth import Material
+from dworld_cli.twin.world import World
 
 
 def show(image: Any) -> None:
     """Have the command return an image: an (H, W, 3) uint8 RGB array, or a matplotlib figure."""
-    path = Path.home() / f"shown{next(_shown)}.jpg"
+    path = Path.home() / f"shown{next(COMMAND.images)}.jpg"
     if hasattr(image, "savefig"):
         image.savefig(path)
     else:
@@ -47,6 +48,14 @@ def points(low: Sequence[float], high: Sequence[float]) -> tuple[Array, Array]:
         found.append(every[inside])
         colours.append(view.rgb[inside] if view.image else np.zeros((inside.sum(), 3), np.uint8))
     return np.vstack(found), np.vstack(colours)
+
+
+def cloth(name: str, start: ChunkStart | None = None) -> tuple[Array, Array]:
+    """A cloth's (4, 3) corners, in order around it from a short side, and (N, 3) vertices; in the twin or at `start`."""
+    world = start.world if start else World(now().current)
+    corners = Material.of(world, name).corners
+    vertices = points_of(world, world.posed(start.qpos if start else None), name).copy()
+    return vertices[corners], vertices
 
 
 def from_above(low: Sequence[float], high: Sequence[float]) -> None:

@@ -18,6 +18,7 @@ from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX
 from dworld_cli.twin import distance
+from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
 PATH_ROWS = 8
@@ -37,6 +38,21 @@ def _turn(matrix: ArrayLike) -> str:
     return f"quat {vector(geometry.quaternion(turn))}"
 
 
+def _size(world: World, data: mujoco.MjData, name: str) -> str:
+    if name in world.cloths and (material := Material.of(world, name)).planar:
+        return f"spread size {vector([*material.sides, material.thickness])}"
+    return f"size {vector(predicates.size(world, data, name))}"
+
+
+def _lie(world: World, data: mujoco.MjData, name: str) -> str:
+    """A body's orientation. A cloth has none, and its corners say how it lies."""
+    if name not in world.cloths:
+        return _turn(data.xmat[world.bodies[name]])
+    if not (material := Material.of(world, name)).planar:
+        return "the top of a heap, whose corners are unknown"
+    return f"corners {' '.join(map(vector, predicates.points_of(world, data, name)[material.corners]))}"
+
+
 def bodies(twin: Twin) -> str:
     """Each body with its pose, size, joints and sites, in the world frame."""
     world = World(twin)
@@ -46,13 +62,12 @@ def bodies(twin: Twin) -> str:
             continue
         thing = twin.things.get(name)
         what = f" [{' '.join(filter(None, (thing.colour, thing.category)))}]" if thing else ""
-        size = predicates.size(world, data, name)
         parent = model.body(model.body_parentid[body]).name
         kind = "cloth" if name in world.cloths else "free" if name in world.free else "fixed"
         kind = f"part of {parent}" if kind == "fixed" and parent != "world" else kind
         centre = vector(predicates.centre(world, data, name))
         lines.append(
-            f"- {name}{what}, {kind}: centre {centre}, size {vector(size)}, {_turn(data.xmat[body])}"
+            f"- {name}{what}, {kind}: centre {centre}, {_size(world, data, name)}, {_lie(world, data, name)}"
         )
         lines[-1] += f"; {thing.note}" if thing and thing.note else ""
         for joint in map(model.joint, np.flatnonzero(model.jnt_bodyid == body)):
@@ -258,8 +273,7 @@ def trial(tried: GateTrial) -> str:
         if any(arm in action.arms for action in chunk.actions)
     ]
     ends += [
-        f"{name} centre {vector(predicates.centre(world, data, name))} "
-        f"{_turn(data.xmat[world.seen_as[name]])}"
+        f"{name} centre {vector(predicates.centre(world, data, name))} {_lie(world, data, name)}"
         for name in verdict.moved
     ]
     ends += [f"joint {name} {value:.4f}" for name, value in run.end.joints.items()]

@@ -10,6 +10,7 @@ import numpy as np
 from dworld_cli.agents.llm import library_files, prompts
 from dworld_cli.agents.llm.agent_context import GIVEN, AgentContext
 from dworld_cli.agents.llm.prompts import describe, reference
+from dworld_cli.agents.llm.prompts.earlier_views import earlier_views
 from dworld_cli.agents.llm.tools import findings, pictures
 from dworld_cli.agents.llm.tools.definition import Output
 from dworld_cli.agents.roles import Role
@@ -125,8 +126,15 @@ def confirm(context: AgentContext) -> Output:
     situation = context.situation
     checked = findings.compared(situation, situation.current, latest_only=True)
     images = _photos(situation, depth_too=True) | {"the comparison": checked.images[0]}
+    earlier = {f"EARLIER: {caption}": pictures.photo(view) for caption, view in earlier_views(situation)}
+    images |= earlier
     hint, _ = _builtin("sense", situation, lambda sense: sense.confirm(situation))
-    values = {"checked": checked.text, "hint": hint, "statement": _statement(situation)}
+    values = {
+        "checked": checked.text,
+        "hint": hint,
+        "earlier": bool(earlier),
+        "statement": _statement(situation),
+    }
     return Output(_render("confirm", context, "plan", captions=[*images], **values), [*images.values()])
 
 

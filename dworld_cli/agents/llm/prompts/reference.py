@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -22,11 +21,17 @@ _PATH_METHODS = "travel line lines shift grip wait capture park park_others pose
 _EXPLAINING = "corrections remeasured fit_parameters replayed sampled stress rank threshold pays"
 
 
-@cache
 def sections() -> dict[str, str]:
     """By the name that the prompts use."""
     functions: dict[str, list[Any]] = {
-        "measuring": [measuring.point, measuring.points, measuring.from_above, measuring.show, context.save],
+        "measuring": [
+            measuring.point,
+            measuring.points,
+            measuring.from_above,
+            measuring.show,
+            measuring.cloth,
+            context.save,
+        ],
         "editing": [
             twin_editing.without,
             twin_editing.with_body,

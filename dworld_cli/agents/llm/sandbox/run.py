@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from dworld_cli.agents.llm.sandbox import allowed
@@ -140,7 +139,6 @@ def _disk_used(workspace: Path, limits: ResourceLimits) -> int:
     return used + limits.disk * sum(not isinstance(error, FileNotFoundError) for error in errors)
 
 
-@cache
 def require_sandbox() -> None:
     """Start a sandbox and see that it confines, or say why none can run here."""
     if sys.platform != "linux":
