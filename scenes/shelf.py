@@ -5,7 +5,7 @@ from functools import partial
 from . import housewares, parts
 
 WORDS = {"shelf"}
-TASKS = {"put the red box on the blue thing": partial(housewares.stands_on, body="carton", support="shelf")}
+TASKS = {"put the red box on the shelf": partial(housewares.stands_on, body="carton", support="shelf")}
 
 
 def build(layout: parts.Layout) -> str:

@@ -1,20 +1,28 @@
 """Naming bodies for the built-in agents, where geometry does not say what a task's nouns mean."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import BadInput, Ungrounded
 from dworld_cli.formats.records.decision import TaskReading
-from dworld_cli.formats.records.twin import Twin
+from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language import correspondence, grounding, scene_graph
 from dworld_cli.toolkit.language.lexicon import LEXICON, suggestion
 from dworld_cli.toolkit.language.referring import Discourse, Resolver, UnknownWord
+from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.spatial import Bearings
 from dworld_cli.toolkit.language.syntax import Phrase
-from dworld_cli.toolkit.recognition.crops import crops
-from dworld_cli.toolkit.recognition.recogniser import Recogniser, likeliest
+from dworld_cli.toolkit.recognition import closer_looks
+from dworld_cli.toolkit.recognition.assignment import Assignment, Names, Use, assigned
+from dworld_cli.toolkit.recognition.recogniser import PLAINLY, Likenesses, Recogniser
+from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
+
+MOST_VIEWPOINTS = 5
 
 
 class Namer(Protocol):
@@ -30,7 +38,7 @@ class ByLooks:
     recogniser: Recogniser
 
     def needed(self, situation: Situation, twin: Twin) -> bool:
-        names = {" ".join(phrase.nouns) for phrase in _open_phrases(situation, twin)}
+        names = _open_names(situation, twin)
         # The nearest thing to a misspelt word would be a guess.
         doubtful = {word for name in names for word in name.split() if suggestion(word, LEXICON.words)}
         return bool(names) and all(
@@ -38,61 +46,119 @@ class ByLooks:
         )
 
     def read(self, situation: Situation, twin: Twin) -> TaskReading:
-        phrases = _open_phrases(situation, twin)
-        items = [
-            item for item in scene_graph.items(World(twin)).values() if not (item.is_table or item.is_part)
-        ]
-        asked = list(dict.fromkeys(" ".join(phrase.nouns) for phrase in phrases))
-        scores = self.recogniser.scores(asked, items, situation.still_views)
-        # Where the task itself chooses among several, it needs them all.
-        several = {
-            " ".join(p.nouns) for p in phrases if p.plural or p.ranks or p.relations or p.colours or p.other
-        }
-        names = {name: [*own] if name in several else likeliest(own) for name, own in scores.items() if own}
+        uses, table, assignment = self._assigned(situation, twin)
+        names = dict(assignment.names)
+        # Where only its shape would speak for a body, its looks may speak against it.
+        for name in uses.keys() - names.keys():
+            for body, likeness in table[name].items():
+                if likeness.excluded and LEXICON.noun(name) and not LEXICON.noun(likeness.rival):
+                    names.setdefault(likeness.rival, []).append(body)
         return TaskReading(names=names)
 
+    def inquiry(self, situation: Situation, twin: Twin) -> tuple[TaskReading, list[Viewpoint]]:
+        """The likeliest names so far, and the looks that may change them."""
+        (uses, table, assignment), scene = self._assigned(situation, twin), scene_graph.items(World(twin))
+        wanted: list[Viewpoint] = []
+        for name, use in uses.items():
+            # The task's other words have vouched for a landmark, and for the one of several that they pick.
+            vouched = use is not Use.ONE and assignment.lead > PLAINLY / 2
+            if (
+                not vouched
+                and len(wanted) < MOST_VIEWPOINTS
+                and (bodies := closer_looks.contenders(table[name]))
+            ):
+                pairs = [(scene[body], table[name][body]) for body in bodies]
+                count = min(MOST_VIEWPOINTS - len(wanted), MOST_VIEWPOINTS if use is Use.ONE else len(bodies))
+                wanted += closer_looks.viewpoints(start_of(situation, twin), name, pairs, count)
+        return TaskReading(names=assignment.names), wanted
 
-def _open_phrases(situation: Situation, twin: Twin) -> list[Phrase]:
-    """Those for which geometry has no body; or all, if the user has chosen a recogniser."""
+    def _assigned(self, situation: Situation, twin: Twin) -> tuple[dict[str, Use], Likenesses, Assignment]:
+        def steps(names: Names) -> Sequence[Step] | None:
+            with suppress(Ungrounded):
+                return grounding.ground(situation.task, twin, situation, TaskReading(names=names)).steps
+            return None
+
+        uses, scene = _open_names(situation, twin), scene_graph.items(World(twin))
+        table = self.recogniser.likenesses(list(uses), _wholes(scene), situation.still_views)
+        table = {
+            name: {b: each for b, each in own.items() if _tinted(scene[b], name)}
+            for name, own in table.items()
+        }
+        return uses, table, assigned(uses, table, scene, steps)
+
+
+def inquiry(situation: Situation, twin: Twin) -> tuple[TaskReading | None, list[Viewpoint]]:
+    """For Sense, until the robot first touches something: see `ByLooks.inquiry`."""
+    recogniser = Recogniser.of(situation.settings, situation.record.memo)
+    if recogniser and all(executed.chunk.only_looks for executed in situation.history):
+        # A model may plan a task that the grammar cannot read.
+        with suppress(BadInput, Ungrounded):
+            if (namer := ByLooks(recogniser)).needed(situation, twin):
+                return namer.inquiry(situation, twin)
+    return None, []
+
+
+def _wholes(scene: dict[str, Item]) -> list[Item]:
+    return [item for item in scene.values() if not (item.is_table or item.is_part)]
+
+
+def _tinted(item: Item, name: str) -> bool:
+    """A colour before a known noun has to be among the body's, whatever the recogniser says."""
+    *before, head = name.split()
+    coloured = bool(LEXICON.noun(head)) and all(word in LEXICON.colours for word in before)
+    return not coloured or all(LEXICON.colours[word] in item.tints for word in before)
+
+
+def _open_names(situation: Situation, twin: Twin) -> dict[str, Use]:
+    """Those for which geometry is sure of no body; or all, if the user has chosen a recogniser."""
     resolver = Resolver(grounding.named_scene(World(twin), situation, TaskReading())[0], Bearings())
-    given = {item.name for item in resolver.scene.values() if item.called or item.is_table}
+    said = [p for p in grounding.phrases(situation.task) if not LEXICON.anything.issuperset(p.nouns)]
+    landmarks = {anchor for phrase in said for each in phrase.relations for anchor in each.anchors}
+    uses: dict[str, Use] = {}
+    for phrase in said:
+        for name in _name_in(phrase, resolver, everything=situation.settings.recogniser != "auto"):
+            described = set(phrase.words) - set(name.split())
+            several = phrase.plural or phrase.relations or phrase.other or described or not phrase.definite
+            use = Use.SEVERAL if several else Use.LANDMARK if phrase in landmarks else Use.ONE
+            uses[name] = max(use, uses.get(name, use), key=lambda each: each.value)
+    return uses
 
-    def is_open(phrase: Phrase) -> bool:
-        with suppress(UnknownWord):
-            found = {
-                item.name
-                for item in resolver.of_its_kind(Phrase(nouns=phrase.nouns, words=phrase.words), Discourse())
-            }
-            by_name = "_".join(phrase.nouns) in found and not LEXICON.noun(phrase.nouns[-1])
-            return not found or (situation.settings.recogniser != "auto" and not (by_name or found & given))
-        return True
 
-    said = grounding.phrases(situation.task)
-    return [phrase for phrase in said if not LEXICON.anything.issuperset(phrase.nouns) and is_open(phrase)]
+def _name_in(phrase: Phrase, resolver: Resolver, everything: bool) -> Iterator[str]:
+    """Its words from the first noun on; or from its colour, where that is only one of a body's colours."""
+    found, noun = list[Item](), LEXICON.noun(phrase.nouns[-1])
+    with suppress(UnknownWord):
+        found = resolver.of_its_kind(Phrase(nouns=phrase.nouns, words=phrase.words), Discourse())
+    by_name = not noun and any(item.name == "_".join(phrase.nouns) for item in found)
+    if by_name or any(item.called or item.is_table for item in found):
+        return
+    words = phrase.words[phrase.words.index(phrase.nouns[0]) :]
+    if found and phrase.colours and not resolver.of_its_kind(replace(phrase, part=""), Discourse()):
+        if any(item.tints.issuperset(phrase.colours) for item in found):
+            yield " ".join(phrase.words[-len(words) - 1 :])
+    elif everything or not any(not noun or item.thing.category in noun.are for item in found):
+        yield " ".join(words)
 
 
 def mistaken(situation: Situation) -> list[str]:
-    """Objections to a result: the body that was taken for a name no longer looks it, and another does."""
-    reading = situation.reading
-    if not (
-        reading and reading.names and not reading.task and (recogniser := Recogniser.of(situation.settings))
-    ):
+    """Objections to a result: the body that was taken for a name is surely something else, and another looks it."""
+    if not ((reading := situation.reading) and reading.names and not reading.task):
+        return []
+    if not (recogniser := Recogniser.of(situation.settings, situation.record.memo)):
         return []
     scene, views = scene_graph.items(World(situation.current)), situation.still_views
-    present, moved = (
-        correspondence.renamed(situation),
-        {n for each in situation.history for n in each.chunk.moves},
-    )
+    present = correspondence.renamed(situation)
+    moved = {body for each in situation.history for body in each.chunk.moves}
     objections = []
     for name, bodies in reading.names.items():
-        own = [scene[now] for body in bodies if (now := present.get(body, body)) in scene]
-        if moved.isdisjoint([*bodies, *(item.name for item in own)]):
+        own = [
+            scene[now] for body in bodies if (now := present.get(body, body)) in scene and moved & {body, now}
+        ]
+        if not any(each.excluded for each in recogniser.likenesses([name], own, views)[name].values()):
             continue
-        if not any(crops(item, views, 1) for item in own) or recogniser.scores([name], own, views)[name]:
-            continue
-        others = [item for item in scene.values() if not (item in own or item.is_table or item.is_part)]
-        if better := recogniser.scores([name], others, views)[name]:
-            objections.append(
-                f"{likeliest(better)[0]} looks like the {name}, and {', '.join(bodies)} does not"
-            )
+        others = recogniser.likenesses(
+            [name], [item for item in _wholes(scene) if item.name not in bodies], views
+        )
+        if better := [body for body, each in others[name].items() if each.plausible and body not in moved]:
+            objections.append(f"{better[0]} looks like the {name}, and {own[0].name} does not")
     return objections

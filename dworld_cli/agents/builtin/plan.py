@@ -92,7 +92,7 @@ class BuiltinPlan:
 
 
 def make(role: Role, record: Record) -> BuiltinPlan:
-    recogniser = Recogniser.of(record.setup.settings)
+    recogniser = Recogniser.of(record.setup.settings, record.memo)
     return BuiltinPlan(ByLooks(recogniser) if recogniser else None)
 
 

@@ -2,23 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from dworld_cli.agents.builtin import sense_cloth, sense_judging
+from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging
 from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.library import Library
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.records.decision import Completion
+from dworld_cli.formats.records.decision import Completion, TaskReading
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Twin, Viewpoint
+from dworld_cli.toolkit.language.grounding import named_scene
 from dworld_cli.toolkit.library_recall import recalled
 from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.updating import rebuild_twin
+from dworld_cli.twin.world import World
 
 MOST_VIEWPOINTS = 4
 MOST_LOOKS = 3
@@ -76,7 +80,16 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
         return []
     times = Counter(subject for subjects in asked for subject in subjects)
     task = " ".join([situation.task, *situation.instructions])
-    wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace)
-    wanted = sense_cloth.viewpoints(situation, twin) + wanted
-    fresh = [v for v in wanted if times[v.subject] < sense_judging.MOST_TRIES]
-    return fresh[:MOST_VIEWPOINTS]
+    reading, closer = naming.inquiry(situation, twin)
+    scene = None
+    # Plan says what is wrong with a name.
+    with suppress(Ungrounded):
+        scene = named_scene(World(twin), situation, reading or situation.reading or TaskReading())[0]
+    wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace, scene)
+    fresh = [
+        v
+        for v in sense_cloth.viewpoints(situation, twin) + wanted
+        if times[v.subject] < sense_judging.MOST_TRIES
+    ]
+    # Looks for a name show the shapes too.
+    return closer + fresh[: MOST_VIEWPOINTS if not closer else 1]

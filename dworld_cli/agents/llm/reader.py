@@ -98,7 +98,9 @@ def _brief(situation: Situation, twin: Twin) -> Output:
             caption(item) + "".join(_features(item.thing.cavities, item.thing.controls)) for item in items
         ],
     )
-    sheet = pictures.contact_sheet({item.name: crop for item in items for crop in crops(item, views, 1)})
+    sheet = pictures.contact_sheet(
+        {item.name: crop.pictures()[0] for item in items for crop in crops(item, views, 1)}
+    )
     return Output(text, [sheet, *(pictures.shown(latest[name].image) for name in order[:PHOTOS])])
 
 

@@ -76,6 +76,8 @@ class Thing(Model):
     controls: list[str] = []
     """Box sites around the handles of jointed parts, such as a lever. Pressing increases the joint."""
     note: str = ""
+    roughness: float = Field(default=0.0, ge=0, le=0.05, exclude_if=lambda metres: not metres)
+    """How far its real surface strays from its geoms [m]. Sense allows as much when it looks for it again."""
 
 
 class Viewpoint(Model):

@@ -41,7 +41,17 @@ def renamed(situation: Situation) -> dict[str, str]:
 
 def _successor(old: Item, new: list[Item]) -> Item | None:
     coloured = [item for item in new if item.tints & (old.tints | old.shades)]
-    there = [item for item in coloured if np.linalg.norm(item.centre - old.centre) < SAME_PLACE_M]
+    # A thing that was seen only in part has its centre elsewhere once it is seen whole.
+    there = [
+        item
+        for item in coloured
+        if np.linalg.norm(item.centre - old.centre) < SAME_PLACE_M
+        or (
+            item.covers(old.centre)
+            and item.bottom < old.centre[2] < item.bottom + item.height
+            and not item.thing.cavities
+        )
+    ]
     alike = [item for item in coloured if item.thing.category == old.thing.category]
     if there:
         return min(there, key=lambda item: abs(item.size - old.size))

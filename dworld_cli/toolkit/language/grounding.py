@@ -160,13 +160,13 @@ def phrases(task: str) -> list[Phrase]:
     return list(dict.fromkeys(phrase for command in commands for phrase in command.phrases()))
 
 
-def mentioned(task: str, world: World) -> tuple[list[str], bool]:
+def mentioned(task: str, world: World, scene: Mapping[str, Item] | None = None) -> tuple[list[str], bool]:
     """The things of the kinds that a task speaks of, and whether it speaks of a kind that the twin lacks.
 
     If the grammar cannot read the task, any thing may matter.
     """
-    scene = scene_graph.items(world)
-    things = [name for name in world.twin.things if not scene[name].is_table]
+    scene = scene or scene_graph.items(world)
+    things = [name for name in world.twin.things if name in scene and not scene[name].is_table]
     names, lacking = list[str](), False
     try:
         for phrase in (phrase for phrase in phrases(task) if phrase.nouns or phrase.colours):

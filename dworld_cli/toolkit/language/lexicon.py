@@ -43,6 +43,8 @@ class Noun(Model):
     """The least that its longest side is of its second."""
     tallness: float = 0.0
     """The least that its height is of its width."""
+    colours: list[str] = []
+    """It has one of these; empty for any."""
 
 
 class Lexicon(Model):

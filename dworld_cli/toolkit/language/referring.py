@@ -230,6 +230,7 @@ def _may_be(item: Item, noun: Noun) -> bool:
         and noun.slenderness * item.sides[1] <= item.sides[2] <= noun.longest
         and all(item.sides >= noun.least_sides)
         and item.height >= noun.tallness * item.width
+        and (not noun.colours or item.tints.intersection(noun.colours))
     )
 
 

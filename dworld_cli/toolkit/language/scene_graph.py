@@ -15,6 +15,7 @@ from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.twin import Thing
 from dworld_cli.toolkit.motion import free_placement, poses
 from dworld_cli.toolkit.perception import colours
+from dworld_cli.twin import polytopes
 from dworld_cli.twin.world import World
 
 RESTING_M = 0.008
@@ -122,12 +123,16 @@ def _described(world: World, data: mujoco.MjData) -> Iterator[Item]:
             thing = thing.replace(category="bin")
         painted = [model.geom_rgba[geom, :3] for geom in geoms[np.argsort(-model.geom_rbound[geoms])]]
         own = [rgb for rgb in painted if colours.word(rgb) == thing.colour][:1]
+        # The box around a mesh may be much larger than the mesh.
+        points = (
+            polytopes.vertices(model, data, geoms) if len(geoms) else predicates.points_of(world, data, name)
+        )
         yield Item(
             name,
             thing,
-            predicates.points_of(world, data, name),
+            points,
             predicates.centre(world, data, name),
-            np.sort(predicates.size(world, data, name)),
+            np.sort(np.ptp(points @ data.xmat[world.seen_as[name]].reshape(3, 3), axis=0)),
             loose=name in world.free or name in world.cloths,
             shades=frozenset(colours.word(np.minimum(rgb * e, 1)) for rgb in own for e in EXPOSURES),
             tints=frozenset(map(colours.word, [*painted, *thing.palette])).union(words_of(thing.colour)),

@@ -38,14 +38,14 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
 
 
 def view_poses(
-    start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str]
+    start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str], exactly: bool = False
 ) -> Iterator[Option]:
     """Ways to look from a viewpoint, then from a little farther back or higher up; the least motion first."""
     robot, target = start.robot, np.array(viewpoint.look_at)
     offset = np.subtract(viewpoint.pos, target)
     steeper = poses.unit(poses.unit(offset) + poses.UP) * np.linalg.norm(offset)
     checker = cache(lambda arm: CollisionChecker(start, arm, ample=ROOM_M + COMFORTABLE_M, alone=True))
-    for eye in (offset, offset * 1.25, steeper * 1.1):
+    for eye in (offset, offset * 1.25, steeper * 1.1)[: 1 if exactly else 3]:
         options: list[tuple[float, Option]] = []
         for camera, arm in (pair for pair in wrist_cameras(robot).items() if pair[1] in arms):
             now = poses.tool_of(robot, arm, joints)
@@ -64,6 +64,11 @@ def view_poses(
             elif room > ROOM_M:
                 tight.append((camera, arm, pose))
         yield from tight
+
+
+def attainable(start: ChunkStart, viewpoint: Viewpoint) -> bool:
+    """Whether a camera can look along its very line."""
+    return any(view_poses(start, viewpoint, start.targets, start.robot.arms, exactly=True))
 
 
 def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:

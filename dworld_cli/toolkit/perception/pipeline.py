@@ -10,8 +10,9 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View, with_depth
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.fitting.assembly import assemble
+from dworld_cli.toolkit.perception.fitting.refinement import agreement
 from dworld_cli.toolkit.perception.geometry.solids import Solid
-from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
+from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between, sample_surface
 from dworld_cli.toolkit.perception.mapping.foreground import foreground
 from dworld_cli.toolkit.perception.mapping.point_cloud import SPACING, PointCloud, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
@@ -29,6 +30,7 @@ from dworld_cli.twin.world import World
 
 LEVEL = 0.003
 """A table that is measured this near to z = 0 [m] is there, and the rest is the cameras' error."""
+ROUGHEST = 0.009
 
 
 def build_twin(
@@ -81,20 +83,42 @@ def find_bodies(
         categorised(solid, _kind(body), any(gap_between(solid, holder) < LEVEL for holder in holders))
         for solid, body in zip(solids, bodies, strict=True)
     ]
-    return dict(zip(with_palettes(solids, known, cloud, table), bodies, strict=True))
+    painted = zip(with_palettes(solids, known, cloud, table), bodies, strict=True)
+    return {_with_roughness(solid, body.evidence.images): body for solid, body in painted}
 
 
 def _kind(body: FittedBody) -> str:
     """Its main shape's, unless what sticks out of that makes it another thing."""
-    turned = body.fitted.kind in ("cylinder", "roller")
-    axes = body.main[0].axes if turned else np.eye(3)
-    main = np.concatenate([piece.corners for piece in body.main]) @ axes
-    extras = [extra.corners @ axes for extra in body.extras]
-    out = [np.maximum(extra.max(0) - main.max(0), main.min(0) - extra.min(0)) for extra in extras]
-    *across, along = np.max([*out, np.zeros(3)], axis=0)
-    sideways = max(across)
+    main = np.concatenate([piece.corners for piece in body.main])
+    if body.fitted.kind == "box" and _open_below(body):
+        return "raised board"
+    out = [
+        np.maximum(extra.corners.max(0) - main.max(0), main.min(0) - extra.corners.min(0))
+        for extra in body.extras
+    ]
+    *across, up = np.max([*out, np.zeros(3)], axis=0)
     if body.fitted.kind == "container":
-        return "handled container" if sideways > 0.012 else "container"
-    if max(sideways, along) < 0.012 or isinstance(body.shape, Solid):
-        return body.fitted.kind
-    return "necked cylinder" if turned and sideways < 0.006 else "other"
+        return "handled container" if max(across) > 0.012 else "container"
+    return body.fitted.kind if max(*across, up) < 0.012 or isinstance(body.shape, Solid) else "other"
+
+
+def _open_below(body: FittedBody) -> bool:
+    """Whether the views see in under its top."""
+    board, rng = body.main[0], np.random.default_rng(0)
+    under = board.centre + (rng.uniform(-0.42, 0.42, (300, 3)) * board.size) @ board.axes.T
+    low = min(piece.corners[:, 2].min() for piece in (board, *body.extras))
+    under[:, 2] = np.interp(rng.uniform(0.1, 0.7, 300), (0, 1), (low, board.corners[:, 2].max()))
+    clear = [
+        image.clearance(under) > 0.01 + 3 * image.noise_at(board.centre) for image in body.evidence.images
+    ]
+    return bool(board.size.max() > 0.14 and np.any(clear, axis=0).mean() > 0.04)
+
+
+def _with_roughness(solid: Solid, images: Sequence[RangeImage]) -> Solid:
+    """The least with which the views that it was fitted to agree with it. Later views are allowed as much."""
+    samples = sample_surface(solid.parts, 400)
+    for roughness in np.arange(solid.roughness, ROUGHEST, 0.002):
+        solid = solid.replace(roughness=float(roughness))
+        if (seen := agreement(solid, images, samples)).empty <= 0.1 * seen.shown:
+            break
+    return solid

@@ -25,7 +25,6 @@ from dworld_cli.toolkit.perception.geometry.surface_samples import (
 )
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
-from dworld_cli.toolkit.perception.scene.categories import is_rough
 from dworld_cli.toolkit.perception.scene.reading import levelled, solids_in, table_height
 from dworld_cli.twin.world import World
 
@@ -35,8 +34,6 @@ CONVINCING = 1.19
 """The score of a placing that ends the search."""
 PINNED = 0.7
 """The share of a body's edges that the images must show for a small move to be believed."""
-PLENTY = 50
-"""`PoseHypothesis.amount` at which a shape's own errors, and no occlusion, keep it from agreeing."""
 OVERTRAVEL_M = 0.04
 """How far past its range a slide joint is looked for, as the range is itself a guess."""
 
@@ -87,9 +84,7 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
     for name in sorted(bodies, key=lambda name: -np.ptp(solids[name].corners(), axis=0).prod()):
         others = [other for other in solids if other not in world.family(name)]
         spoken_for = np.any([np.zeros(len(cloud), bool), *(owned[o] for o in solids if o != name)], axis=0)
-        search = _Search(
-            solids[name], images, [solids[other] for other in others], top, is_rough(twin.things.get(name))
-        )
+        search = _Search(solids[name], images, [solids[other] for other in others], top)
         findings[name], solid = search.among(cloud[~spoken_for])
         if findings[name].verdict == "moved":
             # Back where it was first fitted, that pose is the better one: it suits what stands around it.
@@ -105,7 +100,7 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
 
 
 def _owned(solid: Solid, cloud: PointCloud) -> np.ndarray:
-    owned = distance(solid, cloud.points) < cloud.slack
+    owned = distance(solid, cloud.points) < cloud.slack + solid.roughness
     owned[owned] = alike_any(cloud.rgb[owned], solid.tones())
     return owned
 
@@ -114,9 +109,8 @@ class _Search:
     """For one free body, among `others` on a table of that height."""
 
     def __init__(
-        self, solid: Solid, images: Sequence[RangeImage], others: Sequence[Solid], table: float, rough: bool
+        self, solid: Solid, images: Sequence[RangeImage], others: Sequence[Solid], table: float
     ) -> None:
-        self.rough = rough
         self.solid, self.images, self.others, self.table = solid, images, others, table
         self.samples = sample_surface(solid.parts, 400)
         self.beside = [other.rgb for other in others if other.free and gap_between(solid, other) < 0.005]
@@ -136,31 +130,37 @@ class _Search:
         for piece in (here if plausible else pieces)[:5]:
             camera = min(self.images, key=lambda image: image.noise_at(piece.points[0])).origin
             best = self._bettered(best, piece, layings(solid, piece, camera))
-        if here and not (best.good or believed.good or self.rough):
+        close = [piece for piece in pieces[:1] if distance(solid, piece.points).min() < 0.02]
+        if (here or close) and not (best.good or believed.good):
             # Its points alone do not give its pose where only an end of it shows.
-            best = self._bettered(best, nearby, tippings(solid))
-        # Unless its edges pin it, only a clear gain is a move. A rough shape never agrees in every part.
-        stays = believed.good or (self.rough and believed.amount > 1 and believed.seen.share > 0.4)
-        # Nor does a box that stands in for an arch: much of it shows, and no other pose suits it better.
-        stays |= believed.amount > PLENTY and not believed.contradicted and best.merit < believed.merit + 0.05
-        pinned = best.outline > PINNED and not self.rough
-        if stays and not (
-            best.good and (pinned or best.merit > believed.merit + (0.3 if self.rough else 0.1))
-        ):
+            best = self._bettered(best, nearby if here else close[0], tippings(solid))
+        # Unless its edges pin it, only a clear gain is a move.
+        better = best.merit > believed.merit + 0.1 or (best.outline > PINNED and not solid.roughness)
+        if believed.good and not (best.good and better):
             return BodyFinding("seen", 0, _evidence(believed)), solid
-        if not best.good and believed.contradicted and not (self.rough and here):
+        if not best.good and believed.contradicted:
             reason = f"found nowhere; where the twin has it, {_evidence(believed)}"
             misshapen = believed.amount > 1 and believed.covered > 0.7 and believed.seen.share > 0.3
             return BodyFinding("missing", 0, reason, misshapen), solid
         if not best.good:
             return BodyFinding("hidden", 0, f"too little of it shows: {_evidence(believed)}"), solid
         shift = float(np.linalg.norm(best.solid.corners().mean(0) - middle))
-        noise = min(image.noise_at(middle) for image in self.images)
-        if _apart(solid, best.solid) < SAME_M + noise / 2:
+        image = min(self.images, key=lambda image: image.noise_at(middle))
+        if _apart(solid, best.solid) < SAME_M + image.noise_at(middle) / 2:
             return BodyFinding("seen", shift, _evidence(best)), solid
+        # A support's height is no surer than the views that gave it, so a gap within their error is none.
+        error = float(image.view.margin(np.linalg.norm(middle - image.origin)))
+        error += max(
+            (other.roughness for other in self.others if gap_between(best.solid, other) < 0.01), default=0
+        )
+        found = (
+            self._rested(best.solid, SAME_M + error)
+            if best.solid.corners()[:, 2].min() > self.table + 0.01
+            else best.solid
+        )
         return BodyFinding(
             "moved", shift, f"{1e3 * shift:.0f} mm from the twin's place; {_evidence(best)}"
-        ), best.solid
+        ), found
 
     def _bettered(self, best: PoseHypothesis, piece: PointCloud, poses: Iterable[Solid]) -> PoseHypothesis:
         if best.score > CONVINCING:

@@ -1,34 +1,58 @@
 """Open-vocabulary recognition: zero-shot classification of each body's crops, with the option of none."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.document import Model
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.settings import Settings
+from dworld_cli.formats.storage.memo import Memo
 from dworld_cli.toolkit.language.lexicon import KNOWLEDGE, LEXICON
 from dworld_cli.toolkit.language.scene_graph import Item
-from dworld_cli.toolkit.recognition.crops import crops
+from dworld_cli.toolkit.recognition.crops import Crop, crops
 
 if TYPE_CHECKING:
     from dworld_cli.toolkit.recognition.siglip import Siglip
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
-VIEWS = 2
-LEAST_LOGIT = -5.5
+MOST_SIDES = 5
+LEAST_LOGIT, SURE_LOGIT = -6.0, -2.0
 """SigLIP's odds are those of a web caption, so a bare noun on a small crop is far below even."""
-TIE = 1.5
-"""Logits that differ by less than this do not tell two names, or two bodies, apart."""
+TIE, PLAINLY = 1.0, 4.0
+"""Logits that differ by less than the first tell nothing apart, and by more than the second leave no doubt."""
 PACKAGE_HANDICAP = 7.0
 """Soup looks more like a can than like soup."""
 
-Scores = dict[str, dict[str, float]]
-"""For each name, the logit of every body that may be so called."""
+
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    """Of one body to one name. A label is on one side only, so each logit is that of the best crop."""
+
+    logit: float
+    rival: str
+    """What else it looks most like."""
+    rival_logit: float
+    crops: Sequence[Crop]
+
+    @property
+    def plausible(self) -> bool:
+        return self.logit > max(LEAST_LOGIT, self.rival_logit - PLAINLY * 0.75)
+
+    @property
+    def excluded(self) -> bool:
+        """Whether it is surely its rival."""
+        return self.rival_logit > max(SURE_LOGIT, self.logit + PLAINLY)
+
+
+Likenesses = Mapping[str, Mapping[str, Likeness]]
+"""By name, and then by body."""
 
 
 class Rivals(Model):
@@ -40,10 +64,11 @@ class Rivals(Model):
 
 class Recogniser:
     def __init__(self, source: str) -> None:
-        self.source = source
+        self.source, self._names = source, dict[str, Array]()
 
     @classmethod
-    def of(cls, settings: Settings) -> "Recogniser | None":
+    def of(cls, settings: Settings, memo: Memo | None = None) -> "Recogniser | None":
+        """With a record's `memo`, its agents share one model."""
         installed = all(map(find_spec, ("torch", "transformers", "sentencepiece")))
         if settings.recogniser == "off" or (settings.recogniser == "auto" and not installed):
             return None
@@ -51,7 +76,8 @@ class Recogniser:
             raise BadInput(
                 f"recogniser={settings.recogniser} needs the extra: pip install 'dworld-cli[vision]'"
             )
-        return cls(DEFAULT_MODEL if settings.recogniser == "auto" else settings.recogniser)
+        source = DEFAULT_MODEL if settings.recogniser == "auto" else settings.recogniser
+        return (memo or Memo()).recall(cls, source, lambda: cls(source), 1)
 
     @cached_property
     def model(self) -> "Siglip":
@@ -59,40 +85,54 @@ class Recogniser:
 
         return Siglip(self.source)
 
-    def scores(self, names: Sequence[str], items: Sequence[Item], views: Sequence[View]) -> Scores:
-        """A body may have a name unless a rival, or another of the names, fits it plainly better."""
-        shown = {item.name: found for item in items if (found := crops(item, views, VIEWS))}
-        if not (shown and names):
-            return {name: {} for name in names}
+    @cached_property
+    def _rivals(self) -> tuple[list[str], Array, Array]:
+        """With their embeddings and handicaps."""
         rivals = Rivals.model_validate_json((KNOWLEDGE / "rivals.json").read_bytes())
-        labels = [*names, *rivals.things, *rivals.packages]
-        texts = np.vstack([self.model.names(names), self.model.stored_names(labels[len(names) :])])
-        logits = np.array(
-            [self.model.logits(self.model.pictures(each), texts).mean(0) for each in shown.values()]
-        )
-        handicaps = np.r_[
-            np.zeros(len(labels) - len(rivals.packages)), [PACKAGE_HANDICAP] * len(rivals.packages)
-        ]
-        scores: Scores = {}
-        for i, name in enumerate(names):
-            against = (logits - handicaps)[:, [not _akin(name, label) for label in labels]].max(1)
-            fits = logits[:, i] > np.maximum(LEAST_LOGIT, against - TIE)
-            scores[name] = {
-                body: float(logit) for body, logit, ok in zip(shown, logits[:, i], fits, strict=True) if ok
-            }
-        return scores
+        labels = [*rivals.things, *rivals.packages]
+        return labels, self.model.stored_names(labels), PACKAGE_HANDICAP * np.isin(labels, rivals.packages)
+
+    def likenesses(self, names: Sequence[str], items: Sequence[Item], views: Sequence[View]) -> Likenesses:
+        if new := [name for name in names if name not in self._names]:
+            self._names |= zip(new, self.model.names(new), strict=True)
+        rivals, texts, handicaps = self._rivals
+        labels, texts = [*names, *rivals], np.vstack([*(self._names[name] for name in names), texts])
+        handicaps = np.r_[np.zeros(len(names)), handicaps]
+        against = np.array([[not _akin(name, label) for label in labels] for name in names])
+        table: dict[str, dict[str, Likeness]] = {name: {} for name in names}
+        for item in items:
+            logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES)
+            for crop in shown:
+                logits = np.maximum(logits, self.model.logits(self._embedded(crop), texts).max(0) - handicaps)
+                others = np.where(against, logits, -np.inf)
+                # Further sides of what is surely something else would only cost time.
+                if (others.max(1) > np.maximum(SURE_LOGIT, logits[: len(names)] + 2 * PLAINLY)).all():
+                    break
+            for i, row in enumerate(np.where(against, logits, -np.inf)):
+                table[names[i]][item.name] = Likeness(
+                    float(logits[i]), labels[row.argmax()], float(row.max()), shown
+                )
+        return table
+
+    def _embedded(self, crop: Crop) -> Array:
+        """Each twin draws a body a little differently, and that is no new picture."""
+        known = crop.view.derived.setdefault((Recogniser, self.source), [])
+        for bounds, embedding in known:
+            if np.abs(bounds - crop.bounds).max() < 0.08 * max(crop.mask.shape):
+                return np.asarray(embedding)
+        known.append((crop.bounds, self.model.pictures(crop.pictures())))
+        return np.asarray(known[-1][1])
 
 
 def _akin(name: str, label: str) -> bool:
-    """Whether one may be another way to say the other, as "mustard bottle" and "mustard" are, or mug and cup."""
+    """Whether one may be another way to say the other, as "mustard bottle" and "mustard" are, or mug and cup.
+
+    Two names of several words that only share one, as two sauces do, are rivals.
+    """
 
     def senses(text: str) -> set[str]:
         words = {LEXICON.singular(word) for word in text.split()} - {"of"}
         return words.union(*(noun.are for word in words if (noun := LEXICON.noun(word))))
 
-    return bool(senses(name) & senses(label))
-
-
-def likeliest(scores: Mapping[str, float]) -> list[str]:
-    """The best body, and those that are too close to it to tell."""
-    return [body for body, score in scores.items() if score > max(scores.values()) - TIE]
+    ours, theirs = senses(name), senses(label)
+    return ours <= theirs or theirs <= ours or (bool(ours & theirs) and not (" " in name and " " in label))

@@ -13,6 +13,9 @@ from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.storage import files
 from dworld_cli.formats.storage.home import home
 
+PROMPTS = ("a photo of a {}.", "{}")
+"""The first suits a thing's shape, and the second what is printed on it."""
+
 
 class Siglip:
     def __init__(self, source: str) -> None:
@@ -23,8 +26,10 @@ class Siglip:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             if config.model_type != "siglip":
                 raise BadInput(f"recogniser={source}: is a {config.model_type} model, and not a SigLIP one")
+            # Three times as fast where the processor has it, and the logits move by less than 0.2.
+            half = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_bf16", "amx_bf16"))
             self._model = transformers.AutoModel.from_pretrained(
-                source, config=config, use_safetensors=True
+                source, config=config, use_safetensors=True, dtype=torch.bfloat16 if half else torch.float32
             ).eval()
             self._processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False)
         except (OSError, ValueError) as error:
@@ -37,29 +42,29 @@ class Siglip:
     @torch.inference_mode()
     def pictures(self, pictures: Sequence[Array]) -> Array:
         """Unit embeddings."""
-        return _unit(
-            self._model.get_image_features(**self._processor(images=list(pictures), return_tensors="pt"))
-        )
+        pixels = self._processor(images=list(pictures), return_tensors="pt").pixel_values
+        return _unit(self._model.get_image_features(pixel_values=pixels.to(self._model.dtype)))
 
     @torch.inference_mode()
     def names(self, names: Sequence[str]) -> Array:
-        texts = [f"a photo of a {name}." for name in names]
+        """The mean over PROMPTS."""
+        texts = [prompt.format(name) for name in names for prompt in PROMPTS]
         tokens = self._processor(text=texts, padding="max_length", truncation=True, return_tensors="pt")
-        return _unit(self._model.get_text_features(**tokens))
+        return _unit(self._model.get_text_features(**tokens)).reshape(len(names), len(PROMPTS), -1).mean(1)
 
     def stored_names(self, names: Sequence[str]) -> Array:
         """For a list that never changes, which would take some seconds each time."""
-        weights = self._model.text_model.head.weight.detach().numpy().tobytes()
-        path = home() / "recogniser" / f"{files.digest(repr(names).encode() + weights)}.npy"
+        weights = self._model.text_model.head.weight.detach().float().numpy().tobytes()
+        path = home() / "recogniser" / f"{files.digest(repr((PROMPTS, names)).encode() + weights)}.npy"
         if not path.exists():
             np.save(content := io.BytesIO(), self.names(names))
             files.write_bytes(path, content.getvalue())
         return np.load(io.BytesIO(files.read_bytes(path, limits.ARRAY_BYTES)))
 
     def logits(self, pictures: Array, names: Array) -> Array:
-        """(pictures, names) log-odds that a name is a picture's caption."""
+        """(..., names) log-odds that a name is a picture's caption."""
         return pictures @ names.T * self._model.logit_scale.exp().item() + self._model.logit_bias.item()
 
 
 def _unit(features: "transformers.modeling_outputs.BaseModelOutputWithPooling") -> Array:
-    return torch.nn.functional.normalize(features.pooler_output).numpy()
+    return torch.nn.functional.normalize(features.pooler_output.float()).numpy()

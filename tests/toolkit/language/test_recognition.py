@@ -28,7 +28,10 @@ def test_a_crop_shows_its_body_alone_and_a_hidden_body_has_none():
         View("v", camera, pose, encode_image(rgb), np.full((200, 300), mm)) for mm in (440, 300)
     )
     (crop,) = crops(item, [covered, clear], 2)
-    assert crop[112, 112, 0] > 240 and (crop[0, 0] == BACKGROUND).all() and crops(item, [covered], 2) == []
+    (picture,) = crop.pictures()
+    assert (
+        picture[112, 112, 0] > 240 and (picture[0, 0] == BACKGROUND).all() and crops(item, [covered], 2) == []
+    )
 
 
 def test_a_recogniser_that_is_asked_for_needs_the_extra(monkeypatch):

@@ -117,7 +117,7 @@ def test_a_lying_bottle_has_its_neck_at_the_right_end(seed):
     stage = Stage("bottle", seed)
     twin, _ = stage.sensed("stand the bottle up")
     data = World(twin).posed()
-    neck = data.geom("green_bottle_piece0").xpos - data.geom("green_bottle").xpos
+    neck = data.geom("green_bottle_neck0").xpos - data.geom("green_bottle").xpos
     assert neck @ stage.truth.geom("bottle").xmat.reshape(3, 3)[:, 2] > 0.04
 
 

@@ -1,6 +1,6 @@
 """Where a camera should look next, and whether that is worth the robot's time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.formats.robot import Box
 from dworld_cli.robot.geometry import rotation, vec3
 from dworld_cli.toolkit.language.grounding import mentioned
+from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.perception.active.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
@@ -54,8 +55,10 @@ def _doubts(twin: Twin, name: str, solid: Solid, images: Sequence[RangeImage]) -
     # After a close look, only a size that is still wholly open is worth another.
     exacting = thing.controls or f"{name}.thickness" in own
     least = OPEN if not closer else 1.6 * (TIGHT if exacting else LOOSE)
-    sizes = {key: p for key, p in own.items() if p.provenance == "estimated" and not key.endswith(".floor")}
-    if hidden := [key for key, p in sizes.items() if p.range[1] - p.value > least]:
+    sizes = {key: p for key, p in own.items() if p.provenance == "estimated"}
+    if hidden := [
+        k for k, p in sizes.items() if p.range[1] - p.value > (OPEN if k.endswith(".floor") else least)
+    ]:
         return f"{hidden[0]} was not seen from end to end"
     if any(p.provenance == "fitted" for p in own.values()):
         return ""
@@ -86,6 +89,22 @@ def _of_things(
             yield look(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35)
 
 
+def _of_sides(solids: Sequence[Solid], images: Sequence[RangeImage]) -> Iterator[Viewpoint]:
+    """From above, a shelf is a box."""
+    for solid in solids:
+        middle, across = (
+            solid.corners().mean(0),
+            rotation(solid.quat)[:, 1] * np.sign(-rotation(solid.quat)[:2, 1] @ solid.pos[:2]),
+        )
+        facing = [
+            abs((image.origin - middle) @ across) / np.linalg.norm(image.origin - middle) for image in images
+        ]
+        if solid.parts[0].shape == "box" and solid.parts[0].half[0] > 0.07 and max(facing) < 0.5:
+            yield looking_at(
+                middle, across, 45, f"{solid.name}: no view shows its long side", 0.3, solid.name
+            )
+
+
 def _of_places(
     twin: Twin, world: World, lacking: bool, views: Sequence[View], room: Box
 ) -> Iterator[Viewpoint]:
@@ -107,10 +126,12 @@ def _of_places(
             yield looking_at(place, place, 10, "table: the task names something that was not found", 0.35)
 
 
-def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -> list[Viewpoint]:
-    """Most useful first. `room` is the workspace."""
+def wanted_viewpoints(
+    twin: Twin, views: Sequence[View], task: str, room: Box, scene: Mapping[str, Item] | None = None
+) -> list[Viewpoint]:
+    """Most useful first. `room` is the workspace, and `scene` has the names that bodies have been given."""
     world, images = World(twin), range_images(views, table_height(twin))
-    names, lacking = mentioned(task, world)
+    names, lacking = mentioned(task, world, scene)
     # A lever is looked for on its own thing, and not all over the table.
     lacking &= not any(lacks_lever(twin.things[name]) for name in names)
     # What the task names may be among the others, seen too badly to be recognised.
@@ -126,6 +147,9 @@ def wanted_viewpoints(twin: Twin, views: Sequence[View], task: str, room: Box) -
     for viewpoint in [
         *_of_things(twin, world, names, images),
         *_of_things(twin, world, others if lacking else [], images),
+        *_of_sides(
+            [solids[name] for name in drawn if lacking and twin.things[name].category == "box"], images
+        ),
         *_of_places(twin, world, lacking, views, room),
     ]:
         if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.08 for other in wanted):

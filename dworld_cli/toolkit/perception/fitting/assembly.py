@@ -8,19 +8,21 @@ import numpy as np
 from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence, evidence_of
-from dworld_cli.toolkit.perception.fitting.hypothesis import CLOSE, CONVINCING, Hypothesis, Subject
-from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly, joined
+from dworld_cli.toolkit.perception.fitting.hypothesis import CONVINCING, Hypothesis, Subject
+from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly, joined, one_convex
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
-from dworld_cli.toolkit.perception.segmentation.association import REACH, Segment, associated
+from dworld_cli.toolkit.perception.segmentation.association import REACH, Segment, associated, seen_between
 from dworld_cli.toolkit.perception.segmentation.colour_cuts import cut_by_colour
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, SMALL, Patch
 from dworld_cli.toolkit.perception.templates import TEMPLATES
 from dworld_cli.toolkit.perception.templates.primitives import hull_hypothesis
 
 MOST_SHAPES = 400
+HOPELESS = 0.6
+"""The `Evidence.cost` of a shape that is nothing like its segment."""
 GAP = 0.01
 """[m] of a side that may go unseen."""
 
@@ -34,12 +36,20 @@ def assemble(
 ) -> list[Assembly]:
     """`known` solids have no pixels among the patches, and may carry what has."""
     queue = [piece for segment in associated(patches) for piece in cut_by_colour(segment)]
-    things: list[Assembly] = []
+    things, split = list[Assembly](), set[Segment]()
     while (queue := [segment for segment in queue if segment.area > CRUMB / 2]) and len(things) < MOST_SHAPES:
         segment = max(queue, key=lambda each: (each.area > SMALL, each.bounds[1, 2]))
         queue.remove(segment)
         search = _Search(cloud, images, table, [thing.main for thing in things], known, [segment, *queue])
         best = search.best(segment)
+        if best.cost > HOPELESS and segment not in split and len(lumps := _lumps(segment)) > 1:
+            # Faces of different things have lined up by chance.
+            queue, split = queue + lumps, split | set(lumps)
+            continue
+        for earlier in list(things):
+            if both := search.united(earlier, best):
+                things.remove(earlier)
+                best, segment = both, both.evidence.segment
         things.append(Assembly(best, search.alone(best.evidence.segment)))
         cloud, left = cloud[~_explained(best, cloud)], _left_by(best, [segment])
         if sum(len(patch.pixels) for patch in left) > 0.9 * len(segment.cloud):
@@ -53,8 +63,22 @@ def assemble(
         on = {other: _explained(best, other.cloud) for other in queue}
         taken = [other for other in queue if on[other].mean() > 0.3]
         queue = [_without(other, best, on[other]) for other in queue if other not in taken]
-        queue += associated(left + _left_by(best, taken))
+        queue = _with_support(best, queue + associated(left + _left_by(best, taken)), table)
     return joined(things, table)
+
+
+def _lumps(segment: Segment) -> list[Segment]:
+    return associated(lump for patch in segment.patches for lump in patch.lumps(patch.pixels >= 0))
+
+
+def _with_support(load: Hypothesis, queue: list[Segment], table: float) -> list[Segment]:
+    """A vessel hides most of a small thing that it stands on. What shows of that on different sides is one."""
+    under = [each for each in queue if load.rests_on(each, table) and each.area < load.evidence.segment.area]
+    under = [each for each in under if not seen_between(each, max(under, key=lambda each: each.area))]
+    if len(under) < 2:
+        return queue
+    whole = Segment(tuple(patch for each in under for patch in each.patches))
+    return [whole, *(each for each in queue if each not in under)]
 
 
 def _without(segment: Segment, shape: Hypothesis, on: Array) -> Segment:
@@ -88,13 +112,21 @@ class _Search:
         if not (best.sure and best.outline > CONVINCING) and (upper := self._upper_colour(best)):
             part = self._ranked(upper, carried=True)
             best = part if part.sure and part.pinned and part.score < best.score - 0.05 else best
-        if barrel := _barrel(best):
-            part = self._ranked(barrel)
-            if part.kind == best.kind and part.score < best.score - 0.05:
-                return part
         if (whole := self._continued(best)) and (longer := self._ranked(whole)).sure:
             return longer if longer.score < best.score + 0.15 else best
         return best
+
+    def united(self, earlier: Assembly, shape: Hypothesis) -> Hypothesis | None:
+        """One shape for two that cannot both be things, if it fits no worse. Views saw that thing in pieces."""
+        pair = earlier.main, shape
+        if earlier.parts or any(each.evidence.segment.whole for each in pair):
+            return None
+        if not (one_convex(*pair) or one_convex(*pair[::-1])):
+            return None
+        whole = self._ranked(
+            Segment(tuple(patch for each in pair for patch in each.evidence.segment.patches))
+        )
+        return whole if whole.cost < max(each.cost for each in pair) + 0.02 else None
 
     def alone(self, segment: Segment) -> bool:
         """Whether it is too far from all else to lean or lie on anything but the table."""
@@ -114,7 +146,7 @@ class _Search:
         proposed: list[Hypothesis] = []
         for propose in TEMPLATES:
             proposed += map(self._with_claims, propose(subject))
-            if any(each.outline > CONVINCING and each.cost < 2 * CLOSE for each in proposed):
+            if any(each.conclusive for each in proposed):
                 break
         return min(proposed, key=lambda each: each.score)
 
@@ -160,21 +192,6 @@ class _Search:
         return Segment((*segment.patches, *more)) if more else None
 
 
-def _barrel(shape: Hypothesis) -> Segment | None:
-    """The stretch of a cylinder's points that have its full radius, if an end of it is narrower."""
-    if shape.kind not in ("cylinder", "roller"):
-        return None
-    piece, segment = shape.pieces[0], shape.evidence.segment
-    local = (segment.cloud.points - piece.centre) @ piece.axes
-    full = local[np.hypot(*local[:, :2].T) > 0.42 * piece.size[0], 2]
-    if len(full) < len(local) / 2:
-        return None
-    low, high = np.percentile(full, [1, 99])
-    if high - low > piece.size[2] - 2 * GAP:
-        return None
-    return segment.where((local[:, 2] > low - GAP / 2) & (local[:, 2] < high + GAP / 2))
-
-
 def _shared(patch: Patch, segment: Segment) -> Array:
     """(N,) which of a patch's pixels are also the segment's."""
     own = [each.pixels for each in segment.patches if each.image is patch.image]
@@ -195,5 +212,5 @@ def _explained(shape: Hypothesis, cloud: PointCloud) -> Array:
     apart = np.min([piece.distance(some.points) for piece in shape.pieces], axis=0)
     # The twin's walls are thinner than a camera makes them, and what has another colour may be a neighbour.
     share = np.where(alike_or_shaded(some.rgb, shape.rgb), 1.3, 0.7 if isinstance(shape.shape, Convex) else 1)
-    near[near] = apart < share * some.slack
+    near[near] = apart < share * some.slack + (shape.shape.roughness if isinstance(shape.shape, Solid) else 0)
     return near

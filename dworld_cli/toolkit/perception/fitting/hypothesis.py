@@ -10,7 +10,9 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
 from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.solids import Solid, Vector
+from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
+from dworld_cli.toolkit.perception.segmentation.association import Segment
 from dworld_cli.toolkit.perception.segmentation.patches import HANDLE
 
 SHARP = 0.75
@@ -22,6 +24,8 @@ CLOSE = 0.12
 EDGE_WORTH = 0.6
 """What a wholly matched outline takes off the score, over what chance matches in a print."""
 CHANCE = 0.45
+WHOLE = -0.3
+"""The price of a shape whose template has made out a whole thing, across segments. If it fits, the search ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +66,23 @@ class Hypothesis:
         return self.shape.kind != "hull" and (close or (self.outline > SHARP and self.cost < 3 * CLOSE))
 
     @property
+    def conclusive(self) -> bool:
+        """Whether no other shape need be tried."""
+        return (self.outline > CONVINCING and self.cost < 2 * CLOSE) or self.cost < -self.price >= -WHOLE
+
+    @property
     def pinned(self) -> bool:
         """Whether the images' edges bear it out."""
         return self.outline > SHARP
+
+    def rests_on(self, segment: Segment, table: float) -> bool:
+        """Whether it is a vessel that stands off the table, on a segment that starts lower."""
+        if not (isinstance(self.shape, Solid) and self.shape.sites):
+            return False
+        (low, high), (bottom, top) = span(self.shape.corners(), 0), segment.bounds
+        # The middle of one is within the other.
+        over = (np.abs(low + high - bottom - top) < np.maximum(high - low, top - bottom))[:2].all()
+        return bool(over and max(table, bottom[2]) < low[2] - 0.006 < top[2] < (low[2] + high[2]) / 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
-from dworld_cli.toolkit.perception.fitting.evidence import evidence_of
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
 from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
-from dworld_cli.toolkit.perception.segmentation.association import associated
+from dworld_cli.toolkit.perception.segmentation.association import seen_between
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
-from dworld_cli.toolkit.perception.templates.primitives import hull_hypothesis
 
 SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
@@ -43,14 +41,10 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
         others = [other for other in things if other is not thing and other.area >= thing.area]
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
         hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
-        necks = {other: 0 for other in others if _neck(thing, other.main)}
-        doubles = [o for o in things if o is not thing and not thing.parts and _inside(thing.main, o.main)]
-        if not necks and (doubles or _artefact(thing, list(seams), table)):
+        double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
+        if double or _artefact(thing, list(seams), table):
             things.remove(thing)
-            for other in doubles[:1]:
-                other.parts += (rest := _necks_in(thing.main, other.main))
-                trees |= {shape: KDTree(shape.evidence.points) for shape in rest}
-        elif hosts := necks or hosts:
+        elif hosts:
             host = max(hosts, key=lambda other: hosts[other])
             if isinstance(thing.main.shape, Solid):
                 host.main, thing.main = thing.main, host.main
@@ -111,19 +105,6 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
     return bool(np.mean(np.min([piece.distance(core) for piece in pieces], axis=0) < slack) > 0.5)
 
 
-def _necks_in(double: Hypothesis, host: Hypothesis) -> list[Hypothesis]:
-    """A second shape for a bottle may have taken its neck along with half of its barrel."""
-    evidence = double.evidence
-    lumps = [
-        lump
-        for patch in evidence.segment.patches
-        for lump in patch.lumps(host.pieces[0].distance(patch.points) > patch.cloud.slack)
-    ]
-    rest = [each for each in associated(lumps) if each.area > CRUMB]
-    hulls = [hull_hypothesis(evidence_of(each, evidence.images, evidence.base)) for each in rest]
-    return [hull for hull in hulls if _neck(Assembly(hull, alone=False), host)]
-
-
 def _scrap(thing: Assembly) -> bool:
     """Whether it is small, and no more than a face."""
     if isinstance(thing.main.shape, Solid):
@@ -152,9 +133,10 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     ours, theirs, joined = thing.main, host.main, seam.same_colour > 0.5
     if isinstance(ours.shape, Solid) and isinstance(theirs.shape, Solid):
         return False
-    if ours.evidence.segment.whole:
+    carried = (a.rests_on(b.evidence.segment, a.evidence.base) for a, b in ((ours, theirs), (theirs, ours)))
+    if ours.evidence.segment.whole or any(carried):
         return False
-    if _scrap(thing):
+    if _scrap(thing) or one_convex(ours, theirs):
         return True
     if ours.sure and ours.pinned and theirs.pinned:
         return False
@@ -189,16 +171,16 @@ def _hangs(thing: Assembly) -> bool:
     return bool(np.any([image.clearance(under) > 0.01 for image in evidence.images], axis=0).mean() > 0.3)
 
 
-def _neck(thing: Assembly, host: Hypothesis) -> bool:
-    """Whether a narrow piece continues the axis of a cylinder, as a bottle's neck or cap does, standing or lying."""
-    piece = thing.main
-    # A block may stand on a can, but cannot float on the axis of one that lies.
-    hosts = ("roller",) if piece.kind == "box" else ("roller", "cylinder")
-    if host.kind not in hosts or thing.area > HANDLE or not isinstance(piece.shape, Convex):
+def one_convex(ours: Hypothesis, theirs: Hypothesis) -> bool:
+    """Whether it is a bare side of the other, or takes up the same space. Neither can be a thing of its own."""
+    if not (isinstance(ours.shape, Convex) and isinstance(theirs.shape, Convex)):
         return False
-    body = host.pieces[0]
-    local = (piece.shape.corners - body.centre) @ body.axes
-    middle, size = (local.min(0) + local.max(0)) / 2, np.ptp(local, axis=0)
-    coaxial = size[:2].max() < 0.8 * body.size[0] and np.hypot(*middle[:2]) < 0.2 * body.size[0]
-    # The shoulder between them may have no shape of its own.
-    return bool(coaxial and 0 < abs(middle[2]) - body.size[2] / 2 < (size[2] + body.size[0]) / 2)
+    if not ours.evidence.segment.near(theirs.evidence.segment, 0.025):
+        return False
+    core = ours.shape.centre + 0.8 * (ours.shape.skin[::8] - ours.shape.centre)
+    if np.mean(theirs.shape.distance(core) < -ours.evidence.tolerance) > 0.3 and not ours.pinned:
+        return True
+    facing = ours.evidence.normals.mean(0)
+    bare = np.linalg.norm(facing[:2]) > 0.85 and ours.shape.size.min() < 4 * FLAT_M
+    beside = ours.shape.centre[2] > theirs.shape.corners[:, 2].min()
+    return bool(bare and beside and not seen_between(ours.evidence.segment, theirs.evidence.segment))

@@ -54,8 +54,8 @@ class PoseHypothesis:
 
     @property
     def good(self) -> bool:
-        # Staves only come near the curve of a bowl.
-        least = 0.6 if len(self.solid.parts) > STAVES else 0.75
+        # Staves only come near the curve of a bowl, and the far side of a rough shape was guessed.
+        least = 0.6 if len(self.solid.parts) > STAVES or self.solid.roughness else 0.75
         return self.amount >= 1 and self.seen.share > least and self.covered > 0.7
 
     @property
@@ -70,16 +70,21 @@ def judged(
     samples: SurfaceSamples,
     beside: Sequence[Vector],
 ) -> PoseHypothesis:
-    covered = np.mean(np.abs(distance(solid, piece.points)) < piece.slack) if len(piece) else 1.0
+    covered = (
+        np.mean(np.abs(distance(solid, piece.points)) < piece.slack + solid.roughness) if len(piece) else 1.0
+    )
     return PoseHypothesis(solid, agreement(solid, images, samples, beside), float(covered))
 
 
 def tippings(solid: Solid) -> Iterator[Solid]:
-    """Poses turned about its middle, as after it has swung in a grip or tipped over an edge."""
-    turn, middle = rotation(solid.quat), solid.corners().mean(0)
-    for axis, angle in product(turn.T, np.radians([-36, -24, -12, 12, 24, 36])):
+    """Poses after it has swung in a grip or tipped over an edge: about its middle, or a vessel about its rim."""
+    turn, corners = rotation(solid.quat), solid.corners()
+    hinges = [(corners.mean(0), axis) for axis in turn.T]
+    for x, y, _ in upright.ring(8) if len(solid.parts) > STAVES else ():
+        hinges.append((corners[(corners @ turn @ (x, y, 1)).argmax()], turn @ (-y, x, 0)))
+    for (pivot, axis), angle in product(hinges, np.radians([-36, -24, -12, 12, 24, 36])):
         swing = turn_about(angle * axis)
-        yield solid.replace(pos=middle + swing @ (solid.pos - middle), quat=quaternion(swing @ turn))
+        yield solid.replace(pos=pivot + swing @ (solid.pos - pivot), quat=quaternion(swing @ turn))
 
 
 def frames_of(piece: PointCloud) -> list[Array]:

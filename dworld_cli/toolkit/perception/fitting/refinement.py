@@ -59,6 +59,11 @@ def _dot(first: Array, second: Array) -> Array:
     return np.einsum("...i,...i", first, second)
 
 
+def _cross(a: Array, b: Array) -> Array:
+    """Of (N, 3) vectors. For so few, numpy's own takes several times as long."""
+    return np.asarray(a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]])
+
+
 def _unit(vectors: Array) -> Array:
     return vectors / (np.sqrt(_dot(vectors, vectors))[..., None] + 1e-12)
 
@@ -101,8 +106,8 @@ def _on_edges(
     if not len(used):
         return _PointToPlane(used, np.empty((0, 3)), np.empty(0), np.empty(0))
     towards, pitch, (first, second) = towards[used], pitch[used], normals[used].swapaxes(0, 1)
-    along = np.where((kind[used] == CREASE)[:, None], np.cross(first, second), np.cross(first, towards))
-    across = _unit(np.cross(along, towards))
+    along = _cross(first, np.where((kind[used] == CREASE)[:, None], second, towards))
+    across = _unit(_cross(along, towards))
     across *= np.sign(_dot(across, first + second))[:, None]
 
     half = int(np.clip(reach / np.median(pitch), 2, 12)) + 3
@@ -178,7 +183,7 @@ def refine(
                 rows = np.zeros((len(terms.samples), len(prior)))
                 rows[:, :count] = np.einsum("ni,nik->nk", terms.normals @ turn, basis[terms.samples])
                 rows[:, count:own] = (
-                    np.c_[terms.normals, np.cross(arms[terms.samples], terms.normals)] @ motions.T
+                    np.hstack([terms.normals, _cross(arms[terms.samples], terms.normals)]) @ motions.T
                 )
                 rows[:, offset] = terms.normals
                 hessian += rows.T @ (rows * terms.weights[:, None])
@@ -234,7 +239,7 @@ def agreement(
     for image in sorted(images, key=lambda image: -image.noise_at(points.mean(0))):
         pixel, depths = image.cells(points)
         facing = _dot(_unit(image.origin - points), normals)
-        slack = 0.002 / np.maximum(facing, 0.3) + 2.5 * image.noise(np.minimum(depths, 9))
+        slack = (0.002 + solid.roughness) / np.maximum(facing, 0.3) + 2.5 * image.noise(np.minimum(depths, 9))
         there = (np.abs(image.depth[pixel] - depths) < slack) & (facing > 0.25)
         same = image.may_show(pixel, rgb)
         verdicts[there & same] = 1

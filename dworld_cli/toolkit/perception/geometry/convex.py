@@ -9,14 +9,13 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception.geometry import shapes
-from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
-from dworld_cli.toolkit.perception.geometry.upright import THINNEST, directions, footprint, outermost
+from dworld_cli.toolkit.perception.geometry.solids import Part, Solid, box_corners, yawed
+from dworld_cli.toolkit.perception.geometry.upright import THINNEST, directions, footprint, outermost, ring
 
-_ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _CUBE = np.concatenate([-np.eye(3), np.eye(3)])
 _FACES = {
     "box": _CUBE,
-    "cylinder": np.concatenate([np.c_[np.cos(_ANGLES), np.sin(_ANGLES), 0 * _ANGLES], _CUBE[2::3]]),
+    "cylinder": np.concatenate([ring(24), _CUBE[2::3]]),
     "ball": directions(120),
 }
 FACES = [(side, axis) for side in (0, 1) for axis in range(3)]
@@ -80,6 +79,8 @@ class Convex:
 
     @cached_property
     def corners(self) -> Array:
+        if self.kind == "box":
+            return box_corners(*self.bounds) @ self.axes.T
         return self.solid().corners() if self.vertices is None else self.vertices
 
     @cached_property
@@ -161,6 +162,14 @@ class Convex:
         else:
             solid = (shapes.cylinder if up == 2 else shapes.lying_cylinder)(self.size[0] / 2, self.size[2])
         return solid.replace(pos=base, quat=quaternion(frame))
+
+    def part_of(self, solid: Solid, name: str, guessed: bool = False) -> Part:
+        if self.kind == "hull":
+            return Part("hull", name=name, vertices=solid.local(self.corners), guessed=guessed)
+        turn = rotation(solid.quat).T @ self.axes * [1, 1, np.linalg.det(self.axes)]
+        part = self.solid().parts[0]
+        size = self.size / 2 if self.kind == "box" else part.size
+        return Part(part.shape, size, solid.local(self.centre), quaternion(turn), name, guessed=guessed)
 
 
 def hull_of(points: Array) -> Convex:

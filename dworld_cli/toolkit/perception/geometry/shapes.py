@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot.geometry import quaternion, rotation
+from dworld_cli.robot.geometry import quaternion, rotation, turn_about
 from dworld_cli.toolkit.perception.geometry.solids import Dimension, Part, Site, Solid, yawed
 
 STAVES = 16
@@ -109,16 +109,19 @@ def container(
     return Solid(category, tuple(parts), sites=(cavity,), dimensions=dimensions, density=1200)
 
 
-def tray(length: float, width: float, height: float, wall: float = 0.005, floor: float = 0.005) -> Solid:
-    """An open box."""
+def tray(
+    length: float, width: float, height: float, wall: float = 0.005, floor: float = 0.005, taper: float = 0.0
+) -> Solid:
+    """An open box. Its sizes are those at half its height, and each wall leans outwards by `taper` [rad]."""
     half = np.array([length, width, height]) / 2
-    parts = [Part("box", (*half[:2], floor / 2), (0, 0, floor / 2), name="floor")]
+    parts = [Part("box", (*half[:2] - taper * half[2], floor / 2), (0, 0, floor / 2), name="floor")]
     bindings = [{f"geom.{{}}_floor.size[{i}]": 0.5, f"site.{{}}_cavity.size[{i}]": 0.5} for i in (0, 1)]
     bindings.append({"site.{}_cavity.size[2]": 0.5, "site.{}_cavity.pos[2]": 0.5})
     for i, (axis, side) in enumerate([(0, -1), (0, 1), (1, -1), (1, 1)]):
-        size, pos, geom = half.copy(), np.array([0, 0, height / 2]), f"geom.{{}}_wall{i}"
+        size, pos, geom = half - [0, 0, taper * wall / 2], np.array([0, 0, height / 2]), f"geom.{{}}_wall{i}"
         size[axis], pos[axis] = wall / 2, side * (half[axis] - wall / 2)
-        parts.append(Part("box", size, pos, name=f"wall{i}"))
+        lean = turn_about(side * taper * np.cross((0, 0, 1), np.eye(3)[axis]))
+        parts.append(Part("box", size, pos, quaternion(lean), f"wall{i}"))
         bindings[axis][f"{geom}.pos[{axis}]"] = side / 2
         bindings[1 - axis][f"{geom}.size[{1 - axis}]"] = 0.5
         bindings[2] |= {f"{geom}.size[2]": 0.5, f"{geom}.pos[2]": 0.5}

@@ -13,7 +13,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
-from dworld_cli.toolkit.perception.geometry.upright import directions
+from dworld_cli.toolkit.perception.geometry.upright import directions, ring
 from dworld_cli.twin.distance import shape_distance
 
 FACE, CREASE, CONTOUR = 0, 1, 2
@@ -88,19 +88,14 @@ def _box(half: Array, spacing: float) -> list[_Patch]:
     return patches
 
 
-def _ring(count: int) -> Array:
-    angles = 2 * np.pi * np.arange(count) / count
-    return np.stack([np.cos(angles), np.sin(angles), np.zeros(count)], 1)
-
-
 def _cylinder(half: Array, spacing: float) -> list[_Patch]:
-    up, ring = np.array([0.0, 0, 1]), _ring(max(12, round(2 * np.pi * half[0] / spacing)))
+    up, rim = np.array([0.0, 0, 1]), ring(max(12, round(2 * np.pi * half[0] / spacing)))
     heights, across = _steps(2 * half[2], spacing, 1), _steps(2 * half[0], spacing, 2)
     disc = np.array([(x, y, 0) for x, y in product(across, across) if np.hypot(x, y) < 0.9])
-    patches: list[_Patch] = [(FACE, ring + z * up, ring, ring) for z in heights]
-    patches += [(CONTOUR, _ring(48) + z * up, _ring(48), _ring(48)) for z in heights[::2]]
+    patches: list[_Patch] = [(FACE, rim + z * up, rim, rim) for z in heights]
+    patches += [(CONTOUR, ring(48) + z * up, ring(48), ring(48)) for z in heights[::2]]
     for end in (up, -up):
-        patches += [(FACE, disc + end, end, end), (CREASE, ring + end, ring, end)]
+        patches += [(FACE, disc + end, end, end), (CREASE, rim + end, rim, end)]
     return patches
 
 

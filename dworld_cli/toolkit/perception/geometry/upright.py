@@ -85,6 +85,12 @@ def directions(count: int) -> Array:
     return np.stack([np.sqrt(1 - z**2) * np.cos(turn), np.sqrt(1 - z**2) * np.sin(turn), z], 1)
 
 
+def ring(count: int) -> Array:
+    """(count, 3) level unit vectors, spread evenly."""
+    angles = 2 * np.pi * np.arange(count) / count
+    return np.stack([np.cos(angles), np.sin(angles), np.zeros(count)], 1)
+
+
 def outermost(points: Array, count: int = 100) -> Array:
     """The few of (N, 3) points that reach farthest in `count` directions."""
     scaled = points / np.maximum(np.ptp(points, axis=0), 1e-4)

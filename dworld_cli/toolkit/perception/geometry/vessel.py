@@ -6,11 +6,16 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation
-from dworld_cli.toolkit.perception.geometry import shapes
+from dworld_cli.toolkit.perception.geometry import shapes, upright
 from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
 
 WALL = 0.005
 """Assumed thickness [m]: a depth camera does not resolve it."""
+
+
+def recess(radius: float) -> float:
+    """How deep [m] a hollow may be and yet be no container, as in a can's lid or the bottom of a mug."""
+    return 0.015 if radius < 0.045 else 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,9 @@ class Vessel:
     """Otherwise `floor` is only as far down as the views reach."""
     axes: Array | None = None
     """(3, 3) those coordinates' axes as columns, for a tilted one; otherwise they are the world's."""
+    wall: float = WALL
+    taper: float = 0.0
+    """By how much the walls of a rectangular one lean outwards [rad]. Its `profile` is at half its height."""
 
     def radius(self, z: Array | float) -> Array:
         return np.polyval(self.profile, np.clip(z, self.floor, self.rim) - self.rim)
@@ -42,8 +50,7 @@ class Vessel:
 
     def ring(self, z: float) -> Array:
         """(48, 3) points all round the middle of the wall."""
-        angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-        flat = np.stack([np.cos(angles), np.sin(angles)], 1)
+        flat = upright.ring(48)[:, :2]
         if self.yaw is None:
             flat = flat * (self.radius(z) + WALL / 4)
         else:
@@ -85,7 +92,9 @@ class Vessel:
 
     def _shell(self, base: float, height: float, floor: float, bulges: bool) -> Solid:
         if self.yaw is not None:
-            length, width = 2 * (self.profile + WALL)
-            return shapes.tray(length, width, height, WALL, floor).replace(quat=yawed(self.yaw))
+            length, width = 2 * (self.profile + self.wall)
+            return shapes.tray(length, width, height, self.wall, floor, self.taper).replace(
+                quat=yawed(self.yaw)
+            )
         foot, waist, radius = self._radii(base)
         return shapes.container(radius, height, foot, WALL, floor, waist if bulges else None)

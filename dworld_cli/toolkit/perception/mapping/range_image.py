@@ -19,6 +19,8 @@ LEAST_NOISE = 0.0004
 GIVEN_POSE_ERROR = 0.002
 """[m] of a pose that came with an imported frame."""
 THINNEST, TALLEST = 0.0008, 0.8
+ROOM = 1.8
+"""What is farther than this [m], and well beyond most of the table, is part of the room."""
 FEWEST = 12
 """Pixels that make a surface."""
 GRAZING = 0.27
@@ -116,6 +118,8 @@ def _range_image(view: View, top: float) -> RangeImage:
     # A steep ray turns more of its error into height than the table's usual one, on which `kappa` was measured.
     steepness = np.fmax(np.median(surface.depth[bare]) / surface.depth, 1) if bare.any() else 1
     raised = _raised(surface, heights, sigma, FIRM * np.minimum(steepness, 1.5), surface.rgb[bare])
+    ranges = np.linalg.norm(surface.points - view.origin.astype(np.float32), axis=-1)
+    raised &= ranges < max(ROOM, 1.5 * np.median(ranges[bare]) if bare.any() else np.inf)
     fattened = _fattened(surface, raised)
     surface.depth[fattened] = surface.points[fattened] = heights[fattened] = np.nan
     if bare.any() and abs(offset := float(np.median(bow[bare]))) > 2 * LEAST_NOISE:

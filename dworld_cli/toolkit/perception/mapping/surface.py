@@ -47,11 +47,11 @@ class Surface:
 
     def locate(self, points: Array) -> tuple[Array, Array, Array]:
         """The row, column and depth of (..., 3) world points. Out of sight the depth is infinite."""
-        u, v, z = np.moveaxis(self.view.project(points), -1, 0)
-        rows, columns = np.rint(v / self.stride).astype(int), np.rint(u / self.stride).astype(int)
-        height, width = self.depth.shape
-        seen = (z > 0) & (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        return rows.clip(0, height - 1), columns.clip(0, width - 1), np.where(seen, z, np.inf)
+        projected, (height, width) = self.view.project(points), self.depth.shape
+        cells = np.rint(projected[..., :2] / self.stride).astype(int)
+        inside, z = np.minimum(np.maximum(cells, 0), (width - 1, height - 1)), projected[..., 2]
+        seen = (z > 0) & (inside[..., 0] == cells[..., 0]) & (inside[..., 1] == cells[..., 1])
+        return inside[..., 1], inside[..., 0], np.where(seen, z, np.inf)
 
     def clearance(self, points: Array) -> Array:
         """How far (..., 3) world points lie in front of what was measured [m]; negative if unseen."""

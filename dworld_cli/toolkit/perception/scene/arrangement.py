@@ -7,14 +7,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.robot.geometry import quaternion, rotation
 from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
 from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.shapes import EDGE_ERROR, NOISY
-from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
+from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.segmentation.patches import HANDLE
 from dworld_cli.toolkit.perception.templates.primitives import HULL_PRICE, UNSEEN, room
 
@@ -143,8 +142,8 @@ def _on_a_foot(shape: Convex, gap: float, evidence: Evidence, limit: float) -> C
 
 def _reaching_under(lower: FittedBody, upper: FittedBody, base: float) -> FittedBody:
     """A body that carries another's edge goes on, unseen, past that one's middle."""
-    shape, load = lower.shape, upper.shape
-    if not (isinstance(shape, Convex) and isinstance(load, Convex)) or load.corners[:, 2].min() < base + 0.01:
+    shape, load = lower.shape, upper.main[0]
+    if not isinstance(shape, Convex) or load.corners[:, 2].min() < base + 0.01:
         return lower
     if shape.distance(load.skin).min() > 0.008 or load.centre[2] < shape.corners[:, 2].max() - 0.005:
         return lower
@@ -229,17 +228,8 @@ def _loss(before: Convex, after: Convex, evidence: Evidence) -> float:
 
 def solid_of(body: FittedBody) -> Solid:
     solid = _with_ranges(body.shape, body) if isinstance(body.shape, Convex) else body.shape
-    extras = [_part_of(solid, piece, f"piece{i}") for i, piece in enumerate(body.extras)]
+    extras = [piece.part_of(solid, f"piece{i}", guessed=True) for i, piece in enumerate(body.extras)]
     return solid.replace(parts=(*solid.parts, *extras), rgb=body.fitted.rgb)
-
-
-def _part_of(solid: Solid, piece: Convex, name: str) -> Part:
-    if piece.kind == "hull":
-        return Part("hull", name=name, vertices=solid.local(piece.corners), guessed=True)
-    turn = rotation(solid.quat).T @ piece.axes * [1, 1, np.linalg.det(piece.axes)]
-    part = piece.solid().parts[0]
-    size = piece.size / 2 if piece.kind == "box" else part.size
-    return Part(part.shape, size, solid.local(piece.centre), quaternion(turn), name, guessed=True)
 
 
 def _with_ranges(shape: Convex, body: FittedBody) -> Solid:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dworld_cli.checks.residuals.colour_similarity import alike
+from dworld_cli.checks.residuals.colour_similarity import alike, alike_any
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception import colours
 from dworld_cli.toolkit.perception.geometry.solids import Solid
@@ -17,18 +17,27 @@ from dworld_cli.toolkit.perception.scene.categories import CATEGORIES
 def named(
     solids: Sequence[Solid], before: Twin | None, gone: Mapping[str, Solid], taken: Collection[str]
 ) -> list[Solid]:
-    """Each takes the name of the nearest of its kind and colour in `gone`, or else a new one."""
-    things = before.things if before else {}
-    pairs = [
-        (float(np.linalg.norm(solid.corners().mean(0) - old.corners().mean(0))), i, name)
-        for i, solid in enumerate(solids)
+    """Each takes the name of the nearest of its kind and colour in `gone`, or else a new one.
+
+    The name of a body that has become something else goes to no other, since a user may have called it that.
+    """
+    things, names = before.things if before else {}, dict[int, str]()
+    stayed = {
+        name: [i for i, solid in enumerate(solids) if _in_place_of(solid, old)]
         for name, old in gone.items()
-        if name in things and things[name].category == solid.category and alike(np.array(solid.rgb), old.rgb)
+        if name in things
+    }
+    pairs = [
+        (float(np.linalg.norm(solid.corners().mean(0) - gone[name].corners().mean(0))), i, name)
+        for i, solid in enumerate(solids)
+        for name, heirs in stayed.items()
+        if things[name].category == solid.category
+        and (i in heirs or (not heirs and alike(np.array(solid.rgb), gone[name].rgb)))
     ]
-    names: dict[int, str] = {}
     for _, i, name in sorted(pairs):
         if i not in names and name not in names.values():
             names[i] = name
+    used = {*taken, *(name for name, heirs in stayed.items() if heirs)}
     counts = Counter(
         [*(solid.category for solid in solids), *(things[n].category for n in taken if n in things)]
     )
@@ -38,10 +47,17 @@ def named(
         free = (
             name
             for n in range(1, 999)
-            if (name := f"{stem}{n if n > 1 else ''}") not in {*taken, *names.values()}
+            if (name := f"{stem}{n if n > 1 else ''}") not in {*used, *names.values()}
         )
         names[i] = names.get(i) or next(free)
     return _tied([solid.replace(name=names[i]) for i, solid in enumerate(solids)])
+
+
+def _in_place_of(solid: Solid, old: Solid) -> bool:
+    """Whether the two share a colour, and the middle of one lies within the other's bounds."""
+    pair = solid.corners(), old.corners()
+    within = any(((a.min(0) < b.mean(0)) & (b.mean(0) < a.max(0))).all() for a, b in (pair, pair[::-1]))
+    return within and bool(alike_any(solid.tones(), old.tones()).any())
 
 
 def _tied(solids: list[Solid]) -> list[Solid]:

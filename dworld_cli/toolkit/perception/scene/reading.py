@@ -11,8 +11,11 @@ from dworld_cli.robot.rays import geom_colours
 from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
 from dworld_cli.toolkit.perception.geometry.upright import directions, outermost
 from dworld_cli.toolkit.perception.mapping.table import levelling
+from dworld_cli.toolkit.perception.scene.categories import is_rough
 from dworld_cli.twin.world import World
 
+COVER = 0.004
+"""The least roughness [m] of a shape that is only a cover over its points."""
 _TYPE = mujoco.mjtGeom
 _SHAPES = {
     _TYPE.mjGEOM_BOX: ("box", 3),
@@ -54,9 +57,13 @@ def solids_in(world: World, data: mujoco.MjData) -> dict[str, Solid]:
             rgb = max(parts, key=Part.volume).rgb
             assert rgb is not None
             pos, quat = data.xpos[body].copy(), data.xquat[body].copy()
-            palette = tuple(world.twin.things.get(name, Thing()).palette)
-            solids[name] = Solid(
-                "object", parts, pos, quat, rgb, name in world.free, name=name, palette=palette
+            thing = world.twin.things.get(name, Thing(category=""))
+            looks = {
+                "palette": tuple(thing.palette),
+                "roughness": max(thing.roughness, COVER * is_rough(thing)),
+            }
+            solids[name] = Solid("object", parts, pos, quat, rgb, name in world.free, name=name).replace(
+                **looks
             )
     return solids
 

@@ -60,6 +60,7 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
             cavities=[_named(name, site.name) for site in sites if site.role == "cavity"],
             controls=[_named(name, site.name) for site in sites if site.role == "control"],
             note=solid.note,
+            roughness=round(solid.roughness, 4),
         )
     state = State(bodies=poses, joints=joints)
     return Twin(mjcf=mjcf_text(root), parameters=parameters, state=state, things=things, notes=notes)

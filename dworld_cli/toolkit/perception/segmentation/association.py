@@ -1,6 +1,6 @@
 """Data association: which patches of different views show the same piece of the scene."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +39,10 @@ class Segment:
         """(2, 3) least and greatest coordinates."""
         return span(self.cloud.points[:: 1 + len(self.cloud) // 1000])
 
+    @cached_property
+    def sample(self) -> Array:
+        return np.random.default_rng(0).choice(self.cloud.points, 300)
+
     @property
     def whole(self) -> bool:
         return any(patch.whole for patch in self.patches)
@@ -60,7 +64,7 @@ def associated(patches: Iterable[Patch]) -> list[Segment]:
     segments: list[Segment] = []
     for patch in sorted(patches, key=lambda patch: (np.floor(np.log2(patch.cloud.sigma)), -patch.area)):
         alone = Segment((patch,))
-        lying = {s: _lying_on(patch, s) for s in segments if s.near(alone, REACH / 2)}
+        lying = {s: _lying_on(patch, s) for s in segments if s.near(alone, REACH)}
         same = [s for s, on in lying.items() if on.mean() > SHARED * min(1, s.area / patch.area)]
         same = same or [s for s in lying if _sides_of_one(s, alone)][:1]
         images = [image for segment in same for image in {each.image for each in segment.patches}]
@@ -96,13 +100,22 @@ def _apart(patch: Patch, other: Patch) -> float:
 
 def _sides_of_one(ours: Segment, theirs: Segment) -> bool:
     """Whether pieces that no view shows together meet along an edge, and are convex as one."""
-    images: Sequence[set] = [{patch.image for patch in segment.patches} for segment in (ours, theirs)]
-    if images[0] & images[1]:
+    if {patch.image for patch in ours.patches} & {patch.image for patch in theirs.patches}:
         return False
-    rng = np.random.default_rng(0)
-    a, b = (rng.choice(segment.cloud.points, 300) for segment in (ours, theirs))
-    if np.sum(np.linalg.norm(a[:, None] - b, axis=2).min(1) < REACH / 4) < 5:
-        return False
-    between = along_lines(a, b)
-    clear = np.max([image.clearance(between).max(0) for image in images[0] | images[1]], axis=0)
-    return bool(np.mean(clear > _apart(ours.patches[0], theirs.patches[0])) < EXPOSED / 3)
+    gaps = np.linalg.norm(ours.sample[:, None] - theirs.sample, axis=2).min(1)
+    # The back of a thing may show low down, where the rest of it is out of the picture.
+    back = (
+        np.linalg.norm(theirs.cloud.normals.mean(0)[:2]) > 0.9
+        or np.linalg.norm(ours.cloud.normals.mean(0)[:2]) > 0.9
+    )
+    return np.sum(gaps < (REACH if back else REACH / 4)) >= 5 and not seen_between(ours, theirs)
+
+
+def seen_between(ours: Segment, theirs: Segment) -> bool:
+    """Whether their views see past the lines from one to the other, as they cannot within one convex body."""
+    between, images = (
+        along_lines(ours.sample, theirs.sample[::-1]),
+        {p.image for p in ours.patches + theirs.patches},
+    )
+    clear = np.max([image.clearance(between).max(0) for image in images], axis=0)
+    return bool(np.mean(clear > _apart(ours.patches[0], theirs.patches[0])) >= EXPOSED / 3)

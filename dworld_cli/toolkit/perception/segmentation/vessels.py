@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.geometry.upright import circle, directions, footprint, span, top_of
-from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel
+from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel, recess
 from dworld_cli.toolkit.perception.mapping.planes import fit_plane, patches
 from dworld_cli.toolkit.perception.mapping.table import levelling
 from dworld_cli.toolkit.perception.segmentation.convexity import connected
@@ -181,8 +181,7 @@ def _borne_out(facets: Facets, vessel: Vessel, members: Array) -> bool:
     """Whether the view shows a thin rim most of the way round, nothing through the wall, and a hollow."""
     surface, tolerance = facets.image, facets.tolerances[members].mean()
     wall = vessel.ring(vessel.rim - min(0.008, (vessel.rim - vessel.floor) / 2))
-    # Deeper than the recess in a can's lid or the bottom of a mug.
-    inside = vessel.ring(vessel.rim - 0.01)
+    inside = vessel.ring(vessel.rim - recess(float(vessel.profile[-1])))
     inside = inside.mean(0) + np.array([0.3, 0.6])[:, None, None] * (inside - inside.mean(0))
     empty = surface.clearance(inside) > tolerance / 2
     if empty.sum() <= 0.25 * np.isfinite(surface.locate(inside)[2]).sum():

@@ -59,9 +59,8 @@ def _holds(piece: PointCloud, shape: Convex, table: float) -> bool:
     if width > SLAB * min(length, top - table) or rotation(slab.quat)[2, 2] < 0.95:
         return False
     beside = _beside(slab, piece.points)
-    return bool(
-        piece.z.max() < top - 0.015 and np.sum(beside < 0.012) >= FEWEST and np.mean(beside < 0.05) > 0.9
-    )
+    low = shape.corners[:, 2].min() - 0.04 < piece.z.max() < top - 0.015
+    return bool(low and np.sum(beside < 0.012) >= FEWEST and np.mean(beside < 0.05) > 0.9)
 
 
 def _down_to(shape: Convex, height: float) -> Solid:

@@ -9,13 +9,13 @@ from dworld_cli.checks.residuals.colour_similarity import alike_or_shaded
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.fitting import sizing
-from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis, Subject
+from dworld_cli.toolkit.perception.fitting.hypothesis import WHOLE, Hypothesis, Subject
 from dworld_cli.toolkit.perception.fitting.refinement import STANDING, refine
 from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
 from dworld_cli.toolkit.perception.geometry.surface_samples import CREASE, sample_surface
 from dworld_cli.toolkit.perception.geometry.upright import circle, directions, footprint, top_of
-from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel
-from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
+from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel, recess
+from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
 from dworld_cli.toolkit.perception.segmentation.vessels import revolved
 
 PRICES = {"container": -0.15, "tray": -0.08}
@@ -25,12 +25,71 @@ PRICES = {"container": -0.15, "tray": -0.08}
 def propose(subject: Subject) -> Iterator[Hypothesis]:
     evidence = subject.evidence
     found = [patch.vessel for patch in evidence.segment.patches if patch.vessel][:2]
+    if basket := _basket(subject):
+        yield Hypothesis("tray", basket, evidence, basket.rgb, WHOLE + PRICES["container"])
     for vessel in found or _under_ring(subject):
         kind, rgb = "container" if vessel.yaw is None else "tray", evidence.cloud.colour()
         base = _base(vessel, subject)
         yield Hypothesis(kind, solid := vessel.solid(base).replace(rgb=rgb), evidence, rgb, PRICES[kind])
         if vessel.axes is None and evidence.edges_count:
             yield _refined(Hypothesis(kind, solid, evidence, rgb, PRICES[kind]), vessel, base)
+
+
+def _basket(subject: Subject) -> Solid | None:
+    """A deep rectangular one whose walls are thick, uneven or leaning."""
+    around, top = subject.around, top_of(subject.top.points)
+    band = around[np.abs(around.z - top) < 0.2 * (height := top - subject.table)]
+    if height < 0.04 or len(band) < 200 or len(rim := band[joined_to(subject.top, band, 0.01)]) < 200:
+        return None
+    centre, size, yaw = footprint(rim.points)
+    axes = rotation(yawed(yaw))[:2, :2]
+    flat = (rim.points[:, :2] - centre) @ axes
+    thickest = np.percentile((size / 2 - np.abs(flat)).min(1), 85)
+    cornered = np.mean(np.linalg.norm(flat / (size / 2), axis=1) > 1.1) > 0.05
+    if not (thickest < 0.16 * size[1] > 0.012 and cornered and _sectors(flat) > 13):
+        return None
+    if not _open(subject, np.r_[centre, top - 0.01], size[1] / 2):
+        return None
+    flat = (around.points[:, :2] - centre) @ axes
+    insets, rows = size / 2 - np.abs(flat), np.arange(len(flat))
+    outward = ((around.normals[:, :2] @ axes) * np.sign(flat))[rows, insets.argmin(1)]
+    inset, rise = insets.min(1), around.z - (top + subject.table) / 2
+    wall = (inset > -WALL) & (inset < thickest + 0.15 * (top - around.z)) & (np.abs(outward) > 0.6)
+    if min(np.sum(wall & (outward > 0)), np.sum(wall & (outward < 0))) < 50:
+        return None
+    terms = np.c_[outward > 0, outward < 0, -rise][wall]
+    outer, inner, taper = fit = np.linalg.lstsq(terms, inset[wall])[0]
+    roughness = float(np.percentile(np.abs(terms @ fit - inset[wall]), 97)) - 2 * around[wall].sigma
+    if max(inner - outer - WALL, abs(taper) * height, 2 * roughness) < WALL:
+        return None
+    floor = _floor(around[around.z < top - height / 2], centre, size[1] / 2)
+    deepest = floor or float(np.percentile(around.z[wall & (outward < 0)], 1))
+    vessel = Vessel(centre, deepest, top, size / 2 - inner, yaw, bool(floor))
+    thick = replace(vessel, wall=max(inner - outer, WALL), taper=max(taper, 0))
+    # The foot of its wall is lost in the table's noise, or curves in under it.
+    base = (
+        subject.table
+        if (lowest := around.z[wall].min()) < subject.table + 0.03
+        else min(lowest, deepest - WALL)
+    )
+    return thick.solid(base).replace(rgb=around[wall].colour(), roughness=max(roughness, 0))
+
+
+def _sectors(spokes: Array) -> int:
+    """In how many sixteenths of a turn (N, 2) offsets lie."""
+    return len(np.unique(np.arctan2(*spokes.T) * 8 // np.pi))
+
+
+def _open(subject: Subject, middle: Array, radius: float) -> bool:
+    """Whether the views see in through the middle of a mouth."""
+    mouth = middle + directions(40) * [0.6 * radius, 0.6 * radius, 0]
+    clear = [each.clearance(mouth) > 0.004 + 2 * each.noise_at(middle) for each in subject.evidence.images]
+    return bool(np.any(clear, 0).mean() >= 0.4)
+
+
+def _floor(cloud: PointCloud, centre: Array, radius: float) -> float | None:
+    level = cloud.z[(np.linalg.norm(cloud.points[:, :2] - centre, axis=1) < 0.6 * radius) & (cloud.up > 0.85)]
+    return float(np.percentile(level, 30)) if len(level) > 15 else None
 
 
 def _under_ring(subject: Subject) -> list[Vessel]:
@@ -45,26 +104,18 @@ def _under_ring(subject: Subject) -> list[Vessel]:
     if square := np.percentile(off_square, 85) < 0.8 * np.percentile(off_circle, 85):
         centre, radius = middle, size[1] / 2
     on_ring = (inset if square else off_circle) < 0.15 * radius + rim.slack
-    sectors = np.unique((np.arctan2(*(rim.points[on_ring, :2] - centre).T) * 8 // np.pi).astype(int))
-    if not (0.02 < radius < 0.25 and on_ring.mean() > 0.85 and len(sectors) > 8 + 2 * square):
-        return []
-    mouth, images = (
-        np.r_[centre, top] + directions(40) * [0.6 * radius, 0.6 * radius, 0],
-        subject.evidence.images,
-    )
-    if (
-        np.any([each.clearance(mouth) > 0.004 + 2 * each.noise_at(mouth[0]) for each in images], 0).mean()
-        < 0.4
+    ringed = on_ring.mean() > 0.85 and _sectors(rim.points[on_ring, :2] - centre) > 8 + 2 * square
+    if not (
+        0.02 < radius < 0.25
+        and ringed
+        and _open(subject, np.r_[centre, top + 2 * (0.01 - recess(radius))], radius)
     ):
         return []
     around = subject.around[alike_or_shaded(subject.around.rgb, rim.colour()) & (subject.around.z < top)]
-    level = around.z[
-        (np.linalg.norm(around.points[:, :2] - centre, axis=1) < 0.6 * radius) & (around.up > 0.85)
-    ]
-    floor = float(np.percentile(level, 30)) if len(level) > 15 else subject.table + WALL
+    floor = (seen := _floor(around, centre, radius)) or subject.table + WALL
     if square:
-        return [Vessel(centre, floor, top, size / 2 - WALL, yaw, len(level) > 15)]
-    return _of_revolution(Vessel(centre, floor, top, np.array([0, 0, radius]), None, len(level) > 15), around)
+        return [Vessel(centre, floor, top, size / 2 - WALL, yaw, bool(seen))]
+    return _of_revolution(Vessel(centre, floor, top, np.array([0, 0, radius]), None, bool(seen)), around)
 
 
 def _of_revolution(ring: Vessel, around: PointCloud) -> list[Vessel]:
@@ -89,11 +140,13 @@ def _base(vessel: Vessel, subject: Subject) -> float:
         return lowest
     # It stands on the table unless something shows under its wall.
     around = subject.around
-    under = (around.z < lowest - around.slack) & (vessel.outside(around.points) < 4 * WALL)
-    under &= (around.up > 0.85) & (around.z > subject.table + 0.012)
-    if subject.alone or under.sum() < 15:
-        return subject.table
-    return float(np.percentile(around.z[under], 80))
+    under = around[(around.z < lowest - around.slack) & (vessel.outside(around.points) < 4 * WALL)]
+    tops = under.z[(under.up > 0.85) & (under.z > subject.table + 0.012)]
+    if not subject.alone and len(tops) >= 15:
+        return float(np.percentile(tops, 80))
+    # It may hide all of its support's top, and then only its own floor tells how high that is.
+    carried = vessel.floor_seen and lowest > subject.table + 0.012 and not subject.alone
+    return lowest if carried else subject.table
 
 
 def _refined(start: Hypothesis, vessel: Vessel, base: float) -> Hypothesis:

@@ -1,0 +1,102 @@
+"""Maximum a posteriori grounding: the likeliest bodies for a task's names, of those with which it has a meaning.
+
+A picture alone may not tell a ramekin from a bowl, but "the bowl on the ramekin" leaves few pairs to choose from.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.scene_graph import Item
+from dworld_cli.toolkit.recognition.recogniser import LEAST_LOGIT, PLAINLY, TIE, Likenesses
+from dworld_cli.toolkit.skills import Step
+
+SHAPE_WORTH, DOUBLE_COST = 2.0, 2.0
+"""In logits: for the shape that a name's last word means, and for being one of two that are alike."""
+UNKNOWN_LOGIT = -10.0
+MOST_CHOICES, MOST_TRIED = 3, 12
+
+Names = dict[str, list[str]]
+
+
+class Use(Enum):
+    """What a name does in a task."""
+
+    LANDMARK = auto()
+    """It only tells which other thing is meant."""
+    ONE = auto()
+    SEVERAL = auto()
+    """The task itself chooses among all that have it."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    names: Names
+    lead: float
+    """Over the likeliest with which the robot would do something else [logits]; -inf if the task has no meaning."""
+
+
+def assigned(
+    uses: Mapping[str, Use],
+    table: Likenesses,
+    scene: Mapping[str, Item],
+    steps: Callable[[Names], Sequence[Step] | None],
+) -> Assignment:
+    """`steps` grounds the task. Where two choices tie, a name gets the bodies of both."""
+    scores = {name: _scores(name, use, table, scene) for name, use in uses.items()}
+    single = [name for name, use in uses.items() if use is not Use.SEVERAL and scores[name]]
+    options = []
+    for bodies in itertools.product(*(list(scores[name])[:MOST_CHOICES] for name in single)):
+        names = {name: [body] for name, body in zip(single, bodies, strict=True)}
+        names |= {n: [b for b in own if b not in bodies] for n, own in scores.items() if n not in single}
+        options.append((sum(scores[n][b] for n, b in zip(single, bodies, strict=True)), names))
+    options.sort(key=lambda option: -option[0])
+    outcomes = []
+    for score, names in options[:MOST_TRIED]:
+        names = {name: bodies for name, bodies in names.items() if bodies}
+        if (done := steps(names)) is not None:
+            used = {body for step in done for body in (step.object, step.target)}
+            chosen = (
+                [scores[n][b] for b in used.intersection(own)] for n, own in names.items() if n not in single
+            )
+            outcomes.append((score + sum(min(each, default=0) for each in chosen), names, tuple(done)))
+    if not outcomes:
+        return Assignment({name: bodies for name, bodies in options[0][1].items() if bodies}, -np.inf)
+    (best, names, done), *rest = sorted(outcomes, key=lambda outcome: -outcome[0])
+    for score, other, _ in (outcome for outcome in rest if outcome[2] != done):
+        if best - score < TIE:
+            names = {name: sorted({*bodies, *other.get(name, ())}) for name, bodies in names.items()}
+        return Assignment(names, best - score)
+    return Assignment(names, np.inf)
+
+
+def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -> dict[str, float]:
+    """Of the bodies that may have the name, best first."""
+    noun, carrying = (
+        LEXICON.noun(name.split()[-1]),
+        {n for item in scene.values() for n in item.on | item.inside},
+    )
+    scores = {}
+    for body, likeness in table[name].items():
+        item = scene[body]
+        # What lies under another thing shows too little to be recognised.
+        covered = use is Use.LANDMARK and body in carrying and likeness.crops and not likeness.excluded
+        shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
+        # A brand that the model has never met lowers the logits of all. The task's other words then choose.
+        vague = use is Use.SEVERAL and " " in name and likeness.logit > UNKNOWN_LOGIT
+        if likeness.plausible or covered or (shaped and vague and not likeness.excluded):
+            doubled = use is Use.LANDMARK and any(_alike(item, other) for other in scene.values())
+            otherwise = max(likeness.rival_logit - LEAST_LOGIT, 0) / 2 * bool(covered)
+            scores[body] = likeness.logit + SHAPE_WORTH * shaped - DOUBLE_COST * doubled - otherwise
+    least = max(scores.values(), default=0) - PLAINLY * (1 if use is Use.ONE else 1.5)
+    return {body: scores[body] for body in sorted(scores, key=lambda b: -scores[b]) if scores[body] > least}
+
+
+def _alike(item: Item, other: Item) -> bool:
+    """Nobody says "the ramekin" of one of two such things."""
+    same = item.thing.category == other.thing.category and np.allclose(item.sides, other.sides, rtol=0.1)
+    return item is not other and same and bool(item.tints & other.tints)
