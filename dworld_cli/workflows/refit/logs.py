@@ -87,7 +87,7 @@ class LogsProblem:
 
     def solve(self, rng: np.random.Generator) -> Solution:
         results = self._under_each_timing(rng)
-        self._timing = min(results, key=lambda timing: self._score(results, timing))
+        self._timing = self._likeliest(results)
         result = results[self._timing]
         estimates = result.fit.estimates
         if self._timing != TargetTiming.HELD:
@@ -115,7 +115,7 @@ class LogsProblem:
         results = {usual: (last := self._solved(usual, rng))}
         for timing in earlier if any(window.having("target") for window in self._fitted) else ():
             exact = last.fit.cost <= RIGHT / 10 and len(last.fit.changed) < 2
-            if exact or self._delayed(last) or (not last.fit.changed and last.fit.cost <= RIGHT):
+            if exact or self._delayed(last) or last.fit.cost_before <= SIGMAS**2:
                 break
             close = self._variance(results) <= SIGMAS**2
             quick = len(self._parameters) <= QUICK
@@ -150,10 +150,18 @@ class LogsProblem:
         variance = least / sum(map(log_residuals.independent, self._fitted))
         return max(FINEST, variance) if np.isfinite(variance) else 1.0
 
-    def _score(self, results: dict[TargetTiming, Confirmed], timing: TargetTiming) -> float:
-        found = results[timing].fit
-        changes = len(found.changed) + (timing != TargetTiming.HELD)
-        return found.cost / self._variance(results) + PER_CHANGE * changes
+    def _likeliest(self, results: dict[TargetTiming, Confirmed]) -> TargetTiming:
+        """One under which the model will do as it is, or else the best by Akaike's criterion."""
+        fits, variance = {timing: result.fit for timing, result in results.items()}, self._variance(results)
+        plain = min(fits, key=lambda timing: fits[timing].cost_before)
+        if fits[plain].cost_before <= min(found.cost for found in fits.values()) + SIGMAS**2 * max(
+            1, variance
+        ):
+            return plain
+        changes = {
+            timing: len(found.changed) + (timing != TargetTiming.HELD) for timing, found in fits.items()
+        }
+        return min(fits, key=lambda timing: fits[timing].cost / variance + PER_CHANGE * changes[timing])
 
     def _allowing_for(self, results: dict[TargetTiming, Confirmed]) -> dict[str, Estimate]:
         """The chosen timing's estimates, widened to the values under each other one that fits about as well."""
