@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dworld_cli.agents.builtin import plan_belief, plan_revising, plan_steps
+from dworld_cli.agents.builtin import plan_belief, plan_mechanisms, plan_revising, plan_steps
 from dworld_cli.agents.builtin.naming import ByLooks, Namer
 from dworld_cli.agents.roles import Role
 from dworld_cli.checks import acceptance, predicates
@@ -22,9 +22,10 @@ from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.grounding import Grounded
 from dworld_cli.toolkit.language.referring import UnknownWord
 from dworld_cli.toolkit.language.spatial import Undecidable
+from dworld_cli.toolkit.mechanisms import parts, strokes
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.motion.search import Search, held_by, holds, touching
 from dworld_cli.toolkit.recognition.recogniser import Recogniser
 from dworld_cli.toolkit.revision import remeasurement
 
@@ -86,6 +87,10 @@ class BuiltinPlan:
                 )
                 raise BadInput(f"{error}{extra}") from error
             hopeless = searched or (isinstance(error, Undecidable) and not namer)
+            if twin.mechanisms and not isinstance(error, Undecidable):
+                hopeless &= not plan_mechanisms.to_search(
+                    situation, start_of(situation, twin), everywhere=True
+                )
             if hopeless and not begun and not _views_pending(situation):
                 raise Stopped(Status.STALLED, str(error)) from error
             return error
@@ -97,7 +102,8 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 
 
 def reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
-    still = Chunk(label="reconstruct", may_touch=[*twin.state.cloths], next="reconstruct")
+    held = touching(start_of(situation, twin)) if twin.mechanisms else []
+    still = Chunk(label="reconstruct", touches=held, may_touch=[*twin.state.cloths], next="reconstruct")
     return Decision(chunk=still, revisions=changes, notes="; ".join(reasons), reading=situation.reading)
 
 
@@ -122,28 +128,45 @@ def _trajectory(
     lost: Sequence[str],
 ) -> tuple[list[GateTrial], list[Predicate]]:
     twin = start.world.twin
+    if freed := strokes.letting_go(search, start):
+        return freed, []
     if _views_pending(situation):
         revisable = situation.settings.feedback == "revision" and remeasurement.only_sizes_wanted(twin)
         # Only Sense knows to leave a held body in the fingers.
         revisable &= not any(held_by(start, body) for body in start.world.free)
         return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
+    if any(
+        each.check == "unexplained_depth"
+        for _, verdict in situation.refusals[-1:]
+        for each in verdict.refusals
+    ):
+        # Plan's own chunks pass the gate, so it was the fresh view, which is not kept. It would refuse them again.
+        raise NoPlan("a camera shows something in the way from where it is")
     if lost:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
+    if part := plan_mechanisms.to_search(situation, start, everywhere=isinstance(grounded, Ungrounded)):
+        return _within_attempts(situation, plan_steps.searching(situation, search, start, part)), []
     if isinstance(grounded, Ungrounded):
         raise grounded
     search.goal = grounded.goal
     if trials := plan_steps.remaining(situation, search, start, grounded.steps):
-        first, start = trials[0].chunk, trials[-1].end
-        if first.purpose and first.purpose.aim is Aim.PROBE:
+        if plan_steps.waits(_within_attempts(situation, trials)):
             return trials, grounded.goal
-        if sum(executed.chunk.purpose == first.purpose for executed in situation.history) >= MOST_ATTEMPTS:
-            raise _Exhausted(f"{first.label} has failed {MOST_ATTEMPTS} times")
+        start = trials[-1].end
     objection = None if trials else situation.objection
     if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
     lasting = [step for step in grounded.steps if not step.passing]
     viewpoints = objection.viewpoints if objection else _result_views(start, lasting)
     return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
+
+
+def _within_attempts(situation: Situation, trials: list[GateTrial]) -> list[GateTrial]:
+    first = trials[0].chunk
+    probes = first.purpose is not None and first.purpose.aim is Aim.PROBE
+    if not probes and sum(each.chunk.purpose == first.purpose for each in situation.history) >= MOST_ATTEMPTS:
+        raise _Exhausted(f"{first.label} has failed {MOST_ATTEMPTS} times")
+    return trials
 
 
 def _look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
@@ -166,8 +189,12 @@ def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewp
     """One view of each result, so that Sense can confirm it; none for what an earlier one shows already."""
     views: list[Viewpoint] = []
     data = start.world.posed(start.qpos)
+    shut = (part for part in parts.every_shutter(start.world) if holds(start, part.shut()))
+    shut_in = {name for part in shut for name in part.contents(start.qpos)}
     for step in reversed(steps):
         point = predicates.centre(start.world, data, step.object)
+        if step.object in shut_in:
+            continue
         if viewpoint := skills.named(step.skill).viewpoint:
             views.append(viewpoint(start, step))
         elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):

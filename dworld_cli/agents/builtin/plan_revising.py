@@ -6,6 +6,7 @@ unexplained. Where the cameras show a body is a measurement, and is added to whi
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,9 +21,11 @@ from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
+from dworld_cli.toolkit.mechanisms import parts
 from dworld_cli.toolkit.revision import (
     cloth_revision,
     failure_detection,
+    joint_revision,
     parameter_revision,
     remeasurement,
     state_correction,
@@ -40,6 +43,7 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         return _remeasured(situation), []
     inquiry = _Inquiry(situation)
     best = inquiry.ranking().best([*inquiry.diagnoses(), Explanation()])
+    best = inquiry.articulated(best)
     cloth_revision.require_match(situation, inquiry.ranking().outcome(best)[0])
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
     resting = inquiry.doubted(best) - inquiry.top_levels(inquiry.latest.moved())
@@ -81,6 +85,20 @@ class _Inquiry:
             yield Explanation().plus(levelled)
         if centred := plan_belief.centred(situation, self.latest.world, self.steps):
             yield Explanation(explains=felt, doubts=frozenset(self.concerned)).plus(centred)
+
+    def articulated(self, hypothesis: Explanation) -> Explanation:
+        """Sense's mechanisms are measured, and not fitted. What one does to the hand on it needs no other cause."""
+        if not (cases := set(self.situation.current.mechanisms)):
+            return hypothesis
+        lids = {part.name for part in parts.every_shutter(self.latest.world) if part.lifts_off}
+        worked = (
+            self.last
+            and self.last.chunk.purpose
+            and self.last.chunk.purpose.skill in ("open", "close", "turn", "press")
+        )
+        explains = hypothesis.explains | cases | ((self.arms | lids) if worked else set())
+        hypothesis = replace(hypothesis, explains=frozenset(explains), doubts=hypothesis.doubts - cases)
+        return hypothesis.plus(joint_revision.revisions(self.situation))
 
     def _troubled(self, residuals: Residuals, excess: float = 1.0) -> set[str]:
         return parameter_revision.troubled(residuals, self.latest.world, excess)

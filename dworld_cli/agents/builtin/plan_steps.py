@@ -1,43 +1,154 @@
-"""How built-in Plan works through a task's steps: leave what is done, and first move what is in the way."""
+"""How built-in Plan works through a task's steps: means-ends analysis over skills, each tried in the twin.
+
+A step that holds already is left. Before any other come the steps that it needs, and before those theirs.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-from dworld_cli.agents.builtin import plan_belief
+from dworld_cli.agents.builtin import plan_belief, plan_mechanisms
+from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.records.decision import Aim, Purpose
+from dworld_cli.formats.records.decision import Aim, Next, Purpose
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import scene_graph
+from dworld_cli.toolkit.mechanisms import parts
 from dworld_cli.toolkit.motion import free_placement
+from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
 from dworld_cli.toolkit.skills import Step
+
+DEEPEST = 3
+CROWDING_M = 0.04
+"""A neighbour this near to a body or a handle may be why no grasp fits."""
+MOST_NEIGHBOURS = 2
 
 
 def remaining(
     situation: Situation, search: Search, start: ChunkStart, steps: Sequence[Step]
 ) -> list[GateTrial]:
-    """The chunks that are left of the task, or else one probe that pays before the first of them."""
+    """The chunks that are left of the task, as far as a probe or a look on which the rest depends."""
     purposes = (executed.chunk.purpose for executed in situation.history)
     reached = max((purpose.step or 0 for purpose in purposes if purpose), default=0)
-    trials: list[GateTrial] = []
+    agenda = _Agenda(situation, search, start)
     for index, wanted in enumerate(steps):
-        if (wanted.passing and index < reached) or _finished(search, start, wanted):
-            continue
-        settled = {step.object for step in steps[:index] if not step.passing}
-        for step in (*_prerequisites(start, wanted, settled), wanted):
-            planned = skills.named(step.skill).plan(search, start, step)
-            purpose = Purpose(aim=Aim.ACT, skill=step.skill, body=step.object, step=index)
-            if not trials and (probe := plan_belief.probe(situation, search, start, step, planned)):
-                return [meant_for(probe, purpose.replace(aim=Aim.PROBE))]
-            trials += [meant_for(t, purpose.replace(left=len(planned) - i)) for i, t in enumerate(planned, 1)]
-            start = trials[-1].end
-    return trials
+        if not (
+            (wanted.passing and index < reached) or agenda.waits or _finished(search, agenda.start, wanted)
+        ):
+            agenda.index, agenda.settled = index, {step.object for step in steps[:index] if not step.passing}
+            agenda.achieve(wanted)
+    return agenda.trials
+
+
+def searching(situation: Situation, search: Search, start: ChunkStart, part: str) -> list[GateTrial]:
+    """The chunks that open a drawer, door or lid and look behind it, as far as the first probe."""
+    agenda = _Agenda(situation, search, start)
+    agenda.get_into(part, 0)
+    return agenda.trials
+
+
+def waits(trials: Sequence[GateTrial]) -> bool:
+    """Whether nothing can be planned past the last chunk until it has run."""
+    last = trials[-1].chunk if trials else None
+    return bool(last and (last.next == "reconstruct" or (last.purpose and last.purpose.aim is Aim.PROBE)))
 
 
 def meant_for(trial: GateTrial, purpose: Purpose) -> GateTrial:
     return replace(trial, chunk=trial.chunk.replace(purpose=purpose))
+
+
+@dataclass
+class _Agenda:
+    situation: Situation
+    search: Search
+    first: ChunkStart
+    trials: list[GateTrial] = field(default_factory=list)
+    index: int | None = None
+    """Of the task's step that is being planned."""
+    settled: set[str] = field(default_factory=set)
+    """The bodies that earlier steps have put in their places."""
+
+    @property
+    def start(self) -> ChunkStart:
+        return self.trials[-1].end if self.trials else self.first
+
+    @property
+    def waits(self) -> bool:
+        return waits(self.trials)
+
+    def achieve(self, step: Step, depth: int = 0) -> None:
+        if depth < DEEPEST:
+            self._prepare(step, depth + 1)
+        if self.waits:
+            return
+        try:
+            self._perform(step)
+        except NoPlan:
+            # A fresh look comes first: the twin is likelier wrong than the way blocked.
+            looked = self.situation.history and not self.situation.chunks
+            if not (looked and depth == 0 and self._without_a_neighbour(step)):
+                raise
+
+    def _prepare(self, step: Step, depth: int) -> None:
+        for part in (
+            () if skills.named(step.skill).in_place else [*plan_mechanisms.in_front_of(self.start, step)]
+        ):
+            self.get_into(part, depth)
+        for name in [] if self.waits else list(_in_the_way(self.start, step, self.settled)):
+            if not self.waits:
+                self.achieve(_putting_away(self.start, name), depth)
+        if (
+            step.skill == "close"
+            and not self.waits
+            and plan_mechanisms.holds_the_goal(self.search, self.start, step.object)
+        ):
+            done = [each.chunk.purpose for each in self.situation.history] + [
+                t.chunk.purpose for t in self.trials
+            ]
+            looking = Purpose(aim=Aim.LOOK, skill=step.skill, body=step.object, step=self.index)
+            if looking not in done[-2:]:
+                self._look_inside(looking, "continue")
+
+    def get_into(self, part: str, depth: int) -> None:
+        for other in plan_mechanisms.overhanging(self.start, part):
+            if not self.waits:
+                self.achieve(Step("close", other), depth)
+        if not (self.waits or plan_mechanisms.is_open(self.start, part)):
+            self.achieve(Step("open", part), depth)
+        if not self.waits and plan_mechanisms.unexplored(self.situation, self.start.world, part):
+            self._look_inside(Purpose(aim=Aim.LOOK, body=part, step=self.index), "reconstruct")
+
+    def _look_inside(self, purpose: Purpose, then: Next) -> None:
+        self.trials.append(
+            meant_for(plan_mechanisms.look_inside(self.search, self.start, purpose.body, then), purpose)
+        )
+
+    def _perform(self, step: Step) -> None:
+        situation, search, start = self.situation, self.search, self.start
+        purpose = Purpose(aim=Aim.ACT, skill=step.skill, body=step.object, step=self.index)
+        if not (probe := plan_mechanisms.probe(situation, search, start, step)):
+            planned = skills.named(step.skill).plan(search, start, plan_mechanisms.narrowed(start, step))
+            probe = None if self.trials else plan_belief.probe(situation, search, start, step, planned)
+        if probe:
+            self.trials.append(meant_for(probe, purpose.replace(aim=Aim.PROBE)))
+        else:
+            self.trials += [
+                meant_for(t, purpose.replace(left=len(planned) - i)) for i, t in enumerate(planned, 1)
+            ]
+
+    def _without_a_neighbour(self, step: Step) -> bool:
+        """Try the step again after putting each of the nearest loose things aside. True if one of them helps."""
+        before = list(self.trials)
+        for name in _neighbours(self.start, step, self.settled)[:MOST_NEIGHBOURS]:
+            with suppress(NoPlan):
+                self.achieve(replace(_putting_away(self.start, name), skill="aside"), 1)
+                self._perform(step)
+                return True
+            self.trials = list(before)
+        return False
 
 
 def _finished(search: Search, start: ChunkStart, step: Step) -> bool:
@@ -48,18 +159,40 @@ def _finished(search: Search, start: ChunkStart, step: Step) -> bool:
     return holds(start, skill.goal(start.world, step)) and let_go != skill.keeps_hold
 
 
-def _prerequisites(start: ChunkStart, step: Step, settled: set[str]) -> Iterator[Step]:
-    """Set down what a hand still holds, what lies on the object, and what leaves it no room on its target."""
-    world, scene = start.world, scene_graph.items(start.world, start.qpos)
+def _putting_away(start: ChunkStart, name: str) -> Step:
+    world = start.world
+    centre = geometry.vec3(predicates.centre(world, world.posed(start.qpos), name))
+    return Step("aside" if name in world.cloths else "set_down", name, free_placement.table_of(world), centre)
+
+
+def _in_the_way(start: ChunkStart, step: Step, settled: set[str]) -> Iterator[str]:
+    """What a hand still holds, lies on the object, leaves it no room on its target, or is in a part's sweep."""
+    scene = scene_graph.items(start.world, start.qpos)
     body = scene[step.object]
-    in_the_way = [item for item in scene.values() if item.loose and held_by(start, item.name)]
-    if step.skill != "press":
-        in_the_way += scene_graph.load(scene, body.name)
+    items = [item for item in scene.values() if item.loose and held_by(start, item.name)]
+    if not skills.named(step.skill).in_place or (step.skill == "open" and body.thing.category == "lid"):
+        items += scene_graph.load(scene, body.name)
     if step.skill in ("place", "balance"):
         there = [item for item in scene_graph.load(scene, step.target) if item is not body]
         if scene[step.target].sides[2] < body.width + max((item.width for item in there), default=0):
-            in_the_way += [item for item in there if item.name not in settled]
-    for item in dict.fromkeys(in_the_way):
-        if item is not body:
-            skill = "aside" if item.name in world.cloths else "set_down"
-            yield Step(skill, item.name, free_placement.table_of(world), geometry.vec3(item.centre))
+            items += [item for item in there if item.name not in settled]
+    names = [*(item.name for item in items), *plan_mechanisms.in_its_way(start, step)]
+    return (name for name in dict.fromkeys(names) if name != body.name)
+
+
+def _neighbours(start: ChunkStart, step: Step, settled: set[str]) -> list[str]:
+    """The loose things beside the step's body that the task has no other use for, the nearest first."""
+    world, data = start.world, start.world.posed(start.qpos)
+    spared = {
+        step.object,
+        step.target,
+        step.other,
+        *settled,
+        *(part.name for part in parts.every_shutter(world)),
+    }
+    item = scene_graph.items(world, start.qpos)[step.object]
+    spared |= item.inside | item.on
+    gaps = {
+        name: predicates.gap(world, data, name, step.object, 1) for name in world.free if name not in spared
+    }
+    return sorted((name for name, gap in gaps.items() if gap < CROWDING_M), key=gaps.__getitem__)

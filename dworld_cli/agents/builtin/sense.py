@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging
+from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging, sense_mechanisms
 from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
@@ -33,7 +33,9 @@ class BuiltinSense:
     def reconstruct(self, situation: Situation) -> Twin:
         if situation.robot is None:
             return _with_gaps(build_twin(situation.still_views), situation.still_views, by_colour=True)
-        twin = sense_cloth.reconstruct(situation, partial(_rigid, situation))
+        twin = sense_cloth.reconstruct(
+            situation, partial(sense_mechanisms.reconstruct, situation, partial(_rigid, situation))
+        )
         twin = recalled(twin, situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
 
@@ -86,6 +88,7 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     with suppress(Ungrounded):
         scene = named_scene(World(twin), situation, reading or situation.reading or TaskReading())[0]
     wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace, scene)
+    wanted = sense_mechanisms.viewpoints(situation, twin, wanted)
     fresh = [
         v
         for v in sense_cloth.viewpoints(situation, twin) + wanted

@@ -2,7 +2,7 @@
 
 import re
 
-from dworld_cli.agents.builtin import naming, sense_bystanders, sense_cloth
+from dworld_cli.agents.builtin import naming, sense_bystanders, sense_cloth, sense_evidence
 from dworld_cli.agents.builtin.sense_hands import touched
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Situation
@@ -13,7 +13,7 @@ from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language.goals import to_confirm
 from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.perception.active.viewpoints import looking_at
-from dworld_cli.toolkit.perception.tracking import Located, locate
+from dworld_cli.toolkit.perception.tracking import Located
 from dworld_cli.twin.world import World
 
 MOST_TRIES = 2
@@ -83,16 +83,23 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
     """Evaluate the predicates where the views show the bodies and joints, not where the twin has them."""
     world = World(twin, situation.robot)
     names = _subjects(world, goal)
-    located = locate(twin, situation.still_views, names)
+    located = sense_evidence.located(twin, situation.still_views, names)
     data = world.posed(world.qpos(located.state, situation.joints if situation.robot else None))
     findings = {name: located.findings[name] for name in names}
+    holding = []
+    for wanted in (each for each in goal if isinstance(each, Inside) and each.body in findings):
+        if findings[wanted.body].verdict == "hidden" and (
+            earlier := sense_evidence.shut_in(situation, wanted)
+        ):
+            holding.append(earlier)
+            goal = [each for each in goal if each != wanted]
+    findings = {name: findings[name] for name in _subjects(world, goal)}
     objections = [
         f"{name} is not where it should be: {f.reason}"
         for name, f in findings.items()
         if f.verdict == "missing"
     ]
     gripped = touched(situation, twin.replace(state=located.state)) if situation.robot else []
-    holding = []
     for predicate in goal:
         if all(findings[name].found for name in _subjects(world, [predicate])):
             margin, text = (
@@ -128,7 +135,7 @@ def answer(situation: Situation, question: str) -> str:
         return f"The question names nothing that I know. The twin has: {', '.join(twin.things)}."
     joints = {name: [j for j in world.joints if world.moved_by(j) in world.family(name)] for name in names}
     moving = [*(name for name in names if name in world.free), *(j for each in joints.values() for j in each)]
-    located = locate(twin, situation.still_views, moving)
+    located = sense_evidence.located(twin, situation.still_views, moving)
     data, lines = world.posed(world.qpos(located.state)), []
     for name in names:
         thing, place = twin.things[name], ", ".join(f"{x:.3f}" for x in predicates.centre(world, data, name))

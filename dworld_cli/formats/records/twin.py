@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from dworld_cli.formats import limits
 from dworld_cli.formats.document import Document, Model, Quat, Vec3
 from dworld_cli.formats.errors import BadInput, unknown
+from dworld_cli.formats.records.mechanism import Mechanism
 from dworld_cli.formats.storage import files
 
 
@@ -75,6 +76,8 @@ class Thing(Model):
     """Box or cylinder sites that fill the empty space of a slot or bowl, from floor to mouth along +z."""
     controls: list[str] = []
     """Box sites around the handles of jointed parts, such as a lever. Pressing increases the joint."""
+    shuts: list[str] = Field(default=[], exclude_if=lambda sites: not sites)
+    """Of a drawer, door or lid, which has a Thing of its own: the cavities that it closes, as it is written."""
     note: str = ""
     roughness: float = Field(default=0.0, ge=0, le=0.05, exclude_if=lambda metres: not metres)
     """How far its real surface strays from its geoms [m]. Sense allows as much when it looks for it again."""
@@ -97,6 +100,8 @@ class Twin(Document):
     parameters: dict[str, Parameter] = {}
     state: State = State()
     things: dict[str, Thing] = {}
+    mechanisms: dict[str, Mechanism] = Field(default={}, exclude_if=lambda known: not known)
+    """The built-in Sense's hypotheses about the things that it has given moving parts."""
     viewpoints: list[Viewpoint] = []
     unmodelled: list[str] = []
     """What Sense saw and could give no body."""

@@ -77,7 +77,8 @@ def at_the_outset(
 ) -> tuple[dict[str, Item], set[str]]:
     """The scene as it was before the robot first touched it, which is what a task describes.
 
-    Its bodies have their present `names`. Those that were seen only later are added, and also returned.
+    Its bodies have their present `names`. Those that were seen only later are added, and also returned,
+    but for those that came to light behind a door or under a lid: they were there all along.
     """
     first = next((each for each in situation.history if not each.chunk.only_looks), None)
     if first is None:
@@ -87,4 +88,9 @@ def at_the_outset(
         name = names.get(item.name, item.name)
         inside, on = (frozenset(names.get(each, each) for each in group) for group in (item.inside, item.on))
         scene[name] = replace(item, name=name, inside=inside, on=on)
+    for name in now.keys() - scene.keys() if first.twin.mechanisms else ():
+        twins = (each.twin for each in situation.history if name in each.twin.things)
+        item = scene_graph.items(World(twin))[name] if (twin := next(twins, None)) else now[name]
+        if item.inside & first.twin.mechanisms.keys():
+            scene[name] = item
     return scene | {name: now[name] for name in now.keys() - scene.keys()}, now.keys() - scene.keys()

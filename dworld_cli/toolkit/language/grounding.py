@@ -12,7 +12,14 @@ from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit import skills
-from dworld_cli.toolkit.language import correspondence, interpretation, ordering, paraphrase, scene_graph
+from dworld_cli.toolkit.language import (
+    correspondence,
+    interpretation,
+    mechanism_words,
+    ordering,
+    paraphrase,
+    scene_graph,
+)
 from dworld_cli.toolkit.language.interpretation import Interpreted, Interpreter
 from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.language.referring import Discourse, Resolver, UnknownWord, listing
@@ -53,7 +60,7 @@ def ground(
         before, read = read, _only_reading(clause, resolver, world, robot, read)
         if clause.waits and read.steps[:kept] == before.steps:
             stages.append(kept)
-    listed = _let_go(read, scene)
+    listed = _let_go(replace(read, steps=mechanism_words.on_shutters(read.steps, world)), scene)
     steps = ordering.ordered([listed[i:j] for i, j in zip(stages, [*stages[1:], None], strict=True)])
     goals = [_goal(world, step) for step in steps]
     lasting = [each for step, goal in zip(steps, goals, strict=True) if not step.passing for each in goal]
@@ -132,9 +139,15 @@ def _only_reading(
 
 
 def _let_go(read: Interpreted, scene: Mapping[str, Item]) -> list[Step]:
-    """What is taken out of or off something is set down, unless it is the one thing that the task ends with."""
-    steps = read.steps
-    if len(steps) < 2 or (steps[-1].skill == "pick" and all(step.skill != "pick" for step in steps[:-1])):
+    """What is taken out of or off something is set down, unless it is the one thing that the task ends with.
+
+    What comes out of a drawer, a cabinet or a box with a lid is set down even then.
+    """
+    steps, shut = read.steps, {cavity for item in scene.values() for cavity in item.thing.shuts}
+    only = all(step.skill != "pick" for step in steps[:-1])
+    if not steps or (
+        only and not any(shut.intersection(scene[n].thing.cavities) for n in scene[steps[-1].object].inside)
+    ):
         return list(steps)
     table = next((name for name, item in scene.items() if item.is_table), "")
     return [

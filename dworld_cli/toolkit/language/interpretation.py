@@ -1,6 +1,6 @@
 """From a command to steps: which skill does it, to which bodies."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -10,15 +10,19 @@ import numpy as np
 from dworld_cli.formats.errors import Ungrounded, unknown
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Robot
-from dworld_cli.toolkit.language import referring
+from dworld_cli.toolkit.language import mechanism_words, referring
 from dworld_cli.toolkit.language.lexicon import LEXICON
+from dworld_cli.toolkit.language.noun_phrases import IT
 from dworld_cli.toolkit.language.referring import Discourse, Resolver
 from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.spatial import Bearings, Undecidable
 from dworld_cli.toolkit.language.syntax import Command, Compound, Phrase, Relation, Spatial
+from dworld_cli.toolkit.mechanisms.parts import Shutter
 from dworld_cli.toolkit.motion import free_placement, poses
 from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
+
+_ON_CONTROLS = ("press", "turn", "open", "close")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,9 @@ class Interpreter:
         if command.among:
             self.discourse = self.discourse.after(command.among)
         nouns = self.discourse.nouns
-        if command.action is Compound.TOWER:
+        if command.action in ("open", "close") or command.turn:
+            things, steps = self._worked(command)
+        elif command.action is Compound.TOWER:
             things, steps = self._tower(command)
         elif command.destination or command.target:
             things, steps = self._with_a_target(command)
@@ -53,7 +59,7 @@ class Interpreter:
             things = self._things(command)
             steps = [self._alone(command, item) for item in things]
         for phrase in command.things:
-            if phrase.part and not (command.action == "press" and phrase.part in LEXICON.controls):
+            if phrase.part and not (command.action in _ON_CONTROLS and phrase.part in LEXICON.controls):
                 raise Undecidable(f"{phrase.text!r} is a part of something, and cannot be handled so")
         # "Pick up the block and put it ..." is one step.
         while (
@@ -71,9 +77,33 @@ class Interpreter:
         )
         return Interpreted((*self.steps, *steps), discourse, tuple(self.called), frozenset(self.taken_out))
 
-    def _resolved(self, phrase: Phrase, excluding: Collection[str] = (), into: str = "") -> list[Item]:
+    def _worked(self, command: Command) -> tuple[list[Item], list[Step]]:
+        """For opening, closing, turning and switching. "It" is the last thing spoken of to which that can be done."""
+
+        def suits(item: Item) -> bool:
+            return mechanism_words.can_be_worked(self.world, item.name, command)
+
+        things, steps = [], []
+        for phrase in command.things:
+            spoken = [
+                item for item in map(self.resolver.scene.__getitem__, self.discourse.mentioned) if suits(item)
+            ]
+            for item in spoken[-1:] if spoken and phrase == IT else self._resolved(phrase, suits=suits):
+                things.append(item)
+                steps += mechanism_words.steps(
+                    self._step("", item), command, phrase, self.world, self.resolver.bearings
+                )
+        return things, steps
+
+    def _resolved(
+        self,
+        phrase: Phrase,
+        excluding: Collection[str] = (),
+        into: str = "",
+        suits: Callable[[Item], bool] = lambda item: True,
+    ) -> list[Item]:
         found = self.resolver.resolve(
-            phrase, self.discourse, excluding, lambda item: into in item.inside | item.on
+            phrase, self.discourse, excluding, lambda item: into in item.inside | item.on, suits
         )
         self.called += [
             (item.name, " ".join(phrase.nouns)) for item in found if phrase.nouns and not phrase.part
@@ -114,6 +144,8 @@ class Interpreter:
         table = free_placement.table_of
         if command.action == "set_down":
             return self._step("set_down", item, table(self.world))
+        if command.action is Compound.REMOVE and item.thing.shuts:
+            return self._step("open", item)
         if command.action is Compound.REMOVE:
             if not any(not self.resolver.scene[name].is_table for name in item.inside | item.on):
                 raise Undecidable(f"{item.name} is on the table already; say where it is to go")
@@ -168,12 +200,19 @@ class Interpreter:
         (phrase,) = relation.anchors
         if phrase.pronoun and relation.kind is Spatial.IN:
             spoken = (self.resolver.scene[name] for name in self.discourse.mentioned if name not in moved)
-            if holders := [item for item in spoken if item.thing.cavities]:
+            cases = (
+                Shutter(self.world, i.name).case if i.thing.category == "lid" and i.thing.shuts else i.name
+                for i in spoken
+            )
+            if holders := [
+                item for item in map(self.resolver.scene.__getitem__, cases) if item.thing.cavities
+            ]:
                 return holders[-1:]
         if phrase.part in LEXICON.controls:
             raise Undecidable(f"nothing can be put in, on or beside {phrase.text!r}")
         if phrase.nouns or phrase.pronoun or not self.discourse.target_nouns:
-            return self._resolved(phrase, moved)
+            within = relation.kind is Spatial.IN
+            return self._resolved(phrase, moved, suits=lambda item: bool(item.thing.cavities) or not within)
         # In "the ball on the red plate and the can on the green one", that is a plate or a can.
         either: dict[Item, Phrase] = {}
         for nouns in (self.discourse.nouns, self.discourse.target_nouns):

@@ -62,6 +62,8 @@ class Lexicon(Model):
     uncounted: frozenset[str]
     controls: frozenset[str]
     cavities: frozenset[str]
+    shutters: frozenset[str]
+    """Parts that shut a cavity."""
     pegs: frozenset[str]
     """A thing with a hole that is put on one of these goes over it."""
     surfaces: frozenset[str]

@@ -97,6 +97,10 @@ def nominal(match: Production) -> Phrase:
     )
     if len(nouns) > 1 and head in LEXICON.counters:
         return replace(phrase, nouns=phrase.nouns[:-1], words=phrase.words[:-1])
+    if len(nouns) > 1 and head in LEXICON.shutters:
+        # "The cabinet door" is the door of the cabinet.
+        whole = Phrase(" ".join(nouns[:-1]), phrase.nouns[:-1], words=phrase.nouns[:-1])
+        return replace(phrase, nouns=(head,), words=(head,), relations=(Relation(Spatial.FROM, (whole,)),))
     if head in LEXICON.controls | LEXICON.cavities:
         whole = replace(phrase, nouns=phrase.nouns[:-1] or ("thing",), words=phrase.words[:-1], part=head)
         return whole if len(nouns) > 1 else replace(whole, ranks=(), part_ranks=ranks)
@@ -159,7 +163,7 @@ def part(match: Production) -> Phrase:
         colours, ranks = whole.colours + own.colours, whole.ranks + own.ranks
         named = {"nouns": whole.nouns, "words": whole.words, "relations": whole.relations}
         return replace(own, text=match.text, colours=colours, ranks=ranks, **named)
-    if match.has("of") and whole.bare:
+    if match.has("of") and whole.bare and not LEXICON.shutters.intersection(own.nouns):
         require(not (whole.relations or whole.colours or whole.ranks))
         nouns, words = (*own.nouns, "of", *whole.nouns), (*own.words, "of", *whole.words)
         return replace(own, text=match.text, nouns=nouns, words=words)
@@ -229,6 +233,12 @@ def coloured(match: Production) -> Quality:
     return Quality(match.words[-1], match.has("not"))
 
 
+def fitted(match: Production) -> Relation:
+    """Such as "with a lid"."""
+    require(LEXICON.shutters.intersection(match.parts[0].nouns))
+    return Relation(Spatial.HOLDING, match.parts)
+
+
 def _relation(kind: Spatial) -> Any:
     def meaning(match: Production) -> Relation:
         return Relation(kind, match.parts or (IT,))
@@ -238,7 +248,7 @@ def _relation(kind: Spatial) -> Any:
 
 RULES: dict[str, Any] = {
     **{rule.__name__: rule for rule in (nominal, described, pronoun, partitive, part, phrase, things)},
-    **{rule.__name__: rule for rule in (sideways, between, coloured)},
+    **{rule.__name__: rule for rule in (sideways, between, coloured, fitted)},
     **{kind.name.lower(): _relation(kind) for kind in Spatial if kind.name not in ("SIDEWAYS", "BETWEEN")},
     "inside": _relation(Spatial.IN),
     "source": _relation(Spatial.FROM),

@@ -7,6 +7,7 @@ import numpy as np
 from dworld_cli.toolkit.language.lexicon import LEXICON, Rank
 from dworld_cli.toolkit.language.scene_graph import Item, words_of
 from dworld_cli.toolkit.language.spatial import Bearings
+from dworld_cli.toolkit.language.syntax import OFF, ON
 from dworld_cli.toolkit.skills import Step
 
 _WORDINGS = {
@@ -37,6 +38,12 @@ def spelled_out(
 
     def said(step: Step) -> str:
         target = "".join(step.arms[:1]) or step.cavity or body(step.target)
+        if turn := step.turn:
+            sense = "" if turn.either_way else " anticlockwise" if turn.angle > 0 else " clockwise"
+            amount = {ON: " on", OFF: " off"}.get(
+                turn, "" if turn.or_to_its_stop else f" {abs(np.degrees(turn.angle)):.0f} degrees"
+            )
+            return f"turn {body(step.object)}{amount}{sense}"
         if step.skill != "set_down":
             return (
                 _WORDINGS.get(step.skill, step.skill + " {0} {1}").format(body(step.object), target).strip()

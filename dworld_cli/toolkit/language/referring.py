@@ -65,9 +65,14 @@ class Resolver:
         discourse: Discourse,
         excluding: Collection[str] = (),
         done: Callable[[Item], bool] = lambda item: False,
+        suits: Callable[[Item], bool] = lambda item: True,
     ) -> list[Item]:
-        """Where any will do, those come last for which the command is `done` already."""
+        """Where any will do, those come last for which the command is `done` already.
+
+        Of several that fit the words, only those are meant that the command `suits`, if it suits any.
+        """
         found = self._fitting(phrase, discourse, excluding)
+        found = found if phrase.plural else list(filter(suits, found)) or found
         wanted = phrase.count or (len(found) if phrase.plural else 1)
         if not found:
             raise Ungrounded(
@@ -145,7 +150,7 @@ class Resolver:
                 return
         whole = [item for item in everything if not item.is_part]
         if len(nouns) == 1 and nouns[0] in LEXICON.anything:
-            yield [item for item in whole if item.loose and not item.is_table], ()
+            yield [item for item in whole if item.loose and not (item.is_table or item.thing.shuts)], ()
             yield [item for item in whole if not item.is_table], ()
             return
         noun = (LEXICON.noun(nouns[0]) if len(nouns) == 1 else None) or Noun(words=[])

@@ -97,13 +97,15 @@ def items(world: World, qpos: Array | None = None) -> dict[str, Item]:
     tables = frozenset(name for name, item in found.items() if item.is_table)
     inside, on = ({name: set[str]() for name in found} for _ in range(2))
     for upper, lower in itertools.permutations(whole, 2):
-        if upper.gap(lower) < 0:
+        if upper.gap(lower) < 0 or lower.thing.shuts or lower.name in world.twin.mechanisms:
             if _lies_in(world, data, upper, lower):
                 inside[upper.name].add(lower.name)
             if _rests_on(world, data, upper, lower):
                 on[upper.name].add(lower.name)
     for item in whole:
         within, upon = frozenset(inside[item.name]), frozenset(on[item.name])
+        if item.thing.shuts and not item.loose:
+            within, upon = frozenset(), frozenset([world.top_level(item.name)])
         found[item.name] = replace(item, inside=within, on=upon if upon or within else tables)
     return found
 
@@ -147,7 +149,7 @@ def _lies_in(world: World, data: mujoco.MjData, item: Item, holder: Item) -> boo
         return max(predicates.depth_in(world, data, item.name, site) for site in holder.thing.cavities) > 0
     # A rack has no cavity, and yet a slice stands in it.
     sunk = holder.bottom + holder.height - item.bottom > RESTING_M
-    return sunk and holder.covers(item.centre) and holder.width > item.width
+    return sunk and not holder.thing.shuts and holder.covers(item.centre) and holder.width > item.width
 
 
 def _rests_on(world: World, data: mujoco.MjData, item: Item, support: Item) -> bool:

@@ -1,5 +1,6 @@
 """Compositional semantics: the meaning of each rule of `grammar.lark`, from the meanings of its parts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,17 @@ from typing import Any
 from dworld_cli.toolkit.language import noun_phrases
 from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.language.noun_phrases import ANYTHING, Excepted, Production, Things, require
-from dworld_cli.toolkit.language.syntax import Clause, Command, Compound, Phrase, Relation, Spatial
+from dworld_cli.toolkit.language.syntax import (
+    OFF,
+    ON,
+    Clause,
+    Command,
+    Compound,
+    Phrase,
+    Relation,
+    Spatial,
+    Turn,
+)
 
 Commands = tuple[Command, ...]
 
@@ -100,6 +111,28 @@ def unstack(match: Production) -> Commands:
     return (Command(Compound.REMOVE, listed),)
 
 
+def switch(match: Production) -> Commands:
+    """A lever or a button is pressed, and a knob turned. The scene says which it has."""
+    things = match.parts[0].phrases
+    return (Command("turn", things, turn=OFF) if match.has("off") else Command("press", things, turn=ON),)
+
+
+def angle(match: Production) -> float:
+    if match.has("degrees"):
+        require(0 < int(match.words[0]) <= 360)
+        return math.radians(int(match.words[0]))
+    shares = {"quarter": 0.25, "half": 0.5, "quarters": 0.75}
+    return math.tau * next((share for word, share in shares.items() if match.has(word)), 1)
+
+
+def turn(match: Production) -> Commands:
+    """With no angle, a quarter turn or as far as it goes."""
+    angle, sense = match.first(float), match.first(int)
+    require(angle or not match.has("give"))
+    how = Turn((sense or 1) * (angle or ON.angle), either_way=sense is None, or_to_its_stop=angle is None)
+    return (Command("turn", match.parts[0].phrases, turn=how),)
+
+
 def control(match: Production) -> Things:
     require(match.parts[0].part in LEXICON.controls)
     return Things(match.parts)
@@ -124,11 +157,17 @@ def task(match: Production) -> tuple[Clause, ...]:
 CLAUSES = ("step", "foremost", "earlier_first", "later_first")
 RULES: dict[str, Callable[[Production], Any]] = {
     **noun_phrases.RULES,
-    **{rule.__name__: rule for rule in (move, tower, toast, clear, remove, unstack, control, step, task)},
+    **{
+        rule.__name__: rule
+        for rule in (move, tower, toast, clear, remove, unstack, switch, turn, angle, control, step, task)
+    },
     "target": lambda match: TargetPhrase(match.parts[0]),
     "arm": lambda match: ArmName(match.words[-2]),
     "hands": lambda match: HandCount(2 if match.has("both", "two") else 1),
     "link": lambda match: match.has("then", "next", "finally", "lastly", "after", "afterwards"),
+    "sense": lambda match: (
+        1 if match.has("counter", "anti", "counterclockwise", "anticlockwise", "left") else -1
+    ),
     "giver": lambda match: None,
     "order": lambda match: Stacking(top_first=match.words[-1] == "bottom"),
     "foremost": lambda match: match.parts[0],

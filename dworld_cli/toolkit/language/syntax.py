@@ -1,5 +1,6 @@
 """What a task says, before anything is known of the scene."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -71,6 +72,19 @@ class Phrase:
             yield from inner.nested()
 
 
+@dataclass(frozen=True)
+class Turn:
+    angle: float
+    """[rad] from where a knob first stood; anticlockwise, for one who faces it, is positive."""
+    either_way: bool = False
+    """The words leave the direction open."""
+    or_to_its_stop: bool = False
+
+
+ON, OFF = Turn(math.pi / 2, True, True), Turn(-0.75 * math.pi, True, True)
+"""A valve opens anticlockwise, unless it turns only the other way. How far open it stands is not known."""
+
+
 class Compound(Enum):
     """Commands whose skills depend on the scene."""
 
@@ -92,6 +106,7 @@ class Command:
     """What a list of things was announced as: "three blocks: red, green, blue"."""
     hands: int | None = None
     """With how many arms."""
+    turn: Turn | None = None
 
     def phrases(self) -> Iterator[Phrase]:
         anchors = self.destination.anchors if self.destination else ()

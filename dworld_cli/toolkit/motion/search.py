@@ -108,7 +108,7 @@ class Search:
         `riders` are declared as moved if they turn out to move. What the robot touches already stays allowed.
         A chunk whose load rattles is tried again more slowly.
         """
-        budget, touching = start.settings.rollouts, _touching(start)
+        budget, touched = start.settings.rollouts, touching(start)
         for option in options:
             try:
                 chunk = write(option)
@@ -119,7 +119,7 @@ class Search:
             chunk = chunk.replace(
                 touches=[
                     *chunk.touches,
-                    *(name for name in touching if name not in chunk.moves + chunk.touches),
+                    *(name for name in touched if name not in chunk.moves + chunk.touches),
                 ]
             )
             trial = gate(start, chunk, self.goal)
@@ -184,7 +184,7 @@ def _slowed(trial: GateTrial) -> list[Action]:
     return actions
 
 
-def _touching(start: ChunkStart) -> list[str]:
+def touching(start: ChunkStart) -> list[str]:
     world, model = start.world, start.world.model
     assert world.rig
     data, own = (

@@ -38,8 +38,11 @@ def empty_handed(situation: Situation) -> tuple[list[Change], list[str]] | None:
 
 def _travels(twin: Twin, press: Executed) -> list[tuple[str, str, float]]:
     """For each joint that a chunk pressed: its name, the parameter that is its travel, and their ratio."""
+    inferred = {part.name for mechanism in twin.mechanisms.values() for part in mechanism.parts}
     stops = {
-        f"joint.{each.joint}.range[1]": each.joint for each in press.chunk.expect if isinstance(each, Joint)
+        f"joint.{each.joint}.range[1]": each.joint
+        for each in press.chunk.expect
+        if isinstance(each, Joint) and each.joint not in inferred
     }
     return [
         (stops[binding.field], name, binding.scale)

@@ -12,6 +12,7 @@ from dworld_cli.formats.document import Vec3
 from dworld_cli.formats.errors import BadInput, Ungrounded, unknown
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Viewpoint
+from dworld_cli.toolkit.language.syntax import Turn
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.twin.world import World
 
@@ -39,6 +40,8 @@ class Step:
     """If it goes to a place on the table: that place."""
     value: float | None = None
     """If it is a jointed part: where its joint goes [m or rad]."""
+    turn: Turn | None = None
+    """If it is a knob: how far, and which way."""
     passing: bool = False
     """Whether a later step undoes it, so that its goal need not hold at the end."""
     hands: int | None = None
@@ -87,6 +90,8 @@ class Skill:
     probes: Prober | None = None
     keeps_hold: bool = False
     """It ends with the object in the gripper."""
+    in_place: bool = False
+    """It works a part of something, and so keeps its place among the task's steps."""
     takes_cloth: bool = False
 
 

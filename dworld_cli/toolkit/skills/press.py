@@ -14,6 +14,7 @@ from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Joint, Position, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
+from dworld_cli.toolkit.mechanisms import strokes
 from dworld_cli.toolkit.motion import looking, poses
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.search import Search, clearance, ranked
@@ -112,6 +113,12 @@ def _compliance(start: ChunkStart, arm: str, joints: Array, direction: Array) ->
 
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
+    if step.object in start.world.twin.mechanisms:
+        (wanted,) = goal(start.world, step)
+        assert isinstance(wanted, Joint)
+        return strokes.strokes(
+            search, start, start.world.model.joint(wanted.joint).range[1], wanted, seat=True
+        )
     robot, control = start.robot, _control(start, step.object)
     push, along = control.direction, np.cross(poses.UP, control.outward)
     options = []
@@ -164,4 +171,4 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     return [search.first(start, tries, write, f"press the control of {step.object}", riders)]
 
 
-SKILL = Skill(goal, plan, viewpoint=viewpoint, unfinished=unfinished)
+SKILL = Skill(goal, plan, viewpoint=viewpoint, unfinished=unfinished, in_place=True)

@@ -40,10 +40,10 @@ def test_the_grammar_takes_any_noun(task):
         ("put the blocks in the bowls", "does not understand"),
         ("move the block to the left", "does not understand"),
         (
-            "open the top drawer and put the block inside",
-            "'open the top drawer', but has no skill for 'open'",
+            "pour the can into the bowl and put it down",
+            "'pour the can into the bowl', but has no skill for 'pour'",
         ),
-        ("put the can in the bin and turn off the toaster", "no skill for 'switch off'"),
+        ("put the can in the bin and turn the block over", "no skill for 'turn over'"),
         ("put the block \x1b[2J in the bowl", r"'\x1b'"),
         ("...", "does not understand"),
         ("toast bread " * 60, "500 characters"),

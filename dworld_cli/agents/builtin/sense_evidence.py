@@ -1,0 +1,72 @@
+"""Evidence for the completion check beyond a free body in plain sight: joints, and what has been shut in."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from dworld_cli.checks import predicates
+from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.records.predicates import Inside, Joint
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.toolkit.mechanisms import inference, parts
+from dworld_cli.toolkit.perception.tracking import BodyFinding, Located, locate
+from dworld_cli.twin.world import World
+
+
+def located(twin: Twin, views: Sequence[View], names: Collection[str]) -> Located:
+    """As `tracking.locate`, with the parts of Sense's mechanisms found by their shapes. A knob's value is from
+    where it stood in the first views; of several that look alike, it is the nearest to where the hand took it."""
+    own = {
+        p.name: (m, p)
+        for _, m, p in inference.parts_of(twin)
+        if p.name in names and p.name in twin.state.joints
+    }
+    found, world = locate(twin, views, [name for name in names if name not in own]), World(twin)
+    findings, joints = dict(found.findings), dict(found.state.joints)
+    for name, (mechanism, part) in own.items():
+        revised = part.replace(hypotheses=[inference.as_compiled(world, part)], chosen=0)
+        seen = inference.reading(twin, mechanism, revised, views, joints[name])
+        if seen.found:
+            reason = f"its surfaces fit best at {seen.value:.3f}"
+            findings[name], joints[name] = (
+                BodyFinding("seen", abs(seen.value - joints[name]), reason),
+                seen.value,
+            )
+        else:
+            reason = "too little of it shows" if seen.distinct else "it looks the same however it stands"
+            findings[name] = BodyFinding("hidden", 0, reason)
+    return replace(found, state=found.state.replace(joints=joints), findings=findings)
+
+
+def shut_in(situation: Situation, wanted: Inside) -> str | None:
+    """What shows that a body is in a cavity that no camera sees into now: views from before it was shut, after
+    which the robot has only looked, and moved the parts that shut it."""
+    if not (shutters := parts.shutters(World(situation.current), wanted.container)):
+        return None
+    intents = [i for i, entry in enumerate(situation.entries) if entry.stage == "intent"]
+    # Nobody knows what a chunk did that was cut off, or what the operator did.
+    unknown = [i for i in situation.progress.disturbed if situation.entries[i].stage != "observe"]
+    intents = [i for i in intents if i > max(unknown, default=-1)]
+    for index, executed in zip(reversed(intents), reversed(situation.history), strict=False):
+        if not _harmless(executed, shutters, wanted.body):
+            return None
+        world = World(executed.twin)
+        if executed.chunk.only_looks or wanted.body not in world.free:
+            continue
+        joints = [name for name in shutters if name in world.joints]
+        seen = located(executed.twin, Situation(situation.record, index).still_views, [wanted.body, *joints])
+        if (finding := seen.findings[wanted.body]).found:
+            data = world.posed(world.qpos(seen.state))
+            if predicates.margin(world, data, wanted, situation.settings) <= 0:
+                return None
+            return f"{wanted.body} was seen inside before {executed.chunk.label!r}: {finding.reason}"
+    return None
+
+
+def _harmless(executed: Executed, shutters: Collection[str], body: str) -> bool:
+    """Whether a chunk only looked, or only worked one of these parts."""
+    chunk = executed.chunk
+    worked = any(isinstance(each, Joint) and each.joint in shutters for each in chunk.expect)
+    return (
+        chunk.only_looks or worked or (body not in chunk.declared and bool({*shutters} & {*chunk.declared}))
+    )

@@ -1,0 +1,195 @@
+"""Ways for a hand to move a part: by its handle, by any other piece of it, or by pushing."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dworld_cli.formats.arrays import Array
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.mechanisms import parts
+from dworld_cli.toolkit.mechanisms.travel import Hold, Travel
+from dworld_cli.toolkit.motion import grasping, poses
+from dworld_cli.toolkit.motion.grasping import HOVER_M, Grasp
+from dworld_cli.twin import distance
+from dworld_cli.twin.polytopes import Polytopes
+
+SPARES_M = (0.011, 0.006)
+"""Between each open finger and the handle."""
+ADVANCES_M = (0.006, 0.0, -0.006)
+"""Of the tool past the handle's middle."""
+ROOM_M = 0.003
+END_M = 0.011
+"""From a bar's end to the middle of a pad."""
+FOLLOWS = (1.0, 0.5, 0.0)
+LEAST_SHARE = 0.3
+MOST_TRIED = 90
+"""Grasps whose way is worked out."""
+STAND_OFF_M = 0.012
+RIVALS = 4
+LEVER_M = 0.035
+"""A knob is held this far from its axis if it can be, as the pads alone give little torque."""
+
+
+def _outward(travel: Travel) -> Array:
+    """The way in which Sense's handles stand out."""
+    site = parts.handle_of(world := travel.start.world, travel.part)
+    return world.posed(travel.start.qpos).site(site).xmat[2::3].copy() if site else poses.UP
+
+
+def _grip_geoms(travel: Travel) -> list[tuple[Array, Array, Array]]:
+    """The centre, axes and half sizes of each piece in the part's control site."""
+    world = travel.start.world
+    if not (name := parts.handle_of(world, travel.part)):
+        return []
+    model, data, geoms = world.model, world.posed(travel.start.qpos), world.own_geoms(travel.part)
+    local = (data.geom_xpos[geoms] - travel.handle) @ data.site(name).xmat.reshape(3, 3)
+    own = (np.abs(local) <= model.site(name).size).all(1)
+    own |= distance.point_distances(model, data, geoms, travel.handle[None])[:, 0] <= 0
+    return [
+        (data.geom_xpos[g].copy(), data.geom_xmat[g].reshape(3, 3).copy(), model.geom_aabb[g, 3:])
+        for g in geoms[own]
+    ]
+
+
+def _handle_grasps(travel: Travel, probing: bool) -> list[tuple[float, Grasp]]:
+    """Across each piece of the handle, from all round; with a cost, and before any test for room.
+
+    For `probing`, a hand that faces the part is better, as its camera then shows what that does.
+    """
+    outward = _outward(travel)
+    robot, found = travel.start.robot, []
+    now = {arm: poses.tool_of(robot, arm, travel.start.targets) for arm in robot.arms}
+    for (middle, axes, half), arm, across in itertools.product(_grip_geoms(travel), robot.arms, range(3)):
+        long, closing, opening = (
+            int(half.argmax()),
+            axes[:, across],
+            robot.profile.arms[arm].gripper.opening_m,
+        )
+        if 2 * (half[across] + SPARES_M[-1]) > opening:
+            continue
+        end = max(half[long] - END_M, 0) * (across != long)
+        offsets = [0.0, *((end, -end) if end > END_M else ())]
+        first = poses.unit(np.cross(closing, poses.UP) if abs(closing[2]) < 0.95 else axes[:, across - 1])
+        approaches = geometry.turn_about(np.outer(np.arange(12) * np.pi / 6, closing)) @ first
+        for offset, approach, sign in itertools.product(offsets, approaches[approaches[:, 2] < 0.1], (1, -1)):
+            pose = poses.tool_pose(middle + offset * axes[:, long], sign * closing, approach)
+            if not poses.within_span(robot, arm, pose[:3, 3], pose[:3, :3]):
+                continue
+            effort = poses.efforts(robot, arm, now[arm], pose[None, :3, 3], pose[None, :3, :3])[0]
+            lever = LEVER_M if travel.slides else travel.lever(pose[:3, 3])
+            cost = 0.08 * effort + 0.15 * bool(offset) + 2 * half[across] / opening * 0.5
+            cost += 0.3 * abs(np.arccos(np.clip(-approach[2], -1, 1)) - 0.3)
+            cost += max(1 - lever / LEVER_M, 0) + probing * (1 + approach @ outward)
+            found.append((float(cost), Grasp(arm, pose, 2 * float(half[across]), 0.0)))
+    return sorted(found, key=lambda each: each[0])
+
+
+def _fitted(travel: Travel, grasp: Grasp) -> tuple[float, Grasp] | None:
+    """As deep and as wide open as there is room for, with what that adds to its cost."""
+    checker, approach = travel.checker(grasp.arm), grasp.pose[:3, 2]
+    for (shallow, advance), (narrow, spare) in itertools.product(enumerate(ADVANCES_M), enumerate(SPARES_M)):
+        pose = poses.shifted(grasp.pose, approach * advance)
+        closure = grasping.closure_for(travel.start, grasp.arm, grasp.width + 2 * spare)
+        way = (poses.shifted(pose, -approach * back) for back in (0, HOVER_M / 2, HOVER_M + END_M))
+        if all(checker.hand_room(each, closure) > ROOM_M for each in way):
+            fitted = replace(grasp, pose=pose, closure=closure, run_in=HOVER_M + END_M)
+            return 0.15 * shallow**2 + 0.25 * narrow, fitted
+    return None
+
+
+def _by_the_handle(travel: Travel, probing: bool) -> Iterator[Hold]:
+    """Each with the share of the way that it lasts, in the order of their costs."""
+    fits = ((cost, _fitted(travel, grasp)) for cost, grasp in _handle_grasps(travel, probing))
+    grasps = itertools.islice(((cost + fit[0], fit[1]) for cost, fit in fits if fit), MOST_TRIED)
+    # A handle that is held near its axis has to be turned, and a short way needs no pivoting.
+    rated = [
+        (cost + 0.5 * (1 - follow), Hold(grasp, follow))
+        for cost, grasp in grasps
+        for follow in FOLLOWS[
+            : 3 if not travel.slides and travel.lever(grasp.pose[:3, 3]) > 1.5 * LEVER_M else 1
+        ]
+    ]
+    hopeless = set[Grasp]()
+    for _, hold in sorted(rated, key=lambda each: each[0]):
+        if hold.grasp not in hopeless:
+            if (
+                poses.reach(travel.start.robot, hold.grasp.arm, hold.grasp.hover, travel.start.targets)
+                is None
+            ):
+                hopeless.add(hold.grasp)
+            else:
+                yield replace(hold, share=travel.share(hold))
+
+
+def _anywhere(travel: Travel) -> Iterator[Hold]:
+    """The antipodal grasps of the whole part that are nearest to its handle."""
+    shares: dict[Grasp, float] = {}
+
+    def shortfall(grasp: Grasp) -> float:
+        shares[grasp] = travel.share(Hold(grasp))
+        return 3 * (1 - shares[grasp]) if shares[grasp] >= LEAST_SHARE else np.inf
+
+    grasps = grasping.grasps(travel.start, travel.part, near=travel.handle, sequel=shortfall)
+    return (Hold(grasp, share=shares[grasp]) for grasp in itertools.islice(grasps, RIVALS))
+
+
+def _pushes(travel: Travel) -> Iterator[Hold]:
+    """Closed finger tips against faces that trail, at the handle and around it."""
+    start, robot, world = travel.start, travel.start.robot, travel.start.world
+    data = world.posed(start.qpos)
+    box, shape = (
+        poses.body_box(world, data, travel.part),
+        Polytopes(world.model, data, world.own_geoms(travel.part)),
+    )
+    around = [box.centre + box.axes[:, i] * box.half[i] * share for i in range(3) for share in (0.7, -0.7)]
+    points = np.array([p for p in (travel.handle, *around) if travel.lever(p) > STAND_OFF_M])
+    if not len(points):
+        return
+    ways, far = (
+        np.array([poses.unit(travel.velocity(p)) for p in points]),
+        2 * np.linalg.norm(box.half) + 0.01,
+    )
+    lengths, normals = shape.cast(points - ways * far, ways, np.full(len(points), 2 * far))
+    square = np.vecdot(normals, ways) < -0.7
+    faces = (points + ways * np.where(square, lengths - far, 0)[:, None])[square]
+    for (face, way), slant, arm in itertools.product(
+        zip(faces, ways[square], strict=True), (0.8, 0.0, 1.4), robot.arms
+    ):
+        across = np.cross(poses.UP, way if abs(way[2]) < 0.95 else face - poses.base_of(robot, arm))
+        approach = geometry.turn_about(poses.unit(across) * slant * np.sqrt(1 - min(way[2] ** 2, 1))) @ way
+        for closing in (across, -across):
+            tips = approach * robot.profile.arms[arm].gripper.reach_m
+            pose = poses.tool_pose(face - tips - way * STAND_OFF_M, closing, approach)
+            if (room := travel.checker(arm).hand_room(pose, 1.0)) > 0.001:
+                hold = Hold(Grasp(arm, poses.shifted(pose, way * min(room, STAND_OFF_M)), 0.0, 1.0))
+                yield replace(hold, share=travel.share(hold))
+
+
+def holds_for(travel: Travel, probing: bool = False) -> Iterator[Hold]:
+    """First those that last all the way: on the handle, then pushes, then anywhere. Then the longest of the rest."""
+    partial: list[Hold] = []
+
+    def lasting(holds: Iterator[Hold], most: int) -> Iterator[Hold]:
+        for hold in holds:
+            if hold.share < 1:
+                partial.append(hold)
+                continue
+            yield hold
+            if not (most := most - 1):
+                return
+
+    # A button is not for holding.
+    pressed = (
+        travel.slides
+        and travel.velocity(travel.handle) @ _outward(travel) < -0.9
+        and travel.part not in travel.start.world.twin.things
+    )
+    if not pressed:
+        yield from lasting(_by_the_handle(travel, probing), RIVALS)
+    if not probing:
+        yield from lasting(_pushes(travel), 2)
+    if not any(hold.share >= LEAST_SHARE and hold.grasp.width for hold in partial):
+        yield from lasting(_anywhere(travel), 2)
+    yield from sorted((hold for hold in partial if hold.share >= LEAST_SHARE), key=lambda hold: -hold.share)

@@ -1,0 +1,221 @@
+"""Bayesian model selection among a part's joint hypotheses, from every chunk that has tried to move it.
+
+It is a function of the record, so Plan's revisions, Sense's twins and the completion check agree.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dworld_cli.checks.situation import Executed, Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.observation import View
+from dworld_cli.formats.records.decision import Aim
+from dworld_cli.formats.records.mechanism import JointHypothesis, JointKind, Mechanism, MovingPart, PartRole
+from dworld_cli.formats.records.predicates import Joint
+from dworld_cli.formats.records.twin import Twin
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.mechanisms.proprioception import HandPath, hand_path
+from dworld_cli.toolkit.perception.mapping.range_image import best_images, range_images
+from dworld_cli.toolkit.perception.mechanisms import articulation, boxes
+from dworld_cli.toolkit.perception.mechanisms.articulation import JointReading, PartTracker
+from dworld_cli.toolkit.perception.scene.reading import table_height
+from dworld_cli.twin.world import World
+
+MOVED_M = 0.006
+"""Of the handle."""
+SEEN_MOVING, STUCK = 14.0, 4.0
+"""Logarithms of likelihood ratios: of the best fit to a moved part over none, and against a way that did not give."""
+RULED_OUT = 9.0
+"""A hypothesis that trails by this much is not rendered again."""
+LEAST_GAIN = 0.06
+PROBE_REACH_M = 0.06
+ALONG = 0.7
+"""The cosine between two directions of the handle that count as one."""
+LEAST_RAD = 0.08
+"""A smaller turn says nothing of a hinge's place."""
+WIDEST_RAD = 2.4
+SLIP_M = 0.025
+"""A hand goes no farther than this along a handle that stays where it is."""
+
+
+@dataclass(frozen=True, eq=False)
+class PartBelief:
+    part: MovingPart
+    """With the likeliest hypothesis chosen, and that one's pivot and range as they were measured."""
+    weights: Array
+    """The logarithm of each hypothesis's posterior, but for a constant."""
+    position: float = 0.0
+    """Of the chosen joint, after the last attempt."""
+    moved: bool = False
+    """Whether the part has been seen to move."""
+    attempts: int = 0
+
+    @property
+    def confidence(self) -> float:
+        return float(1 / np.exp(self.weights - self.weights.max()).sum())
+
+
+def tracker(
+    twin: Twin, mechanism: Mechanism, part: MovingPart, joint: JointHypothesis, views: Sequence[View]
+) -> PartTracker:
+    images = range_images(views, table_height(twin))
+    frame = boxes.frame_of(mechanism) @ boxes.frame_of(part)
+    low, high = np.clip(joint.range, -np.pi, np.pi)
+    way = articulation.motions(joint, np.linspace(low, high, 5))
+    places = boxes.moved(frame, way[:, :3, :3] @ articulation.grip_point(part) + way[:, :3, 3])
+    return PartTracker(mechanism, part, joint, best_images(images, places, 4) if len(images) > 4 else images)
+
+
+def as_compiled(world: World, part: MovingPart) -> JointHypothesis:
+    """Its chosen hypothesis, with the twin's revisions."""
+    if part.name not in world.joints:
+        return part.joint
+    joint = world.model.joint(part.name)
+    low, high = map(float, joint.range)
+    return part.joint.replace(
+        axis=geometry.vec3(joint.axis), pivot=geometry.vec3(joint.pos), range=(low, high)
+    )
+
+
+def parts_of(twin: Twin) -> Iterator[tuple[str, Mechanism, MovingPart]]:
+    """Those that the twin still has: a model's Sense may have taken some out."""
+    for name, mechanism in twin.mechanisms.items():
+        known = {*twin.state.joints, *twin.state.bodies} if name in twin.things else ()
+        yield from ((name, mechanism, part) for part in mechanism.parts if part.name in known)
+
+
+def reading(
+    twin: Twin, mechanism: Mechanism, part: MovingPart, views: Sequence[View], expected: float
+) -> JointReading:
+    """Where the views show a part along its chosen joint, whose travel may be longer than is thought."""
+    joint = part.joint
+    low, high = (expected - np.pi, expected + np.pi) if joint.role is PartRole.KNOB else (0, _farthest(joint))
+    return tracker(twin, mechanism, part, joint, views).read(expected, low, high)
+
+
+def _farthest(joint: JointHypothesis) -> float:
+    """That it can go, by its shape."""
+    if joint.panel is None or joint.hollow is None:
+        return 2 * joint.range[1]
+    along = np.abs(joint.axis) @ np.ptp(np.vstack([joint.panel, joint.hollow]), axis=0)
+    return WIDEST_RAD if joint.kind is JointKind.HINGE else 1.1 * float(along)
+
+
+def believed(situation: Situation, mechanism: Mechanism, part: MovingPart) -> PartBelief:
+    belief = PartBelief(part, np.array([each.log_prior for each in part.hypotheses]))
+    for executed in (each for each in situation.history if _tries(each, part.name)):
+        if belief.moved and belief.part.joint.kind is JointKind.LOOSE:
+            break
+        key = (executed.motion, belief.attempts, mechanism.model_dump_json(), part.name)
+        update = _Attempt(situation, executed, mechanism, belief).updated
+        belief = situation.record.memo.recall(PartBelief, key, update, 32)
+    return belief
+
+
+def _tries(executed: Executed, part: str) -> bool:
+    chunk = executed.chunk
+    mine = any(own.name == part for _, _, own in parts_of(executed.twin))
+    on_purpose = chunk.purpose is not None and (
+        chunk.purpose.aim is Aim.PROBE or chunk.purpose.skill == "open"
+    )
+    expected = any(isinstance(each, Joint) and each.joint == part for each in chunk.expect)
+    return (
+        mine
+        and part in chunk.declared
+        and (expected or (on_purpose and part in chunk.may_touch + chunk.moves))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    situation: Situation
+    executed: Executed
+    mechanism: Mechanism
+    before: PartBelief
+
+    @cached_property
+    def tried(self) -> JointHypothesis:
+        """The joint of the twin in which it ran."""
+        twin = self.executed.twin
+        part = next(own for _, _, own in parts_of(twin) if own.name == self.before.part.name)
+        return as_compiled(World(twin), part)
+
+    @property
+    def start(self) -> float:
+        return self.executed.twin.state.joints.get(self.before.part.name, 0.0)
+
+    @property
+    def probes(self) -> bool:
+        return bool(self.executed.chunk.purpose and self.executed.chunk.purpose.aim is Aim.PROBE)
+
+    @cached_property
+    def hand(self) -> HandPath:
+        frame = boxes.frame_of(self.mechanism) @ boxes.frame_of(self.before.part)
+        return hand_path(self.situation, self.executed.motion, frame, self.tried)
+
+    def updated(self) -> PartBelief:
+        before, part, executed, hand = self.before, self.before.part, self.executed, self.hand
+        # A probe puts a lid back before it ends.
+        returned = self.probes and self.tried.role is PartRole.LID and executed.motion.captures
+        views = [*executed.motion.captures, *([] if returned else executed.observation.views)]
+        live = np.flatnonzero(before.weights > before.weights.max() - (RULED_OUT if before.moved else np.inf))
+        trackers = {
+            int(i): tracker(executed.twin, self.mechanism, part, part.hypotheses[i], views) for i in live
+        }
+        readings = {i: self._read(each) for i, each in trackers.items()}
+        gains = np.zeros(len(before.weights))
+        for i, seen in readings.items():
+            far = abs(seen.value) * articulation.lever(part, part.hypotheses[i]) > MOVED_M
+            gains[i] = seen.gain * (far and seen.gain > LEAST_GAIN) * min(max(seen.shown, 0) / LEAST_GAIN, 1)
+        weights = before.weights + SEEN_MOVING * gains / max(gains.max(), 3 * LEAST_GAIN)
+        best = int(weights.argmax())
+        joint, seen = part.hypotheses[best], readings[best]
+        if gains[best] and joint.kind is JointKind.HINGE and abs(seen.value) > LEAST_RAD:
+            joint, seen = trackers[best].with_pivot(seen)
+        lever, same = (
+            articulation.lever(part, joint),
+            self._cosines([joint])[0] > ALONG and joint.kind == self.tried.kind,
+        )
+        start = self.start if same or joint.role is PartRole.KNOB else 0.0
+        # Where the views cannot tell, the part is taken to have come as far as a hand that kept its hold.
+        kept_up = same and (
+            abs(hand.measured) > ALONG * abs(hand.told) or abs(hand.measured) * lever > SLIP_M
+        )
+        there = seen.value if seen.found else start + hand.measured * kept_up
+        shifted = abs(there - start) * lever > MOVED_M
+        if not shifted and hand.held and (before.moved or start or joint.role is PartRole.KNOB):
+            joint = _stopped(joint, there, hand.told)
+        elif not shifted and hand.held:
+            weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
+            best, there = int(weights.argmax()), 0.0
+            joint = part.hypotheses[best]
+        hypotheses = [joint if i == best else each for i, each in enumerate(part.hypotheses)]
+        after = part.replace(chosen=best, hypotheses=hypotheses)
+        return PartBelief(
+            after, weights, 0.0 if returned else there, before.moved or shifted, before.attempts + 1
+        )
+
+    def _cosines(self, joints: Sequence[JointHypothesis]) -> Array:
+        """Between the way in which each would first move the handle, and the way that was tried."""
+        ways = np.array([articulation.tangent(self.before.part, joint) for joint in (self.tried, *joints)])
+        ways /= np.linalg.norm(ways, axis=1, keepdims=True) + 1e-9
+        return np.asarray(ways[1:] @ ways[0])
+
+    def _read(self, tracker: PartTracker) -> JointReading:
+        joint, expected = tracker.joint, self.start + self.hand.measured
+        if joint.role is PartRole.KNOB:
+            return tracker.read(expected, expected - np.pi, expected + np.pi)
+        near = PROBE_REACH_M / articulation.lever(tracker.part, joint)
+        return tracker.read(expected, 0, near if self.probes and not self.start else _farthest(joint))
+
+
+def _stopped(joint: JointHypothesis, value: float, direction: float) -> JointHypothesis:
+    """With a stop at a value. If a knob then could turn neither way, the hand was at fault."""
+    low, high = joint.range
+    if joint.role is not PartRole.KNOB:
+        return joint.replace(range=(low, round(value, 4))) if direction > 0 and value > high / 3 else joint
+    low, high = (low, round(max(value, 0), 3)) if direction > 0 else (round(min(value, 0), 3), high)
+    return joint.replace(range=(low, high) if high - low > 2 * LEAST_RAD else (-np.pi, np.pi))

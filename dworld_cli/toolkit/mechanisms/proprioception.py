@@ -1,0 +1,62 @@
+"""What the robot's own joints say of a stroke: how far along a joint the hand went, and whether it had hold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.mechanism import JointHypothesis, JointKind, PartRole
+from dworld_cli.formats.records.motion import Motion
+from dworld_cli.robot import geometry
+from dworld_cli.toolkit.perception.mechanisms import boxes
+
+SHUT = 0.99
+RESISTED_M = 0.003
+LEAST_TICKS = 5
+"""Closing fingers trail their command for fewer control periods than this."""
+
+
+@dataclass(frozen=True)
+class HandPath:
+    told: float
+    """The farthest that it was sent with its fingers shut [m or rad]."""
+    measured: float
+    """The farthest that it got with something between them; or at all, if it never had anything."""
+    held: bool
+    """Whether it had something between them, or was held back by what it pushed."""
+
+
+def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHypothesis) -> HandPath:
+    """`frame` is the (4, 4) pose in the world of the frame that `joint` is given in."""
+    robot = situation.machine
+    shut = robot.closures(motion.sent) > SHUT
+    arm = int(shut.sum(0).argmax())
+    holding = shut[:, arm] & (1 - robot.closures(motion.joints)[:, arm] > situation.settings.held_closure)
+    held = bool(holding.sum() > LEAST_TICKS)
+
+    def farthest(rows: Array) -> float:
+        if not len(rows):
+            return 0.0
+        places, quats = (each[:, arm] for each in robot.tools(rows))
+        way = boxes.moved(np.linalg.inv(frame), places)
+        if joint.kind is not JointKind.HINGE:
+            amounts = (way - way[0]) @ joint.axis
+        else:
+            # A knob may be held on its axis, and a door's handle may pivot between the pads.
+            pads = geometry.rotation(quats)[:, :, 1] @ frame[:3, :3]
+            arms = np.cross(
+                joint.axis,
+                pads if joint.role is PartRole.KNOB and _across(pads, joint) else way - joint.pivot,
+            )
+            amounts = np.unwrap(np.arctan2(np.cross(arms[0], arms) @ joint.axis, arms @ arms[0]))
+        return float(amounts[np.abs(amounts).argmax()])
+
+    measured = farthest(motion.joints[holding if held else shut[:, arm]])
+    told = farthest(motion.sent[shut[:, arm]])
+    resisted = joint.role is PartRole.BUTTON and abs(told - measured) > RESISTED_M
+    return HandPath(told, measured, held or resisted or motion.contact is not None)
+
+
+def _across(pads: Array, joint: JointHypothesis) -> bool:
+    return bool(abs(pads[0] @ joint.axis) < 0.7)
