@@ -23,7 +23,7 @@ from dworld_cli.toolkit.perception.cloth.patches import ClothPatch
 from dworld_cli.toolkit.perception.mapping.range_image import range_images
 from dworld_cli.toolkit.perception.mapping.table import fit_table
 from dworld_cli.toolkit.perception.scene.reading import table_height
-from dworld_cli.twin.cloth import Material
+from dworld_cli.twin.cloth import Material, rectangle_of
 from dworld_cli.twin.world import World
 
 BORDERED, WHOLE = 0.9, 0.99
@@ -153,10 +153,11 @@ def _view_of_fold(
         range_images(situation.still_views, table_height(twin)),
     )
     fold = folds.measured(patch, material)
+    holed = patch.area < BORDERED * np.prod(rectangle_of(patch.outline)[2])
     if not folds.sharp(patch, material.thickness):
         why = "no view is near enough to count its layers"
-    elif fold and fold.gap > goal.within and not turn and patch.bordered(images) < WHOLE:
-        why = "a corner that is out of view looks like one that is turned over"
+    elif fold and fold.gap > goal.within and not turn and (holed or patch.bordered(images) < WHOLE):
+        why = "a part that no view shows looks like one that is turned over"
     else:
         return None
     side, distance = patch.middle * (-1) ** (turn + 1), folds.viewing_distance(patch.outline)

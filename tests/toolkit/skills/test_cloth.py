@@ -17,6 +17,7 @@ from dworld_cli.formats.observation import Intrinsics, pixel_rays
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry, rays
 from dworld_cli.toolkit.perception.cloth import patches, sheets
+from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
 TASK = "pick up the towel and put it aside"
@@ -57,6 +58,10 @@ def test_a_spread_towel_is_measured_to_millimetres_whatever_its_pattern_and_supp
     (patch,) = patches.lying_patches(stage.observe().views, 0.0)
     sheet, true = sheets.lying(patch, patch.height), stage.truth.flexvert_xpos
     assert patch.flat and sheet.thickness == pytest.approx(2 * stage.model.flex_radius[0], abs=0.0015)
+    believed = Material(sheet.vertices, sheet.faces, sheet.thickness)
+    assert np.abs(believed.coordinates[believed.corners]) == pytest.approx(
+        np.tile(believed.sides / 2, (4, 1)), abs=1e-3
+    )
     assert np.abs(sheet.vertices.min(0) - true.min(0)).max() < 0.01
     assert np.abs(sheet.vertices.max(0) - true.max(0)).max() < 0.01
 

@@ -66,7 +66,8 @@ def measured(patch: ClothPatch, material: Material) -> Fold | None:
     if np.percentile(ends[1], 70) > np.percentile(ends[0], 70):
         axes, places, outline = -axes, -places, -outline
     ahead = places[:, 0] > -0.3 * half[0]
-    plateau = np.median(layers[ahead])
+    if (plateau := np.median(layers[ahead])) < DOUBLE:
+        return None
     ruck = (np.percentile(layers[places[:, 0] > 0], 99) - plateau) * material.thickness
     gaps = (
         _farthest(outline[outline[:, 0] > -0.3 * half[0]], places[layers > 0.9 * plateau]) + GUARD_M,

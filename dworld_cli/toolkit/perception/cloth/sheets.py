@@ -13,8 +13,8 @@ from dworld_cli.twin.world import World
 SPACING = 0.024
 """Between vertices [m]. A gripper's opening has to span a few, and each one slows a rollout."""
 FEWEST_A_SIDE, MOST_A_SIDE = 7, 13
-RECTANGULAR = 0.92
-"""The share of the rectangle around it that a spread cloth fills."""
+RECTANGULAR = 0.88
+"""The share of the rectangle around it that a spread cloth fills. A disc fills 0.79."""
 GROUNDED_M = 0.025
 """A heap that is seen to come down this far rests on what is under it."""
 PINCHED_M = 0.035
@@ -59,6 +59,8 @@ def lying(patch: ClothPatch, thickness: float, heaped: bool = False, scene: Worl
     """
     centre, size, degrees = cv2.minAreaRect(patch.outline)
     cos, sin, half = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), np.array(size) / 2
+    # The rectangle goes by the outline's outermost noise.
+    half -= CELL / 2
     axes = np.array([[cos, sin], [-sin, cos]])
     # Odd, since a sheet creases only along its edges, and is to fold in half.
     counts = np.clip(2 * np.rint(half / SPACING).astype(int) + 1, FEWEST_A_SIDE, MOST_A_SIDE)
@@ -70,9 +72,8 @@ def lying(patch: ClothPatch, thickness: float, heaped: bool = False, scene: Worl
         turns = (np.arctan2(grid[:, 1], grid[:, 0])[:, None] - bearings + np.pi) % (2 * np.pi) - np.pi
         weights = np.exp(-((turns / 0.2) ** 2)) + 1e-9
         # Smoothly and not too far, or the triangles there would be slivers.
-        grid *= np.maximum(weights @ reaches / weights.sum(1), 0.6)[:, None]
-    # The rectangle goes by the outline's outermost noise.
-    places = centre + (grid * (half - CELL / 2)) @ axes
+        grid *= np.clip(weights @ reaches / weights.sum(1), 0.6, 1)[:, None]
+    places = centre + (grid * half) @ axes
     apart = np.linalg.norm(places[:, None] - patch.cloud.points[:, :2], axis=-1)
     seen = np.median(patch.cloud.z[np.argsort(apart, axis=1)[:, :25]], axis=1)
     under = np.full(len(places), patch.top)
