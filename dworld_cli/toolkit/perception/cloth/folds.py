@@ -68,14 +68,16 @@ def measured(patch: ClothPatch, material: Material) -> Fold | None:
     ahead = places[:, 0] > -0.3 * half[0]
     if (plateau := np.median(layers[ahead])) < DOUBLE:
         return None
-    ruck = (np.percentile(layers[places[:, 0] > 0], 99) - plateau) * material.thickness
+    # Depth overshoots at an edge.
+    inner = layers[(places[:, 0] > 0) & (np.abs(places) < half - 2 * CELL).all(1)]
+    ruck = (np.percentile(np.r_[inner, plateau], 99) - plateau) * material.thickness
     gaps = (
         _farthest(outline[outline[:, 0] > -0.3 * half[0]], places[layers > 0.9 * plateau]) + GUARD_M,
         EAR * _missing_corner(places[layers > 0.8 * plateau]),
         # What the footprint has more than half, one layer lacks.
         4 * half[0] - CELL - material.sides[axis],
         # A third layer is a piece that is turned over, of which blur hides half.
-        2 * CELL * np.sqrt(2 * np.count_nonzero(layers[places[:, 0] > 0] > plateau + 0.4)),
+        2 * CELL * np.sqrt(2 * np.count_nonzero(inner > plateau + 0.4)),
         # A ruck takes up twice its height.
         2 * ruck,
     )
