@@ -147,9 +147,9 @@ def _in_slot(cavity: OrientedBox, box: OrientedBox) -> list[list[Spot]]:
     ]
 
 
-def _floor_points(cavity: OrientedBox, box: OrientedBox) -> list[Array]:
+def _floor_points(cavity: OrientedBox, box: OrientedBox, roughness: float) -> list[Array]:
     """Besides the middle, the nearest to it first."""
-    spare = cavity.half[:2] - box.half[0] - 0.008
+    spare = cavity.half[:2] - box.half[0] - 0.008 - 3 * roughness
     shares = np.array([*itertools.product((0, -0.5, 0.5, -1, 1), repeat=2)])[1:]
     offsets = shares[np.linalg.norm(shares, axis=1) <= (1 if cavity.round else 2)] * np.maximum(spare, 0)
     kept = [np.zeros(2)]
@@ -160,11 +160,12 @@ def _floor_points(cavity: OrientedBox, box: OrientedBox) -> list[Array]:
 
 
 def _in_hollow(
-    fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None], sharing: bool
+    fitter: _Fitter, cavity: OrientedBox, ups: Sequence[Array | None], sharing: bool, roughness: float
 ) -> Iterator[list[Spot]]:
     """Where the body gets lowest, with one of the sides `ups` on top; then higher, for the hand's sake."""
     box = fitter.box if ups[0] is None else fitter.box.stance(ups[0])
-    floor, mouth = cavity.along_height(-1), cavity.along_height(1)[2]
+    # A rough floor may be that much higher, and is seen less well than the walls.
+    floor, mouth = cavity.along_height(-1) + 2 * roughness * UP, cavity.along_height(1)[2]
     highest = mouth - min(box.half[2] / 2, cavity.half[2]) + ROOM_M
     narrow = fitter.box.narrow if cavity.round else cavity.narrow
     # In a tight fit, the slow part of the way begins above the mouth.
@@ -182,11 +183,14 @@ def _in_hollow(
     if early := bool(middle) and not sharing and middle[0].bottom[2] < floor[2] + FALL_STEP_M:
         yield entering(middle)
     rests = sorted(
-        filter(None, [middle, *map(group, _floor_points(cavity, box))][:: -1 if sharing else 1]),
-        key=lambda spots: round((spots[0].bottom[2] - floor[2]) / (2 * STEP_M)),
+        filter(None, [middle, *map(group, _floor_points(cavity, box, roughness))][:: -1 if sharing else 1]),
+        key=lambda spots: round((spots[0].bottom[2] - floor[2]) / (2 * STEP_M + 4 * roughness)),
     )
     ladder = [
-        (spots[0].bottom[2] + fall + FALL_STEP_M * rank / len(rests), [spot.raised(fall) for spot in spots])
+        (
+            spots[0].bottom[2] + fall + (FALL_STEP_M + 10 * roughness) * rank / len(rests),
+            [spot.raised(fall) for spot in spots],
+        )
         for rank, spots in enumerate(rests)
         for fall in np.arange(0, mouth + FALL_STEP_M - spots[0].bottom[2], FALL_STEP_M)
         if fall or not (early and spots is middle)
@@ -195,17 +199,23 @@ def _in_hollow(
 
 
 def inside(
-    start: ChunkStart, body: str, box: OrientedBox, cavity: OrientedBox, sharing: bool = False
+    start: ChunkStart,
+    body: str,
+    box: OrientedBox,
+    cavity: OrientedBox,
+    sharing: bool = False,
+    roughness: float = 0.0,
 ) -> Iterator[list[Spot]]:
     """Beside or on what the cavity holds already. A body that does not go in as it stands is stood on end.
 
-    One that is `sharing` the cavity with others still to come goes to its side, and not its middle.
+    One that is `sharing` the cavity with others still to come goes to its side, and not its middle. It keeps
+    farther from the walls and the floor by their `roughness`.
     """
     narrow = not cavity.round and 2 * cavity.half[0] < SLOT_M
     if narrow and box.half[0] < cavity.half[0] < box.half[1] + 0.01 and box.half[1] < cavity.half[1]:
         yield from _in_slot(cavity, box)
         return
     fitter = _Fitter(start, body, box)
-    yield from _in_hollow(fitter, cavity, [None], sharing)
+    yield from _in_hollow(fitter, cavity, [None], sharing, roughness)
     if box.half[1] > box.half[2]:
-        yield from _in_hollow(fitter, cavity, [box.axes[:, 1], -box.axes[:, 1]], sharing)
+        yield from _in_hollow(fitter, cavity, [box.axes[:, 1], -box.axes[:, 1]], sharing, roughness)

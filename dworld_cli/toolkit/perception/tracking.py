@@ -7,13 +7,14 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.residuals.colour_similarity import alike_any
+from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike_any
 from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.perception.fitting.pose_hypotheses import PoseHypothesis, judged, layings, tippings
 from dworld_cli.toolkit.perception.fitting.refinement import FREE, STANDING, agreement, refine
+from dworld_cli.toolkit.perception.geometry.shapes import STAVES
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import (
     distance,
@@ -25,7 +26,7 @@ from dworld_cli.toolkit.perception.geometry.surface_samples import (
 )
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
-from dworld_cli.toolkit.perception.scene.reading import levelled, solids_in, table_height
+from dworld_cli.toolkit.perception.scene.reading import COVER, levelled, solids_in, table_height
 from dworld_cli.twin.world import World
 
 SAME_M = 0.002
@@ -100,9 +101,17 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
 
 
 def _owned(solid: Solid, cloud: PointCloud) -> np.ndarray:
-    owned = distance(solid, cloud.points) < cloud.slack + solid.roughness
-    owned[owned] = alike_any(cloud.rgb[owned], solid.tones())
+    owned = distance(solid, cloud.points) < cloud.slack + 2 * solid.roughness
+    owned[owned] = alike_any(
+        cloud.rgb[owned],
+        np.r_[solid.tones(), DEEP_SHADOW * solid.tones()] if solid.roughness else solid.tones(),
+    )
     return owned
+
+
+def _beside(piece: PointCloud, other: Solid) -> bool:
+    on = (np.abs(distance(other, piece.points)) < piece.slack + 0.008) & alike_any(piece.rgb, other.tones())
+    return other.free and bool(on.mean() > 0.8)
 
 
 class _Search:
@@ -123,6 +132,10 @@ class _Search:
         pieces = [cloud[members[:: 1 + len(members) // 600]] for members in clumps(cloud, 15, 0.007)]
         pieces.sort(key=lambda piece: np.linalg.norm(piece.points.mean(0) - middle))
         here = [piece for piece in pieces if (distance(solid, piece.points) < piece.slack).mean() > 0.05]
+        # What shows of a like body that is drawn a little off is not this one, gone there.
+        pieces = [
+            piece for piece in pieces if piece in here or not any(_beside(piece, o) for o in self.others)
+        ]
         nearby = max(here, key=len, default=cloud[np.arange(0)])
         believed = judged(solid, nearby, self.images, self.samples, self.beside)
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
@@ -130,6 +143,8 @@ class _Search:
         for piece in (here if plausible else pieces)[:5]:
             camera = min(self.images, key=lambda image: image.noise_at(piece.points[0])).origin
             best = self._bettered(best, piece, layings(solid, piece, camera))
+            if not best.good and 1 < len(solid.parts) < STAVES / 2:
+                best = self._bettered(best, piece, layings(solid, piece, camera, toppled=True))
         close = [piece for piece in pieces[:1] if distance(solid, piece.points).min() < 0.02]
         if (here or close) and not (best.good or believed.good):
             # Its points alone do not give its pose where only an end of it shows.
@@ -173,8 +188,17 @@ class _Search:
         for start in tried[:3]:
             if start.merit > 0.2 and best.score <= CONVINCING:
                 option = self._polished(start.solid, piece)
-                best = option if option.good and (not best.good or option.score > best.score + 0.05) else best
+                better = option.good and (not best.good or option.score > best.score + 0.05)
+                best = option if better and not self._in_a_wall(option.solid) else best
         return best
+
+    def _in_a_wall(self, solid: Solid) -> bool:
+        """What a rough neighbour's shape leaves out looks like the side of a body that is sunk into it."""
+        skin = skin_of(solid, 60)
+        core = skin.mean(0) + np.linspace(0.3, 0.9, 3)[:, None, None] * (skin - skin.mean(0))
+        return any(
+            np.mean(distance(o, core.reshape(-1, 3)) < 0) > 0.1 for o in self.others if o.roughness > COVER
+        )
 
     def _over_table(self, solid: Solid) -> Solid:
         """A body whose top is out of sight is laid too low."""

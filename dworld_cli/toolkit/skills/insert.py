@@ -31,7 +31,8 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         for p in search.goal
         if isinstance(p, Inside) and p.container == step.target and p.body != step.object
     ]
-    sharing = not holds(start, others)
+    sharing, twin = not holds(start, others), start.world.twin
+    roughness = twin.things[twin.cavity_owners.get(step.target, step.target)].roughness
 
     def widest_first(now: ChunkStart) -> list[poses.OrientedBox]:
         data = now.world.posed(now.qpos)
@@ -40,7 +41,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
 
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
         for cavity in widest_first(held):
-            yield from placement.inside(held, step.object, box, cavity, sharing)
+            yield from placement.inside(held, step.object, box, cavity, sharing, roughness)
 
     expect, label = goal(start.world, step), f"insert {step.object} in {step.target}"
     if step.object in start.world.cloths:

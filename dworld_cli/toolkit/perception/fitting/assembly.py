@@ -9,7 +9,7 @@ from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence, evidence_of
 from dworld_cli.toolkit.perception.fitting.hypothesis import CONVINCING, Hypothesis, Subject
-from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly, joined, one_convex
+from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly, halves, joined, one_convex
 from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
@@ -46,17 +46,18 @@ def assemble(
             # Faces of different things have lined up by chance.
             queue, split = queue + lumps, split | set(lumps)
             continue
+        parts: list[Hypothesis] = []
         for earlier in list(things):
             if both := search.united(earlier, best):
                 things.remove(earlier)
-                best, segment = both, both.evidence.segment
-        things.append(Assembly(best, search.alone(best.evidence.segment)))
+                best, segment, parts = both, both.evidence.segment, parts + earlier.parts
+        things.append(Assembly(best, search.alone(best.evidence.segment), parts))
         cloud, left = cloud[~_explained(best, cloud)], _left_by(best, [segment])
         if sum(len(patch.pixels) for patch in left) > 0.9 * len(segment.cloud):
             left = []
         if isinstance(best.shape, Convex) and best.evidence.segment is segment and not best.pinned:
             # What its shape leaves out, such as a bottle's neck, is still part of it and in a gripper's way.
-            things[-1].parts = [
+            things[-1].parts += [
                 hull_hypothesis(evidence_of(each, images, table)) for each in associated(left)
             ]
             left = []
@@ -119,13 +120,14 @@ class _Search:
     def united(self, earlier: Assembly, shape: Hypothesis) -> Hypothesis | None:
         """One shape for two that cannot both be things, if it fits no worse. Views saw that thing in pieces."""
         pair = earlier.main, shape
-        if earlier.parts or any(each.evidence.segment.whole for each in pair):
+        if any(each.evidence.segment.whole for each in pair):
             return None
-        if not (one_convex(*pair) or one_convex(*pair[::-1])):
+        if not (one_convex(*pair) or one_convex(*pair[::-1]) or halves(*pair)):
             return None
         whole = self._ranked(
             Segment(tuple(patch for each in pair for patch in each.evidence.segment.patches))
         )
+        whole = min(whole, hull_hypothesis(whole.evidence), key=lambda each: each.cost + each.price)
         return whole if whole.cost < max(each.cost for each in pair) + 0.02 else None
 
     def alone(self, segment: Segment) -> bool:

@@ -54,7 +54,16 @@ class Hypothesis:
     @property
     def score(self) -> float:
         """The lower the better."""
-        return self.cost + self.price - EDGE_WORTH * max(self.outline - CHANCE, 0)
+        return self.cost + self.price - EDGE_WORTH * max(self.outline - CHANCE, 0) * (not self.partial)
+
+    @property
+    def partial(self) -> bool:
+        """Whether its edges are those of a part only: noise cannot keep a large thing from fitting better."""
+        return (
+            isinstance(self.shape, Convex)
+            and self.evidence.segment.area > 2 * HANDLE
+            and self.cost > 2 * CLOSE
+        )
 
     @property
     def sure(self) -> bool:
@@ -63,7 +72,7 @@ class Hypothesis:
             return True
         # A few noisy points fit anything.
         close = self.cost < CLOSE and self.evidence.segment.area > HANDLE / 2
-        return self.shape.kind != "hull" and (close or (self.outline > SHARP and self.cost < 3 * CLOSE))
+        return self.shape.kind != "hull" and (close or (self.pinned and self.cost < 3 * CLOSE))
 
     @property
     def conclusive(self) -> bool:
@@ -73,7 +82,7 @@ class Hypothesis:
     @property
     def pinned(self) -> bool:
         """Whether the images' edges bear it out."""
-        return self.outline > SHARP
+        return self.outline > SHARP and not self.partial
 
     def rests_on(self, segment: Segment, table: float) -> bool:
         """Whether it is a vessel that stands off the table, on a segment that starts lower."""

@@ -18,6 +18,8 @@ SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
 """A primitive with a greater `Evidence.cost` only stands in for a shape that is none."""
 FLAT_M = 0.004
+DENTED = 0.15
+"""The share of the lines within one thing that a fin or a dent may put in the air."""
 
 
 @dataclass(eq=False)
@@ -138,7 +140,7 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
         return False
     if _scrap(thing) or one_convex(ours, theirs):
         return True
-    if ours.sure and ours.pinned and theirs.pinned:
+    if (ours.sure and ours.pinned and theirs.pinned) or _contained(ours, theirs):
         return False
     entwined = seam.length > 0.2 * len(ours.evidence.cloud) and not any(
         e.sure or e.pinned for e in (ours, theirs)
@@ -153,6 +155,21 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     bends = seam.smooth > 0.6 and thing.area < 3 * HANDLE
     return joined and (
         all(rough) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
+    )
+
+
+def _contained(ours: Hypothesis, vessel: Hypothesis) -> bool:
+    """Whether it is a lump in the middle of a cavity, and so no piece of the wall."""
+    if (
+        not (isinstance(vessel.shape, Solid) and isinstance(ours.shape, Convex))
+        or ours.shape.size.min() < 4 * FLAT_M
+    ):
+        return False
+    middle = vessel.shape.local(ours.shape.centre)
+    return any(
+        np.hypot(*(middle - site.pos)[:2]) < 0.6 * site.size[0]
+        for site in vessel.shape.sites
+        if site.role == "cavity"
     )
 
 
@@ -171,6 +188,18 @@ def _hangs(thing: Assembly) -> bool:
     return bool(np.any([image.clearance(under) > 0.01 for image in evidence.images], axis=0).mean() > 0.3)
 
 
+def halves(ours: Hypothesis, theirs: Hypothesis) -> bool:
+    """Whether two shapes stand flush and fit badly, as boxes do that each take a slope of one roof."""
+    a, b = ours.evidence.segment, theirs.evidence.segment
+    if not (isinstance(ours.shape, Convex) and isinstance(theirs.shape, Convex) and a.near(b, 0.025)):
+        return False
+    level = max(a.bounds[0, 2], b.bounds[0, 2]) < ours.evidence.base + 0.02
+    several = len({patch.image for patch in a.patches + b.patches}) > 1
+    return bool(
+        level and several and max(ours.cost, theirs.cost) > 0.8 * ROUGH and not seen_between(a, b, DENTED)
+    )
+
+
 def one_convex(ours: Hypothesis, theirs: Hypothesis) -> bool:
     """Whether it is a bare side of the other, or takes up the same space. Neither can be a thing of its own."""
     if not (isinstance(ours.shape, Convex) and isinstance(theirs.shape, Convex)):
@@ -183,4 +212,4 @@ def one_convex(ours: Hypothesis, theirs: Hypothesis) -> bool:
     facing = ours.evidence.normals.mean(0)
     bare = np.linalg.norm(facing[:2]) > 0.85 and ours.shape.size.min() < 4 * FLAT_M
     beside = ours.shape.centre[2] > theirs.shape.corners[:, 2].min()
-    return bool(bare and beside and not seen_between(ours.evidence.segment, theirs.evidence.segment))
+    return bool(bare and beside and not seen_between(ours.evidence.segment, theirs.evidence.segment, DENTED))

@@ -93,14 +93,17 @@ def frames_of(piece: PointCloud) -> list[Array]:
     return [base @ rotation(yawed(upright.footprint(piece.points @ base)[2])) for base in bases]
 
 
-def layings(solid: Solid, piece: PointCloud, camera: Array) -> Iterator[Solid]:
-    """Poses in which the solid's box holds the points, against the faces that look at the camera."""
+def layings(solid: Solid, piece: PointCloud, camera: Array, toppled: bool = False) -> Iterator[Solid]:
+    """Poses in which the solid's box holds the points, against the faces that look at the camera.
+
+    One of several parts is laid upright, or else only `toppled`.
+    """
     own, was = upright.span(solid.local(solid.corners()), 0), rotation(solid.quat)
     turns = [was]
     for tilted, frame in enumerate(frames_of(piece)):
         options = sorted(frame @ TURNS, key=lambda turn: -np.trace(was.T @ turn))
         if len(solid.parts) > 1:
-            turns += [turn for turn in options if turn[2, 2] > 0.9 and not tilted]
+            turns += [turn for turn in options if (turn[2, 2] > 0.9 and not tilted) != toppled]
         else:
             # Half turns leave such a shape as it is, so take the one nearest to how it stood.
             turns += {tuple(np.abs(frame.T @ turn).argmax(0)): turn for turn in reversed(options)}.values()

@@ -111,11 +111,11 @@ def _sides_of_one(ours: Segment, theirs: Segment) -> bool:
     return np.sum(gaps < (REACH if back else REACH / 4)) >= 5 and not seen_between(ours, theirs)
 
 
-def seen_between(ours: Segment, theirs: Segment) -> bool:
+def seen_between(ours: Segment, theirs: Segment, share: float = EXPOSED / 3) -> bool:
     """Whether their views see past the lines from one to the other, as they cannot within one convex body."""
     between, images = (
         along_lines(ours.sample, theirs.sample[::-1]),
         {p.image for p in ours.patches + theirs.patches},
     )
     clear = np.max([image.clearance(between).max(0) for image in images], axis=0)
-    return bool(np.mean(clear > _apart(ours.patches[0], theirs.patches[0])) >= EXPOSED / 3)
+    return bool(np.mean(clear > _apart(ours.patches[0], theirs.patches[0])) >= share)
