@@ -202,7 +202,7 @@ class Situation:
                 chunk, motion = executed.chunk, executed.motion
                 if chunk.declared or motion.alerts or motion.stopped:
                     break
-                moments[:0] = ([view] for view in motion.captures)
+                moments[:0] = ([view] for view in motion.captures if not chunk.surveys)
         return static_scene.agreeing(moments, self.robot.profile.workspace if self.robot else None)
 
     def _conditioned(self, observation: Observation) -> list[View]:

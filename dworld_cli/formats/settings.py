@@ -64,10 +64,8 @@ class Settings(Model):
     """Least gain in fit, in squared tolerances, for which the gate relies on a revision."""
     felt_force: Positive = 6.0
     """Unpredicted force at which the monitor stops an arm that should be touching nothing [N]."""
-    unseen_slowdown: Annotated[float, Field(ge=1, le=10)] = 1.3
+    unseen_slowdown: Annotated[float, Field(ge=1, le=20)] = 20.0
     """By how many times a motion into unknown space is slowed at most, for a blow to stay under the force cap."""
-    wary_slowdown: Annotated[float, Field(ge=1, le=10)] = 4.0
-    """The same once the robot has run into something that the twin lacked."""
     max_rounds: PositiveInt = 40
     """Rounds after which the episode stops."""
     max_reconstructions: PositiveInt = 10
@@ -134,7 +132,6 @@ WHEN_ABSENT: dict[str, object] = {
     "arm_stiffness": None,
     "evidence": None,
     "unseen_slowdown": 1.0,
-    "wary_slowdown": 1.0,
 }
 """For each setting of a check that is newer than release 0.1, the value that turns it off. A file lists
 every setting that its writer had, so one that it lacks is of a check that did not run."""

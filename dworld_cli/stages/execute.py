@@ -107,6 +107,8 @@ def _what_follows(decision: Decision, report: Execution, feedback: str) -> Stage
     assert decision.chunk
     if decision.chunk.next == "reconstruct" or (decision.chunk.next == "done" and not report.stopped):
         return StageOutcome(decision.chunk.next)
+    if decision.chunk.surveys and decision.later and not report.stopped:
+        return StageOutcome.SURVEYED
     if feedback == "reconstruction" and report.discrepancies:
         return StageOutcome.RECONSTRUCT
     heeded = report.stopped if feedback == "none" else report.discrepancies

@@ -53,7 +53,11 @@ def _require_current_twin(situation: Situation) -> None:
 
 
 def _require_new(situation: Situation, decision: Decision) -> None:
-    """A Plan that answers an objection with the same claim, having touched nothing, will do so for ever."""
+    """A Plan that gives up in the same words, or answers an objection with the same claim, will do so for ever."""
+    if decision.chunk is None and any(
+        (before.chunk, before.notes) == (None, decision.notes) for before, _ in situation.refusals[-1:]
+    ):
+        raise Stopped(Status.STALLED, decision.notes or "Plan finds no chunk")
     chunks = [executed.chunk for executed in situation.history[-MOST_CLAIMS:]]
     objection = situation.objection
     idle = len(chunks) == MOST_CLAIMS and all(each.next == "done" and not each.declared for each in chunks)

@@ -71,7 +71,7 @@ def test_an_external_agent_takes_both_roles_over_two_sessions_and_the_gate_still
         await call("shell", command=careless)
         assert "The gate refused" in (await call("submit_decision"))[0]
 
-    converse(tmp_path, ["--truth-out", truth], first)
+    converse(tmp_path, ["--truth-out", truth, "--set", "unseen_slowdown=1"], first)
     opened = Record(record)
     assert (opened.setup.sense, opened.setup.plan) == ("external", "external")
     assert [entry.stage for entry in opened.entries] == ["observe", "sense", "plan", "gate", "stop"]

@@ -63,6 +63,8 @@ def toast(folder, model):
         model,
         "--set",
         "coding_agents=always",
+        "--set",
+        "unseen_slowdown=1",
         "--out",
         folder,
         "--truth-out",

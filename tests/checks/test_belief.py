@@ -175,5 +175,5 @@ def test_no_probe_where_a_failure_is_cheap(tmp_path):
     dworld("observe", tmp_path, "--task", BALANCE, "--seed", 0, "--set", "failure_cost_s=280")
     dworld("sense", tmp_path)
     decision = dworld_json("plan", tmp_path)
-    assert decision["chunk"]["label"] == "grasp red_box"
-    assert decision["later"][0]["confidence"] <= 0.75
+    assert [decision["chunk"]["purpose"]["aim"], decision["later"][0]["label"]] == ["survey", "grasp red_box"]
+    assert decision["later"][1]["confidence"] <= 0.75

@@ -49,7 +49,9 @@ def test_slot_support_2_cm_too_low_is_raised(tmp_path):
 @pytest.fixture
 def grasped(tmp_path):
     """The first grasp has run in a twin whose bread is 16 mm thick, not 12."""
-    with stagecraft.begin(tmp_path, kitchen().mjcf, kitchen(thickness=0.016), "toast bread") as session:
+    with stagecraft.begin(
+        tmp_path, kitchen().mjcf, kitchen(thickness=0.016), "toast bread", settings=stagecraft.UNGUARDED
+    ) as session:
         api.plan(session)
         assert api.gate(session).passed
         api.execute(session)

@@ -10,6 +10,7 @@ from running import dworld, dworld_json
 from stagecraft import (
     BLOCK,
     POST,
+    UNGUARDED,
     begin,
     change,
     checks,
@@ -42,7 +43,7 @@ def session(tmp_path):
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     """For tests that move nothing."""
-    with begin(tmp_path_factory.mktemp("rules"), SCENE, SCENE) as opened:
+    with begin(tmp_path_factory.mktemp("rules"), SCENE, SCENE, settings=UNGUARDED) as opened:
         yield opened
 
 

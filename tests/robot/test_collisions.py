@@ -79,7 +79,7 @@ def test_no_gain_or_latency_makes_free_motion_feel_like_a_contact(tmp_path_facto
 def test_a_blow_at_a_guarded_pace_stays_under_the_cap_and_leaves_no_load(tmp_path_factory, seed, gap):
     driver, space = world(tmp_path_factory.mktemp("blow"), seed, LEDGE.format(gap)), KnownSpace.nothing(ROBOT)
     path = ROBOT.home + np.outer([0, 0.1, 0.2, 0.3], np.eye(14)[0])
-    periods = pacing.least_periods(ROBOT, space.voxels, space.shells, path, Settings().contact_force)
+    periods = pacing.entries(ROBOT, space.voxels, space.shells, path, Settings().contact_force).periods
     targets = swing([0.1 / periods.max() / PERIOD], 260)
     motion, guard = guarded(driver, targets)
     (touch,) = driver.truth()["touches"]
@@ -124,9 +124,7 @@ def bumped(tmp_path_factory):
     """A record whose one chunk ran into the ledge, the report of it, and the gate's word on a second try."""
     folder = tmp_path_factory.mktemp("bumped")
     scene, truth = stagecraft.table(LEDGE.format(0.1)), folder / "truth.json"
-    with stagecraft.begin(
-        folder, scene, stagecraft.table(), truth_out=truth, settings=Settings(unseen_slowdown=4)
-    ) as session:
+    with stagecraft.begin(folder, scene, stagecraft.table(), truth_out=truth) as session:
 
         def sideways():
             return api.Chunk(actions=stagecraft.path(session).shift("left", (0, 0.15, 0), 0.12).actions)

@@ -119,7 +119,8 @@ def test_an_episode_that_may_not_move_does_not_start(robot_file, tmp_path, calib
 
 
 def test_the_operator_sees_each_chunk_and_the_scene_is_checked_again_after_the_yes(robot_file, tmp_path):
-    arguments = ["episode", "--task", TASK, "--out", tmp_path / "ep", "--confirm", "each", "--robot"]
+    arguments = ["episode", "--task", TASK, "--out", tmp_path / "ep", "--confirm", "each"]
+    arguments += ["--set", "unseen_slowdown=1", "--robot"]
     with hardware(robot_file, tmp_path) as url, at_terminal(*arguments, url) as (process, question, type_in):
         type_in("y\n")
         assert "moves red_block" in question() and (tmp_path / "ep/preview.jpg").exists()

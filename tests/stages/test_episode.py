@@ -65,20 +65,22 @@ def test_the_example_planner_gets_a_chunk_gated_and_run(tmp_path):
     assert stages == ["observe", "sense", "plan", "gate", "intent", "execute"]
 
 
-def test_two_idle_rounds_end_the_episode_with_the_cause(tmp_path):
+@pytest.mark.parametrize(("remark", "rounds", "calls"), [("str(len(situation.entries))", 2, 4), ("''", 1, 1)])
+def test_two_idle_rounds_or_the_same_excuse_end_the_episode_with_the_cause(tmp_path, remark, rounds, calls):
     (tmp_path / "idle.py").write_text(
         "from dworld_cli.api import Decision\n"
         "class Idle:\n"
         "    def __init__(self, role, record): pass\n"
-        "    def decide(self, situation): return Decision(chunk=None, notes='no idea\\x1b[2J')\n"
+        "    def decide(self, situation):\n"
+        f"        return Decision(chunk=None, notes='no idea\\x1b[2J' + {remark})\n"
     )
     options = ["--task", "juggle", "--scene", "blocks", "--plan", "idle:Idle", "--set", "repairs=1", "--json"]
     done = dworld("episode", *options, code=1, cwd=tmp_path)
     result = json.loads(done.stdout)
     assert (result["status"], result["rounds"], result["planning_calls"], result["motion_s"]) == (
         "stalled",
-        2,
-        4,
+        rounds,
+        calls,
         0,
     )
     assert "no idea" in result["reason"] and "\x1b" not in done.stderr

@@ -14,6 +14,8 @@ BLOCK = """<body name="block" pos="-0.08 -0.1 0"><freejoint name="block"/>
   <geom name="block" type="box" size="0.02 0.02 0.02" pos="0 0 0.02" rgba="0.8 0.1 0.1 1" friction="0.6"/></body>"""
 POST = """<body name="post" pos="-0.05 0.1 0">
   <geom name="post" type="box" size="0.025 0.025 0.07" pos="0 0 0.07" rgba="0.1 0.2 0.8 1"/></body>"""
+UNGUARDED = api.Settings(unseen_slowdown=1)
+"""No survey comes before a plan's first chunk, and every action takes the time that it is written with."""
 
 
 def table(*bodies):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stagecraft import BLOCK, begin, down_at, parameter, table
+from stagecraft import BLOCK, UNGUARDED, begin, down_at, parameter, table
 
 from dworld_cli import api
 from dworld_cli.checks.identification import scan
@@ -151,7 +151,7 @@ def test_a_pinched_box_does_not_creep_unless_the_grip_is_weak(newtons_a_side, ho
 
 def test_a_chunk_that_starts_in_contact_replays_bit_for_bit_from_its_files(tmp_path):
     scene = table(BLOCK)
-    with begin(tmp_path, scene, scene) as session:
+    with begin(tmp_path, scene, scene, settings=UNGUARDED) as session:
         api.plan(session)
         api.gate(session)
         api.execute(session)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from modelling import run
 from running import ROOT, dworld, snapshot
-from stagecraft import BLOCK, POST, begin, down_at, gated, path, table
+from stagecraft import BLOCK, POST, UNGUARDED, begin, down_at, gated, path, table
 
 from dworld_cli import api
 from dworld_cli.formats.records.journal import JOURNAL, Entry, File, Journal, Record
@@ -154,7 +154,7 @@ def test_a_success_that_sense_denied_on_an_old_observation(forger):
 def test_a_blocked_arm_is_verified_although_the_driver_held_its_targets_back(tmp_path):
     """The twin's post is light and loose, and the real one is fixed."""
     loose = POST.replace("<geom", '<freejoint name="post"/><geom mass="0.02"')
-    with begin(tmp_path, table(BLOCK, POST), table(BLOCK, loose)) as session:
+    with begin(tmp_path, table(BLOCK, POST), table(BLOCK, loose), settings=UNGUARDED) as session:
         way = path(session).grip("left", 1).line("left", down_at(-0.17, 0.1, 0.2))
         way.line("left", down_at(-0.17, 0.1, 0.05)).line("left", down_at(-0.02, 0.1, 0.05), 0.02)
         chunk, start = api.Chunk(actions=way.actions, may_touch=["post"]), session.situation.targets

@@ -23,7 +23,7 @@ from dworld_cli.toolkit.language.grounding import Grounded
 from dworld_cli.toolkit.language.referring import UnknownWord
 from dworld_cli.toolkit.language.spatial import Undecidable
 from dworld_cli.toolkit.mechanisms import parts, strokes
-from dworld_cli.toolkit.motion import looking, poses
+from dworld_cli.toolkit.motion import looking, poses, surveying
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds, touching
 from dworld_cli.toolkit.recognition.recogniser import Recogniser
@@ -66,7 +66,10 @@ class BuiltinPlan:
                 trials, notes = [look], f"looking again: {obstacle}"
         except Refused as obstacle:
             return Decision(chunk=None, revisions=changes, notes=str(obstacle), reading=reading)
-        first, *later = plan_belief.with_confidence(situation, trials)
+        first, *later = [
+            *surveying.worthwhile(situation, trials),
+            *plan_belief.with_confidence(situation, trials),
+        ]
         return Decision(chunk=first, later=later, revisions=changes, goal=goal, notes=notes, reading=reading)
 
     def _grounded(self, situation: Situation, twin: Twin) -> Grounded | Ungrounded:
@@ -110,13 +113,13 @@ def reconstruction(situation: Situation, twin: Twin, changes: list[Change], reas
 def _views_pending(situation: Situation) -> bool:
     return (
         bool(situation.current.viewpoints)
-        and not situation.chunks
+        and all(executed.chunk.surveys for executed in situation.chunks)
         and _looks_in_a_row(situation) < MOST_LOOKS - 1
     )
 
 
 def _looks_in_a_row(situation: Situation) -> int:
-    chunks = [executed.chunk for executed in reversed(situation.history)]
+    chunks = [executed.chunk for executed in reversed(situation.history) if not executed.chunk.surveys]
     return next((i for i, chunk in enumerate(chunks) if not chunk.only_looks), len(chunks))
 
 
@@ -198,7 +201,7 @@ def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewp
         if viewpoint := skills.named(step.skill).viewpoint:
             views.append(viewpoint(start, step))
         elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):
-            views.append(looking.viewpoint_on(point, poses.near_side(start.robot, point)))
+            views.append(looking.viewpoint_on(point, looking.side_of_nearest_hand(start, point)))
     return views
 
 

@@ -39,7 +39,8 @@ RESTING_EXCESS = 2
 
 def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     """What explains the latest record, and the bodies that the cameras find nowhere."""
-    if situation.current.viewpoints and len(situation.chunks) == 1 and situation.chunks[0].chunk.only_looks:
+    chunks = [executed.chunk for executed in situation.chunks if not executed.chunk.surveys]
+    if situation.current.viewpoints and len(chunks) == 1 and chunks[0].only_looks:
         return _remeasured(situation), []
     inquiry = _Inquiry(situation)
     best = inquiry.ranking().best([*inquiry.diagnoses(), Explanation()])

@@ -49,7 +49,7 @@ class PolicyPlan:
         if standing is None or any(ran.report and ran.report.discrepancies for ran in situation.chunks[-1:]):
             advice = self._planner.decide(situation)
         if standing is None:
-            if not begun and _is_survey(advice):
+            if not begun and _is_first_look(advice):
                 return advice.replace(later=[])
             try:
                 goal = advice.goal or ground(situation.task, situation.current, situation).goal
@@ -108,9 +108,10 @@ def _is_policys(decision: Decision) -> bool:
     return bool(decision.chunk and decision.chunk.label == LABEL)
 
 
-def _is_survey(decision: Decision) -> bool:
-    """A look that Sense asked for. Plan gives a reason for one of its own, and the policy may do without that."""
-    return bool(decision.chunk and decision.chunk.only_looks and not decision.notes and not decision.goal)
+def _is_first_look(decision: Decision) -> bool:
+    """At the way ahead, or where Sense asked. Plan gives a reason for any other, and the policy may do without that."""
+    chunk = decision.chunk
+    return bool(chunk and chunk.only_looks and not decision.notes and (chunk.surveys or not decision.goal))
 
 
 def _homing(situation: Situation, decision: Decision, earlier: list[Decision]) -> Decision | None:

@@ -21,6 +21,7 @@ from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 SWEEP_TICKS = 2
 """At full speed the robot moves a centimetre in this many periods."""
 SPRINGING_TICKS = 4
+HOLDING_STEPS = SPRINGING_TICKS * STEPS_PER_TICK
 KEEP_OUT_SPACING_M = 0.01
 _ROUNDING = 1.01
 
@@ -100,9 +101,16 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
 
 
 def _impact_speeds(run: Rollout, cap: float) -> Array:
-    """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact."""
+    """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact.
+
+    Nor is it one when a loose body that the robot has hold of already rattles in the fingers.
+    """
     assert run.contacts and run.world.rig
     speeds, own = run.contacts.speed.copy(), np.flatnonzero(run.world.rig.geoms)
+    touched = np.cumsum(run.contacts.touching, axis=0)
+    lately = np.zeros_like(touched)
+    lately[HOLDING_STEPS:] = touched[HOLDING_STEPS:] - touched[:-HOLDING_STEPS]
+    speeds[(lately > 0.75 * HOLDING_STEPS) & np.isin(run.contacts.bodies, list(run.world.free))] = 0
     for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
         ticks = np.arange(max(0, tick - 1), tick + 2)
         corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])

@@ -8,6 +8,7 @@ from dworld_cli.checks.gate.verdict import GateTrial
 from dworld_cli.checks.space.known_space import KnownSpace
 from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, load_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
+from dworld_cli.checks.space.wires import wire_through
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.motion import Contact, Motion
 from dworld_cli.robot import geometry
@@ -107,9 +108,12 @@ def located(
     if body:
         return contact, likely[:0]
     reach = REACH_M * (1 + np.sum(np.linalg.norm(space.contacts - place, axis=1) < NEARBY_M))
-    occupied = _off_path(np.r_[likely, _beyond(place, normals[best], reach)], robot, motion.joints, 0.002)
+    measured = trial.start.unexplained[~np.isin(trial.start.unexplained[:, 0], space.felt[:, 0])]
+    wire = wire_through(likely, np.r_[space.doubted, measured], space.seen)
+    occupied = np.r_[likely, _beyond(place, normals[best], reach), wire]
+    occupied = _off_path(occupied, robot, motion.joints[::-3], 0.002)
     # The way by which it came has to stay open, with the gate's clearance.
-    way_back = motion.joints[: 1 + int(motion.retreat.min(initial=tick))]
+    way_back = np.r_[space.trail, motion.joints[: 1 + int(motion.retreat.min(initial=tick)) : 2]]
     return contact, _off_path(occupied, robot, way_back, 1.3 * trial.start.settings.clearance_m)
 
 
@@ -124,6 +128,6 @@ def _off_path(points: Array, robot: Robot, joints: Array, margin: float) -> Arra
     """Without those that the robot came this near to [m] along (T, joints)."""
     model = robot.model
     solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
-    for row in joints[::-3]:
+    for row in joints:
         points = points[distance.point_distances(model, robot.glimpsed(row), solid, points).min(0) > margin]
     return points

@@ -1,6 +1,5 @@
 """What an episode has shown of the space around the robot so far: by depth, by moving through it, by touch."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,19 +7,20 @@ from typing import Self
 import numpy as np
 
 from dworld_cli.checks.situation import Situation
+from dworld_cli.checks.space.free_range import block_size
 from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, robot_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
+from dworld_cli.checks.space.wires import doubted_points
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.observation import Observation, View, with_depth
+from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.journal import Entry, Record
 from dworld_cli.formats.records.motion import Motion
+from dworld_cli.robot.cameras import own_depth
 from dworld_cli.robot.model import Robot
 
 DOUBTED_M = 0.3
 """This near to a contact, space is unknown whatever the cameras made of it: they have missed something there."""
-_SWEEP_TICKS = 2
-_ELSEWHERE = 0.03
-"""In metres or radians."""
+_SWEEP_TICKS, _TRAIL_TICKS = 2, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +31,23 @@ class KnownSpace:
     seen: VoxelMap
     visited: VoxelMap
     """Free where the robot has been."""
+    trail: Array
+    """(T, joints) the way by which it came, oldest first, without the stretches that it has backed out of."""
     felt: Array
     """(N, 3) where the things may be that the robot has run into. No view clears them: they may be glass."""
     contacts: Array
     """(M, 3) where it did."""
+    doubted: Array
+    """(L, 3) readings that the depth filters rejected. A contact may yet show that some were of a wire."""
     sighted: Array
     """(K, 3) what a camera stopped the robot for, until a view sees through it. The next may not show it."""
 
     @classmethod
     def nothing(cls, robot: Robot) -> Self:
         unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
-        return cls(robot, robot_shells(robot), unknown, unknown, none, none, none)
+        return cls(
+            robot, robot_shells(robot), unknown, unknown, np.zeros((0, len(robot.joints))), *[none] * 4
+        )
 
     @cached_property
     def voxels(self) -> VoxelMap:
@@ -59,19 +65,15 @@ class KnownSpace:
         return replace(self, visited=self.visited.with_points(np.vstack(points), Space.FREE))
 
     def after(self, record: Record, entry: Entry) -> Self:
-        known, views = self, []
+        known, views = self, list[tuple[View, Array]]()
         if entry.stage == "operator":
             # By speaking, the operator has Sense look at the scene anew: the obstacle may have been taken away.
             known = replace(known, felt=known.felt[:0])
         if "motion" in entry.files:
             motion = record.read(entry.files["motion"], Motion)
-            known, views = (
-                known.with_path(motion.joints[::_SWEEP_TICKS]),
-                list(motion.captures),
-            )
-            # Their false readings have not been filtered out, so they mark nothing as occupied.
-            for frame in _spaced(motion.frames):
-                known = replace(known, seen=known.seen.carved(frame))
+            kept = motion.sent[: 1 + int(motion.retreat.min(initial=len(motion.sent))) : _TRAIL_TICKS]
+            known = replace(known.with_path(motion.joints[::_SWEEP_TICKS]), trail=np.r_[known.trail, kept])
+            views += zip(motion.captures, motion.joints[motion.capture_ticks], strict=True)
             if not motion.contact:
                 seen = known.seen.with_points(motion.occupied, Space.OCCUPIED)
                 known = replace(known, seen=seen, sighted=np.r_[known.sighted, motion.occupied])
@@ -83,20 +85,14 @@ class KnownSpace:
                 known = replace(known, felt=felt, contacts=contacts)
         if "observation" in entry.files:
             observation = record.read(entry.files["observation"], Observation)
-            known = known.with_path(self.robot.vector(observation.reading.joints)[None])
-            views += observation.views
-        for view in with_depth(views):
-            known = replace(known, seen=known.seen.with_view(view))
+            joints = self.robot.vector(observation.reading.joints)
+            known = known.with_path(joints[None])
+            views += [(view, joints) for view in observation.views]
+        for view, joints in (each for each in views if each[0].counts is not None):
+            own = own_depth(self.robot, joints, view.camera, view.camera_to_world, block_size(view))
+            doubted = np.r_[known.doubted, doubted_points(view, known.seen)]
+            known = replace(known, seen=known.seen.with_view(view, own), doubted=doubted)
         return replace(known, sighted=known.sighted[known.seen.at(known.sighted) == Space.OCCUPIED.value])
-
-
-def _spaced(frames: list[View]) -> Iterator[View]:
-    """Those that their camera took somewhere else than the last one that is kept."""
-    last: dict[str, Array] = {}
-    for frame in frames:
-        if frame.name not in last or np.abs(frame.camera_to_world - last[frame.name]).max() > _ELSEWHERE:
-            last[frame.name] = frame.camera_to_world
-            yield frame
 
 
 def known_space(situation: Situation) -> KnownSpace:

@@ -1,6 +1,7 @@
 """Guarded moves: where the robot or its load enters unknown space, slow enough that a blow stays under the cap."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,8 +18,6 @@ MARGIN = 1.25
 """The median of a true blow over `blows`, for plates that are put in the simulated arm's way."""
 _GIVE = 2e-4
 """[m/s per N] of the contact itself. Without it, a link would be rigid where no joint moves it."""
-_RIM_POINTS = 25
-"""So few only skim the ragged rim of known space. They count once the robot has run into something."""
 _MOST_POINTS = 12
 """Of one link in one step, at which a blow is worked out."""
 
@@ -39,14 +38,29 @@ def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
     return np.vecdot(ways, velocities) / np.vecdot(ways, np.matvec(admittance, ways))
 
 
-def least_periods(
-    robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: Array, cap: float, fewest: int = 0
-) -> Array:
-    """(N,) control periods that each step of (N + 1, joints) has to take for the force cap [N]; 0 in known space.
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Where a path enters unknown space: one row for each of a sample of the points that do."""
 
-    What the robot sweeps early on the path is known when it gets there again. A step in which no more
-    than `fewest` points of the shells enter unknown voxels counts as one in known space.
-    """
+    steps: Array
+    places: Array
+    """(N, 3)"""
+    periods: Array
+    """How many control periods the step has to take for a blow there to stay under the force cap."""
+
+    def __getitem__(self, rows: Array) -> "Entries":
+        return Entries(self.steps[rows], self.places[rows], self.periods[rows])
+
+    def stretched(self, planned: Array, most: float) -> Array:
+        """The periods of each step, from those that were `planned` up to `most` times as many."""
+        periods = np.zeros(len(planned))
+        np.maximum.at(periods, self.steps, self.periods)
+        # The servos trail their targets, so the robot has to slow down a step early.
+        return np.clip(np.maximum(periods, np.r_[periods[1:], 0]), planned, most * planned)
+
+
+def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: Array, cap: float) -> Entries:
+    """Along (N + 1, joints), for the force cap [N]. What the robot sweeps early on is known when it gets there again."""
     poses, steps = LinkPoses(robot, path), np.diff(path, axis=0)
     moving = [(shell, rows) for shell in shells if len(rows := poses.rows(shell))]
     places = [poses.points(shell) for shell, _ in moving]
@@ -55,14 +69,13 @@ def least_periods(
     for (_, rows), index in zip(moving, voxels, strict=True):
         np.minimum.at(entered, index[rows].ravel(), rows.repeat(index.shape[1]))
 
-    periods, entering, dynamics = np.zeros(len(steps)), np.zeros(len(steps)), Dynamics.along(robot, path)
-    stiffness, damping = servo_gains(robot)
+    dynamics, (stiffness, damping) = Dynamics.along(robot, path), servo_gains(robot)
     impedance = dynamics.inertia / PERIOD + np.diag(damping + stiffness * PERIOD)
+    found = [(np.zeros(0, int), np.zeros((0, 3)), np.zeros(0))]
     for (shell, rows), points, index in zip(moving, places, voxels, strict=True):
         normals = poses.turned(shell, shell.normals)[rows]
         leading = np.vecdot(points[rows] - points[rows - 1], normals) > 0
         new = leading & (entered[index[rows]] == rows[:, None])
-        entering[rows - 1] += new.sum(1)
         every = np.maximum(1, new.sum(1, keepdims=True) // _MOST_POINTS)
         r, p = np.nonzero(new & (np.cumsum(new, 1) % every == 0))
         at, columns = rows[r], shell.columns
@@ -72,21 +85,16 @@ def least_periods(
         )
         # As if the step took one period. A blow is in proportion to the speed.
         forces = blows(admittance, np.matvec(jacobians, steps[at - 1][:, columns]) / PERIOD, normals[r, p])
-        np.maximum.at(periods, at - 1, MARGIN * forces / cap)
-    return periods * (entering > fewest)
+        found.append((at - 1, points[at, p], MARGIN * forces / cap))
+    return Entries(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def paced(
     space: KnownSpace, world: World, qpos: Array, settings: Settings, path: Array, planned: Array
 ) -> Array:
     """The controller's `Pace`, for a chunk that starts with the twin at `qpos`."""
-    most, fewest = settings.unseen_slowdown, _RIM_POINTS
-    if len(space.contacts):
-        most, fewest = max(most, settings.wary_slowdown), 0
-    if most == 1:
+    if settings.unseen_slowdown == 1:
         return planned
     shells = [*space.shells, *load_shells(world, qpos, path)]
-    periods = least_periods(space.robot, space.voxels, shells, path, settings.contact_force, fewest)
-    # The servos trail their targets, so the robot has to slow down a step early.
-    periods = np.maximum(periods, np.r_[periods[1:], 0])
-    return np.clip(periods, planned, most * planned)
+    found = entries(space.robot, space.voxels, shells, path, settings.contact_force)
+    return found.stretched(planned, settings.unseen_slowdown)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dworld_cli.checks.space import free_range
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.robot import Box
@@ -14,8 +15,6 @@ VOXEL_M = 0.015
 MOST_VOXELS = 400_000
 """A larger workspace gets larger voxels."""
 SIGMAS = 3.0
-_BLOCK_RAD = 0.01
-"""Pixels are pooled into blocks of about this angle, which forgives single holes and flying pixels."""
 
 
 class Space(IntEnum):
@@ -68,43 +67,19 @@ class VoxelMap:
         flat[index[flat[index] != Space.OUTSIDE.value]] = space
         return type(self)(self.low, self.voxel_m, cells)
 
-    def with_view(self, view: View) -> Self:
-        points = view.points(_block(view)).reshape(-1, 3)
-        return self.carved(view).with_points(points[np.isfinite(points[:, 0])], Space.OCCUPIED)
+    def with_view(self, view: View, own: Array | None = None) -> Self:
+        """`own` is as for `free_range.of`."""
+        points = view.points(free_range.block_size(view)).reshape(-1, 3)
+        return self._carved(view, own).with_points(points[np.isfinite(points[:, 0])], Space.OCCUPIED)
 
-    def carved(self, view: View) -> Self:
+    def _carved(self, view: View, own: Array | None) -> Self:
         """Space carving: a voxel is free if all the pixels that it covers measure something behind it."""
-        if view.counts is None:
-            return self
-        block = _block(view)
-        nearest = _pooled(view.depth, block)
+        block, nearest = free_range.block_size(view), free_range.of(view, own)
         doubtful = np.flatnonzero((self.cells == Space.UNKNOWN.value) | (self.cells == Space.OCCUPIED.value))
         u, v, z = view.project(self.centres(doubtful)).T
         u, v = (u + 0.5) / block, (v + 0.5) / block
         shown = (z > self.voxel_m) & (u > 0) & (v > 0) & (u < nearest.shape[1]) & (v < nearest.shape[0])
         doubtful, u, v, z = doubtful[shown], u[shown].astype(int), v[shown].astype(int), z[shown]
-        behind = _least_around(nearest, u, v, self.voxel_m / 2 * view.camera.fx / block / z)
+        behind = free_range.least_around(nearest, u, v, self.voxel_m / 2 * view.camera.fx / block / z)
         free = doubtful[behind - SIGMAS * view.sigma(behind) > z + self.voxel_m / 2]
         return self.with_voxels(free, Space.FREE)
-
-
-def _block(view: View) -> int:
-    return max(1, round(_BLOCK_RAD * view.camera.fx))
-
-
-def _pooled(depth: Array, block: int) -> Array:
-    """Each block's median depth, with a hole counting as 0: no reading shows nothing to be free."""
-    rows, columns = (size // block for size in depth.shape)
-    blocks = np.nan_to_num(depth[: rows * block, : columns * block]).reshape(rows, block, columns, block)
-    return np.sort(blocks.swapaxes(1, 2).reshape(rows, columns, -1))[..., block**2 // 2]
-
-
-def _least_around(image: Array, u: Array, v: Array, radii: Array) -> Array:
-    """The least value within about each radius [pixels] of each place; 0 where that reaches past the edge."""
-    import cv2
-
-    least, levels = np.zeros(len(u)), np.rint(np.log2(np.maximum(radii, 1)))
-    for level in np.unique(levels):
-        window, own = np.ones((2 * int(2**level) + 1,) * 2, np.uint8), levels == level
-        least[own] = cv2.erode(image, window, borderType=cv2.BORDER_CONSTANT, borderValue=0)[v[own], u[own]]
-    return least

@@ -47,6 +47,8 @@ class Action(Model):
 
 class Aim(StrEnum):
     LOOK = "look"
+    SURVEY = "survey"
+    """A look at the space that the robot is about to pass through. Its views are for the gate, not for Sense."""
     PROBE = "probe"
     ACT = "act"
 
@@ -93,7 +95,15 @@ class Chunk(Model):
     @property
     def only_looks(self) -> bool:
         """By its purpose, or else because it expects nothing and is no probe."""
-        return self.purpose.aim is Aim.LOOK if self.purpose else not (self.expect or self.may_touch)
+        return (
+            self.purpose.aim in (Aim.LOOK, Aim.SURVEY)
+            if self.purpose
+            else not (self.expect or self.may_touch)
+        )
+
+    @property
+    def surveys(self) -> bool:
+        return bool(self.purpose and self.purpose.aim is Aim.SURVEY)
 
 
 class Change(Model):

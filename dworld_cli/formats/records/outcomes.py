@@ -12,6 +12,8 @@ class StageOutcome(StrEnum):
     """plan: the decision has revisions."""
     LISTED = auto()
     """plan: a listed chunk, with no planning call. execute: one may follow."""
+    SURVEYED = auto()
+    """execute: the same, after a chunk that only looked at the way ahead."""
     PASSED = auto()
     REFUSED = auto()
     """gate and splice; and execute, which then has moved nothing."""

@@ -145,8 +145,8 @@ def _ran(state: Progress, index: int, outcome: StageOutcome, detail: str) -> Non
         state.disturbed.pop()
     state._close_round()
     state.chunks, state._idle, state._owed = state.chunks + 1, 0, _OWED.get(outcome)
-    state.listed = outcome is StageOutcome.LISTED
-    state._committed |= outcome is not StageOutcome.RECONSTRUCT
+    state.listed = outcome in (StageOutcome.LISTED, StageOutcome.SURVEYED)
+    state._committed |= outcome not in (StageOutcome.RECONSTRUCT, StageOutcome.SURVEYED)
     unseen = outcome in (StageOutcome.DONE, StageOutcome.UNOBSERVED)
     state._go(NextStage.OBSERVE if unseen else state._owed or NextStage.PLAN, detail)
 

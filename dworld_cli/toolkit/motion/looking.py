@@ -105,3 +105,10 @@ def viewpoint_on(point: Array, side: Array, distance: float = 0.28, slant: float
     """From the horizontal direction `side`, at `slant` [rad] off the vertical."""
     eye = point + distance * (np.sin(slant) * poses.level(side) + np.cos(slant) * poses.UP)
     return Viewpoint(pos=geometry.vec3(eye), look_at=geometry.vec3(point))
+
+
+def side_of_nearest_hand(start: ChunkStart, point: Array) -> Array:
+    """From a point to the base of the arm whose tool is nearest to it, and so has the least way to go."""
+    robot = start.robot
+    tools = robot.tools(start.targets[None])[0][0]
+    return poses.base_of(robot, robot.arms[np.linalg.norm(tools - point, axis=1).argmin()]) - point

@@ -122,6 +122,19 @@ def _rooted(space: FreeSpace, root: Array) -> _Tree:
     return tree
 
 
+def _retrace(space: FreeSpace, tree: _Tree) -> None:
+    """Add a branch back along the way by which the arm came, which may be too narrow for any other."""
+    known, columns, index = space.checker.start.space, space.robot.columns(space.arm), 0
+    for row in known.trail[::-1] if known else ():
+        node = space.first.copy()
+        node[columns] = row[columns]
+        if (step := space.lengths(node - tree.nodes[index])) < RESOLUTION_M:
+            continue
+        if step > 4 * RESOLUTION_M or space.checker.arm_room(node) <= 0:
+            return
+        index = tree.add(node, index)
+
+
 def _shortened(space: FreeSpace, route: list[Array], rng: np.random.Generator) -> list[Array]:
     for _ in range(SHORTCUTS):
         if len(route) < 3:
@@ -145,6 +158,7 @@ def _pruned(space: FreeSpace, route: list[Array]) -> list[Array]:
 def plan(space: FreeSpace, rng: np.random.Generator) -> list[Array] | None:
     """The corners of a free path, with both ends; None if `MOST_SAMPLES` find none."""
     outward, inward = _rooted(space, space.first), _rooted(space, space.last)
+    _retrace(space, outward)
     for attempt in range(MOST_SAMPLES):
         own, other = (inward, outward) if attempt % 2 else (outward, inward)
         tip, _ = own.grow(space, space.sample(rng) if attempt else other.nodes[-1])

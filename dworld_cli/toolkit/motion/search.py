@@ -1,6 +1,5 @@
 """Trying candidate chunks in the gate, within the rollout budget."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,18 +14,15 @@ from dworld_cli.checks.identification.consistency import Values
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.records.decision import Action, Chunk
+from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Held, Predicate
-from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.collision import CollisionChecker
-from dworld_cli.toolkit.motion.path import ACTION_S, NoPlan
+from dworld_cli.toolkit.motion.overlapping import overlapped
+from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.twin import distance
-from dworld_cli.twin.rollout import STEPS_PER_TICK
 
 COMFORTABLE_M = 0.006
 """A twin is good to a few millimetres, so a candidate that clears everything by this much is safe."""
-BELOW_CAP = 0.85
 Option = TypeVar("Option")
 
 
@@ -106,7 +102,6 @@ class Search:
         """Gate the chunk that `write` makes of each option, and yield those that pass.
 
         `riders` are declared as moved if they turn out to move. What the robot touches already stays allowed.
-        A chunk whose load rattles is tried again more slowly.
         """
         budget, touched = start.settings.rollouts, touching(start)
         for option in options:
@@ -117,18 +112,17 @@ class Search:
                 self.tell(option, str(error))
                 continue
             chunk = chunk.replace(
+                actions=overlapped(start, chunk.actions),
                 touches=[
                     *chunk.touches,
                     *(name for name in touched if name not in chunk.moves + chunk.touches),
-                ]
+                ],
             )
             trial = gate(start, chunk, self.goal)
             if carried := [
                 name for name in riders if name in trial.verdict.moved and name not in chunk.moves
             ]:
                 trial = gate(start, chunk.replace(moves=[*chunk.moves, *carried]), self.goal)
-            if _too_brisk(trial):
-                trial = gate(start, trial.chunk.replace(actions=_slowed(trial)), self.goal)
             if trial.verdict.passed:
                 yield trial
             else:
@@ -152,36 +146,6 @@ class Search:
     def no_plan(self, what: str) -> NoPlan:
         causes = "; ".join(cause for cause, _ in self.failures.most_common(3))
         return NoPlan(f"found no way to {what}" + (f" ({causes})" if causes else ""))
-
-
-def _too_brisk(trial: GateTrial) -> bool:
-    """Whether all that the gate holds against a chunk is the speed at which a load rattles in the fingers."""
-    refusals, moves = trial.verdict.refusals, set(trial.chunk.moves)
-    return bool(refusals) and all(r.check == "contact_speed" and set(r.bodies) <= moves for r in refusals)
-
-
-def _slowed(trial: GateTrial) -> list[Action]:
-    """The actions, with those in which the robot touches a load split until no link is faster than the cap."""
-    start, run, stream = trial.start, trial.rollout, trial.stream
-    assert run and run.contacts and stream and start.world.rig
-    ticks, links = np.r_[0, stream.ends], np.flatnonzero(start.world.rig.geoms)
-    corners = np.array([distance.corners(start.world.model, data, links) for data in run.frames(ticks)])
-    ways = np.linalg.norm(np.diff(corners, axis=0), axis=-1).max(1)
-    loaded = run.contacts.touching[:, np.isin(run.contacts.bodies, trial.chunk.moves)]
-    last = {arm: poses.tool_of(start.robot, arm, start.targets) for arm in start.robot.arms}
-    actions = []
-    for i, action in enumerate(trial.chunk.actions):
-        touches = loaded[ticks[i] * STEPS_PER_TICK : ticks[i + 1] * STEPS_PER_TICK].any()
-        count = math.ceil(touches * ways[i] / (BELOW_CAP * start.settings.contact_speed * ACTION_S))
-        goals = {arm: geometry.matrix(to.pos, geometry.rotation(to.quat)) for arm, to in action.arms.items()}
-        for share in np.linspace(0, 1, count + 1)[1:-1]:
-            steps = {arm: geometry.as_pose(poses.between(last[arm], goals[arm], share)) for arm in goals}
-            actions.append(
-                Action(arms={arm: to.replace(**dict(steps[arm])) for arm, to in action.arms.items()})
-            )
-        actions.append(action)
-        last |= goals
-    return actions
 
 
 def touching(start: ChunkStart) -> list[str]:

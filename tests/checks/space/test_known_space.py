@@ -62,8 +62,7 @@ def test_the_robot_enters_unknown_space_slowly_and_returns_at_full_speed(tmp_pat
         np.testing.assert_allclose(paced.targets[-1], planned.targets[-1])
         return chunk, paced.seconds, planned.seconds
 
-    wary = api.Settings(unseen_slowdown=4)
-    with stagecraft.begin(tmp_path, stagecraft.table(), stagecraft.table(), settings=wary) as session:
+    with stagecraft.begin(tmp_path, stagecraft.table(), stagecraft.table()) as session:
         beside = np.array([(-0.33, 0.15, 0.4)])
         assert known_space(session.situation).voxels.at(beside) == Space.UNKNOWN
         chunk, paced, planned = seconds((0, 0.2, 0))

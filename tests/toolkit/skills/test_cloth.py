@@ -84,7 +84,7 @@ def test_the_gate_sees_a_finger_touch_cloth(tmp_path):
 @pytest.mark.parametrize("top", [-0.045, 0.045])
 def test_table_and_thickness_planted_wrong_are_revised_as_in_table_1(tmp_path, top):
     planted = spread(thickness=THICKNESS / 1.45, top=top)
-    with stagecraft.begin(tmp_path, spread().mjcf, planted, TASK) as session:
+    with stagecraft.begin(tmp_path, spread().mjcf, planted, TASK, settings=stagecraft.UNGUARDED) as session:
         assert api.plan(session).chunk.label == "pinch towel"
         report = api.revise(session)
         print(report.before["depth:towel"], report.after["depth:towel"])
