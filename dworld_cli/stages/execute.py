@@ -107,9 +107,9 @@ def _what_follows(decision: Decision, report: Execution, feedback: str) -> Stage
     assert decision.chunk
     if decision.chunk.next == "reconstruct" or (decision.chunk.next == "done" and not report.stopped):
         return StageOutcome(decision.chunk.next)
-    if decision.chunk.surveys and decision.later and not report.stopped:
-        return StageOutcome.SURVEYED
     if feedback == "reconstruction" and report.discrepancies:
         return StageOutcome.RECONSTRUCT
     heeded = report.stopped if feedback == "none" else report.discrepancies
-    return StageOutcome.LISTED if decision.later and not heeded else StageOutcome.REPLAN
+    if heeded or not decision.later:
+        return StageOutcome.REPLAN
+    return StageOutcome.SURVEYED if decision.chunk.surveys else StageOutcome.LISTED

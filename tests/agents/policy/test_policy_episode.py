@@ -39,7 +39,8 @@ def test_a_served_policy_does_the_task_and_the_record_verifies(tmp_path):
         and account["chunks"] >= 2
         and account["refused"] == account["pauses"] == account["plan_chunks"] == 0
     )
-    first = api.Situation(Record(tmp_path / "ep")).history[0].chunk
+    survey, first = (ran.chunk for ran in api.Situation(Record(tmp_path / "ep")).history[:2])
+    assert survey.surveys
     assert np.degrees([action.joints["left/elbow"] for action in first.actions[:50]]) == pytest.approx(
         policies.demonstration()[:50, 2], abs=1e-3
     )

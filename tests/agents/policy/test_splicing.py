@@ -25,7 +25,7 @@ def begun(folder, url, scene=practice.SCENE):
     options = api.Options(
         practice.TASK,
         scene=str(folder / "scene.xml"),
-        settings=api.Settings(sampled_twins=0),
+        settings=api.Settings(sampled_twins=0, unseen_slowdown=1),
         policy=PolicySetup(address=url, options=PolicyOptions(fps=25, horizon_s=1, lead_s=0.3)),
     )
     session = api.start(folder / "ep", options)
