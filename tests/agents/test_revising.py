@@ -58,7 +58,8 @@ def test_a_range_has_to_hold_its_value(value):
 
 def test_a_grasp_at_a_block_that_was_moved_says_nothing_of_its_size(tmp_path):
     options = ("--task", STACK, "--scene", "moved", "--seed", 100, "--truth-out", tmp_path / "truth.json")
-    dworld("episode", *options, "--out", tmp_path / "record")
+    # A survey would give the cameras time to see it move before the grasp.
+    dworld("episode", *options, "--set", "unseen_slowdown=1", "--out", tmp_path / "record")
     report = dworld_json("scan", tmp_path / "record", "--joint", "--param", "red_block.length", "--tries", 8)
     low, high = report["parameters"]["red_block.length"]["interval"]
     true = json.loads((tmp_path / "truth.json").read_text())["properties"]["red_block"]["size"][0]
