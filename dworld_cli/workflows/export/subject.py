@@ -1,6 +1,6 @@
 """What an export shows: a twin, its robot if it has one, and its recorded motion."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.appearance import Appearance
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
+from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.logs import Logs
 from dworld_cli.formats.records.twin import Twin
@@ -25,7 +26,7 @@ from dworld_cli.twin.rollout import Rollout, rollout
 from dworld_cli.twin.scene import scene_model
 from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.dressing import dressed_model
-from dworld_cli.workflows.appearance.texturing import recorded_appearance
+from dworld_cli.workflows.appearance.texturing import recorded_appearance, undisturbed
 from dworld_cli.workflows.policies.imaging import calibrated_cameras
 
 LOGGED_S = 10.0
@@ -80,15 +81,16 @@ class ExportSource:
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:
-        """The robot's, as calibrated and with the lenses that they reported; and those of imported views."""
+        """The robot's, as registered and with the lenses that they reported; and those of imported views."""
         views = self.situation.observation.views if self.situation.file("observation") else []
         cameras = calibrated_cameras(self.robot) if self.robot else {}
+        still = undisturbed(self.situation).still_views if views else []
         for view in views:
             imported = self.record.setup.source == "rgbd"
             mount = (
                 LinkPose(**dict(geometry.as_pose(view.camera_to_world)))
                 if imported
-                else cameras[view.name].mount
+                else _registered(cameras[view.name].mount, [each for each in still if each.name == view.name])
             )
             cameras[view.name] = Camera(mount=mount, intrinsics=view.camera)
         return cameras
@@ -128,6 +130,15 @@ class ExportSource:
                 )
                 rows += list(qpos)
         return np.array(rows)
+
+
+def _registered(mount: LinkPose, views: Sequence[View]) -> LinkPose:
+    """Moved by the median of the corrections that the views got, which are mostly the calibration's error."""
+    if not (corrections := [(view.sensor.shift, view.sensor.turn) for view in views if view.sensor]):
+        return mount
+    shift, turn = np.median(corrections, axis=0)
+    pose = geometry.matrix(mount.pos, geometry.rotation(mount.quat))
+    return mount.replace(**dict(geometry.as_pose(pose @ geometry.matrix(shift, geometry.turn_about(turn)))))
 
 
 def replayed_chunks(record: Record) -> Iterator[tuple[Executed, Rollout, Appearance]]:
