@@ -23,7 +23,7 @@ LAST_HOLD_S = 0.5
 def imagined(scene: TaskScene, folder: Path) -> Situation:
     """An episode in which Sense has just written this twin, and no camera has seen anything else."""
     environment = scene.environment
-    settings = environment.settings.replace(sampled_twins=0, probing=False)
+    settings = environment.settings.replace(sampled_twins=0, probing=False, unseen_slowdown=1.0)
     record = Record.create(
         folder,
         Setup(task=environment.task, names=environment.names, settings=settings),
