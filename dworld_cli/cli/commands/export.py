@@ -37,6 +37,12 @@ def export(
     width: learning.Width = None,
     policy_option: learning.PolicyOption = None,
     vary: learning.Vary = None,
+    noise: Annotated[
+        float | None,
+        learning.policies(
+            "How far the arm strays from a demonstration, for a policy to learn the way back.", "METRES"
+        ),
+    ] = None,
     seed: learning.Seed = None,
     jobs: Annotated[
         int | None, learning.policies("Demonstrations at a time. Default: one for each core.", "N", min=1)
@@ -50,7 +56,7 @@ def export(
     from dworld_cli.workflows import export as stage
 
     goals, placement = learning.goals(task, goal), learning.placement(robot, robot_model, base)
-    drawing: dict[str, object] = {"vary": vary, "seed": seed, "jobs": jobs, "ray": ray}
+    drawing: dict[str, object] = {"vary": vary, "noise": noise, "seed": seed, "jobs": jobs, "ray": ray}
     if format != "lerobot":
         imaging: dict[str, object] = {
             "episodes": episodes,
@@ -91,6 +97,7 @@ def export(
                 seed or 0,
                 partial(spread, most=jobs),
                 partial(update, total=episodes),
+                noise or 0.0,
             )
     failed = written.attempts - written.episodes
     text = f"{out} has {written.episodes} episode{'s' * (written.episodes > 1)}, {written.frames} frames"

@@ -24,13 +24,15 @@ from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.export import video
 from dworld_cli.workflows.export.subject import replayed_chunks
-from dworld_cli.workflows.policies.expert import demonstrate
+from dworld_cli.workflows.policies.expert import demonstrate, successful
 from dworld_cli.workflows.policies.imaging import TwinCameras
+from dworld_cli.workflows.policies.noise import disturbed
 from dworld_cli.workflows.policies.randomisation import drawn_scene
 from dworld_cli.workflows.policies.task import TaskScene
 
 MOST_FAILURES = 15
 """In a row."""
+MOST_NOISE_M = 0.1
 Spread = Callable[[Sequence[Callable[[], Any]]], Iterable[Any]]
 """Runs jobs, and yields their results in any order."""
 
@@ -57,17 +59,25 @@ def write_demonstrations(
     seed: int = 0,
     spread: Spread = one_by_one,
     report: Callable[[int], None] = lambda done: None,
+    noise_m: float = 0.0,
 ) -> Written:
     """The first `episodes` draws that succeed. What `out` holds of them already is kept."""
     environment = scene.environment
     if not environment.task:
         raise BadInput('demonstrations need a task in words, such as --task "pick up the green box"')
+    if not 0 <= noise_m <= MOST_NOISE_M:
+        raise BadInput(f"the noise is 0 to {MOST_NOISE_M} m, not {noise_m}")
     made_from = scene.twin.model_dump_json(exclude={"dworld"}) + environment.model_dump_json(
         exclude={"dworld"}
     )
-    source = {"seed": seed, **variation.model_dump(), "the twin": files.digest(made_from.encode())}
+    source = {
+        "seed": seed,
+        "noise": noise_m,
+        **variation.model_dump(),
+        "the twin": files.digest(made_from.encode()),
+    }
     source["the robot"] = files.digest(scene.robot.profile.model_dump_json(exclude={"dworld"}).encode())
-    job = partial(_attempt, scene, cameras, conventions, variation, seed)
+    job = partial(_attempt, scene, cameras, conventions, variation, noise_m, seed)
     with writing(out, _setup(scene.robot, environment.task, cameras, conventions, source)) as dataset:
         notes, failures = dataset.notes, list[str]()
         due = notes[-1].attempt + 1 if notes else 0
@@ -114,6 +124,7 @@ def _attempt(
     cameras: Mapping[str, Camera],
     conventions: Conventions,
     variation: Variation,
+    noise_m: float,
     seed: int,
     attempt: int,
 ) -> tuple[int, Recording | str]:
@@ -123,9 +134,10 @@ def _attempt(
     world = scene.world
     try:
         run = demonstrate(scene)
+        seen = successful(scene, disturbed(run, noise_m, rng)) if noise_m else run
     except Refused as obstacle:
         return attempt, str(obstacle)
-    clip = Clip(world, TwinCameras(world, scene.appearance, cameras, variation, rng), run.qpos, run.targets)
+    clip = Clip(world, TwinCameras(world, scene.appearance, cameras, variation, rng), seen.qpos, run.targets)
     note = EpisodeNote(frames=0, attempt=attempt, parameters=world.twin.values, start=world.twin.state)
     return attempt, recording([clip], list(cameras), conventions, note)
 

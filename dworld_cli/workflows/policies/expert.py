@@ -54,7 +54,12 @@ def demonstrate(scene: TaskScene) -> Rollout:
         start = trial.end
     pieces.append(np.tile(start.targets, (round(LAST_HOLD_S / PERIOD), 1)))
     # The gate starts each chunk from rest; the demonstration is one simulation.
-    run, goal = rollout(scene.world, scene.start, np.vstack(pieces)), GoalTracker(scene)
+    return successful(scene, np.vstack(pieces))
+
+
+def successful(scene: TaskScene, targets: Array) -> Rollout:
+    """Raises `Refused` unless these targets reach the goal."""
+    run, goal = rollout(scene.world, scene.start, targets), GoalTracker(scene)
     goal.follow(run.qpos[::-WATCHED_TICKS][::-1])
     if run.diverged or not goal.reached:
         raise Refused("the planned motion does not reach the goal")

@@ -85,6 +85,19 @@ def test_a_demonstrations_actions_lift_the_block_in_the_true_world(dataset, tmp_
     assert np.linalg.norm(np.subtract(*starts)) > 0.005
 
 
+def test_noise_moves_the_arm_off_the_actions_except_at_the_grasp(dataset, tmp_path):
+    exported(practice.record(), tmp_path, "--episodes", 1, "--noise", 0.03)
+    actions = column(dataset, 0, "action")
+    assert np.array_equal(column(tmp_path, 0, "action"), actions)
+    strays = np.abs(column(tmp_path, 0, "observation.state") - column(dataset, 0, "observation.state"))
+    closing = np.flatnonzero(actions[:, 6] < 30)[0]
+    assert strays[:, :6].max() > 3 and strays[closing, :6].max() < 0.5 and strays[:, 7:].max() < 0.01
+    assert (
+        "noise is 0 to"
+        in exported(practice.record(), tmp_path, "--episodes", 1, "--noise", "nan", code=2).stderr
+    )
+
+
 def test_a_data_set_that_was_cut_off_is_taken_up_to_the_same_result(dataset, tmp_path):
     copy = shutil.copytree(dataset, tmp_path / "data")
     for name in ("meta/dworld/episode-000001.json", "meta/info.json"):
