@@ -15,6 +15,7 @@ import mujoco
 import numpy as np
 
 from dworld_cli import api
+from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.workflows.appearance.texturing import undisturbed
 from dworld_cli.workflows.export import export
@@ -23,7 +24,8 @@ from dworld_cli.workflows.import_rgbd import import_rgbd
 NOVEL_M = 0.05
 
 
-def scores(folder: Path, scratch: Path) -> dict[str, float]:
+def judged(folder: Path, scratch: Path) -> tuple[api.Situation, list[View]]:
+    """A record, and the views that it is held against."""
     if (folder / "depth.png").exists():
         files = ([folder / name] for name in ("color.jpg", "depth.png", "camera.json"))
         folder = import_rgbd(scratch / "record", *files).folder
@@ -34,6 +36,11 @@ def scores(folder: Path, scratch: Path) -> dict[str, float]:
     if situation.robot:
         used = np.array([view.origin for view in undisturbed(situation).still_views])
         views = [view for view in views if np.linalg.norm(used - view.origin, axis=1).min() > NOVEL_M]
+    return situation, views
+
+
+def scores(folder: Path, scratch: Path) -> dict[str, float]:
+    situation, views = judged(folder, scratch)
     model = mujoco.MjModel.from_xml_path(str(export(situation.record, scratch / "scene").path))
     data, found = mujoco.MjData(model), {}
     mujoco.mj_resetDataKeyframe(model, data, model.key("current").id)
@@ -45,7 +52,8 @@ def scores(folder: Path, scratch: Path) -> dict[str, float]:
     return found
 
 
-for given in map(Path, sys.argv[1:]):
-    with tempfile.TemporaryDirectory() as temporary:
-        for camera, psnr in scores(given, Path(temporary)).items():
-            print(f"{given.name:<16} {camera:<12} {psnr:.1f} dB", flush=True)
+if __name__ == "__main__":
+    for given in map(Path, sys.argv[1:]):
+        with tempfile.TemporaryDirectory() as temporary:
+            for camera, psnr in scores(given, Path(temporary)).items():
+                print(f"{given.name:<16} {camera:<12} {psnr:.1f} dB", flush=True)

@@ -7,8 +7,10 @@ import sys
 import cv2
 import mujoco
 import numpy as np
+import practice
 import pytest
 import recorded
+import stagecraft
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from dworld_cli import api
 from dworld_cli.formats.observation import Intrinsics, Observation, View, encode_image
 from dworld_cli.formats.records.journal import Record, Setup
 from dworld_cli.robot import geometry
+from dworld_cli.simulator.world import SimulatedRobot
 from dworld_cli.twin import render
 from dworld_cli.twin.world import World
 from dworld_cli.workflows.appearance import atlas
@@ -26,7 +29,7 @@ from dworld_cli.workflows.appearance.dressing import dressed_model, placed
 from dworld_cli.workflows.appearance.renderer import Renderer
 from dworld_cli.workflows.appearance.software import SoftwareRenderer
 from dworld_cli.workflows.appearance.texturing import appearance
-from dworld_cli.workflows.export import export
+from dworld_cli.workflows.export import export, subject_of
 from dworld_cli.workflows.import_rgbd import import_rgbd
 
 LENS = Intrinsics(width=320, height=240, fx=300, fy=310, cx=150, cy=125)
@@ -159,6 +162,22 @@ def test_the_exported_scene_has_the_robots_cameras_where_they_were(tmp_path):
         assert camera.xmat.reshape(3, 3) * (1, -1, -1) == pytest.approx(
             view.camera_to_world[:3, :3], abs=0.03
         )
+
+
+def test_exported_cameras_lose_the_error_of_their_mounts(tmp_path):
+    with stagecraft.begin(tmp_path / "record", practice.SCENE, practice.twin(), practice.TASK) as session:
+        subject, _ = subject_of(session.record, None, with_robot=True)
+    true = SimulatedRobot.resume(session.record.setup.link.removeprefix("sim:")).hidden.mounts
+
+    def error(mount_of):
+        """In the directions in which the wrist cameras see their tools, at 10 cm."""
+        errors = []
+        for name in ("left_wrist", "right_wrist"):
+            poses = (geometry.matrix(m.pos, geometry.rotation(m.quat)) for m in (mount_of(name), true[name]))
+            errors.append((np.linalg.solve(*poses) @ (0, 0, 0.1, 1))[:2])
+        return np.linalg.norm(errors)
+
+    assert error(lambda name: subject.cameras[name].mount) < error(subject.machine.mount) / 2
 
 
 PLAIN_MUJOCO = """
