@@ -92,6 +92,11 @@ lerobot-train out="records/lerobot" steps="20" env=".venv-lerobot":
     dworld export "{{out}}/record" --format lerobot --episodes 4 --width 160 --out "{{out}}/data"
     "{{env}}/bin/python" -m lerobot.scripts.lerobot_train --dataset.repo_id=local/twin --dataset.root="{{out}}/data" --dataset.video_backend=pyav --policy.type=act --policy.push_to_hub=false --policy.pretrained_backbone_weights=null --batch_size=2 --steps={{steps}} --log_freq=5 --trackio.enable=false --output_dir="{{out}}/act"
 
+# From one observation to a policy that is trained in the twin, and then run on the simulated robot
+learn out="records/learning":
+    uv pip install --quiet "torch>=2.13,<3"
+    python examples/learning/run.py "{{out}}"
+
 # Test the policy server and its messages against the real openpi-client, whose pin of numpy keeps it out of .venv
 openpi:
     uv pip install --quiet --no-deps --target .venv-openpi openpi-client==0.1.2

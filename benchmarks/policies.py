@@ -22,6 +22,7 @@ import numpy as np
 from dworld_cli import api
 from dworld_cli.agents.policy.chunks import implied_contacts, joint_actions
 from dworld_cli.bench.truth import paired
+from dworld_cli.checks.gate.splicing import Course
 from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.formats.exports.environment import Variation
 from dworld_cli.formats.policy import Conventions
@@ -36,7 +37,8 @@ from dworld_cli.workflows.policies.randomisation import drawn_scene
 from dworld_cli.workflows.policies.task import TaskScene
 
 ((TASK, JUDGE),) = bowl.TASKS.items()
-FPS, CHUNK_FRAMES, CARELESS_RAD = 25, 50, 0.15
+FPS, CHUNK_FRAMES, OVERLAP, CARELESS_RAD = 25, 38, 12, 0.15
+"""A chunk is what the default horizon and lead leave of an answer."""
 THEIR_WRITER = """
 import sys, time, numpy as np
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -81,10 +83,12 @@ def played(world: SimulatedRobot, targets: np.ndarray) -> float:
 
 
 def gated(drawn: TaskScene, frames: np.ndarray, tally: Counter, kind: str) -> np.ndarray:
-    """The targets that pass, a chunk at a time, up to the first refusal."""
-    start, task = drawn.chunk_start(), drawn.environment
-    declared, passed = implied_contacts(start.world, task.goal), [start.targets[None]]
+    """The targets that pass, a spliced chunk at a time, up to the first refusal."""
+    start, task, course, tick = drawn.chunk_start(), drawn.environment, None, 0
+    declared = implied_contacts(start.world, task.goal)
     for first in range(0, len(frames), CHUNK_FRAMES):
+        if course:
+            start = course.start_at(tick := course.ends[-1 - OVERLAP])
         actions = joint_actions(drawn.robot, start.targets, frames[first:][:CHUNK_FRAMES], FPS, task.settings)
         began = time.process_time()
         trial = gate(start, declared.replace(actions=actions), task.goal)
@@ -94,9 +98,8 @@ def gated(drawn: TaskScene, frames: np.ndarray, tally: Counter, kind: str) -> np
         if not trial.verdict.passed:
             tally.update([f"{kind} refused", f"{kind} refused by {trial.verdict.refusals[0].check}"])
             break
-        passed.append(trial.stream.targets[1:])
-        start = trial.end
-    return np.vstack(passed)
+        course = course.then(tick, trial) if course else Course.of(trial)
+    return course.stream.targets if course else start.targets[None]
 
 
 def trials(record: Path, seed: int, episodes: int, tally: Counter) -> None:
@@ -114,7 +117,8 @@ def trials(record: Path, seed: int, episodes: int, tally: Counter) -> None:
         tally["draws"] += 1
         try:
             targets = demonstrate(drawn).targets
-        except api.Refused:
+        except api.Refused as obstacle:
+            tally[f"no demonstration: {obstacle}"] += 1
             continue
         played(world := true_start(handle, scene, drawn, pairs), targets)
         tally.update({"demonstrations": 1, "succeed in the true world": int(JUDGE(world.model, world.data))})
@@ -159,24 +163,29 @@ def writers(record: Path, python: str, scratch: Path) -> None:
     drawing = time.process_time() - began
     np.save(scratch / "frames.npy", frames)
     command = [python, "-c", THEIR_WRITER, scratch / "frames.npy", scratch / "theirs"]
-    writing = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise SystemExit(done.stderr)
+    writing = float(done.stdout.split()[-1])
     print(f"{written.frames} frames: {ours:.1f} s with the planning; mujoco.Renderer {drawing:.1f} s")
     print(f"and LeRobot's writer {writing:.1f} s: {(drawing + writing) / ours:.1f} times as fast")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seeds", type=int, nargs="+", default=[1000, 1001, 1002])
-parser.add_argument("--episodes", type=int, default=10)
-parser.add_argument("--lerobot", help="A Python with lerobot[dataset]. It also needs MUJOCO_GL, such as egl.")
-given, counts = parser.parse_args(), Counter()
-with tempfile.TemporaryDirectory() as temporary:
-    for each in given.seeds:
-        trials(Path(temporary, str(each)), each, given.episodes, counts)
-    for name, count in sorted(counts.items()):
-        print(f"{name}: {count:.0f}")
-    if counts["good seconds"]:
-        print(
-            f"the gate takes {counts['good gate ms'] / counts['good seconds']:.1f} ms for a second of actions"
-        )
-    if given.lerobot:
-        writers(Path(temporary, str(given.seeds[0])), given.lerobot, Path(temporary))
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(9460, 9468))
+    parser.add_argument("--episodes", type=int, default=5)
+    parser.add_argument(
+        "--lerobot", help="A Python with lerobot[dataset]. It also needs MUJOCO_GL, such as egl."
+    )
+    given, counts = parser.parse_args(), Counter()
+    with tempfile.TemporaryDirectory() as temporary:
+        for each in given.seeds:
+            trials(Path(temporary, str(each)), each, given.episodes, counts)
+        for name, count in sorted(counts.items()):
+            print(f"{name}: {count:.0f}")
+        if counts["good seconds"]:
+            print(
+                f"the gate takes {counts['good gate ms'] / counts['good seconds']:.1f} ms for a second of actions"
+            )
+        if given.lerobot:
+            writers(Path(temporary, str(given.seeds[0])), given.lerobot, Path(temporary))
