@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dworld_cli.checks.gate.verdict import GateTrial
+from dworld_cli.checks.space.contact_prediction import predicted_contacts
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.robot import SERVED, Flaws, RobotFile
@@ -19,6 +21,7 @@ from dworld_cli.robot.client.connect import Opened, open_robot
 from dworld_cli.robot.client.link import Link
 from dworld_cli.robot.control import joint_mapping, monitor
 from dworld_cli.robot.control.consent import Consent
+from dworld_cli.robot.control.contact_guard import ContactGuard
 from dworld_cli.robot.control.driver_limits import describe
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
@@ -127,14 +130,23 @@ class _Rig:
         if trial is None:
             return False
         assert trial.stream and trial.rollout
+        stream, predicted, settings = trial.stream, trial.rollout.joints, Settings()
+        # A nudge is safe by its size, and the arm's weight is not yet known well enough to feel by.
+        touch = [_sense_of_touch(self.robot, trial, settings)] if headroom_m else []
         motion, failure = monitor.run_stream(
-            self.link, self.robot, trial.stream, trial.rollout.joints, {}, Settings(), self.stop_reason
+            self.link, self.robot, stream, predicted, {}, settings, self.stop_reason, guards=touch
         )
         if failure:
             raise failure
         if trouble := motion.stopped or "; ".join(motion.alerts):
             raise Refused(f"calibration stopped: {trouble}")
         return True
+
+
+def _sense_of_touch(robot: Robot, trial: GateTrial, settings: Settings) -> ContactGuard:
+    assert trial.stream and trial.rollout
+    contacts = predicted_contacts(trial.rollout, trial.chunk)
+    return ContactGuard(robot, trial.stream.targets, trial.rollout.joints, contacts, settings)
 
 
 def calibrate(

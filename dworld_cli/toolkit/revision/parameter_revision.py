@@ -178,11 +178,11 @@ def _best_single(
         return None
     _, name, value, new = max(results, key=lambda result: result[0])
     old = baseline.residuals
-    entry = max(
-        (key for key in old if key in new),
-        key=lambda key: old[key].excess - new[key].value / old[key].tolerance,
+    falls = {key: old[key].excess - new[key].value / old[key].tolerance for key in old if key in new}
+    first, *others = sorted(falls, key=lambda key: -falls[key])
+    evidence = "in replay, " + " and ".join(
+        f"{key} falls from {amount(key, old[key].value)} to {amount(key, new[key].value)}"
+        for key in (first, *(key for key in others[:1] if falls[key] > 1))
     )
-    first, then = (amount(entry, residuals[entry].value) for residuals in (old, new))
-    evidence = f"in replay, {entry} falls from {first} to {then}"
     reason = f"of {len(names)} parameters, this one explains the latest record best"
     return Change(field=name, value=value, reason=reason, evidence=evidence)
