@@ -123,6 +123,8 @@ class Profile(Document):
     """The tool frames stay inside it."""
     keep_outs: list[Box] = []
     """No moving part of the robot enters these."""
+    clear: list[Box] = Field(default=[], exclude_if=lambda boxes: not boxes)
+    """You vouch that nothing stands in these which the cameras miss, so the robot does not slow down there."""
     joint_speed: Positive = 2.0
     """[rad/s]"""
     joint_acceleration: Positive = 35.0

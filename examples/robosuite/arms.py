@@ -19,6 +19,7 @@ STIFFNESS = 2025
 """Of robosuite's joint controller, per unit of inertia [1/s^2]."""
 OPEN = 0.04
 SETTLING_STEPS = 25
+CLEAR_ABOVE_M = 0.1
 HOME = [0, -0.3, 0, -2.1, 0, 1.95, np.pi / 4]
 DEGREES_PER_MM = 0.1
 """A mount that is shifted is also turned."""
@@ -211,6 +212,8 @@ def write_profile(
         "arms": arms,
         "cameras": {name: _camera(env.sim.model._model, name, table_height, driver.size) for name in cameras},
         "workspace": workspace,
+        # Nothing hangs over these tables, and no camera sees where the forearm goes.
+        "clear": [{"low": [*workspace["low"][:2], CLEAR_ABOVE_M], "high": workspace["high"]}],
         "compensates_gravity": True,
         # Two fingers, each with the model's own servo.
         "servos": {arm["gripper"]["joint"]: {"kp": 2000, "kv": 0, "force": 40} for arm in arms.values()},

@@ -1,6 +1,7 @@
 """Built-in Plan: explain the last measurement, then write the rest of the task as a trajectory of chunks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,6 +53,9 @@ class BuiltinPlan:
             return reconstruction(situation, situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         start, search = start_of(situation, twin), Search.of(situation)
+        if not situation.refusals:
+            # Slowing down in unknown space seldom changes what a chunk does, and makes each rollout much longer.
+            start = replace(start, settings=start.settings.replace(unseen_slowdown=1))
         grounded = self._grounded(situation, twin)
         reading = grounded.reading if isinstance(grounded, Grounded) else situation.reading
         goal: list[Predicate] = []

@@ -240,6 +240,7 @@ def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Pre
         moved=moved,
         touched=[run.contacts.bodies[i] for i in np.flatnonzero(run.contacts.touching.any(0))],
         motion_s=round(stream.seconds, 2),
+        slowed_s=round(stream.slowed_s, 2),
     )
     return GateTrial(start, chunk, verdict, stream, run)
 

@@ -45,9 +45,13 @@ class KnownSpace:
     @classmethod
     def nothing(cls, robot: Robot) -> Self:
         unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
-        return cls(
-            robot, robot_shells(robot), unknown, unknown, np.zeros((0, len(robot.joints))), *[none] * 4
-        )
+        seen, trail = unknown, np.zeros((0, len(robot.joints)))
+        for box in robot.profile.clear:
+            centres = seen.where(Space.UNKNOWN)
+            seen = seen.with_points(
+                centres[((box.low <= centres) & (centres <= box.high)).all(1)], Space.FREE
+            )
+        return cls(robot, robot_shells(robot), seen, unknown, trail, none, none, none, none)
 
     @cached_property
     def voxels(self) -> VoxelMap:

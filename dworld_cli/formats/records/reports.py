@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from dworld_cli.formats.document import Document, Model, Vec3
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.twin import Pose
@@ -144,6 +146,8 @@ class Verdict(Document):
     touched: list[str] = []
     """Those that the robot touches in it."""
     motion_s: float = 0.0
+    slowed_s: float = Field(default=0.0, exclude_if=lambda seconds: not seconds)
+    """The part of that time which is owed to unknown space."""
     outlook: Outlook | None = None
     inputs: dict[str, str] = {}
 

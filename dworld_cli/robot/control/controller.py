@@ -37,6 +37,8 @@ class Stream:
     """(T + 1, joints). Row 0 is what the servos hold already; row k is sent in period k."""
     ends: Array
     """(H,) the row at which each action is measured; the last is T."""
+    slowed_s: float = 0.0
+    """How much of its time the pace has added."""
 
     @property
     def seconds(self) -> float:
@@ -63,12 +65,16 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
     return np.array(rows)
 
 
-def _lines(robot: Robot, actions: Sequence[Action], points: Array, pace: Pace | None) -> Iterator[Array]:
+def _least_ticks(robot: Robot, actions: Sequence[Action], points: Array) -> Array:
+    """For each action, its own periods or what the joints' speed limits need."""
+    needed = np.max(np.abs(np.diff(points, axis=0)) / robot.speed_limits, axis=1) / PERIOD
+    return np.maximum([action.periods for action in actions], np.ceil(needed - 1e-3))
+
+
+def _lines(points: Array, least: Array, pace: Pace | None) -> Iterator[Array]:
     """For each action, its targets along the straight line to its waypoint."""
     steps, parts = np.diff(points, axis=0), np.linspace(0, 1, PACE_STEPS + 1)
-    needed = np.max(np.abs(steps) / robot.speed_limits, axis=1) / PERIOD
-    even = np.maximum([action.periods for action in actions], np.ceil(needed - 1e-3))
-    even = even[:, None].repeat(PACE_STEPS, 1) / PACE_STEPS
+    even = least[:, None].repeat(PACE_STEPS, 1) / PACE_STEPS
     path = np.vstack([points[:1], *(points[:-1, None] + parts[1:, None] * steps[:, None])])
     paced = pace(path, even.ravel()).reshape(even.shape) if pace and len(steps) else even
     for before, after, planned, periods in zip(points[:-1], points[1:], even, paced, strict=True):
@@ -107,8 +113,9 @@ def joint_stream(robot: Robot, start: Array, actions: Sequence[Action], pace: Pa
     """`start` is the last commanded targets, not the measured joints: those would sag and drop a grip."""
     window, rest = smoothing_ticks(robot), braking_ticks(robot)
     points = waypoints(robot, start, actions)
+    lines = list(_lines(points, least := _least_ticks(robot, actions, points), pace))
     pieces, ends, tick = [np.tile(start, (window, 1))], [], 0
-    for action, line in zip(actions, _lines(robot, actions, points, pace), strict=True):
+    for action, line in zip(actions, lines, strict=True):
         dwell = rest if action.capture else 0
         pieces += [line, np.tile(line[-1], (dwell, 1))]
         tick += len(line) + dwell
@@ -117,4 +124,8 @@ def joint_stream(robot: Robot, start: Array, actions: Sequence[Action], pace: Pa
         pieces.append(np.tile(points[-1], (rest, 1)))
     targets = np.lib.stride_tricks.sliding_window_view(np.vstack(pieces), window, axis=0).mean(-1)
     targets[0], targets[-1] = start, points[-1]
-    return Stream(targets, np.array([*ends[:-1], len(targets) - 1]))
+    return Stream(
+        targets,
+        np.array([*ends[:-1], len(targets) - 1]),
+        PERIOD * (sum(map(len, lines)) - float(least.sum())),
+    )

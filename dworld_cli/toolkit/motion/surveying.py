@@ -38,10 +38,10 @@ PAUSE_S = 0.3
 """What a capture, or the end of a chunk, adds to the motion."""
 
 
-def _likely_reaches(start: ChunkStart, task: str) -> Iterator[Array]:
+def _likely_reaches(start: ChunkStart) -> Iterator[Array]:
     """Joints that a plan may yet go through: each arm over each thing that the task names, and back."""
     world, robot = start.world, start.robot
-    data, named = world.posed(start.qpos), mentioned(task, world)[0] or list(world.free)
+    data, named = world.posed(start.qpos), mentioned(start.task, world)[0] or list(world.free)
     centres = [predicates.centre(world, data, name) for name in named[:MOST_THINGS]]
     for arm in robot.arms:
         for centre in centres:
@@ -56,13 +56,13 @@ def _likely_reaches(start: ChunkStart, task: str) -> Iterator[Array]:
 class _Delay:
     """The time that a trajectory loses to unknown space. One that does not finish the task is taken to go on."""
 
-    def __init__(self, trials: Sequence[GateTrial], task: str) -> None:
-        start, actions = trials[0].start, [action for trial in trials for action in trial.chunk.actions]
+    def __init__(self, start: ChunkStart, chunks: Sequence[Chunk]) -> None:
+        actions = [action for chunk in chunks for action in chunk.actions]
         assert start.space
         corners = waypoints(start.robot, start.targets, actions)
-        if trials[-1].chunk.next != "done":
+        if chunks[-1].next != "done":
             back = np.linspace(corners[-1], start.robot.home, REACH_ACTIONS)
-            corners = np.vstack([corners, back, *_likely_reaches(start, task)])
+            corners = np.vstack([corners, back, *_likely_reaches(start)])
         path = np.vstack([corners[:1], *np.linspace(corners[:-1], corners[1:], _PARTS + 1, axis=1)[:, 1:]])
         self._planned = np.full(len(path) - 1, ACTION_PERIODS / _PARTS)
         self._most, cap = start.settings.unseen_slowdown, start.settings.contact_force
@@ -177,7 +177,7 @@ def worthwhile(situation: Situation, trials: Sequence[GateTrial]) -> list[Chunk]
 
     It ends where it began, so that they can follow it as they are.
     """
-    start = trials[0].start
+    start = replace(trials[0].start, settings=situation.settings)
     robot, views = start.robot, {view.name: view for view in situation.observation.views}
     free = [arm for arm, gripping in zip(robot.arms, situation.gripping, strict=True) if not gripping]
     cameras = {arm: name for name, arm in wrist_cameras(robot).items() if arm in free and name in views}
@@ -186,7 +186,7 @@ def worthwhile(situation: Situation, trials: Sequence[GateTrial]) -> list[Chunk]
         return []
     if not (cameras and any(trial.chunk.actions for trial in trials)):
         return []
-    delay = _Delay(trials, situation.task)
+    delay = _Delay(start, [trial.chunk for trial in trials])
     places = delay.entries.places
     # What a survey has faced and not shown, another will not show.
     hopeless = np.zeros(len(places), bool)
