@@ -27,6 +27,10 @@ _OUTLIER = 2.5
 """In standard deviations."""
 _HAND_M = 0.1
 """How much farther from a joint's axis than the tool a contact may be."""
+_SLIDING = 0.02
+"""[rad/s] past which dry friction has its full size, against the motion."""
+_STICKING_TICKS = 2
+"""By which the robot may stop, start or reverse sooner or later than its twin."""
 _NOISE_RATE = 0.03
 _SAG_ERROR = 0.1
 """The share of its weight by which an arm's model may be off. Reported efforts may hold all of it."""
@@ -144,7 +148,7 @@ class CollisionDetector:
                 *(stiffness * lag / 4 * rates),
                 stiffness * lag / 4 * speed,
                 inertial / 3,
-                offset / 8 * np.tanh(speed / 0.02),
+                offset / 8 * np.tanh(speed / _SLIDING),
                 dynamics.weight * (1 if by_efforts else _SAG_ERROR),
                 np.broadcast_to(offset, speed.shape),
                 offset / 4 * carrying,
@@ -157,6 +161,7 @@ class CollisionDetector:
             # A real controller couples its joints, so each is also disturbed by the fastest.
             brisk = np.hypot(speed[:, columns], np.abs(speed[:, columns]).max(1, keepdims=True) / 2)
             self._floor[:, columns] += (MODEL_ERROR * damping[columns] * brisk) ** 2
+        self._stiction = _stiction(speed, robot.model.dof_frictionloss[robot.rig.dofs])
         self._levers, self._jacobians = np.zeros(speed.shape), []
         for columns, tools in zip(self._columns, dynamics.tools.swapaxes(0, 1), strict=True):
             moves = point_jacobians(dynamics.twists[:, :, columns], tools)
@@ -178,7 +183,7 @@ class CollisionDetector:
         for columns, touching in zip(self._columns, self._prediction.touching[0], strict=True):
             free[columns] = not touching
         errors = self._expected[0] - self.errors.predict(self._terms[0])[0]
-        self.errors.learn(self._terms[0], errors, errors, self._floor[0], free)
+        self.errors.learn(self._terms[0], errors, errors, self._variance(0), free)
 
     def update(
         self, tick: int, joints: Array, sent: Array, efforts: Array | None = None, mistimed_s: float = 0.0
@@ -187,9 +192,7 @@ class CollisionDetector:
 
         `mistimed_s` is how far their spacing may be from one period.
         """
-        floor = self._floor[tick] * (
-            1 + (mistimed_s * _speed(joints) / ENCODER_NOISE) ** 2 / self.errors.noise
-        )
+        floor = self._variance(tick, (mistimed_s * _speed(joints) / ENCODER_NOISE) ** 2)
         motors = self._motors(joints, sent) if efforts is None else _averaged(efforts)
         known, variances = self.errors.predict(self._terms[tick])
         errors = self._inertial(joints, tick) - motors - self._expected[tick] - known
@@ -226,13 +229,17 @@ class CollisionDetector:
         a, at_rest = self._robot.arms.index(arm), self._terms[tick] * (np.arange(_TERMS) >= _STATIC)
         known, variances = self.errors.predict(at_rest)
         motors = self._motors(joints, sent) if efforts is None else efforts.mean(0)
-        gain = self._force_gain(tick, a, variances + self.errors.noise * self._floor[tick])
+        gain = self._force_gain(tick, a, variances + self.errors.noise * self._variance(tick))
         force = np.linalg.norm(gain @ (motors + known)[self._columns[a]]) - self._prediction.force[tick, a]
         return (
             float(force)
             if force > SIGMAS / 2 * np.sqrt(np.sum(gain**2 @ variances[self._columns[a]]))
             else 0.0
         )
+
+    def _variance(self, tick: int, mistiming: Array | float = 0.0) -> Array:
+        """Of the torques that no term can explain, in units of the learnt noise, which scales the encoders' alone."""
+        return self._floor[tick] + (mistiming * self._floor[tick] + self._stiction[tick]) / self.errors.noise
 
     def _inertial(self, joints: Array, rows: int | slice) -> Array:
         return np.matvec(self._dynamics.inertia[rows], (joints[0] - 2 * joints[1] + joints[2]) / PERIOD**2)
@@ -247,6 +254,13 @@ class CollisionDetector:
         columns, jacobian = self._columns[a], self._jacobians[a][tick]
         weighted = _WRENCH_PRIOR[:, None] * jacobian
         return np.linalg.solve(jacobian.T @ weighted + np.diag(variances[columns]), weighted[:3].T).T
+
+
+def _stiction(speed: Array, friction: Array) -> Array:
+    """(T + 1, joints) variances: around a standstill, dry friction may be anything up to its size, either way."""
+    standing = np.pad(1 - np.abs(np.tanh(speed / _SLIDING)), ((_STICKING_TICKS,) * 2, (0, 0)), "edge")
+    around = np.lib.stride_tricks.sliding_window_view(standing, 2 * _STICKING_TICKS + 1, axis=0)
+    return np.asarray((friction * around.max(-1)) ** 2)
 
 
 def _windows(rows: Array) -> Array:
