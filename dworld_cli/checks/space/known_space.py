@@ -47,7 +47,8 @@ class KnownSpace:
         unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
         seen, trail = unknown, np.zeros((0, len(robot.joints)))
         for box in robot.profile.clear:
-            centres = seen.where(Space.UNKNOWN)
+            # The last voxels reach past the workspace.
+            centres = np.minimum(seen.where(Space.UNKNOWN), robot.profile.workspace.high)
             seen = seen.with_points(
                 centres[((box.low <= centres) & (centres <= box.high)).all(1)], Space.FREE
             )
