@@ -208,6 +208,9 @@ class Interpreter:
                 item for item in map(self.resolver.scene.__getitem__, cases) if item.thing.cavities
             ]:
                 return holders[-1:]
+        if relation.kind is not Spatial.IN and phrase.nouns == ("drawer",) and not phrase.relations:
+            # What is put on "the drawer" goes on its chest.
+            phrase = replace(phrase, nouns=("cabinet",), words=("cabinet",), ranks=())
         if phrase.part in LEXICON.controls:
             raise Undecidable(f"nothing can be put in, on or beside {phrase.text!r}")
         if phrase.nouns or phrase.pronoun or not self.discourse.target_nouns:

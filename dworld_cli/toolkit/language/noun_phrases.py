@@ -159,6 +159,9 @@ def part(match: Production) -> Phrase:
     if own.part:
         colours = whole.colours + own.colours
         return replace(whole, text=match.text, part=own.part, part_ranks=own.part_ranks, colours=colours)
+    if own.nouns[-1] in LEXICON.shutters and whole.nouns == ("drawer",):
+        # In "the top layer of the drawer", that is the whole chest.
+        return replace(own, text=match.text)
     if match.has("of") and own.nouns[-1] in LEXICON.counters:
         colours, ranks = whole.colours + own.colours, whole.ranks + own.ranks
         named = {"nouns": whole.nouns, "words": whole.words, "relations": whole.relations}

@@ -22,6 +22,8 @@ ADVANCES_M = (0.006, 0.0, -0.006)
 ROOM_M = 0.003
 END_M = 0.011
 """From a bar's end to the middle of a pad."""
+FINER = np.tile((0.0, 1.0, 0.6, 1.0), 12)
+"""The cost of each approach around a handle. Those between every twelfth of a turn are for tight places."""
 FOLLOWS = (1.0, 0.5, 0.0)
 LEAST_SHARE = 0.3
 MOST_TRIED = 90
@@ -53,6 +55,18 @@ def _grip_geoms(travel: Travel) -> list[tuple[Array, Array, Array]]:
     ]
 
 
+def _closings(axes: Array, half: Array) -> Iterator[tuple[Array, float]]:
+    """The lines on which the pads may close, each with a cost: a piece's own axes, and any across a bar."""
+    yield from ((axis, 0.0) for axis in axes.T)
+    thin, thick, long = np.argsort(half)
+    if half[long] > 2 * half[thick] and half[thick] < 1.6 * half[thin]:
+        for step in (step for step in range(1, 16) if step != 8):
+            yield (
+                geometry.turn_about(step * np.pi / 16 * axes[:, long]) @ axes[:, thin],
+                0.8 if step % 2 else 0.5,
+            )
+
+
 def _handle_grasps(travel: Travel, probing: bool) -> list[tuple[float, Grasp]]:
     """Across each piece of the handle, from all round; with a cost, and before any test for room.
 
@@ -61,28 +75,49 @@ def _handle_grasps(travel: Travel, probing: bool) -> list[tuple[float, Grasp]]:
     outward = _outward(travel)
     robot, found = travel.start.robot, []
     now = {arm: poses.tool_of(robot, arm, travel.start.targets) for arm in robot.arms}
-    for (middle, axes, half), arm, across in itertools.product(_grip_geoms(travel), robot.arms, range(3)):
-        long, closing, opening = (
-            int(half.argmax()),
-            axes[:, across],
-            robot.profile.arms[arm].gripper.opening_m,
-        )
-        if 2 * (half[across] + SPARES_M[-1]) > opening:
+    lines = ((*piece, *line) for piece in _grip_geoms(travel) for line in _closings(*piece[1:]))
+    for (middle, axes, half, closing, askew), arm in itertools.product(lines, robot.arms):
+        long, opening = int(half.argmax()), robot.profile.arms[arm].gripper.opening_m
+        if (width := 2 * float(np.abs(closing @ axes) @ half)) + 2 * SPARES_M[-1] > opening:
             continue
-        end = max(half[long] - END_M, 0) * (across != long)
+        end = max(half[long] - END_M, 0) * (abs(closing @ axes[:, long]) < 0.5)
         offsets = [0.0, *((end, -end) if end > END_M else ())]
-        first = poses.unit(np.cross(closing, poses.UP) if abs(closing[2]) < 0.95 else axes[:, across - 1])
-        approaches = geometry.turn_about(np.outer(np.arange(12) * np.pi / 6, closing)) @ first
-        for offset, approach, sign in itertools.product(offsets, approaches[approaches[:, 2] < 0.1], (1, -1)):
-            pose = poses.tool_pose(middle + offset * axes[:, long], sign * closing, approach)
-            if not poses.within_span(robot, arm, pose[:3, 3], pose[:3, :3]):
-                continue
-            effort = poses.efforts(robot, arm, now[arm], pose[None, :3, 3], pose[None, :3, :3])[0]
-            lever = LEVER_M if travel.slides else travel.lever(pose[:3, 3])
-            cost = 0.08 * effort + 0.15 * bool(offset) + 2 * half[across] / opening * 0.5
-            cost += 0.3 * abs(np.arccos(np.clip(-approach[2], -1, 1)) - 0.3)
-            cost += max(1 - lever / LEVER_M, 0) + probing * (1 + approach @ outward)
-            found.append((float(cost), Grasp(arm, pose, 2 * float(half[across]), 0.0)))
+        first = np.cross(closing, axes[:, long if askew else np.abs(closing @ axes).argmin()])
+        around = (
+            geometry.turn_about(np.outer(np.linspace(0, 2 * np.pi, len(FINER), endpoint=False), closing))
+            @ first
+        )
+        offset, turn, sign = map(
+            np.ravel,
+            np.meshgrid(
+                offsets, np.flatnonzero((around[:, 2] < 0.1) & ((FINER == 0) | (not askew))), (1, -1)
+            ),
+        )
+        places, approaches, closings = (
+            middle + np.outer(offset, axes[:, long]),
+            around[turn],
+            np.outer(sign, closing),
+        )
+        frames = np.stack([np.cross(closings, approaches), closings, approaches], -1)
+        levers = (
+            LEVER_M
+            if travel.slides
+            else np.linalg.norm(np.cross(travel.axis, places - travel.anchor), axis=1)
+        )
+        costs = (
+            0.08 * poses.efforts(robot, arm, now[arm], places, frames)
+            + 0.3 * np.abs(np.arccos(np.clip(-approaches[:, 2], -1, 1)) - 0.3)
+            + 0.15 * (offset != 0)
+            + width / 2 / opening
+            + askew
+            + np.maximum(1 - levers / LEVER_M, 0)
+            + probing * (1 + approaches @ outward)
+            + FINER[turn]
+        )
+        found += [
+            (float(costs[i]), Grasp(arm, geometry.matrix(places[i], frames[i]), width, 0.0))
+            for i in np.flatnonzero(poses.within_span(robot, arm, places, frames))
+        ]
     return sorted(found, key=lambda each: each[0])
 
 

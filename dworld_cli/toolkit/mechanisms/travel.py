@@ -14,6 +14,7 @@ from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import ACTION_S, CAREFUL_SPEED
+from dworld_cli.toolkit.perception.mechanisms import boxes
 
 STEP_M, STEP_RAD = CAREFUL_SPEED * ACTION_S, 0.12
 CHECKS = 6
@@ -136,8 +137,13 @@ class Travel:
             self.loosened(hold),
         )
         least, tools = 0.0 if hold.grasp.width else -0.002, list[Array]()
+        workspace = boxes.grown((robot.profile.workspace.low, robot.profile.workspace.high), -LET_GO_M)
         for check in range(self._checks + 1):
             tool = self.tool(hold, self.amount * check / self._checks)
+            if not boxes.inside(
+                workspace, np.array([tool[:3, 3], tool[:3, 3] - tool[:3, 2] * hold.grasp.run_in])
+            ).all():
+                break
             if check and self.checker(arm, check).hand_room(tool, closure) <= least:
                 break
             tools.append(tool)
@@ -149,4 +155,4 @@ class Travel:
             if leaps or self.checker(arm, check).arm_room(reached) <= least:
                 return max(check - 1, 0) / self._checks
             joints = reached
-        return (len(tools) - 1) / self._checks
+        return max(len(tools) - 1, 0) / self._checks

@@ -21,6 +21,7 @@ def twins(tmp_path_factory):
         ("chest", "pull the top drawer of the cabinet open", "open cabinet_front"),
         ("chest", "open the upper drawer and put the block inside", "open cabinet_front; insert red_block cabinet_front"),
         ("chest", "put the block in the bottom drawer and close it", "insert red_block cabinet_front2; close cabinet_front2"),
+        ("chest", "open the top layer of the drawer", "open cabinet_front"),
         ("chest", "close the cabinet", "close cabinet_front; close cabinet_front2"),
         ("chest", "push the cabinet's lowest drawer shut", "close cabinet_front2"),
         ("tin", "take the lid off the box", "open box_lid"),

@@ -15,6 +15,7 @@ from dworld_cli.toolkit.perception.mechanisms import boxes
 from dworld_cli.toolkit.perception.mechanisms.cases import Face
 
 SHORTEST, LONGEST = 0.015, 0.22
+TALLEST = 0.07
 LAYER = 0.007
 """A handle's upper face is within this of one height [m]. A hub may rise twice as far over it."""
 STEM = 0.008
@@ -22,6 +23,7 @@ STEM = 0.008
 TURN_RAD = 6.5
 """To either side, until a stop is found."""
 LINK = 0.007
+MOST_STUBS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +157,18 @@ def standing(
     return found
 
 
+def stubs(cloud: PointCloud, table: float) -> list[Array]:
+    """The tops of the few small things that stand up from something wider, the likeliest knob first."""
+    upper, found = cloud[cloud.z > table + 2 * SHORTEST + LAYER / 2], []
+    for piece in (upper[members] for members in clumps(upper, 10, 1.5 * LINK)):
+        top, across = piece.points[piece.z.argmax()], np.ptp(piece.points[:, :2], axis=0).max()
+        around = np.linalg.norm(cloud.points[:, :2] - top[:2], axis=1) < TALLEST
+        base = around & (cloud.up > 0.8) & (cloud.z > table + LAYER) & (cloud.z < top[2] - LAYER)
+        if across < LONGEST / 2 and top[2] - table < LONGEST:
+            found.append((base.sum() / around.sum() - across / LONGEST, top.astype(float)))
+    return [top for _, top in sorted(found, key=lambda each: -each[0])[:MOST_STUBS]]
+
+
 def _summits(
     cloud: PointCloud, table: float, images: Sequence[RangeImage]
 ) -> Iterator[tuple[float, Rotor, PointCloud]]:
@@ -186,6 +200,8 @@ def _summits(
         # A ledge on one side of a wall is no base.
         if not (rotor.overhang or (floor > table and min(np.sum(across < 0), np.sum(across > 0)) > 3)):
             continue
+        if not _is_free(rotor, near):
+            continue
         taken.append(boxes.grown(span(layer.points, 0), 0.001))
         own = boxes.inside(
             boxes.grown(rotor.outline, (0.005, 0.005, 0.002)), boxes.seen_from(rotor.frame, near).points
@@ -194,6 +210,21 @@ def _summits(
         foot = lower[boxes.inside(beneath, lower.points)]
         base = lower[joined_to(foot, lower, 1.5 * LINK)] if len(foot) else foot
         yield 2 * min(rotor.overhang / 0.4, 1) + rotor.has_arms + (floor > table), rotor, base
+
+
+def _is_free(rotor: Rotor, cloud: PointCloud) -> bool:
+    """Whether it has a handle's proportions, and nothing else stands in the circle that its top would sweep."""
+    (low, high), local = rotor.outline, boxes.seen_from(rotor.frame, cloud).points
+    radius = np.abs(rotor.outline[:, :2] - rotor.pivots[0]).max()
+    swept = (np.linalg.norm(local[:, :2] - rotor.pivots[0], axis=1) < radius) & (
+        local[:, 2] > high[2] - LAYER
+    )
+    foreign = (
+        swept
+        & (local[:, 2] < high[2] + 3 * LAYER)
+        & ~boxes.inside(boxes.grown(rotor.outline, (LAYER, LAYER, 1)), local)
+    )
+    return bool(foreign.sum() < 10 and high[2] - low[2] < TALLEST)
 
 
 def _mounted(rotor: Rotor, base: PointCloud, table: float, role: PartRole) -> Mechanism:

@@ -64,7 +64,9 @@ class Survey:
                 )
                 rest = _clear_of(rest, found[-1])
         for role in sorted(self.sought.roles - FRONTS):
-            found += rotors.standing(rest, self.table, self.images, role) or [*self._on_sides(rest, role)]
+            upright = rotors.standing(rest, self.table, self.images, role)
+            # A drawer's handle could pass for a lever on a side, so those come last.
+            found += upright or ([] if self._of_stubs() else [*self._on_sides(rest, role)])
         return {name: self.explored(each) for name, each in _named(found).items()}
 
     def explored(self, mechanism: Mechanism) -> Mechanism:
@@ -104,14 +106,27 @@ class Survey:
     def viewpoints(self) -> list[Viewpoint]:
         """Of each mechanism, from above and from before its handles. With none, of the cases' tops and sides."""
         wanted = [view for name, each in self.mechanisms.items() for view in _of_mechanism(name, each)]
-        for case in largest(self._cases, 1) if not self.mechanisms else ():
+        for case in largest(self._cases, 1) if not self.mechanisms and self.sought.roles & FRONTS else ():
             reason = "a case shows no handle"
             wanted.append(looking_at(case.summit, -case.summit, 8, reason, _far(case.bulk), "case"))
             for face in case.sides:
                 middle = boxes.moved(face.frame, (*face.bulk.mean(0)[:2], 0))
                 if not any((image.origin - middle) @ face.frame[:3, 2] > 0.1 for image in self.images):
                     wanted.append(looking_at(middle, face.frame[:3, 2], 45, reason, _far(face.bulk), "case"))
+        roles = {part.joint.role for each in self.mechanisms.values() for part in each.parts}
+        wanted += self._of_stubs() if self.sought.roles - FRONTS - roles else []
         return [view for view in wanted if not self._has(view)]
+
+    def _of_stubs(self) -> list[Viewpoint]:
+        """Of what may be a knob and has been seen only from afar. One round of such looks is all."""
+        reason, tops = "it may be a knob, which shows only from near", rotors.stubs(self.cloud, self.table)
+        wanted = [looking_at(top, -top, 25, reason, RANGE, "knob") for top in tops]
+        near = any(
+            np.linalg.norm(image.origin - top) < 1.4 * RANGE and np.isfinite(image.cells(top[None])[1][0])
+            for image in self.images
+            for top in tops[:1]
+        )
+        return [] if near else wanted
 
     def _has(self, viewpoint: Viewpoint) -> bool:
         reach, target = (
