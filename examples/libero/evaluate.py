@@ -16,7 +16,7 @@ from run import Task, described, episode
 
 from dworld_cli.cores import cores
 
-WORKSPACE = {"low": [-0.42, -0.45, -0.01], "high": [0.3, 0.45, 0.7]}
+WORKSPACE = {"low": [-0.48, -0.45, -0.01], "high": [0.3, 0.45, 0.7]}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ It is a function of the record, so Plan's revisions, Sense's twins and the compl
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +36,7 @@ ALONG = 0.7
 """The cosine between two directions of the handle that count as one."""
 LEAST_RAD = 0.08
 """A smaller turn says nothing of a hinge's place."""
-WIDEST_RAD = 2.4
+WIDEST_RAD, PLAY_RAD = 2.4, 0.4
 SLIP_M = 0.025
 """A hand goes no farther than this along a handle that stays where it is."""
 
@@ -91,9 +91,15 @@ def reading(
     twin: Twin, mechanism: Mechanism, part: MovingPart, views: Sequence[View], expected: float
 ) -> JointReading:
     """Where the views show a part along its chosen joint, whose travel may be longer than is thought."""
-    joint = part.joint
-    low, high = (expected - np.pi, expected + np.pi) if joint.role is PartRole.KNOB else (0, _farthest(joint))
-    return tracker(twin, mechanism, part, joint, views).read(expected, low, high)
+    own = tracker(twin, mechanism, part, part.joint, views)
+    if part.joint.role is not PartRole.KNOB:
+        return own.read(expected, 0, _farthest(part.joint))
+    around = own.read(expected, expected - np.pi, expected + np.pi)
+    near = own.read(expected, expected - PLAY_RAD, expected + PLAY_RAD)
+    fits = (
+        near.shown - near.empty > (around.shown - around.empty) / 2 and abs(near.value - expected) < PLAY_RAD
+    )
+    return replace(near, distinct=around.distinct) if fits else around
 
 
 def _farthest(joint: JointHypothesis) -> float:
@@ -207,7 +213,9 @@ class _Attempt:
     def _read(self, tracker: PartTracker) -> JointReading:
         joint, expected = tracker.joint, self.start + self.hand.measured
         if joint.role is PartRole.KNOB:
-            return tracker.read(expected, expected - np.pi, expected + np.pi)
+            # It has gone no farther than the hand was sent, whatever else a wheel's spokes may fit.
+            low, high = sorted((self.start, self.start + self.hand.told))
+            return tracker.read(expected, low - PLAY_RAD / 2, high + PLAY_RAD / 2)
         near = PROBE_REACH_M / articulation.lever(tracker.part, joint)
         return tracker.read(expected, 0, near if self.probes and not self.start else _farthest(joint))
 

@@ -41,8 +41,9 @@ def _admitted(situation: Situation, mechanism: Mechanism, part: MovingPart) -> l
     if new.kind is JointKind.LOOSE:
         return []
     now, lever = twin.state.joints[part.name], articulation.lever(part, new)
-    seen = inference.reading(twin, mechanism, belief.part, situation.still_views, now)
-    value = float(np.clip(seen.value if seen.found else now, *new.range))
+    expected = belief.position if belief.attempts else now
+    seen = inference.reading(twin, mechanism, belief.part, situation.still_views, expected)
+    value = float(np.clip(seen.value if seen.found else expected, *new.range))
     reason, evidence = "the cameras show how it has moved", f"its surfaces fit best at {value:.3f}"
     state = [
         Change(field=revision.JOINT + part.name, value=round(value, 5), reason=reason, evidence=evidence)

@@ -19,7 +19,7 @@ STEP_M = 0.003
 NEAR_HANDLE_M = 0.08
 """A front's extent is a guess, so its samples count the less the farther they are from the handle."""
 SHOWN = 0.05
-AS_GOOD = 0.85
+AS_GOOD = 0.65
 PIVOT_M = 0.02
 """The standard deviation of a guessed pivot."""
 
@@ -131,7 +131,7 @@ class PartTracker:
         fine = self.support(motions(self.joint, near))
         shares = np.maximum(fine - fine.max() + 0.1 * abs(fine.max()), 0) + 1e-9
         (shown,), (empty,) = self._compared(motions(self.joint, near[[fine.argmax()]]))
-        distinct = bool(min(scores) < 0.6 * fine.max()) or self.joint.panel is not None
+        distinct = bool(min(scores) < 0.75 * fine.max()) or self.joint.panel is not None
         return JointReading(float(shares @ near / shares.sum()), shown, empty, fine.max() - at_zero, distinct)
 
     def with_pivot(self, seen: JointReading) -> tuple[JointHypothesis, JointReading]:
@@ -139,9 +139,11 @@ class PartTracker:
         from scipy.optimize import minimize
 
         across, radius = np.eye(3)[np.abs(self.joint.axis) < 0.5], lever(self.part, self.joint)
-        # A hinge lies in its panel, wherever along that it is.
-        thin = np.ptp(self.joint.panel, axis=0).argmin() if self.joint.panel else 2
-        sigmas = np.where(across[:, thin] > 0, PIVOT_M / 4, PIVOT_M)
+        # A hinge lies in its panel, wherever along that it is, and a knob's stem has been seen.
+        thin = (
+            across[:, np.ptp(self.joint.panel, axis=0).argmin()] > 0 if self.joint.panel else np.ones(2, bool)
+        )
+        sigmas = np.where(thin, PIVOT_M / 4, PIVOT_M)
 
         def at(shifts: Array) -> tuple[JointHypothesis, float]:
             pivot = geometry.vec3(self.joint.pivot + shifts[:2] @ across)

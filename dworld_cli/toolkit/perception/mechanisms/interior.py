@@ -44,6 +44,15 @@ def measured(
     else:
         local = local[boxes.inside(boxes.grown(hollow, WALL), local.points)]
     hollow, shelves = _walls(hollow, local, int(np.ptp(panel, axis=0).argmin()), up, joint.role)
+    if joint.role is PartRole.DOOR:
+        # No camera sees a ceiling, but for its edge. The hand has to keep under it.
+        edge = local[
+            (local.normals[:, 2] > 0.8) & (local.z > -3 * BOARD) & (local.points[:, 1] > 0.75 * hollow[1, 1])
+        ]
+        across = edge.points[np.abs(edge.points[:, 0] - hollow.mean(0)[0]) < np.ptp(hollow[:, 0]) / 3, 1]
+        hollow[1, 1] = (
+            np.percentile(across, 3) if len(across) > FEWEST else hollow[1, 1] - WALL / 2
+        ) - WALL / 2
     if joint.role is PartRole.LID:
         rim = boxes.seen_from(frame, cloud)
         rim = rim[boxes.inside(boxes.grown(panel, 0.02 * np.eye(3)[up] + 0.002), rim.points)]

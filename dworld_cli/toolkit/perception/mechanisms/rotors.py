@@ -98,9 +98,10 @@ def fit_rotor(face: Array, layer: PointCloud, floor: float, images: Sequence[Ran
     if overhang := float(hollow.mean() * (hollow.mean() > 0.2)):
         bottom = float(np.percentile(heights[free[hollow].argmax(1)], 80))
         just_under = free[:, (heights <= bottom) & (heights > bottom - 2 * LAYER)].any(1)
-        if not len(stem := _densest(places[~just_under], places)):
-            return None
-        if np.mean(np.linalg.norm(places[~just_under] - stem, axis=1) < 4 * STEM) < 0.5:
+        # Just under a wheel, its own spokes hide the space.
+        if (stem := _stem(places[~just_under], places)) is None and (
+            stem := _stem(places[~hollow], places)
+        ) is None:
             return None
         along = middle + np.eye(2)[long] * (stem - middle)[long]
         pivots.insert(0, middle if np.linalg.norm(along - middle) < 2 * STEM else along)
@@ -113,12 +114,13 @@ def fit_rotor(face: Array, layer: PointCloud, floor: float, images: Sequence[Ran
     return Rotor(frame, [boxes.upright(arm, bottom, top) for arm in arms], distinct, overhang, layer.colour())
 
 
-def _densest(held: Array, places: Array) -> Array:
-    """The middle of the (N, 2) places `held` where they are the greatest share of all `places`; or nothing."""
+def _stem(held: Array, places: Array) -> Array | None:
+    """Where the (N, 2) places `held` are the greatest share of all `places`, if most of them are near there."""
     if len(held) < 3:
-        return np.zeros(0)
+        return None
     near, around = (np.linalg.norm(held[:, None] - each, axis=2) < 2 * STEM for each in (held, places))
-    return held[near[(near.sum(1) ** 2 / around.sum(1)).argmax()]].mean(0)
+    middle = held[near[(near.sum(1) ** 2 / around.sum(1)).argmax()]].mean(0)
+    return middle if np.mean(np.linalg.norm(held - middle, axis=1) < 4 * STEM) > 0.5 else None
 
 
 def on_a_side(face: Face, piece: PointCloud, images: Sequence[RangeImage]) -> Rotor | None:
@@ -184,10 +186,8 @@ def _summits(
             continue
         near = cloud[np.linalg.norm(cloud.points[:, :2] - middle[:2], axis=1) < 1.5 * LONGEST]
         upper = near[near.z > height - LAYER]
-        if (
-            not len(layer := upper[joined_to(top, upper, LINK)])
-            or np.percentile(layer.z, 97) > height + 2.5 * LAYER
-        ):
+        own_points = joined_to(top, upper, LINK)
+        if not len(layer := upper[own_points]) or np.percentile(layer.z, 97) > height + 2.5 * LAYER:
             continue
         beneath = boxes.upright(
             boxes.grown(span(layer.points[:, :2], 0), 0.015), table + 0.005, height - LAYER
@@ -200,7 +200,7 @@ def _summits(
         # A ledge on one side of a wall is no base.
         if not (rotor.overhang or (floor > table and min(np.sum(across < 0), np.sum(across > 0)) > 3)):
             continue
-        if not _is_free(rotor, near):
+        if not _is_free(rotor, upper[~own_points]):
             continue
         taken.append(boxes.grown(span(layer.points, 0), 0.001))
         own = boxes.inside(
@@ -212,9 +212,9 @@ def _summits(
         yield 2 * min(rotor.overhang / 0.4, 1) + rotor.has_arms + (floor > table), rotor, base
 
 
-def _is_free(rotor: Rotor, cloud: PointCloud) -> bool:
+def _is_free(rotor: Rotor, others: PointCloud) -> bool:
     """Whether it has a handle's proportions, and nothing else stands in the circle that its top would sweep."""
-    (low, high), local = rotor.outline, boxes.seen_from(rotor.frame, cloud).points
+    (low, high), local = rotor.outline, boxes.seen_from(rotor.frame, others).points
     radius = np.abs(rotor.outline[:, :2] - rotor.pivots[0]).max()
     swept = (np.linalg.norm(local[:, :2] - rotor.pivots[0], axis=1) < radius) & (
         local[:, 2] > high[2] - LAYER

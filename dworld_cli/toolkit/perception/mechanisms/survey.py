@@ -65,8 +65,9 @@ class Survey:
                 rest = _clear_of(rest, found[-1])
         for role in sorted(self.sought.roles - FRONTS):
             upright = rotors.standing(rest, self.table, self.images, role)
-            # A drawer's handle could pass for a lever on a side, so those come last.
-            found += upright or ([] if self._of_stubs() else [*self._on_sides(rest, role)])
+            # A drawer's handle could pass for a lever on a side, so those wait for a closer look at the rest.
+            looked = len({view.name for view in self.views}) < len(self.views)
+            found += upright or ([*self._on_sides(rest, role)] if looked or not self._of_stubs() else [])
         return {name: self.explored(each) for name, each in _named(found).items()}
 
     def explored(self, mechanism: Mechanism) -> Mechanism:
@@ -118,15 +119,10 @@ class Survey:
         return [view for view in wanted if not self._has(view)]
 
     def _of_stubs(self) -> list[Viewpoint]:
-        """Of what may be a knob and has been seen only from afar. One round of such looks is all."""
-        reason, tops = "it may be a knob, which shows only from near", rotors.stubs(self.cloud, self.table)
-        wanted = [looking_at(top, -top, 25, reason, RANGE, "knob") for top in tops]
-        near = any(
-            np.linalg.norm(image.origin - top) < 1.4 * RANGE and np.isfinite(image.cells(top[None])[1][0])
-            for image in self.images
-            for top in tops[:1]
-        )
-        return [] if near else wanted
+        reason = "it may be a knob, which shows only from near"
+        return [
+            looking_at(top, -top, 25, reason, RANGE, "knob") for top in rotors.stubs(self.cloud, self.table)
+        ]
 
     def _has(self, viewpoint: Viewpoint) -> bool:
         reach, target = (
