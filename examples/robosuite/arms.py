@@ -217,7 +217,8 @@ def write_profile(
         "compensates_gravity": True,
         # Two fingers, each with the model's own servo.
         "servos": {arm["gripper"]["joint"]: {"kp": 2000, "kv": 0, "force": 40} for arm in arms.values()},
-        "joint_speed": 1.5,
+        # At full torque, the last joint does not get past 1 rad/s.
+        "joint_speed": 0.9,
         "joint_acceleration": 6,
         "lead": 0.01,
     }

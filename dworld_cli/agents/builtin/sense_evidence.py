@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.records.predicates import Inside, Joint
+from dworld_cli.formats.records.predicates import Held, Inside, Joint
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.mechanisms import inference, parts
 from dworld_cli.toolkit.perception.tracking import BodyFinding, Located, locate
@@ -61,6 +62,27 @@ def shut_in(situation: Situation, wanted: Inside) -> str | None:
                 return None
             return f"{wanted.body} was seen inside before {executed.chunk.label!r}: {finding.reason}"
     return None
+
+
+def in_fingers(situation: Situation, twin: Twin, body: str) -> BodyFinding | None:
+    """For a body that the hand hides: something keeps the fingers apart where the twin has it, and the views show
+    that it has left the place where it was grasped."""
+    if not (robot := situation.robot):
+        return None
+    world = World(twin, robot)
+    data = world.posed(world.qpos(joints=situation.joints))
+    arms = [arm for arm, gripping in zip(robot.arms, situation.gripping, strict=True) if gripping]
+    if all(predicates.margin(world, data, Held(body=body, arm=arm), situation.settings) <= 0 for arm in arms):
+        return None
+    carrying = takewhile(
+        lambda ran: body in ran.chunk.declared or ran.chunk.only_looks, situation.chunks[::-1]
+    )
+    if not (grasps := [ran for ran in carrying if body in ran.chunk.moves]):
+        return None
+    unmoved = twin.state.replace(bodies=twin.state.bodies | {body: grasps[-1].twin.state.bodies[body]})
+    if locate(twin.replace(state=unmoved), situation.still_views, [body]).findings[body].verdict != "missing":
+        return None
+    return BodyFinding("felt", 0, "it keeps the fingers apart, and the place where it lay is empty")
 
 
 def _harmless(executed: Executed, shutters: Collection[str], body: str) -> bool:

@@ -87,6 +87,8 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
     data = world.posed(world.qpos(located.state, situation.joints if situation.robot else None))
     findings = {name: located.findings[name] for name in names}
     holding = []
+    for name in (name for name in names if name in world.free and findings[name].verdict == "hidden"):
+        findings[name] = sense_evidence.in_fingers(situation, twin, name) or findings[name]
     for wanted in (each for each in goal if isinstance(each, Inside) and each.body in findings):
         if findings[wanted.body].verdict == "hidden" and (
             earlier := sense_evidence.shut_in(situation, wanted)

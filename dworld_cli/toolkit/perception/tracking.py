@@ -41,8 +41,8 @@ OVERTRAVEL_M = 0.04
 
 @dataclass(frozen=True)
 class BodyFinding:
-    verdict: Literal["seen", "moved", "missing", "hidden"]
-    """Where the twin has it; elsewhere; not there and found nowhere; the views cannot tell."""
+    verdict: Literal["seen", "moved", "missing", "hidden", "felt"]
+    """Where the twin has it; elsewhere; not there and found nowhere; the views cannot tell; in the fingers."""
     shift: float
     """From where the twin has it [m, or rad for a hinge]."""
     reason: str
@@ -51,7 +51,7 @@ class BodyFinding:
 
     @property
     def found(self) -> bool:
-        return self.verdict in ("seen", "moved")
+        return self.verdict in ("seen", "moved", "felt")
 
 
 @dataclass(frozen=True)
