@@ -37,7 +37,9 @@ def assemble(
     """`known` solids have no pixels among the patches, and may carry what has."""
     queue = [piece for segment in associated(patches) for piece in cut_by_colour(segment)]
     things, split = list[Assembly](), set[Segment]()
-    while (queue := [segment for segment in queue if segment.area > CRUMB / 2]) and len(things) < MOST_SHAPES:
+    for _ in range(MOST_SHAPES):
+        if not (queue := [segment for segment in queue if segment.area > CRUMB / 2]):
+            break
         segment = max(queue, key=lambda each: (each.area > SMALL, each.bounds[1, 2]))
         queue.remove(segment)
         search = _Search(cloud, images, table, [thing.main for thing in things], known, [segment, *queue])
@@ -46,14 +48,15 @@ def assemble(
             # Faces of different things have lined up by chance.
             queue, split = queue + lumps, split | set(lumps)
             continue
-        parts: list[Hypothesis] = []
+        parts, before = list[Hypothesis](), len(things)
         for earlier in list(things):
             if both := search.united(earlier, best):
                 things.remove(earlier)
                 best, segment, parts = both, both.evidence.segment, parts + earlier.parts
         things.append(Assembly(best, search.alone(best.evidence.segment), parts))
         cloud, left = cloud[~_explained(best, cloud)], _left_by(best, [segment])
-        if sum(len(patch.pixels) for patch in left) > 0.9 * len(segment.cloud):
+        # What a united shape leaves out would only be united with it again.
+        if len(things) <= before or sum(len(patch.pixels) for patch in left) > 0.9 * len(segment.cloud):
             left = []
         if isinstance(best.shape, Convex) and best.evidence.segment is segment and not best.pinned:
             # What its shape leaves out, such as a bottle's neck, is still part of it and in a gripper's way.

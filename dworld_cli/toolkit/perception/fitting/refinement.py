@@ -33,6 +33,7 @@ PATCH_PIXELS = 24
 EDGE_PIXELS = 1.5
 """Standard deviation of one edge sample, large because the samples along an edge err together."""
 CONTRAST = 0.035
+TOO_NEAR = 0.13
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,7 +243,9 @@ def agreement(
         slack = (0.002 + solid.roughness) / np.maximum(facing, 0.3) + 2.5 * image.noise(np.minimum(depths, 9))
         there = (np.abs(image.depth[pixel] - depths) < slack) & (facing > 0.25)
         same = image.may_show(pixel, rgb)
-        verdicts[there & same] = 1
+        # What is in the fingers is too near for stereo. If it were elsewhere, there would be a reading.
+        blind = np.isnan(image.depth[pixel]) & ~image.masked[pixel] & (depths < TOO_NEAR) & (facing > 0.25)
+        verdicts[(there | (blind & bool(image.view.image))) & same] = 1
         verdicts[(image.nearest[pixel] > depths + slack) & (facing > 0.1)] = 2
         expected = same | image.may_show(pixel, np.array(beside).reshape(-1, 3))
         expected |= image.may_show(pixel, DEEP_SHADOW * rgb)
