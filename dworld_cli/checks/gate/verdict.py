@@ -187,6 +187,9 @@ def _supposing(condition: str, refusals: Sequence[Refusal]) -> list[Refusal]:
 
 
 def _caps(start: ChunkStart, moved: Sequence[str], stream: Stream, run: Rollout) -> list[Refusal]:
+    """None for a stream that only holds the targets: the robot would do just that if it were refused."""
+    if np.allclose(stream.targets, start.targets, rtol=0, atol=1e-9):
+        return []
     return [
         *hazards.contact_caps(start.robot, stream, run, start.settings),
         *payload_impact.impacts(moved, stream, run, start.settings.contact_speed),

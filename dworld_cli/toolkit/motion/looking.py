@@ -1,7 +1,7 @@
 """Bringing a wrist camera to viewpoints."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -10,13 +10,14 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import Chunk, Next
+from dworld_cli.formats.records.predicates import Apart
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import Path
-from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, holders
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, gripping, holders, holds
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
@@ -73,7 +74,14 @@ def attainable(start: ChunkStart, viewpoint: Viewpoint) -> bool:
 
 def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
     """One chunk that visits as many viewpoints as it can. An arm that holds something stays as it is."""
-    busy = [arm for body in (*start.world.free, *start.world.cloths) for arm in holders(start, body)]
+    # A body that is drawn a little off may have slipped from the twin's fingers, and not from the real ones.
+    clear = partial(Apart, by=start.settings.carried_off_m)
+    busy = [
+        arm
+        for arm in gripping(start)
+        if not holds(start, [clear(body=b, other=arm) for b in start.world.free])
+    ]
+    busy += [arm for cloth in start.world.cloths for arm in holders(start, cloth)]
     free = [arm for arm in start.robot.arms if arm not in busy]
 
     def write(choice: tuple[Sequence[Viewpoint], int, float]) -> Chunk:

@@ -39,16 +39,21 @@ def _hand_and_forearm(start: ChunkStart, arm: str) -> Array:
     return geoms[world.model.geom_bodyid[geoms] != world.rig.shoulders[arm]]
 
 
-def holders(start: ChunkStart, body: str) -> list[str]:
-    """The arms that hold a body: they touch it, and are commanded tighter than they are."""
-    robot, world = start.robot, start.world
-    assert world.rig
-    squeezes = robot.closures(start.targets) - robot.closures(start.qpos[world.rig.qpos])
+def gripping(start: ChunkStart) -> list[str]:
+    """The arms that are commanded tighter than they are, whatever the twin has between their fingers."""
+    robot, rig = start.robot, start.world.rig
+    assert rig
+    squeezes = robot.closures(start.targets) - robot.closures(start.qpos[rig.qpos])
     return [
         arm
         for arm, squeeze in zip(robot.arms, squeezes, strict=True)
-        if squeeze > start.settings.held_closure and holds(start, [Held(body=body, arm=arm)])
+        if squeeze > start.settings.held_closure
     ]
+
+
+def holders(start: ChunkStart, body: str) -> list[str]:
+    """The arms that grip and touch a body."""
+    return [arm for arm in gripping(start) if holds(start, [Held(body=body, arm=arm)])]
 
 
 def held_by(start: ChunkStart, body: str) -> str | None:

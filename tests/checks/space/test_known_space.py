@@ -1,6 +1,7 @@
 """The map of what is known, the pace in what is not, and the cameras' watch."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,14 +12,16 @@ from hypothesis import strategies as st
 
 from dworld_cli import api
 from dworld_cli.checks.review import start_of
-from dworld_cli.checks.space.known_space import known_space
+from dworld_cli.checks.space.known_space import KnownSpace, known_space
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
+from dworld_cli.checks.space.wires import wire_through
 from dworld_cli.formats.observation import Intrinsics, View
 from dworld_cli.formats.robot import Box
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.controller import joint_stream
 from dworld_cli.robot.conversion.loading import load_robot
+from dworld_cli.robot.model import Robot
 
 LENS = Intrinsics(width=320, height=240, fx=300, fy=300, cx=159.5, cy=119.5)
 ROOM = VoxelMap.unknown(Box(low=(-0.3, -0.3, -0.01), high=(0.3, 0.3, 0.5)))
@@ -105,3 +108,42 @@ def test_a_driver_of_five_methods_runs_unwatched(tmp_path):
             session.consent = Consent(given=True)
             assert stagecraft.gated(session, stagecraft.nod(session)).passed
             assert not api.execute(session).stopped and not session.situation.chunks[-1].motion.frames
+
+
+def test_a_wire_that_the_filters_reject_frees_nothing_behind_it():
+    depth = np.full((240, 320), 0.6)
+    depth[::2, 200] = 0.3
+    view = replace(from_above(depth), rejected=depth < 0.6)
+    behind, beside = (view.origin + 0.45 * view.rays()[120, column] for column in (200, 240))
+    assert list(ROOM.with_view(view).at(np.array([behind, beside]))) == [Space.UNKNOWN, Space.FREE]
+
+
+@pytest.mark.parametrize(
+    ("own_m", "shelf", "space"), [(0.3, 0, "FREE"), (0.3, 1, "UNKNOWN"), (0.1, 0, "UNKNOWN")]
+)
+def test_a_distant_link_hides_nothing_that_does_not_stick_out_beside_it(own_m, shelf, space):
+    depth, link = np.full((240, 320), 0.6), np.zeros((240, 320), bool)
+    link[:, 140:180], depth[100:140, : 150 * shelf] = True, 0.35
+    view = replace(from_above(depth), robot=link)
+    own = np.where(link, own_m, np.inf)[::3, ::3]
+    assert ROOM.with_view(view, own).at(np.array([(0, 0, 0.1)])) == Space[space]
+
+
+@given(st.integers(0, 999))
+def test_a_contact_picks_its_wire_out_of_false_readings_and_follows_it_on(seed):
+    rng = np.random.default_rng(seed)
+    middle, way = np.array([0, 0, 0.25]), rng.normal(size=3) * (1, 1, 0.2)
+    way /= np.linalg.norm(way)
+    wire = middle + rng.uniform(-0.05, 0.15, (60, 1)) * way + rng.normal(0, 0.001, (60, 3))
+    clutter = rng.uniform((-0.3, -0.3, 0), (0.3, 0.3, 0.5), (300, 3))
+    found = wire_through(middle[None] + 0.005, np.r_[wire, clutter], ROOM) - middle
+    assert np.linalg.norm(np.cross(found, way), axis=1).max() < 0.01 and (found @ way).min() < -0.25
+    assert not len(wire_through(middle[None], clutter, ROOM))
+
+
+def test_space_that_the_profile_calls_clear_is_free_up_to_the_workspaces_edge():
+    file = load_robot().file
+    box = file.profile.workspace
+    profile = file.profile.replace(clear=[box.replace(low=(*box.low[:2], 0.2))])
+    heights = KnownSpace.nothing(Robot(file.replace(profile=profile))).voxels.where(Space.UNKNOWN)[:, 2]
+    assert 0.18 < heights.max() < 0.2
