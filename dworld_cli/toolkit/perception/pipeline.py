@@ -90,7 +90,7 @@ def find_bodies(
 def _kind(body: FittedBody) -> str:
     """Its main shape's, unless what sticks out of that makes it another thing."""
     main = np.concatenate([piece.corners for piece in body.main])
-    if body.fitted.kind == "box" and _open_below(body):
+    if body.fitted.kind == "box" and body.main[0].size.max() > 0.14 and _open_below(body):
         return "raised board"
     out = [
         np.maximum(extra.corners.max(0) - main.max(0), main.min(0) - extra.corners.min(0))
@@ -103,7 +103,7 @@ def _kind(body: FittedBody) -> str:
 
 
 def _open_below(body: FittedBody) -> bool:
-    """Whether the views see in under its top."""
+    """Whether it is level, and the views see in under its top."""
     board, rng = body.main[0], np.random.default_rng(0)
     under = board.centre + (rng.uniform(-0.42, 0.42, (300, 3)) * board.size) @ board.axes.T
     low = min(piece.corners[:, 2].min() for piece in (board, *body.extras))
@@ -111,7 +111,7 @@ def _open_below(body: FittedBody) -> bool:
     clear = [
         image.clearance(under) > 0.01 + 3 * image.noise_at(board.centre) for image in body.evidence.images
     ]
-    return bool(board.size.max() > 0.14 and np.any(clear, axis=0).mean() > 0.04)
+    return bool(np.abs(board.axes[2]).max() > 0.995 and np.any(clear, axis=0).mean() > 0.04)
 
 
 def _with_roughness(solid: Solid, images: Sequence[RangeImage]) -> Solid:

@@ -76,15 +76,13 @@ def assigned(
 
 def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -> dict[str, float]:
     """Of the bodies that may have the name, best first."""
-    noun, carrying = (
-        LEXICON.noun(name.split()[-1]),
-        {n for item in scene.values() for n in item.on | item.inside},
-    )
+    noun = LEXICON.noun(name.split()[-1])
     scores = {}
     for body, likeness in table[name].items():
         item = scene[body]
         # What lies under another thing shows too little to be recognised.
-        covered = use is Use.LANDMARK and body in carrying and likeness.crops and not likeness.excluded
+        covered = use is Use.LANDMARK and _covered(item, scene)
+        covered &= likeness.logit > likeness.rival_logit - 1.5 * PLAINLY and not likeness.excluded
         shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
         vague = use is Use.SEVERAL and " " in name and likeness.logit > UNKNOWN_LOGIT
@@ -92,8 +90,15 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
             doubled = use is Use.LANDMARK and any(_alike(item, other) for other in scene.values())
             otherwise = max(likeness.rival_logit - LEAST_LOGIT, 0) / 2 * bool(covered)
             scores[body] = likeness.logit + SHAPE_WORTH * shaped - DOUBLE_COST * doubled - otherwise
-    least = max(scores.values(), default=0) - PLAINLY * (1 if use is Use.ONE else 1.5)
+    least = (
+        max(scores.values(), default=0) - PLAINLY * {Use.LANDMARK: 0.75, Use.ONE: 1, Use.SEVERAL: 1.5}[use]
+    )
     return {body: scores[body] for body in sorted(scores, key=lambda b: -scores[b]) if scores[body] > least}
+
+
+def _covered(item: Item, scene: Mapping[str, Item]) -> bool:
+    loads = (other for other in scene.values() if item.name in other.on | other.inside)
+    return any(load.sides[2] > item.sides[2] / 2 for load in loads)
 
 
 def _alike(item: Item, other: Item) -> bool:

@@ -145,6 +145,11 @@ def _base(vessel: Vessel, subject: Subject) -> float:
     if not subject.alone and len(tops) >= 15:
         return float(np.percentile(tops, 80))
     # It may hide all of its support's top, and then only its own floor tells how high that is.
+    reach = np.linalg.norm(around.points[:, :2] - vessel.centre, axis=1)
+    below = around[(around.z < vessel.floor - 1.5 * WALL) & (reach < vessel.profile[-1])]
+    foreign = len(below) >= 30 and alike_or_shaded(below.rgb, subject.top.colour()).mean() < 0.5
+    if foreign and vessel.floor_seen and vessel.floor > subject.table + 0.018:
+        return vessel.floor - 1.4 * WALL
     carried = vessel.floor_seen and lowest > subject.table + 0.012 and not subject.alone
     return lowest if carried else subject.table
 

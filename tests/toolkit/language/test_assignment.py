@@ -1,0 +1,51 @@
+"""Choosing bodies for names from a recogniser's logits, which are given here."""
+
+from contextlib import suppress
+
+from sentences import Body, twin_of
+
+from dworld_cli.formats.errors import Ungrounded
+from dworld_cli.formats.records.decision import TaskReading
+from dworld_cli.toolkit.language import grounding, scene_graph
+from dworld_cli.toolkit.recognition.assignment import Use, assigned
+from dworld_cli.toolkit.recognition.closer_looks import contenders
+from dworld_cli.toolkit.recognition.recogniser import Likeness
+from dworld_cli.twin.world import World
+
+TWIN = twin_of(
+    Body("large", "block", "green", 0, 0, 0.06),
+    Body("high", "block", "red", 0, 0, z=0.12),
+    Body("small", "block", "yellow", 0.25, 0, 0.025),
+    Body("low", "block", "red", 0.25, 0, z=0.05),
+)
+
+
+def moved(task, name, use, **logits):
+    """The body that the task moves; None if it is refused."""
+
+    def steps(names):
+        with suppress(Ungrounded):
+            return grounding.ground(task, TWIN, reading=TaskReading(names=names)).steps
+
+    table = {name: {body: Likeness(logit, "other", -5.0, ()) for body, logit in logits.items()}}
+    done = steps(assigned({name: use}, table, scene_graph.items(World(TWIN)), steps).names)
+    return done and done[0].object
+
+
+def test_the_likeliest_body_gets_a_name_unless_another_ties_or_none_looks_it():
+    task = "pick up the sponge", "sponge", Use.ONE
+    assert moved(*task, high=-1, low=-4) == "high"
+    assert moved(*task, high=-1, low=-1.5) is None
+    assert moved(*task, high=-9, low=-12) is None
+
+
+def test_a_landmark_may_be_unrecognisable_only_if_its_load_hides_it():
+    task = "pick up the red block on the sponge", "sponge", Use.LANDMARK
+    assert moved(*task, small=-8, large=-7.5) == "low"
+    assert moved(*task, large=-7.5) is None
+
+
+def test_closer_looks_are_for_what_may_still_have_the_name():
+    unread, apple = Likeness(-10, "can", -7, ()), Likeness(-12, "apple", 1, ())
+    assert contenders({"a": unread, "b": apple, "c": Likeness(-5, "can", -7, ())}) == ["c", "a"]
+    assert contenders({"a": unread, "b": apple, "c": Likeness(2, "can", -7, ())}) == []

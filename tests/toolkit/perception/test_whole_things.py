@@ -1,0 +1,69 @@
+"""Things that segmentation leaves in pieces, and that a template has to take whole."""
+
+import numpy as np
+import pytest
+from desks import FLOOR, TABLE, room, studio, thing
+from staging import Stage
+
+from dworld_cli.toolkit.language import scene_graph
+from dworld_cli.toolkit.perception.geometry import shapes
+from dworld_cli.toolkit.perception.mapping.table import Table
+from dworld_cli.toolkit.perception.pipeline import build_twin
+from dworld_cli.toolkit.perception.scene.naming import named
+from dworld_cli.toolkit.perception.scene.writer import write_twin
+from dworld_cli.twin.world import World
+
+POSES = studio.looking((0.1, -0.45, 0.45), (0, 0, 0.04)), studio.looking((-0.15, 0.3, 0.5), (0, 0, 0.04))
+
+
+def sensed(*things):
+    scene = room(TABLE, FLOOR, *things)
+    twin = build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES])
+    return {name: item for name, item in scene_graph.items(World(twin)).items() if not item.is_table}
+
+
+def test_a_flat_bottle_with_a_cap_of_another_colour_is_one_bottle():
+    (bottle,) = sensed(
+        """<body><freejoint/>
+          <geom type='ellipsoid' size='0.032 0.02 0.08' pos='0 0 0.04' rgba='0.8 0.3 0.1 1'/>
+          <geom type='cylinder' size='0.013 0.02' pos='0 0 0.13' rgba='0.9 0.9 0.9 1'/></body>"""
+    ).values()
+    assert bottle.thing.category == "bottle"
+    assert bottle.sides == pytest.approx([0.04, 0.064, 0.15], abs=0.009)
+
+
+def test_a_can_on_a_wider_one_is_no_bottle():
+    lower = thing("cylinder", (0.035, 0.045), (0, 0, 0.045), (0.1, 0.2, 0.8))
+    items = sensed(lower, thing("cylinder", (0.02, 0.025), (0, 0, 0.115), (0.9, 0.8, 0.1)))
+    assert items["yellow_can"].on == {"blue_can"}
+
+
+def test_a_box_that_a_bowl_all_but_hides_is_one_body_and_carries_it():
+    box = thing("box", (0.03, 0.045, 0.01), (0, 0, 0.01), (0.8, 0.1, 0.1))
+    items = sensed(box, thing("bowl", (0.057, 0.05, 0.028), (0, 0, 0.02), (0.1, 0.2, 0.8)))
+    assert items.keys() == {"bowl", "red_box"} and items["bowl"].on == {"red_box"}
+    assert items["bowl"].bottom == pytest.approx(0.02, abs=0.005)
+
+
+def test_a_basket_with_thick_leaning_walls_is_one_hollow_body():
+    wall = "<geom type='box' size='0.007 0.082 0.069' pos='0.078 0 0.07' euler='0 7 0' rgba='0.7 0.6 0.3 1'/>"
+    floor = "<geom type='box' size='0.07 0.07 0.004' pos='0 0 0.004' rgba='0.7 0.6 0.3 1'/>"
+    (basket,) = sensed(
+        f"<body euler='0 0 20'><freejoint/>{floor}<replicate count='4' euler='0 0 90'>{wall}</replicate></body>"
+    ).values()
+    assert basket.thing.category == "basket" and basket.thing.cavities
+    assert basket.sides == pytest.approx([0.14, 0.186, 0.186], abs=0.012)
+
+
+def test_a_board_that_the_views_see_under_is_a_shelf():
+    assert build_twin(Stage("shelf", 4).observe().views).things["shelf"].category == "shelf"
+
+
+def test_a_name_does_not_pass_to_another_body_when_its_own_becomes_something_else():
+    def solid(category, x):
+        return shapes.cylinder(0.03, 0.1).replace(category=category, pos=(x, 0, 0), rgb=(0.8, 0.1, 0.1))
+
+    old = solid("can", 0).replace(name="red_can")
+    later = named([solid("bottle", 0), solid("can", 0.2)], write_twin(Table(), [old]), {"red_can": old}, ())
+    assert [each.name for each in later] == ["red_bottle", "red_can2"]
+    assert np.array_equal(later[1].pos, (0.2, 0, 0))
