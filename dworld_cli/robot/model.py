@@ -148,6 +148,9 @@ class Robot:
                 servo.nsample = int(servo.delay / timestep) + 3
         option, integrators = scene.option, mujoco.mjtIntegrator
         option.timestep = timestep
+        # MuJoCo sizes a link's drag by its inertia, so mere air can brake a light wrist with newton metres.
+        option.density = option.density or self._whole.option.density
+        option.viscosity = option.viscosity or self._whole.option.viscosity
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
         # With MuJoCo's defaults a pinched object creeps at 9 mm/s.
         option.cone, option.impratio, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 10, 2

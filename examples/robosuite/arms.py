@@ -217,8 +217,7 @@ def write_profile(
         "compensates_gravity": True,
         # Two fingers, each with the model's own servo.
         "servos": {arm["gripper"]["joint"]: {"kp": 2000, "kv": 0, "force": 40} for arm in arms.values()},
-        # At full torque, the last joint does not get past 1 rad/s.
-        "joint_speed": 0.9,
+        "joint_speed": 1.5,
         "joint_acceleration": 6,
         "lead": 0.01,
     }

@@ -37,6 +37,7 @@ def prepare(model: mujoco.MjModel, profile: Profile) -> str:
 
     spec = mujoco.MjSpec()
     spec.modelname, spec.compiler.degree = profile.name, False
+    spec.option.density, spec.option.viscosity = model.opt.density, model.opt.viscosity
     shapes, bodies = (
         Shapes(spec, model, _at_home(model, profile, followers, closed=True), profile),
         {0: spec.worldbody},

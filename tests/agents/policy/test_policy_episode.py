@@ -56,9 +56,9 @@ def test_a_harmful_policy_never_moves_the_robot_and_plan_finishes(tmp_path):
     ]
 
 
-def test_nan_ends_the_episode_before_anything_moves(tmp_path):
+def test_nan_ends_the_episode_and_nothing_of_the_answer_runs(tmp_path):
     assert "is nan for left_waist.pos" in episode(tmp_path, "policies:not_a_number", code=2)["error"]
-    assert not api.Situation(Record(tmp_path / "ep")).history
+    assert all(ran.chunk.surveys for ran in api.Situation(Record(tmp_path / "ep")).history)
 
 
 @pytest.mark.parametrize(

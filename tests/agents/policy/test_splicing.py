@@ -112,6 +112,23 @@ def test_a_real_time_robot_does_not_wait_for_a_late_answer(tmp_path, monkeypatch
     assert not problems(session.record)
 
 
+def test_a_motion_that_is_cut_off_after_a_splice_is_taken_up_and_verifies(tmp_path):
+    with policies.served(policies.Playback()) as url, begun(tmp_path, url) as session:
+
+        def interrupted():
+            if sum(entry.splices for entry in session.record.entries) == 2:
+                raise KeyboardInterrupt
+            return ""
+
+        session.stop_reason = interrupted
+        with pytest.raises(KeyboardInterrupt):
+            api.execute(session)
+    with session.record.writing():
+        last = session.record.entries[-1]
+    assert last.outcome == "unobserved" and last.motion_s > 1.3 and not problems(session.record)
+    assert session.situation.progress.next == "observe"
+
+
 def test_a_contact_in_a_spliced_chunk_is_felt_and_placed(tmp_path):
     x, y, _ = policies.scene().world.posed().body("block").xpos
     pane = f'<geom type="box" size="0.06 0.06 0.002" pos="{x} {y} 0.06" rgba="1 1 1 0.02"/>'

@@ -21,6 +21,7 @@ def judged(stage, twin, task, viewpoint):
     robot, views = stage.robot, [stage.look(viewpoint)]
     known = {"robot": robot, "machine": robot, "joints": robot.home, "settings": Settings(), "entries": []}
     known |= {"latest": lambda role, kind: None, "since": lambda stage: [], "reading": None}
+    known["gripping"] = np.zeros(len(robot.arms), bool)
     known["record"] = SimpleNamespace(setup=SimpleNamespace(names={}))
     return confirm(SimpleNamespace(task=task, current=twin, still_views=views, history=[], **known))
 
