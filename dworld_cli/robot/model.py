@@ -103,6 +103,9 @@ class Robot:
         self.arms = list(self.profile.arms)
         with mjcf_errors("the robot's model"):
             self._whole = mujoco.MjSpec.from_string(file.mjcf)
+            option = self._whole.option
+            # MuJoCo sizes a link's drag by its inertia, so mere air can brake a light wrist with newton metres.
+            self._air, option.density, option.viscosity = (option.density, option.viscosity), 0, 0
             for name, arm in self.profile.arms.items():
                 if (hand := self._whole.body(arm.tool.body)) is None:
                     raise unknown("robot body", arm.tool.body, (body.name for body in self._whole.bodies))
@@ -148,9 +151,7 @@ class Robot:
                 servo.nsample = int(servo.delay / timestep) + 3
         option, integrators = scene.option, mujoco.mjtIntegrator
         option.timestep = timestep
-        # MuJoCo sizes a link's drag by its inertia, so mere air can brake a light wrist with newton metres.
-        option.density = option.density or self._whole.option.density
-        option.viscosity = option.viscosity or self._whole.option.viscosity
+        option.density, option.viscosity = option.density or self._air[0], option.viscosity or self._air[1]
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
         # With MuJoCo's defaults a pinched object creeps at 9 mm/s.
         option.cone, option.impratio, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 10, 2
