@@ -34,6 +34,13 @@ TASKS = {
     ),
     "TwoArmLift": Task("lift the pot with both arms", arms=2),
     "NutAssemblySquare": Task("fit the nut over the square peg", table_height=0.82),
+    "NutAssemblyRound": Task("fit the nut over the round peg", table_height=0.82),
+    "TwoArmHandover": Task(
+        "hand the hammer to arm1",
+        arms=2,
+        workspace={"low": [-0.4, -0.7, -0.01], "high": [0.35, 0.5, 0.7]},
+    ),
+    "Door": Task("open the door", workspace={"low": [-0.55, -0.55, -0.01], "high": [0.25, 0.3, 0.8]}),
 }
 
 
