@@ -1,13 +1,17 @@
 """URDF and MJCF files as other tools leave them."""
 
+import os
+import re
+
 import numpy as np
 import pytest
 import trimesh
 from robot_models import ros_package
-from running import invoked
+from running import ROOT, invoked
 
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.mjcf import load_spec
+from dworld_cli.robot.conversion.loading import load_robot
 
 TABLE = '<geom type="box" size="0.6 0.5 0.02" pos="0 0 -0.02"/>'
 
@@ -112,3 +116,25 @@ def test_a_scenes_compiler_settings_leave_the_robot_whole(tmp_path):
 )
 def test_a_scene_that_cannot_be_used_is_refused(tmp_path, settings, bodies, message):
     assert message in observed(tmp_path, settings, bodies, 2)
+
+
+def test_a_robot_is_prepared_again_when_a_mesh_of_an_attached_model_changes(tmp_path):
+    (tmp_path / "tag/parts").mkdir(parents=True)
+    (tmp_path / "tag/tag.xml").write_text(
+        '<mujoco><compiler meshdir="parts"/><asset><mesh file="tag.stl"/></asset><worldbody><body name="tag">'
+        '<inertial pos="0 0 0" mass="0.01" diaginertia="1e-6 1e-6 1e-6"/><geom type="mesh" mesh="tag"/>'
+        "</body></worldbody></mujoco>"
+    )
+    arm = (ROOT / "examples/arm/arm.xml").read_text()
+    arm = arm.replace("<worldbody>", '<asset><model name="t" file="tag/tag.xml"/></asset><worldbody>')
+    arm = re.sub(r'(<body name="hand".*?>)', r'\1<attach model="t" body="tag" prefix="t/"/>', arm)
+    (tmp_path / "arm.xml").write_text(arm)
+
+    def prepared(width):
+        trimesh.creation.box([width] * 3).export(mesh := tmp_path / "tag/parts/tag.stl")
+        # MuJoCo's own cache goes by whole seconds.
+        os.utime(mesh, (0, 1e9 + 1e4 * width))
+        model = load_robot(str(ROOT / "examples/arm/arm.json"), tmp_path / "arm.xml").model
+        return 2 * model.geom_aabb[model.geom_bodyid == model.body("robot/t/tag").id, 3:].max()
+
+    assert prepared(0.02) == pytest.approx(2 * prepared(0.01), rel=0.01)

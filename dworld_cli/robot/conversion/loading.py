@@ -95,8 +95,10 @@ def _fingerprint(profile: Profile, spec: mujoco.MjSpec, source: Path) -> str:
     written = spec.copy()
     written.compiler.savecompiled = False
     with mjcf_errors(source):
-        text = written.to_xml()
-    meshes = [Path(spec.modelfiledir, mesh.compiler.meshdir, mesh.file) for mesh in spec.meshes if mesh.file]
+        model, text = written.compile(), written.to_xml()
+    # Only the compiler knows the folder of an attached model's meshes.
+    paths = [model.paths[start:].partition(b"\0")[0].decode() for start in model.mesh_pathadr if start >= 0]
+    meshes = [Path(spec.modelfiledir, path) for path in paths]
     code = [Path(__file__).with_name(f"{module}.py") for module in _PREPARERS]
     stamps = [
         (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in meshes + code if path.exists()
