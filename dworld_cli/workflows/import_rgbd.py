@@ -23,6 +23,7 @@ LARGEST_TABLE = (2.0, 3.5)
 """[m]. A surface that is both wider and longer is no table."""
 NEAR, LARGEST_THINGS = 1.05, 0.18
 """[m]. From farther away, things that are mostly larger look as a close view does under too large a unit."""
+MILLIMETRE = 0.001
 SAME_MATRIX = 0.01
 """As a share of the focal length."""
 FLATTER = 0.8
@@ -45,7 +46,7 @@ def import_rgbd(
 ) -> Record:
     """One colour and one depth image for each view; one camera file for each, or one for all.
 
-    `note` hears what was chosen in a camera file, and what was not read.
+    `note` hears what was chosen in a camera file, what was not read, and a unit that the scene cannot confirm.
     """
     require_unused(folder)
     limits.require(len(depth), MOST_VIEWS, "views")
@@ -88,7 +89,14 @@ def import_rgbd(
         for i, (colour, path, own) in enumerate(zip(rgb, depth, calibrations, strict=True))
     ]
     _require_agreement(views, depth)
-    observation = Observation(_over_the_table(views, posed, depth, true_scale))
+    views, distances = _over_the_table(views, posed, depth, true_scale)
+    for path, own, distance in zip(depth, calibrations, distances, strict=True):
+        if distance > NEAR and not true_scale and (depth_unit or own.depth_unit) == MILLIMETRE:
+            note(
+                f"{path.name}: in millimetres the table is {distance:.1f} m away. A close view of small things "
+                f"looks the same: if it was {distance / 10:.2f} m away, as from a D405, set --depth-unit 0.0001"
+            )
+    observation = Observation(views)
     return Record.create(folder, Setup(source="rgbd"), "observe", observation=observation)
 
 
@@ -152,7 +160,10 @@ def _require_agreement(views: list[View], paths: Sequence[Path]) -> None:
             )
 
 
-def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path], true_scale: bool) -> list[View]:
+def _over_the_table(
+    views: list[View], posed: bool, paths: Sequence[Path], true_scale: bool
+) -> tuple[list[View], list[float]]:
+    """The views in the table's frame, and how far [m] each is from it."""
     try:
         frame = table_frame(views, posed)
         views = [replace(view, camera_to_world=frame @ view.camera_to_world) for view in views]
@@ -161,6 +172,7 @@ def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path], true_
         middle = np.nanmedian(views[0].depth)
         doubt = f". The depth unit puts the scene {middle:.1f} m away; if it was nearer, set --depth-unit: {UNITS}"
         raise BadInput(f"{paths[0]}: {error}{doubt if middle > NEAR else ''}") from error
+    distances = []
     for view, path in zip(views, paths, strict=True):
         points = view.points(4)
         on_top = (np.abs(table.heights(points)) < 0.02) & table.covers(points)
@@ -173,7 +185,8 @@ def _over_the_table(views: list[View], posed: bool, paths: Sequence[Path], true_
                 f"{path}: the depth unit makes {doubt}, seen from {distance:.1f} m; set --depth-unit: {UNITS}. "
                 "If the scene is that large, add --true-scale"
             )
-    return views
+        distances.append(float(distance))
+    return views, distances
 
 
 def _oversized(view: View, table: Table, distance: float) -> str:

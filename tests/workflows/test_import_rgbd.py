@@ -245,6 +245,17 @@ def test_input_that_cannot_be_right_is_refused_with_its_cause(tmp_path, cause):
     assert not (tmp_path / "record").exists()
 
 
+def test_a_close_view_of_things_so_small_that_it_passes_as_a_far_one_is_remarked_on(tmp_path):
+    mat = "<geom type='box' size='0.08 0.06 0.005' pos='0 0 -0.005' rgba='0.7 0.6 0.5 1'/>"
+    scene = room(mat, thing("box", (0.006, 0.005, 0.005), (0, 0, 0.005)))
+    view = studio.photograph(*scene, SMALL, studio.looking((0, -0.08, 0.12), (0, 0, 0)))[0]
+    studio.save(view, tmp_path)
+    written(tmp_path, "depth.png", np.rint(np.nan_to_num(view.depth) * 1e4).astype(np.uint16))
+    for name, more in ("stated", []), ("right", ["--depth-unit", 0.0001]), ("meant", ["--true-scale"]):
+        said = invoked("import", "rgbd", tmp_path / name, *options(tmp_path), *more).output
+        assert ("set --depth-unit 0.0001" in said) == (name == "stated")
+
+
 def test_a_close_view_of_a_small_table_is_not_taken_for_a_far_one(tmp_path):
     mat = "<geom type='box' size='0.12 0.09 0.005' pos='0 0 -0.005' rgba='0.7 0.6 0.5 1'/>"
     scene = room(mat, thing("box", (0.015, 0.012, 0.012), (0, 0, 0.012)))
