@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stagecraft import BLOCK, POST, begin, table
 from staging import believing
 from towels import spread
 
@@ -26,7 +27,7 @@ from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.journal import Record
-from dworld_cli.formats.records.twin import Thing
+from dworld_cli.formats.records.twin import Thing, Twin
 from dworld_cli.toolkit import picture
 from dworld_cli.toolkit.skills import Step, insert
 from dworld_cli.twin.world import World
@@ -45,6 +46,13 @@ def test_a_face_that_is_misplaced_is_reported_with_its_view_and_sign(first):
     assert "the twin's toaster;" not in findings.compared(first, twin).text
     for change, words in (-0.02, "in front of the twin's toaster;"), (0.02, "behind the twin's toaster;"):
         assert words in findings.compared(first, twin.with_values({"toaster.height": height + change})).text
+
+
+def test_a_stereo_cameras_ramps_at_outlines_are_no_patches_and_a_missing_block_is(tmp_path):
+    with begin(tmp_path, table(BLOCK, POST), table(BLOCK, POST)) as session:
+        situation = session.situation
+        assert "wrong depth: none" in findings.compared(situation, situation.current).text
+        assert "lacks something from (-0.1" in findings.compared(situation, Twin(mjcf=table(POST))).text
 
 
 def test_a_silhouette_names_its_view_and_place(first):

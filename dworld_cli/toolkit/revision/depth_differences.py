@@ -37,6 +37,17 @@ def _slipped(rendered: Array, view: View) -> Array:
     return np.asarray(slope * view.pose_error(z) / 2 * view.camera.fx / (STRIDE * z))
 
 
+def _off_the_ramps(rendered: Array, measured: Array, view: View) -> Array:
+    """Which readings no outline of the twin explains.
+
+    Stereo matching turns a step into a ramp, so within the camera's band of an edge any depth between its two
+    sides is to be expected.
+    """
+    band = np.ones((2 * int(np.ceil((view.sensor.edge_px if view.sensor else 0) / STRIDE)) + 1,) * 2)
+    depth = np.minimum(rendered, 1e3)
+    return np.asarray((measured < cv2.erode(depth, band)) | (measured > cv2.dilate(depth, band)))
+
+
 @dataclass(frozen=True, eq=False)
 class DepthDifference:
     """Neighbouring pixels whose depth is wrong in the same direction."""
@@ -57,7 +68,7 @@ def patches(world: World, data: mujoco.MjData, view: View) -> list[DepthDifferen
     """A body's residual is a median, which is blind to an error over less than half of it. These are not."""
     rendering, measured = render.render(world, data, view, STRIDE), view.depth[::STRIDE, ::STRIDE]
     errors = np.nan_to_num(rendering.depth - measured, posinf=0)
-    deviations = np.nan_to_num(
+    deviations = _off_the_ramps(rendering.depth, measured, view) * np.nan_to_num(
         errors / np.hypot(noise(rendering.depth, measured), _slipped(rendering.depth, view))
     )
     names, rays, found = {body: name for name, body in world.seen_as.items()}, view.rays(STRIDE), []

@@ -80,9 +80,13 @@ def bodies(twin: Twin) -> str:
                 )
         for site in map(model.site, np.flatnonzero(model.site_bodyid == body)):
             shape = mujoco.mjtGeom(site.type[0]).name.removeprefix("mjGEOM_").lower()
+            size = {
+                "cylinder": f"radius and half height {vector(site.size[:2], 4)}",
+                "sphere": f"radius {site.size[0]:.4f}",
+            }.get(shape, f"half size {vector(site.size, 4)}")
             lines.append(
                 f"  - {shape} site {site.name}: centre {vector(data.site_xpos[site.id])}, "
-                f"half size {vector(site.size, 4)}, {_turn(data.site_xmat[site.id])}"
+                f"{size}, {_turn(data.site_xmat[site.id])}"
             )
     return "\n".join(lines)
 
@@ -189,7 +193,9 @@ def unexplained(situation: Situation, twin: Twin) -> str:
 
 
 def _outcomes(outcomes: Sequence[Outcome]) -> str:
-    return "; ".join(f"{predicates.describe(o.predicate)} margin {o.margin:+.4f}" for o in outcomes)
+    """Each once: the last chunk often expects the goal."""
+    margins = (f"{predicates.describe(o.predicate)} margin {o.margin:+.4f}" for o in outcomes)
+    return "; ".join(dict.fromkeys(margins))
 
 
 def executed(situation: Situation, done: Executed, latest: bool) -> str:
