@@ -65,6 +65,22 @@ class Purpose(Model):
     """How many more chunks its skill has planned."""
 
 
+class Manoeuvre(StrEnum):
+    GRASP = "grasp"
+    TWO_ARM_LIFT = "two_arm_lift"
+    PINCH = "pinch"
+    FOLD = "fold"
+    STROKE = "stroke"
+    PROBE = "probe"
+
+
+class Attempt(Model):
+    """A manoeuvre that can be done in several ways. Each chunk that repeats it begins with another."""
+
+    manoeuvre: Manoeuvre
+    body: str
+
+
 class Chunk(Model):
     label: str = ""
     actions: list[Action] = Field(default=[], max_length=limits.ACTIONS)
@@ -80,6 +96,8 @@ class Chunk(Model):
     next: Next = "continue"
     purpose: Purpose | None = None
     """Built-in Plan's own account. It gates nothing."""
+    attempt: Attempt | None = Field(default=None, exclude_if=lambda attempt: attempt is None)
+    """A built-in skill's, likewise."""
 
     @model_validator(mode="after")
     def _one_kind_of_action(self) -> Self:

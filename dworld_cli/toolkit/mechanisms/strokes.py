@@ -9,7 +9,7 @@ import numpy as np
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate_stream
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk, Manoeuvre
 from dworld_cli.formats.records.predicates import Apart, Joint, Predicate
 from dworld_cli.toolkit.mechanisms import parts
 from dworld_cli.toolkit.mechanisms.holds import STAND_OFF_M, holds_for
@@ -62,6 +62,7 @@ def _left(path: Path, travel: Travel, hold: Hold, amount: float) -> Path:
 
 def _stroke(search: Search, travel: Travel, wanted: Joint, seat: bool) -> GateTrial:
     label, part = f"move the joint {travel.joint}", travel.part
+    attempt = Attempt(manoeuvre=Manoeuvre.STROKE, body=part)
 
     def write(option: tuple[Hold, float]) -> Chunk:
         hold, beyond = option
@@ -76,10 +77,14 @@ def _stroke(search: Search, travel: Travel, wanted: Joint, seat: bool) -> GateTr
         expect: list[Predicate] = [parts.between(wanted.joint, wanted.min - early, wanted.max - early)]
         expect.append(Apart(body=part, other=arm))
         return Chunk(
-            label=label, actions=_left(path, travel, hold, amount).actions, expect=expect, touches=[part]
+            label=label,
+            actions=_left(path, travel, hold, amount).actions,
+            expect=expect,
+            touches=[part],
+            attempt=attempt,
         )
 
-    holding = search.in_turn(label, holds_for(travel))
+    holding = search.in_turn(attempt, holds_for(travel))
     options = ((hold, beyond) for hold in holding for beyond in (BEYOND_M * seat, BEYOND_M * (1 + seat)))
     riders = [*travel.start.world.family(part), *travel.riders]
     return search.first(travel.start, options, write, label, riders)
@@ -130,6 +135,7 @@ def probe(search: Search, travel: Travel, returning: bool) -> GateTrial:
     It is the longest that would stay under the force cap if the part did not move at all.
     """
     start, part, label = travel.start, travel.part, f"probe {travel.part}"
+    attempt = Attempt(manoeuvre=Manoeuvre.PROBE, body=part)
     cameras = [name for name, camera in start.robot.profile.cameras.items() if camera.depth]
     reach = min(PROBES_M[0] / max(travel.lever(travel.handle), 1e-3), PROBE_RAD)
     short = replace(travel, amount=float(np.sign(travel.amount)) * reach)
@@ -143,10 +149,10 @@ def probe(search: Search, travel: Travel, returning: bool) -> GateTrial:
         if returning:
             _along(path, arm, [*tools[-2::-1], hold.grasp.pose])
         path = _left(path, travel, hold, amount * (not returning))
-        return Chunk(label=label, actions=path.actions, may_touch=[part, *travel.riders])
+        return Chunk(label=label, actions=path.actions, may_touch=[part, *travel.riders], attempt=attempt)
 
     def options() -> Iterator[tuple[Hold, float]]:
-        for hold in search.in_turn(label, holds_for(short, probing=True)):
+        for hold in search.in_turn(attempt, holds_for(short, probing=True)):
             yield from (
                 (hold, metres) for metres in (PROBES_M if travel.joint else [LIFT_M]) if hold.share == 1
             )

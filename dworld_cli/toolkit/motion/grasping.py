@@ -12,7 +12,7 @@ import numpy as np
 from dworld_cli.checks import outlook, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk, Manoeuvre
 from dworld_cli.formats.records.predicates import Closure, Held, Inside, Position, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses
@@ -244,6 +244,10 @@ def close_on(path: Path, grasp: Grasp) -> Path:
     return path.line(arm, pose, 2 * CAREFUL_SPEED).settle().grip(arm, 1.0)
 
 
+def attempt_on(body: str) -> Attempt:
+    return Attempt(manoeuvre=Manoeuvre.GRASP, body=body)
+
+
 def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M) -> Chunk:
     arm, world, load = grasp.arm, start.world, [body, *contents(start, body)]
     path = close_on(Path(start), grasp)
@@ -257,7 +261,9 @@ def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M
         Closure(arm=arm, max=round(closure_for(start, arm, grasp.width / 3), 3)),
         Position(subject=body, axis="z", min=round(height + 0.7 * lift, 4)),
     ]
-    return Chunk(label=f"grasp {body}", actions=path.actions, expect=expect, moves=load)
+    return Chunk(
+        label=f"grasp {body}", actions=path.actions, expect=expect, moves=load, attempt=attempt_on(body)
+    )
 
 
 def _slip(run: Rollout, body: str, grasp: Grasp) -> float:
@@ -296,7 +302,7 @@ def lifts(
         return grasp_chunk(start, body, grasp, lift)
 
     waiting: list[tuple[tuple[int, float], int, str, GateTrial]] = []
-    in_turn = search.in_turn(f"grasp {body}", grasps(start, body) if options is None else options)
+    in_turn = search.in_turn(attempt_on(body), grasps(start, body) if options is None else options)
     for trial in search.passing(start, in_turn, write):
         heapq.heappush(
             waiting, (_score(search, trial, body, written[-1]), len(written), written[-1].arm, trial)

@@ -130,7 +130,7 @@ def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker:
 
 
 def _lifts(search: Search, start: ChunkStart, body: str, grasps: Iterable[Grasp]) -> Iterator[GateTrial]:
-    grasps = search.in_turn(f"grasp {body}", grasps)
+    grasps = search.in_turn(grasping.attempt_on(body), grasps)
     return search.passing(start, grasps, lambda grasp: grasping.grasp_chunk(start, body, grasp, LIFT_M))
 
 

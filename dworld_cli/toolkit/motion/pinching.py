@@ -8,7 +8,7 @@ import numpy as np
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.predicates import points_of
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk, Manoeuvre
 from dworld_cli.formats.records.predicates import Apart, Closure, Held, Predicate
 from dworld_cli.toolkit.motion import free_placement, grasping, poses
 from dworld_cli.toolkit.motion.grasping import Grasp
@@ -46,9 +46,9 @@ def support_of(start: ChunkStart, point: Array) -> Support:
     return Support(world.model.body(world.model.geom_bodyid[geom]).name, float(height))
 
 
-def pressing(search: Search, label: str) -> float:
+def pressing(search: Search, attempt: Attempt) -> float:
     """How far below the support's top the tips are sent [m]: farther for each attempt that has failed."""
-    return PRESS_M * (1 + min(search.attempts(label), 3))
+    return PRESS_M * (1 + min(search.attempts(attempt), 3))
 
 
 def hang(start: ChunkStart, cloth: str, point: Array) -> float:
@@ -102,11 +102,14 @@ def _pinch_chunk(start: ChunkStart, cloth: str, grasp: Grasp) -> Chunk:
 
 def lifts(search: Search, start: ChunkStart, cloth: str) -> Iterator[tuple[str, GateTrial]]:
     """Pinches that pass the gate, each with its arm. Every retry begins with another, and presses harder."""
-    options = pinches(start, cloth, pressing(search, f"pinch {cloth}"))
+    attempt = Attempt(manoeuvre=Manoeuvre.PINCH, body=cloth)
+    options = pinches(start, cloth, pressing(search, attempt))
     if not options:
         search.failures[f"no arm gets to the middle of {cloth}"] += 1
-    in_turn = search.in_turn(f"pinch {cloth}", options)
-    for trial in search.passing(start, in_turn, lambda grasp: _pinch_chunk(start, cloth, grasp)):
+    in_turn = search.in_turn(attempt, options)
+    for trial in search.passing(
+        start, in_turn, lambda grasp: _pinch_chunk(start, cloth, grasp).replace(attempt=attempt)
+    ):
         yield next(arm for action in trial.chunk.actions[::-1] for arm in action.arms), trial
 
 

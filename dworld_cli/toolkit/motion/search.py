@@ -14,7 +14,7 @@ from dworld_cli.checks.identification.consistency import Values
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk
 from dworld_cli.formats.records.predicates import Held, Predicate
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.overlapping import overlapped
@@ -86,12 +86,12 @@ class Search:
 
         return cls(situation.history, twins=twins)
 
-    def attempts(self, label: str) -> int:
-        return sum(executed.chunk.label == label for executed in self.history)
+    def attempts(self, attempt: Attempt) -> int:
+        return sum(executed.chunk.attempt == attempt for executed in self.history)
 
-    def in_turn(self, label: str, options: Iterable[Option]) -> Iterator[Option]:
+    def in_turn(self, attempt: Attempt, options: Iterable[Option]) -> Iterator[Option]:
         """Rotated, so that every retry of a chunk begins with another option."""
-        rest, skip = iter(options), self.attempts(label)
+        rest, skip = iter(options), self.attempts(attempt)
         first = list(islice(rest, skip))
         yield from rest
         skip %= max(1, len(first))

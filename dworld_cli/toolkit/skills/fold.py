@@ -11,7 +11,7 @@ from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, Ungrounded
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk, Manoeuvre
 from dworld_cli.formats.records.predicates import Folded, Predicate
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.toolkit.motion import grasping, looking, pinching, poses
@@ -161,8 +161,11 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         raise search.no_plan(label)
     if len(start.robot.arms) < 2:
         search.failures[f"it takes two arms: {_TWISTS}"] += 1
-    ways = search.in_turn(label, _ways(start, name, pinching.pressing(search, label)))
-    for trial in search.passing(start, ways, lambda way: _chunk(start, name, way, label)):
+    attempt = Attempt(manoeuvre=Manoeuvre.FOLD, body=name)
+    ways = search.in_turn(attempt, _ways(start, name, pinching.pressing(search, attempt)))
+    for trial in search.passing(
+        start, ways, lambda way: _chunk(start, name, way, label).replace(attempt=attempt)
+    ):
         return [trial]
     if not search.failures:
         search.failures[f"the arms cannot take any hem of {name} to the opposite one"] += 1

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
-from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.decision import Attempt, Chunk, Manoeuvre
 from dworld_cli.formats.records.predicates import Held, Position, Predicate, Upright
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.grasping import Grasp
@@ -52,6 +52,7 @@ def _pairs(start: ChunkStart, body: str, centre: np.ndarray) -> list[tuple[Grasp
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     body, label = step.object, f"lift {step.object} with two arms"
+    attempt = Attempt(manoeuvre=Manoeuvre.TWO_ARM_LIFT, body=body)
     centre = poses.body_box(start.world, start.world.posed(start.qpos), body).centre
 
     def write(pair: tuple[Grasp, Grasp]) -> Chunk:
@@ -69,11 +70,11 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         path.wait().lines(raised(LIFT_M), 1.5 * CAREFUL_SPEED)
         expect: list[Predicate] = [Held(body=body, arm=grasp.arm) for grasp in pair]
         expect.append(Position(subject=body, axis="z", min=round(centre[2] + 0.8 * LIFT_M, 4)))
-        return Chunk(label=label, actions=path.actions, expect=expect, moves=[body])
+        return Chunk(label=label, actions=path.actions, expect=expect, moves=[body], attempt=attempt)
 
     if not (pairs := _pairs(start, body, centre)):
         search.failures[f"two arms cannot each reach a part of {body} that fits their grippers"] += 1
-    return [search.first(start, search.in_turn(label, pairs), write, label)]
+    return [search.first(start, search.in_turn(attempt, pairs), write, label)]
 
 
 SKILL = Skill(goal, plan, keeps_hold=True)

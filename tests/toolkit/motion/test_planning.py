@@ -1,5 +1,7 @@
 """Paths around whatever blocks the plain way."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import looking, planning
+from dworld_cli.toolkit.motion import grasping, looking, planning
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.search import Search
@@ -75,3 +77,12 @@ def test_a_look_goes_around_what_the_cameras_saw():
     trial = looking.look(Search(), start, views, "reconstruct")
     assert sum(bool(action.capture) for action in trial.chunk.actions) == 1
     assert trial.chunk.actions[-1].arms["left"].pos[1] > 0.1
+
+
+def test_a_retry_begins_with_another_option_whatever_the_chunks_were_called():
+    def ran(label, attempt):
+        return SimpleNamespace(chunk=Chunk(label=label, attempt=attempt))
+
+    cup, can = map(grasping.attempt_on, ("cup", "can"))
+    search = Search([ran("first try", cup), ran("grasp cup", None), ran("grasp cup", can)])
+    assert "".join(search.in_turn(cup, "abc")) == "bca"

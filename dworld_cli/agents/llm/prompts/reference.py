@@ -53,7 +53,8 @@ def sections() -> dict[str, str]:
         "skills": "\n".join(f'  - "{name}": {skills.summary(name)}' for name in skills.NAMES),
         "twin": "\n".join(model_line(model) for model in (Thing, Viewpoint, State, Pose)),
         "decision": "\n".join(
-            model_line(model, ("inputs", "purpose", "reading")) for model in (Decision, Chunk, Change)
+            model_line(model, ("inputs", "purpose", "attempt", "reading"))
+            for model in (Decision, Chunk, Change)
         ),
         "predicates": "\n".join(model_line(model, ("when",)) for model in predicates),
     }
