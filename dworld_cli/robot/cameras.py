@@ -21,6 +21,8 @@ from dworld_cli.robot.control import joint_mapping
 from dworld_cli.robot.model import Robot
 
 CELL_PIXELS = 20
+UNDER_TABLE_M = 0.05
+"""Lower than this, the table may hide the robot's stand."""
 
 
 def noise_coefficient(first: Array, second: Array) -> float:
@@ -49,7 +51,9 @@ def noise_coefficient(first: Array, second: Array) -> float:
 def own_depth(robot: Robot, joints: Array, camera: Intrinsics, pose: Array, stride: int = 1) -> Array:
     """The depth of the robot alone [m], for `image[::stride, ::stride]`; infinite beside it."""
     directions = pixel_rays(camera, stride) @ pose[:3, :3].T
-    return rays.cast(robot.skinned, robot.posed(joints, skinned=True), pose[:3, 3], directions).depth
+    depth = rays.cast(robot.skinned, robot.posed(joints, skinned=True), pose[:3, 3], directions).depth
+    heights = pose[2, 3] + np.minimum(depth, 1e3) * directions[..., 2]
+    return np.where(heights > -UNDER_TABLE_M, depth, np.inf)
 
 
 def condition(view: View, robot: Robot, joints: Array, last: SensorModel | None = None) -> View:

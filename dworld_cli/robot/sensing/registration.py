@@ -23,6 +23,8 @@ INDEPENDENT = 12
 """Errors along an outline or over a plane go together: all of its samples count as this many."""
 FEWEST, FOUND = 30, 0.55
 """The outline counts if this many samples of it are in view, and this share of them lie on edges."""
+_TOO_NEAR_M = 0.25
+"""A depth camera may misread what is nearer."""
 _PRIOR = np.diag(np.repeat([MOUNT_M, MOUNT_RAD], 3) ** -2.0)
 
 
@@ -49,6 +51,10 @@ def outline_constraint(view: View, own: Array, stride: int) -> Constraint | None
     """
     shown = np.isfinite(own).astype(np.uint8)
     rows, columns = np.nonzero(shown > cv2.erode(shown, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))))
+    z, rays = own[rows, columns], pixel_rays(view.camera, stride)[rows, columns]
+    in_front = (z > _TOO_NEAR_M) & (view.depth[::stride, ::stride][rows, columns] < 0.9 * z)
+    visible = ~in_front & (view.origin[2] + z * (rays @ view.camera_to_world[2, :3]) > 0)
+    rows, columns = rows[visible], columns[visible]
     if len(rows) < FEWEST or not view.image:
         return None
     rows, columns = rows[:: 1 + len(rows) // 300], columns[:: 1 + len(rows) // 300]

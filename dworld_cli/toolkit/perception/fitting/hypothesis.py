@@ -12,6 +12,7 @@ from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
 from dworld_cli.toolkit.perception.geometry.solids import Solid, Vector
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
+from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 from dworld_cli.toolkit.perception.segmentation.association import Segment
 from dworld_cli.toolkit.perception.segmentation.patches import HANDLE
 
@@ -99,6 +100,8 @@ class Subject:
     """One segment, with what is around it."""
 
     evidence: Evidence
+    images: Sequence[RangeImage]
+    """Every view, for a shape that reaches beyond the segment."""
     around: PointCloud
     """The fused points that no shape explains yet."""
     found: Sequence[Hypothesis]

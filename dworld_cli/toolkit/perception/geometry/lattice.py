@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -13,7 +14,11 @@ from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 
 FULL, EMPTY, UNSEEN = 1, -1, 0
 SHORTEST_EDGE, THINNEST_CELL = 0.009, 0.005
-_MOST_SAMPLES = 150_000
+LINE_PRICE = 6.0
+"""What a line has to explain, in patches as wide as the views' error."""
+_FINEST, _HIDDEN = 0.001, 0.03
+_SAMPLES, _COARSE_SAMPLES = 60_000, 25_000
+Cells = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,49 +31,82 @@ class Lattice:
     misfit: float
     """The area on which the views disagree with it, as a share of its own."""
 
-    def bounds(self, cells: tuple[slice, slice]) -> Array:
+    def bounds(self, cells: Cells) -> Array:
         """(2, 2) least and greatest corner."""
         return np.array(
             [lines[[span.start, span.stop]] for lines, span in zip(self.lines, cells, strict=True)]
         ).T
 
+    @property
+    def middles(self) -> Array:
+        """(rows, columns, 2) of the cells."""
+        return np.stack(np.meshgrid(*((each[:-1] + each[1:]) / 2 for each in self.lines), indexing="ij"), -1)
+
+    @property
+    def areas(self) -> Array:
+        return np.outer(*map(np.diff, self.lines))
+
+
+def _evidence(points: Array, images: Sequence[RangeImage]) -> Array:
+    """For a surface at each of (N, 3) points, and negative where views see past it: votes over their variance [1/m^2]."""
+    total = np.zeros(len(points))
+    for image in images:
+        own, measured = image.view.depth_at(points)
+        noise = image.noise(own)
+        slack = 2 * noise + 0.8 * own / image.view.camera.fx
+        votes = np.select([measured > own + slack, measured > own - 2 * slack], [EMPTY, FULL], UNSEEN)
+        total += votes / (noise**2 + image.view.pose_error(own) ** 2 + _FINEST**2)
+    return total
+
 
 def probed(points: Array, images: Sequence[RangeImage]) -> Array:
-    """FULL where a surface was measured at each of (N, 3) points, and EMPTY where a view sees past it.
+    """FULL where a surface was measured at each of (N, 3) points, and EMPTY where a view sees past it."""
+    return np.sign(_evidence(points, images)).astype(np.int8)
 
-    The first of the images that can tell decides.
-    """
-    state = np.zeros(len(points), np.int8)
-    for image in images:
-        open_ = np.flatnonzero(state == UNSEEN)
-        own, measured = image.view.depth_at(points[open_])
-        slack = 2 * image.noise(own) + 0.8 * own / image.view.camera.fx
-        state[open_] = np.select([measured > own + slack, measured > own - 2 * slack], [EMPTY, FULL], UNSEEN)
-    return state
+
+@dataclass(frozen=True, eq=False)
+class _Section:
+    """A level grid through one connected face. All else that is full counts as empty."""
+
+    evidence: Array
+    """As `_evidence`, times the area of a cell."""
+    low: Array
+    step: float
+
+    @cached_property
+    def state(self) -> Array:
+        return np.sign(self.evidence).astype(int)
+
+    @property
+    def places(self) -> Array:
+        """(N, 2) of the face's cells."""
+        return self.low + self.step * (np.argwhere(self.evidence > 0) + 0.5)
 
 
 def _section(
-    seeds: Array, height: float, yaw: float, images: Sequence[RangeImage]
-) -> tuple[Array, Array, float]:
-    """The piece of the plane at `height` that holds most (N, 2) seeds: its states, corner and cell size."""
+    seeds: Array, extent: Array, height: float, yaw: float, images: Sequence[RangeImage], samples: int
+) -> _Section:
+    """Around the (N, 2) points of `extent`, for the face that holds most of the (M, 2) seeds."""
     axes = rotation(yawed(yaw))[:2, :2]
-    local = seeds @ axes
-    low, high = local.min(0) - 0.03, local.max(0) + 0.03
-    step = max(0.001, float(np.sqrt(np.prod(high - low) / _MOST_SAMPLES)))
+    low, high = (extent @ axes).min(0) - 0.03, (extent @ axes).max(0) + 0.03
+    step = max(0.001, float(np.sqrt(np.prod(high - low) / samples)))
     grid = low + step * (np.moveaxis(np.indices(((high - low) / step).astype(int)), 0, -1) + 0.5)
     points = np.c_[grid.reshape(-1, 2) @ axes.T, np.full(grid.size // 2, height)]
-    state = probed(points, images).reshape(grid.shape[:2])
-    # Where the plane cuts a side face it is full for a cell or two, and that is no top.
-    kept = cv2.morphologyEx((state == FULL).astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    labels = cv2.connectedComponents(kept, connectivity=4)[1]
-    votes = np.bincount(labels[tuple(((local - low) / step).astype(int).T)], minlength=2)
-    return (
-        np.where(
-            labels == 1 + votes[1:].argmax(), FULL, np.where(kept, EMPTY, -(state == EMPTY).astype(int))
-        ),
-        low,
-        step,
+    evidence = (
+        cv2.medianBlur(_evidence(points, images).reshape(grid.shape[:2]).astype(np.float32), 3) * step**2
     )
+    # Where the plane cuts a side face it is full for a millimetre or two, and that is no top.
+    kept = cv2.morphologyEx((evidence > 0).astype(np.uint8), cv2.MORPH_OPEN, _square(0.003, step))
+    # The face goes on behind whatever hides a stretch of it.
+    bridged = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, _square(_HIDDEN, step)) * (evidence >= 0)
+    labels = cv2.connectedComponents(np.maximum(kept, bridged), connectivity=4)[1]
+    cells = ((seeds @ axes - low) / step).astype(int).clip(0, np.subtract(labels.shape, 1))
+    face = labels == 1 + np.bincount(labels[tuple(cells.T)], minlength=2)[1:].argmax()
+    return _Section(np.where(face, evidence, np.where(kept, -evidence, evidence.clip(max=0))), low, step)
+
+
+def _square(side: float, step: float) -> Array:
+    return np.ones((1 + 2 * round((side / step - 1) / 2 + 1e-6),) * 2, np.uint8)
 
 
 def _edges(state: Array, axis: int) -> Array:
@@ -111,32 +149,51 @@ def _lines(state: Array, axis: int, step: float) -> Array:
     return np.sort([*found, *ends])
 
 
-def lattice_at(seeds: Array, height: float, images: Sequence[RangeImage]) -> Lattice | None:
-    """The face at `height` on which the (N, 2) seeds lie; None unless it is wide and has some gap in it."""
-    state, _, step = _section(seeds, height, 0.0, images)
-    if not _edges(state, 0).any():
-        return None
-    yaw = _squarest_yaw(state, step)
-    state, low, step = _section(seeds, height, yaw, images)
-    if not (state == FULL).any():
-        return None
-    cuts = [_lines(state, axis, step) for axis in (0, 1)]
-    if min(map(len, cuts)) < 4:
-        return None
-    rows, columns = (np.rint(each).astype(int) for each in cuts)
-    sums = np.pad(state.cumsum(0).cumsum(1), ((1, 0), (1, 0)))[np.ix_(rows, columns)]
-    full = np.diff(np.diff(sums, axis=0), axis=1) > 0
-    painted = np.zeros(state.shape, bool)
-    painted[rows[0] : rows[-1], columns[0] : columns[-1]] = full.repeat(np.diff(rows), 0).repeat(
-        np.diff(columns), 1
-    )
-    wrong = np.count_nonzero(np.where(painted, state == EMPTY, state == FULL))
-    return Lattice(
-        yaw, (low[0] + step * cuts[0], low[1] + step * cuts[1]), full, wrong / max(painted.sum(), 1)
-    )
+def _cell_sums(integral: Array, cuts: Sequence[Array]) -> Array:
+    return np.diff(np.diff(integral[np.ix_(*(np.rint(each).astype(int) for each in cuts))], axis=0), axis=1)
 
 
-def rectangles(cells: Array, lattice: Lattice) -> list[tuple[slice, slice]]:
+def _needed(integral: Array, cuts: list[Array]) -> list[Array]:
+    """Backward elimination: a noisy edge wanders, and piles up on more lines than the thing has."""
+    while True:
+        sums, losses = _cell_sums(integral, cuts), []
+        for cells in sums, sums.T:
+            # Beyond the outer lines all is empty, so losing one of those loses the full cells beside it.
+            inner = np.abs(cells[:-1]) + np.abs(cells[1:]) - np.abs(cells[:-1] + cells[1:])
+            outer = cells[[0, -1]].clip(0).sum(1)
+            losses.append(np.r_[outer[0], inner.sum(1) / 2, outer[1]])
+        axis = int(losses[1].min() < losses[0].min())
+        if losses[axis].min() > LINE_PRICE or len(cuts[axis]) < 4:
+            return cuts
+        cuts[axis] = np.delete(cuts[axis], losses[axis].argmin())
+
+
+def lattice_at(seeds: Array, level: Array, height: float, images: Sequence[RangeImage]) -> Lattice | None:
+    """The face at `height` on which the (N, 2) seeds lie; None unless it is wide and has some gap in it.
+
+    It is looked for as far as the (M, 2) points of `level` reach.
+    """
+    rough = _section(seeds, np.r_[seeds, level], height, 0.0, images, _COARSE_SAMPLES)
+    extent = np.r_[seeds, rough.places]
+    if np.prod(np.ptp(extent, axis=0) + 0.06) < _COARSE_SAMPLES * rough.step**2 / 2:
+        rough = _section(seeds, extent, height, 0.0, images, _COARSE_SAMPLES)
+    if not _edges(rough.state, 0).any():
+        return None
+    yaw = _squarest_yaw(rough.state, rough.step)
+    section = _section(seeds, extent, height, yaw, images, _SAMPLES)
+    if not len(section.places):
+        return None
+    cuts = [_lines(section.state, axis, section.step) for axis in (0, 1)]
+    integral = np.pad(section.evidence.cumsum(0, float).cumsum(1), ((1, 0), (1, 0)))
+    if min(map(len, cuts)) < 4 or min(map(len, cuts := _needed(integral, cuts))) < 4:
+        return None
+    sums = _cell_sums(integral, cuts)
+    wrong = section.evidence.clip(0).sum() - sums.clip(0).sum()
+    lines = section.low[0] + section.step * cuts[0], section.low[1] + section.step * cuts[1]
+    return Lattice(yaw, lines, sums > 0, float(wrong / section.evidence.clip(0).sum()))
+
+
+def rectangles(cells: Array, lattice: Lattice) -> list[Cells]:
     """Rectangles that tile the flagged cells, the largest first."""
     left, found = cells.copy(), []
     while left.any():
@@ -153,7 +210,7 @@ def rectangles(cells: Array, lattice: Lattice) -> list[tuple[slice, slice]]:
     return found
 
 
-def holes(lattice: Lattice) -> list[tuple[slice, slice]]:
+def holes(lattice: Lattice) -> list[Cells]:
     """The largest rectangle in each set of empty cells that full ones enclose."""
     count, labels = cv2.connectedComponents(
         np.pad(~lattice.full, 1, constant_values=True).astype(np.uint8), None, 4

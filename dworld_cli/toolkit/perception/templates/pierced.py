@@ -12,13 +12,13 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis, Subject
 from dworld_cli.toolkit.perception.geometry import lattice as lattices
-from dworld_cli.toolkit.perception.geometry.lattice import EMPTY, Lattice
+from dworld_cli.toolkit.perception.geometry.lattice import EMPTY, Cells, Lattice
 from dworld_cli.toolkit.perception.geometry.solids import Part, Site, Solid, yawed
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 
 PRICE = -0.05
-NARROWEST_HOLE, THINNEST_BAR = 0.015, 0.008
+NARROWEST_HOLE, THINNEST_BAR, WIDEST_BAR = 0.015, 0.008, 0.03
 BARE = 0.0025
 """A hole's floor that is lower than this [m] is the table, seen by a camera that is mounted a little off."""
 MOST_MISFIT, MOST_CELLS = 0.2, 400
@@ -28,7 +28,7 @@ _ASIDE = 0.003 * np.array([(1, 1, 0), (1, -1, 0), (-1, 1, 0), (-1, -1, 0)])
 
 
 def propose(subject: Subject) -> Iterator[Hypothesis]:
-    if fitted := _pierced(subject.level, subject.around, subject.evidence.images, subject.table):
+    if fitted := _pierced(subject.level, subject.around, subject.images, subject.table):
         kind, solid, outline = fitted
         yield Hypothesis(kind, solid, subject.evidence, solid.rgb, PRICE, outline)
 
@@ -41,10 +41,10 @@ def _pierced(
         return None
     flat = face[face.up > 0.9]
     height = float(np.median(flat.z) if len(flat) > 20 else np.percentile(face.z, 75))
-    images = sorted(images, key=lambda image: float(np.linalg.norm(image.origin - face.points.mean(0))))
     if not _table_shows_within(face, images, table):
         return None
-    lattice = lattices.lattice_at(face.points[:, :2], height, images)
+    level = around[np.abs(around.z - height) < around.slack]
+    lattice = lattices.lattice_at(face.points[:, :2], level.points[:, :2], height, images)
     if lattice is None or lattice.misfit > MOST_MISFIT or lattice.full.size > MOST_CELLS:
         return None
     frame = Solid("object", (), (0, 0, table), yawed(lattice.yaw), face.colour())
@@ -76,49 +76,65 @@ def _floor(bounds: Array, seen: Array, height: float) -> float | None:
     return float(np.percentile(heights, 40)) if len(heights) > 8 else None
 
 
-def _hanging(frame: Solid, lattice: Lattice, height: float, images: Sequence[RangeImage]) -> Array:
-    """Which cells have air under them."""
-    cells, levels = np.argwhere(lattice.full), np.linspace(0.05, 0.8, 12) * height
-    middles = np.array([lattice.bounds((slice(i, i + 1), slice(j, j + 1))).mean(0) for i, j in cells])
-    columns = np.c_[middles.repeat(len(levels), 0), np.tile(levels, len(cells))]
+def _over_air(frame: Solid, lattice: Lattice, height: float, images: Sequence[RangeImage]) -> Array:
+    """The cells under which some view sees."""
+    middles, levels = lattice.middles[lattice.full], np.linspace(0.05, 0.8, 12) * height
+    columns = np.c_[middles.repeat(len(levels), 0), np.tile(levels, len(middles))]
     points = columns @ rotation(frame.quat).T + frame.pos
     # A thin wall's middle is only millimetres from the air beside it, so the surfaces' own margins count.
     air = np.any([image.clearance(points) > 0.015 for image in images], axis=0)
     air |= np.all([lattices.probed(points + shift, images) == EMPTY for shift in _ASIDE], axis=0)
-    hanging = np.zeros_like(lattice.full)
-    hanging[tuple(cells.T)] = (air.reshape(len(cells), -1).mean(1) > 0.15) & (height > FLAT)
+    over = np.zeros_like(lattice.full)
+    over[lattice.full] = (air.reshape(len(middles), -1).mean(1) > 0.15) & (height > FLAT)
+    return over
+
+
+def _handles(lattice: Lattice, over_air: Array, holes: Sequence[Cells]) -> tuple[Array, list[Cells]]:
+    """The cells that hang, and the holes that they surround.
+
+    Depth makes a wall too thick, so there is air under the edge of any wall. A handle has it under most of a loop.
+    """
+    hanging, loops = np.zeros_like(over_air), list[Cells]()
+    for hole in holes:
+        low, high = lattice.bounds(hole)
+        rim = lattice.full & (
+            (lattice.middles > low - WIDEST_BAR) & (lattice.middles < high + WIDEST_BAR)
+        ).all(2)
+        if np.average(over_air[rim], weights=lattice.areas[rim]) > 1 / 3:
+            hanging, loops = hanging | (rim & over_air), [*loops, hole]
+    if not loops:
+        return hanging, loops
     # A cell whose underside no view shows hangs too, unless it is joined to the main walls.
     labels = cv2.connectedComponents((lattice.full & ~hanging).astype(np.uint8), connectivity=4)[1]
-    return (
-        lattice.full & (labels != 1 + np.bincount(labels.ravel(), minlength=2)[1:].argmax())
-        if hanging.any()
-        else hanging
-    )
+    main = 1 + np.bincount(labels.ravel(), lattice.areas.ravel(), minlength=2)[1:].argmax()
+    return lattice.full & (labels != main), loops
 
 
 def _built(
     frame: Solid,
     lattice: Lattice,
-    openings: Sequence[tuple[tuple[slice, slice], float | None]],
+    openings: Sequence[tuple[Cells, float | None]],
     height: float,
     around: PointCloud,
     images: Sequence[RangeImage],
 ) -> tuple[str, Solid, float] | None:
-    hanging = _hanging(frame, lattice, height, images)
+    hanging, loops = _handles(
+        lattice, _over_air(frame, lattice, height, images), [hole for hole, _ in openings]
+    )
     standing, local = lattice.full & ~hanging, frame.local(around.points)
     if not standing.any():
         return None
     middle = np.r_[[(lines[0] + lines[-1]) / 2 for lines in lattice.lines], 0]
 
-    def over(cells: tuple[slice, slice], margin: float) -> Array:
+    def over(cells: Cells, margin: float) -> Array:
         low, high = lattice.bounds(cells)
         return ((local[:, :2] > low - margin) & (local[:, :2] < high + margin)).all(1)
 
-    def box(cells: tuple[slice, slice], bottom: float, top: float) -> tuple[Array, Array]:
+    def box(cells: Cells, bottom: float, top: float) -> tuple[Array, Array]:
         corners = np.c_[lattice.bounds(cells), [bottom, top]]
         return np.ptp(corners, axis=0) / 2, corners.mean(0) - middle
 
-    def part(cells: tuple[slice, slice], bottom: float, top: float, name: str) -> Part:
+    def part(cells: Cells, bottom: float, top: float, name: str) -> Part:
         own = around[over(cells, 0) & (np.abs(local[:, 2] - top) < 0.004)]
         return Part("box", *box(cells, bottom, top), name=name, rgb=own.colour() if len(own) > 8 else None)
 
@@ -131,10 +147,7 @@ def _built(
             part(c, min(lowest, height - THINNEST_BAR), height, f"handle{i}") for i, c in enumerate(bars)
         ]
     sites: list[Site] = []
-    for cells, floor in openings:
-        rim = tuple(slice(span.start - 1, span.stop + 1) for span in cells)
-        if hanging[rim].sum() > standing[rim].sum() / 2:
-            continue
+    for cells, floor in (opening for opening in openings if opening[0] not in loops):
         number = str(len(sites) + 1) if sites else ""
         if floor and floor >= BARE:
             parts.append(part(cells, 0, floor, f"floor{number}"))
