@@ -41,8 +41,8 @@ def reset(env: ControlEnv, state: np.ndarray, seed: int) -> None:
     # `ControlEnv.reset` would try again for ever after any error.
     env.env.reset()
     env.set_init_state(state)
-    for observable in env.env.observation_names:
-        env.env.modify_observable(observable, "enabled", False)
+    # Nothing reads them, and even disabled ones take a third of each step.
+    env.env._observables.clear()
 
 
 def table_height(env: ControlEnv) -> float:
