@@ -67,4 +67,5 @@ class Siglip:
 
 
 def _unit(features: "transformers.modeling_outputs.BaseModelOutputWithPooling") -> Array:
+    assert features.pooler_output is not None
     return torch.nn.functional.normalize(features.pooler_output.float()).numpy()
