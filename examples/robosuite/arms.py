@@ -98,7 +98,11 @@ class Pandas:
             self.step(self._targets)
 
     def read(self) -> np.ndarray:
-        return self._env.sim.data.qpos[self._address]
+        qpos = self._env.sim.data.qpos
+        joints, fingers = qpos[self._address], np.array(self._address[7::8])
+        # These fingers are not geared to each other as a real Panda's are, which reports their distance.
+        joints[7::8] = (qpos[fingers] - qpos[fingers + 1]) / 2
+        return joints
 
     def targets(self) -> np.ndarray:
         return self._targets

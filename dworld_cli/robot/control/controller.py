@@ -10,6 +10,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import ACTION_PERIODS, Action
 from dworld_cli.robot.control import ik
+from dworld_cli.robot.control.dynamics import drag_limited_s
 from dworld_cli.robot.model import PERIOD, Robot
 
 ACTION_TICKS = ACTION_PERIODS
@@ -66,8 +67,9 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
 
 
 def _least_ticks(robot: Robot, actions: Sequence[Action], points: Array) -> Array:
-    """For each action, its own periods or what the joints' speed limits need."""
+    """For each action, its own periods or what the joints' speed and torque limits need."""
     needed = np.max(np.abs(np.diff(points, axis=0)) / robot.speed_limits, axis=1) / PERIOD
+    needed = np.maximum(needed, drag_limited_s(robot, points) / PERIOD)
     return np.maximum([action.periods for action in actions], np.ceil(needed - 1e-3))
 
 

@@ -9,6 +9,9 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.model import Robot
 
+DRAG_SHARE = 0.5
+"""Of a servo's torque, that the air may take. One that saturates falls behind, and feels no contact."""
+
 
 def servo_gains(robot: Robot) -> tuple[Array, Array]:
     """(joints,) stiffness and damping with which each joint resists being held back.
@@ -17,10 +20,28 @@ def servo_gains(robot: Robot) -> tuple[Array, Array]:
     """
     model, rig = robot.model, robot.rig
     stiffness, damping = -model.actuator_biasprm[rig.ctrl, 1:3].T
-    limited = model.actuator_forcelimited[rig.ctrl].astype(bool)
-    strongest = np.where(limited, np.abs(model.actuator_forcerange[rig.ctrl]).max(1), np.inf)
-    share = np.minimum(1, strongest / robot.profile.lead / stiffness)
+    share = np.minimum(1, _strongest(robot) / robot.profile.lead / stiffness)
     return share * stiffness, share * damping + model.dof_damping[rig.dofs]
+
+
+def _strongest(robot: Robot) -> Array:
+    model, servos = robot.model, robot.rig.ctrl
+    return np.where(
+        model.actuator_forcelimited[servos], np.abs(model.actuator_forcerange[servos]).max(1), np.inf
+    )
+
+
+def drag_limited_s(robot: Robot, path: Array) -> Array:
+    """(N,) the least time for each step of (N + 1, joints) in the model's air, whose drag goes with speed squared."""
+    model, dofs, shares = robot.model, robot.rig.dofs, np.zeros(len(path) - 1)
+    for i in range(len(shares)) if model.opt.density else ():
+        data = robot.glimpsed((path[i] + path[i + 1]) / 2)
+        data.qvel[dofs] = path[i + 1] - path[i]
+        for stage in mujoco.mj_comPos, mujoco.mj_comVel, mujoco.mj_passive:
+            stage(model, data)
+        shares[i], data.qvel[:] = np.max(np.abs(data.qfrc_fluid[dofs]) / _strongest(robot)), 0
+        mujoco.mj_comVel(model, data)
+    return np.sqrt(shares / DRAG_SHARE)
 
 
 @dataclass(frozen=True, eq=False)

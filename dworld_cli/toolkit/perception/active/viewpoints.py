@@ -14,7 +14,7 @@ from dworld_cli.toolkit.language.grounding import mentioned
 from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.perception.active.blind_spots import unknown_patches, unseen
 from dworld_cli.toolkit.perception.geometry.solids import Solid
-from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
+from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between, sample_surface
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
 from dworld_cli.toolkit.perception.scene.categories import lacks_lever
 from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
@@ -67,6 +67,24 @@ def _doubts(twin: Twin, name: str, solid: Solid, images: Sequence[RangeImage]) -
     return ""
 
 
+def _centres(points: Array, radius: float, fewest: int) -> Iterator[Array]:
+    """Greedy set cover of (N, 3) points by balls, until only `fewest` are left."""
+    while len(points) > fewest:
+        near = np.linalg.norm(points[:, None] - points, axis=2) < radius
+        group = near[near.sum(1).argmax()]
+        yield points[group].mean(0)
+        points = points[~group]
+
+
+def _of_stretches(solid: Solid, name: str, images: Sequence[RangeImage]) -> Iterator[Viewpoint]:
+    """No one close view holds a large container, so each stretch of its top needs its own."""
+    top = sample_surface(solid.parts, 600).on(solid.parts) @ rotation(solid.quat).T + solid.pos
+    top = top[top[:, 2] > top[:, 2].max() - OPEN]
+    sharp = [image.measures(top) & (image.noise(image.cells(top)[1]) < LOOSE) for image in images]
+    for place in _centres(top[~np.any(sharp, axis=0)], RANGE, len(top) // 10):
+        yield looking_at(place, place, 5, f"{name}: part of it was seen only from afar", 1.3 * RANGE, name)
+
+
 def _of_things(
     twin: Twin, world: World, names: list[str], images: Sequence[RangeImage]
 ) -> Iterator[Viewpoint]:
@@ -74,6 +92,9 @@ def _of_things(
     solids = solids_in(world, data)
     for name in (name for name in names if name in solids and name in twin.things):
         solid, thing = solids[name], twin.things[name]
+        if thing.cavities and np.ptp(solid.corners()[:, :2], axis=0).max() > 1.5 * RANGE:
+            yield from _of_stretches(solid, name, images)
+            continue
         if not (doubt := _doubts(twin, name, solid, images)):
             continue
         top, axes = _summit(solid), rotation(solid.quat).T
@@ -118,11 +139,7 @@ def _of_places(
         middle, half = np.add(room.low, room.high)[:2] / 2, np.subtract(room.high, room.low)[:2] / 2
         grid = np.stack(np.meshgrid(*[np.linspace(-0.65, 0.65, 24)] * 2), -1).reshape(-1, 2) * half + middle
         grid = np.c_[grid, np.full(len(grid), top + 0.01)]
-        blind = grid[unseen(grid, images)]
-        while len(blind) > 3:
-            near = np.linalg.norm(blind[:, None] - blind, axis=2) < 0.13
-            group = near[near.sum(1).argmax()]
-            place, blind = blind[group].mean(0), blind[~group]
+        for place in _centres(grid[unseen(grid, images)], 0.13, 3):
             yield looking_at(place, place, 10, "table: the task names something that was not found", 0.35)
 
 

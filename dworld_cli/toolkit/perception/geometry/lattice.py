@@ -16,7 +16,7 @@ FULL, EMPTY, UNSEEN = 1, -1, 0
 SHORTEST_EDGE, THINNEST_CELL = 0.009, 0.005
 LINE_PRICE = 6.0
 """What a line has to explain, in patches as wide as the views' error."""
-_FINEST, _HIDDEN = 0.001, 0.03
+_FINEST, _BLURRED, _HIDDEN = 0.001, 0.007, 0.03
 _SAMPLES, _COARSE_SAMPLES = 60_000, 25_000
 Cells = tuple[slice, slice]
 
@@ -47,11 +47,15 @@ class Lattice:
         return np.outer(*map(np.diff, self.lines))
 
 
-def _evidence(points: Array, images: Sequence[RangeImage]) -> Array:
-    """For a surface at each of (N, 3) points, and negative where views see past it: votes over their variance [1/m^2]."""
+def _evidence(points: Array, images: Sequence[RangeImage], deepest: float = 0.0) -> Array:
+    """For a surface at each of (N, 3) points, and negative where views see past it: votes over their variance [1/m^2].
+
+    Noise wears a thin wall's top away, so a view is asked as much lower down, by up to `deepest` [m].
+    """
     total = np.zeros(len(points))
     for image in images:
-        own, measured = image.view.depth_at(points)
+        lower = min(deepest, image.noise_at(points[len(points) // 2])) if deepest else 0
+        own, measured = image.view.depth_at(points - (0, 0, lower))
         noise = image.noise(own)
         slack = 2 * noise + 0.8 * own / image.view.camera.fx
         votes = np.select([measured > own + slack, measured > own - 2 * slack], [EMPTY, FULL], UNSEEN)
@@ -93,12 +97,15 @@ def _section(
     grid = low + step * (np.moveaxis(np.indices(((high - low) / step).astype(int)), 0, -1) + 0.5)
     points = np.c_[grid.reshape(-1, 2) @ axes.T, np.full(grid.size // 2, height)]
     evidence = (
-        cv2.medianBlur(_evidence(points, images).reshape(grid.shape[:2]).astype(np.float32), 3) * step**2
+        cv2.medianBlur(_evidence(points, images, height / 4).reshape(grid.shape[:2]).astype(np.float32), 3)
+        * step**2
     )
     # Where the plane cuts a side face it is full for a millimetre or two, and that is no top.
     kept = cv2.morphologyEx((evidence > 0).astype(np.uint8), cv2.MORPH_OPEN, _square(0.003, step))
-    # The face goes on behind whatever hides a stretch of it.
-    bridged = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, _square(_HIDDEN, step)) * (evidence >= 0)
+    # The face goes on behind whatever hides or blurs a stretch of it.
+    bridged = cv2.morphologyEx(kept, cv2.MORPH_CLOSE, _square(_HIDDEN, step)) * (
+        evidence > -((step / _BLURRED) ** 2)
+    )
     labels = cv2.connectedComponents(np.maximum(kept, bridged), connectivity=4)[1]
     cells = ((seeds @ axes - low) / step).astype(int).clip(0, np.subtract(labels.shape, 1))
     face = labels == 1 + np.bincount(labels[tuple(cells.T)], minlength=2)[1:].argmax()
@@ -171,9 +178,9 @@ def _needed(integral: Array, cuts: list[Array]) -> list[Array]:
 def lattice_at(seeds: Array, level: Array, height: float, images: Sequence[RangeImage]) -> Lattice | None:
     """The face at `height` on which the (N, 2) seeds lie; None unless it is wide and has some gap in it.
 
-    It is looked for as far as the (M, 2) points of `level` reach.
+    It is looked for a little farther than the (M, 2) points of `level` reach.
     """
-    rough = _section(seeds, np.r_[seeds, level], height, 0.0, images, _COARSE_SAMPLES)
+    rough = _section(seeds, np.r_[seeds, level - 0.1, level + 0.1], height, 0.0, images, _COARSE_SAMPLES)
     extent = np.r_[seeds, rough.places]
     if np.prod(np.ptp(extent, axis=0) + 0.06) < _COARSE_SAMPLES * rough.step**2 / 2:
         rough = _section(seeds, extent, height, 0.0, images, _COARSE_SAMPLES)
