@@ -80,7 +80,8 @@ def _of_stretches(solid: Solid, name: str, images: Sequence[RangeImage]) -> Iter
     """No one close view holds a large container, so each stretch of its top needs its own."""
     top = sample_surface(solid.parts, 600).on(solid.parts) @ rotation(solid.quat).T + solid.pos
     top = top[top[:, 2] > top[:, 2].max() - OPEN]
-    sharp = [image.measures(top) & (image.noise(image.cells(top)[1]) < LOOSE) for image in images]
+    seen = ((image, *image.cells(top)) for image in images)
+    sharp = [~image.masked[pixel] & (image.noise(depths) < LOOSE) for image, pixel, depths in seen]
     for place in _centres(top[~np.any(sharp, axis=0)], RANGE, len(top) // 10):
         yield looking_at(place, place, 5, f"{name}: part of it was seen only from afar", 1.3 * RANGE, name)
 

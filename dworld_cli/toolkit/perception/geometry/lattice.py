@@ -16,7 +16,7 @@ FULL, EMPTY, UNSEEN = 1, -1, 0
 SHORTEST_EDGE, THINNEST_CELL = 0.009, 0.005
 LINE_PRICE = 6.0
 """What a line has to explain, in patches as wide as the views' error."""
-_FINEST, _BLURRED, _HIDDEN = 0.001, 0.007, 0.03
+_FINEST, _SURE, _BLURRED, _HIDDEN = 0.001, 0.003, 0.007, 0.03
 _SAMPLES, _COARSE_SAMPLES = 60_000, 25_000
 Cells = tuple[slice, slice]
 
@@ -60,7 +60,8 @@ def _evidence(points: Array, images: Sequence[RangeImage], deepest: float = 0.0)
         slack = 2 * noise + 0.8 * own / image.view.camera.fx
         votes = np.select([measured > own + slack, measured > own - 2 * slack], [EMPTY, FULL], UNSEEN)
         total += votes / (noise**2 + image.view.pose_error(own) ** 2 + _FINEST**2)
-    return total
+    # Views agree more about the air beside a thin wall than about the wall, which must not outvote it.
+    return total.clip(-(_SURE**-2), _SURE**-2)
 
 
 def probed(points: Array, images: Sequence[RangeImage]) -> Array:
