@@ -7,6 +7,7 @@ import cv2
 import mujoco
 import numpy as np
 import pytest
+from arm_frames import OFFSET_M, SCALE, record
 from running import ROOT, dworld, dworld_json
 from scipy.spatial import KDTree
 
@@ -17,10 +18,8 @@ from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import Robot
 from dworld_cli.simulator import unit
 from dworld_cli.simulator.world import SimulatedRobot
-from dworld_cli.toolkit.calibration import pose_selection
 
 ARM = ROOT / "examples/arm/arm.json"
-SCALE, OFFSET_M = 1.03, -0.008
 
 
 def gaps_to_the_real_arm(folder, model, calibration):
@@ -58,28 +57,6 @@ def test_seven_frames_of_a_real_xarm7_with_no_camera_pose_predict_the_other_thre
     assert along_ray <= 0.0085, "roboreg's pose gives 10.4 mm, and the camera's own noise is about 7"
     assert np.linalg.norm(calibration.cameras["camera"].pos - published[:3, 3]) < 0.04
     assert result["unseen_signs"] == ["joint7"], "its flange is round"
-
-
-def record(robot, scene, folder, count):
-    """Frames of a simulated robot whose depth is off, in a folder for each camera."""
-    world, rng, shown = SimulatedRobot.create(scene, 0, robot.file), np.random.default_rng(5), [robot.home]
-    truth = Robot(robot.file.replace(calibration=Calibration(cameras=world.hidden.mounts)))
-    for i in range(count):
-        shown.append(next(pose_selection.spread(truth, robot, shown, {}, rng)))
-        world.rig.place(world.data.qpos, shown[-1])
-        world._images.clear()
-        for name in (name for name, camera in robot.profile.cameras.items() if camera.depth):
-            frame, lens = world.capture(name, False), dict(robot.profile.cameras[name].intrinsics)
-            (here := folder / name / f"{i:02}").mkdir(parents=True)
-            np.save(
-                here / "depth.npy", (frame.depth > 0) * (frame.depth * frame.depth_unit - OFFSET_M) / SCALE
-            )
-            (here / "joints.json").write_text(
-                json.dumps({"joints": dict(zip(robot.joints, world.read(), strict=True))})
-            )
-            (here.parent / "camera.json").write_text(json.dumps(lens))
-    robot.file.replace(calibration=Calibration()).save(folder / "robot.json")
-    return unit.stored(robot)
 
 
 @pytest.fixture(scope="module")
