@@ -73,7 +73,9 @@ def bodies(size: int) -> list[Step]:
     """Six blocks for each size, of which the red one is to be picked up."""
     grid = itertools.product(np.arange(-4, 5) * 0.055, repeat=2)
     places = sorted((place for place in grid if np.hypot(*place) > 0.11), key=lambda place: np.hypot(*place))
-    others = zip(places[: 6 * size - 1], itertools.chain([BLUE], itertools.cycle([GREEN, "0.9 0.8 0.1"])))
+    others = zip(
+        places[: 6 * size - 1], itertools.chain([BLUE], itertools.cycle([GREEN, "0.9 0.8 0.1"])), strict=False
+    )
     _scene(_block(0, 0, RED), *(_block(*place, rgb) for place, rgb in others))
     starting = "--task 'pick up the red block' --scene scene.xml"
     stages = [f"{stage} staged" for stage in ("sense", "plan", "revise", "gate", "execute")]
