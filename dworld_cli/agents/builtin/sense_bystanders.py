@@ -23,6 +23,7 @@ from dworld_cli.twin.world import World
 
 NEAR_M = 0.04
 """An arm that passed this near to a thing may have struck it, or what it carried may have."""
+SAME_PLACE_M = 0.003
 FOLD_M = 0.05
 """How far a cloth's folds may be from the twin's vertices."""
 
@@ -41,8 +42,9 @@ def doubt(situation: Situation, done: Twin, subjects: Collection[str], tries: in
     world, top, now = World(done), table_height(done), situation.still_views
     handled = {*subjects, *(name for executed in situation.history for name in executed.chunk.declared)}
     own = _solids(world, handled)
+    stayed: list[Array] = []
     upset = list(
-        dict.fromkeys(reason for start in starts for reason in _displaced(situation, start, handled))
+        dict.fromkeys(reason for start in starts for reason in _displaced(situation, start, handled, stayed))
     )
 
     then, original = starts[0].still_views, World(starts[0].current)
@@ -80,14 +82,31 @@ def _solids(world: World, names: Collection[str]) -> list[Solid]:
     ]
 
 
-def _displaced(situation: Situation, start: Situation, handled: Collection[str]) -> Iterator[str]:
-    """The bodies of the twin at `start` that no chunk declared and that have left a place by the robot's path."""
+def _bounds(solid: Solid) -> Array:
+    corners = solid.corners()
+    return np.array([corners.min(0), corners.max(0)])
+
+
+def _displaced(
+    situation: Situation, start: Situation, handled: Collection[str], stayed: list[Array]
+) -> Iterator[str]:
+    """The bodies of the twin at `start` that no chunk declared and that have left a place by the robot's path.
+
+    `stayed` gathers the bounds of those that have not, so that the next twin's are not looked for again.
+    """
     world, top = World(start.current), table_height(start.current)
-    if not (bystanders := _solids(world, world.free.keys() - set(handled))):
+    bystanders = [
+        solid
+        for solid in _solids(world, world.free.keys() - set(handled))
+        if not (stayed and np.abs(_bounds(solid) - stayed).max((1, 2)).min() < SAME_PLACE_M)
+    ]
+    if not bystanders:
         return
     then, now = changes.raised(start.still_views, top), range_images(situation.still_views, top)
     since = situation.history[start.progress.chunks :]
-    for solid in (solid for solid in bystanders if changes.has_left(solid, then, now)):
+    left = [(solid, changes.has_left(solid, then, now)) for solid in bystanders]
+    stayed += [_bounds(solid) for solid, gone in left if gone is False]
+    for solid in (solid for solid, gone in left if gone):
         # It may have been handled after all, under the name that a later twin gave it.
         taken = [
             each for executed in since for each in _solids(World(executed.twin), executed.chunk.declared)

@@ -73,10 +73,10 @@ def _seen_through(cloud: PointCloud, images: Sequence[RangeImage]) -> Array:
     return through
 
 
-def has_left(solid: Solid, then: PointCloud, now: Sequence[RangeImage]) -> bool:
-    """Whether later views see through the points that were once measured on a solid."""
+def has_left(solid: Solid, then: PointCloud, now: Sequence[RangeImage]) -> bool | None:
+    """Whether later views see through the points that were once measured on a solid; None if too few were."""
     own = then[distance(solid, then.points) < then.slack]
-    return len(own) >= FEWEST and bool(_seen_through(own, now).mean() > CHANGED)
+    return bool(_seen_through(own, now).mean() > CHANGED) if len(own) >= FEWEST else None
 
 
 def _differences(then: Sequence[View], now: Sequence[View]) -> Iterator[tuple[View, Array, Array]]:
