@@ -18,9 +18,9 @@ from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.reports import Belief, Verdict
 from dworld_cli.formats.records.twin import Binding, Parameter
 from dworld_cli.formats.settings import Settings
+from dworld_cli.toolkit import probing
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.revision import probing
 from dworld_cli.toolkit.skills import balance
 
 BALANCE = "balance the red bar on the green block"

@@ -12,9 +12,8 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.identification.consistency import Sample
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Aim, Change, Chunk
-from dworld_cli.toolkit import skills
+from dworld_cli.toolkit import probing, skills
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.revision import probing
 from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 

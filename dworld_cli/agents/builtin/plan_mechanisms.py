@@ -10,6 +10,7 @@ from dworld_cli.formats.records.decision import Aim, Next
 from dworld_cli.formats.records.mechanism import Mechanism, MovingPart, PartRole
 from dworld_cli.formats.records.predicates import Inside
 from dworld_cli.robot import geometry
+from dworld_cli.toolkit import probing
 from dworld_cli.toolkit.language import mechanism_words
 from dworld_cli.toolkit.language.spatial import Bearings
 from dworld_cli.toolkit.mechanisms import clearing, inference, parts, strokes
@@ -18,7 +19,6 @@ from dworld_cli.toolkit.mechanisms.travel import Travel
 from dworld_cli.toolkit.motion import free_placement, looking, poses
 from dworld_cli.toolkit.motion.search import Search, holds
 from dworld_cli.toolkit.perception.mechanisms import interior
-from dworld_cli.toolkit.revision import probing
 from dworld_cli.toolkit.skills import Step, turn
 from dworld_cli.twin.world import World
 

@@ -14,8 +14,9 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput, Refused
 from dworld_cli.formats.records.decision import Change, Chunk
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.toolkit import probing
 from dworld_cli.toolkit.perception.tracking import locate
-from dworld_cli.toolkit.revision import probing, remeasurement, state_correction
+from dworld_cli.toolkit.revision import remeasurement, state_correction
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
 
