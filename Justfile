@@ -39,9 +39,9 @@ docs:
     python docs/reference.py > docs/commands.md
     python docs/python_reference.py > docs/python.md
 
-# Draw the README's picture from records/ep12
+# Draw the README's animation from a new episode
 picture:
-    python docs/picture.py records/ep12 docs/images/episode.png
+    python docs/animation.py docs/images/episode.gif
 
 # Write the golden files from records/ep12, after a change that is meant to alter them
 golden:
