@@ -1,5 +1,6 @@
 """The manual says what the commands do."""
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from running import ROOT, dworld, with_dworld_on_path
 
 from dworld_cli.cli.app import app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
@@ -21,7 +22,7 @@ def blocks(page):
 
 
 def runnable(page):
-    """All but the installs, which CI itself runs. `test_robots.py` follows the steps of robots.md."""
+    """All but the installs, which CI itself runs."""
     return [block for block in blocks(page) if "python3 -m venv" not in block]
 
 
@@ -45,7 +46,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -62,14 +63,35 @@ def test_links_lead_somewhere_and_commands_have_their_options(page):
         known = {
             name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)
         }
-        assert {word for word in words if word.startswith("--")} <= known, line
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_sections_and_modules_that_a_page_names_exist(page):
+    text = page.read_text()
+    for target, section in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE
+        )
+        assert section in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+            target
+        )
+    for name in re.findall(r"`(?:dworld_cli\.|(?=(?:checks|toolkit|robot)\.))([\w.]+)(?<!\.json)[`(]", text):
+        pkgutil.resolve_name(f"dworld_cli.{name}")
+
+
+def test_the_map_of_the_code_has_every_folder():
+    text = (ROOT / "docs/code.md").read_text()
+    folders = {path.parent.name for path in (ROOT / "dworld_cli").rglob("__init__.py")}
+    assert {name for name in folders if f"{name}/" not in text} == set()
 
 
 def with_examples():
-    for page in filter(runnable, PAGES):
-        yield pytest.param(
-            page, id=page.name, marks=[pytest.mark.slow] * (page.name not in ("README.md", "stages.md"))
-        )
+    """`test_robots.py` follows the arm's tutorial, and judges each step."""
+    for page in PAGES:
+        if runnable(page) and page.name != "arm.md":
+            quick = page.name in ("photo.md", "stages.md")
+            yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (not quick))
 
 
 @pytest.mark.parametrize("page", list(with_examples()))

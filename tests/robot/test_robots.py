@@ -54,7 +54,7 @@ def edited(folder, changes=(), model=()):
 
 @pytest.mark.slow
 def test_the_page_leads_from_an_mjcf_to_an_episode(tmp_path):
-    page = (ROOT / "docs/robots.md").read_text()
+    page = (ROOT / "docs/tutorials/arm.md").read_text()
     (folder := tmp_path / "examples/arm").mkdir(parents=True)
     shutil.copy(EXAMPLE / "arm.xml", folder)
     profile = textwrap.dedent(re.search(r"```json\n(.*?) *```", page, re.S)[1])
