@@ -73,11 +73,11 @@ def test_an_arm_that_the_robot_lacks_is_named(tmp_path):
     assert "third" in done.stderr and "left" in done.stderr
 
 
-@pytest.mark.parametrize(("scene", "seeds"), [("moved", (0, 6, 40, 5003)), ("added", (0, 6, 10))])
+@pytest.mark.parametrize("scene", ["moved", "added"])
 @pytest.mark.slow
-def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seeds):
+def test_the_agents_recover_from_a_disturbance(tmp_path, scene):
     """A rate, since a can may appear while the arm is on its way, too near for it to stop."""
-    task, recovered = "stack the red block on the green block", 0
+    task, seeds, recovered = "stack the red block on the green block", range(5), 0
     for seed in seeds:
         out, truth_out = tmp_path / str(seed), tmp_path / f"{seed}.json"
         options = api.Options(task=task, scene=scene, seed=seed, truth_out=truth_out)
@@ -87,8 +87,7 @@ def test_the_agents_recover_from_a_disturbance(tmp_path, scene, seeds):
         # The judge wants the can left standing, which may take no more than passing over it.
         noticed = scene == "added" or summary["revisions_accepted"] + summary["reconstructions"] > 0
         recovered += bool(succeeded and truth["solved"][task] and truth["disturbed"] and noticed)
-        if scene == "moved":
-            assert truth["solved"][task] or not succeeded
+        assert truth["solved"][task] or not succeeded
     assert recovered >= len(seeds) - 1
 
 
