@@ -39,7 +39,7 @@ def test_the_template_wins_on_a_pyramid_and_not_on_a_block(tmp_path, with_the_te
         tmp_path / "record", api.Options("pick up the red block", scene=str(tmp_path / "scene.xml"))
     ) as session:
         twin, _ = api.sense(session)
-    assert set(re.findall(r'name="(\w+)_pyramid"', twin.mjcf)) == {"green_object"}
+    assert set(re.findall(r"(\w+)_pyramid", twin.mjcf)) == {"green_object"}
 
 
 def test_the_skill_moves_a_block(monkeypatch):
