@@ -7,7 +7,7 @@ import numpy as np
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.joint_limits import least_periods
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.records.decision import LONGEST_ACTION, Action, Chunk
+from dworld_cli.formats.records.decision import LONGEST_ACTION, Action, Aim, Chunk, Purpose
 from dworld_cli.formats.records.predicates import (
     Apart,
     Beside,
@@ -23,8 +23,6 @@ from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
-
-LABEL = "policy"
 
 
 def joint_actions(robot: Robot, start: Array, targets: Array, fps: float, settings: Settings) -> list[Action]:
@@ -73,4 +71,6 @@ def implied_contacts(world: World, goal: Sequence[Predicate]) -> Chunk:
 
     loose = [name for name in named if not world.is_fixed(name)]
     beside = [other for other in solids if other not in named and any(meets(name, other) for name in loose)]
-    return Chunk(label=LABEL, may_touch=sorted(named), touches=sorted(beside))
+    return Chunk(
+        label="policy", purpose=Purpose(aim=Aim.POLICY), may_touch=sorted(named), touches=sorted(beside)
+    )

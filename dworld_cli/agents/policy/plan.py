@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dworld_cli.agents.policy.chunks import LABEL, goal_holds, implied_contacts, joint_actions
+from dworld_cli.agents.policy.chunks import goal_holds, implied_contacts, joint_actions
 from dworld_cli.agents.policy.client import PolicyClient
 from dworld_cli.agents.policy.lookahead import Lookahead
 from dworld_cli.agents.roles import Plan
@@ -15,14 +15,14 @@ from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.policy import PolicySetup
-from dworld_cli.formats.records.decision import Chunk, Decision
+from dworld_cli.formats.records.decision import Aim, Chunk, Decision, Purpose
 from dworld_cli.formats.records.journal import Entry
 from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.twin.world import World
 
-HOME, HOMING_STEP_RAD, HOMING_FPS = "home", 0.04, 25
+HOMING_STEP_RAD, HOMING_FPS = 0.04, 25
 MOST_REFUSALS = 2
 """In a row: the policy is asked once more, and then Plan takes over."""
 REACHED = "the policy has reached the goal in the twin"
@@ -94,7 +94,7 @@ class PolicyPlan:
 
 def _played(situation: Situation) -> tuple[int, int]:
     """How many of the policy's chunks and actions have run."""
-    own = [ran for ran in situation.history if ran.chunk.label == LABEL]
+    own = [ran for ran in situation.history if ran.chunk.has_aim(Aim.POLICY)]
     return sum(1 + ran.spliced for ran in own), sum(len(ran.motion.ends) for ran in own)
 
 
@@ -105,7 +105,7 @@ def _decisions(situation: Situation, entries: Sequence[Entry]) -> list[Decision]
 
 
 def _is_policys(decision: Decision) -> bool:
-    return bool(decision.chunk and decision.chunk.label == LABEL)
+    return bool(decision.chunk and decision.chunk.has_aim(Aim.POLICY))
 
 
 def _is_first_look(decision: Decision) -> bool:
@@ -118,10 +118,18 @@ def _homing(situation: Situation, decision: Decision, earlier: list[Decision]) -
     """Back to where demonstrations start, if the straight way there passes the gate."""
     robot, start = situation.machine, situation.targets
     steps = math.floor(np.abs(robot.home - start).max() / HOMING_STEP_RAD)
-    if not steps or situation.gripping.any() or any(d.chunk and d.chunk.label == HOME for d in earlier[-1:]):
+    if (
+        not steps
+        or situation.gripping.any()
+        or any(d.chunk and d.chunk.has_aim(Aim.HOME) for d in earlier[-1:])
+    ):
         return None
     way = np.linspace(start, robot.home, steps + 2)[1:]
-    chunk = Chunk(label=HOME, actions=joint_actions(robot, start, way, HOMING_FPS, situation.settings))
+    chunk = Chunk(
+        label="home",
+        purpose=Purpose(aim=Aim.HOME),
+        actions=joint_actions(robot, start, way, HOMING_FPS, situation.settings),
+    )
     homing = decision.replace(chunk=chunk)
     return homing if review(situation, homing)[1].verdict.passed else None
 
@@ -138,11 +146,11 @@ def policy_account(situation: Situation) -> dict[str, Any]:
     why = next((decision.notes.partition("; ")[0] for decision in following), "")
     return {
         "chunks": _played(situation)[0],
-        "pauses": max(0, sum(chunk.label == LABEL for chunk in chunks) - 1),
+        "pauses": max(0, sum(chunk.has_aim(Aim.POLICY) for chunk in chunks) - 1),
         "refused": sum(
             _is_policys(_decisions(situation, situation.entries[:index])[-1]) for index in refused
         ),
         "reached_goal": why == REACHED,
         "handed_over": why,
-        "plan_chunks": sum(chunk.label != LABEL and not chunk.only_looks for chunk in chunks),
+        "plan_chunks": sum(not (chunk.has_aim(Aim.POLICY) or chunk.only_looks) for chunk in chunks),
     }

@@ -51,6 +51,10 @@ class Aim(StrEnum):
     """A look at the space that the robot is about to pass through. Its views are for the gate, not for Sense."""
     PROBE = "probe"
     ACT = "act"
+    POLICY = "policy"
+    """A learned policy's own actions."""
+    HOME = "home"
+    """Back to where a policy starts, touching nothing."""
 
 
 class Purpose(Model):
@@ -114,14 +118,17 @@ class Chunk(Model):
     def only_looks(self) -> bool:
         """By its purpose, or else because it expects nothing and is no probe."""
         return (
-            self.purpose.aim in (Aim.LOOK, Aim.SURVEY)
+            self.purpose.aim in (Aim.LOOK, Aim.SURVEY, Aim.HOME)
             if self.purpose
             else not (self.expect or self.may_touch)
         )
 
     @property
     def surveys(self) -> bool:
-        return bool(self.purpose and self.purpose.aim is Aim.SURVEY)
+        return self.has_aim(Aim.SURVEY)
+
+    def has_aim(self, aim: Aim) -> bool:
+        return self.purpose is not None and self.purpose.aim is aim
 
 
 class Change(Model):
