@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from dworld_cli.bench.judge import SceneJudge
 from dworld_cli.bench.scores import EpisodeScore, run_case, scanned
-from dworld_cli.bench.suite import Case
+from dworld_cli.bench.suite import BenchCase
 from dworld_cli.cores import cores
 from dworld_cli.formats.document import Document
 from dworld_cli.formats.errors import BadInput, DworldError, OutsideFailure
@@ -108,7 +108,7 @@ def on_ray(jobs: Sequence[Job], address: str, most: int | None = None) -> Iterat
 
 
 def _completed(
-    case: Case,
+    case: BenchCase,
     kept: EpisodeScore | None,
     shared: Options,
     folder: Path,
@@ -125,7 +125,7 @@ def _completed(
 
 
 def run(
-    cases: Sequence[Case],
+    cases: Sequence[BenchCase],
     shared: Options,
     folder: Path,
     spread: Spread = on_cores,

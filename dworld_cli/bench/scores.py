@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from dworld_cli.bench import truth
 from dworld_cli.bench.forces import Forces, undeclared_forces
-from dworld_cli.bench.suite import Case
+from dworld_cli.bench.suite import BenchCase
 from dworld_cli.checks import belief
 from dworld_cli.checks.situation import Situation
 from dworld_cli.episode import run_episode
@@ -69,8 +69,8 @@ class EpisodeScore(Document):
         return self.status == Status.SUCCESS
 
     @property
-    def case(self) -> Case:
-        return Case(self.task, self.scene, self.seed, self.condition)
+    def case(self) -> BenchCase:
+        return BenchCase(self.task, self.scene, self.seed, self.condition)
 
 
 @dataclass
@@ -107,7 +107,7 @@ class _Witness:
         }
 
 
-def run_case(case: Case, shared: Options, folder: Path) -> EpisodeScore:
+def run_case(case: BenchCase, shared: Options, folder: Path) -> EpisodeScore:
     """One episode, recorded under `folder`. The true final state goes beside its record, once it is over."""
     began, cpu = time.perf_counter(), sum(os.times()[:4])
     record, fault = folder / case.name, {}

@@ -24,7 +24,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchCase:
     """One episode of the benchmark."""
 
     task: str
@@ -74,9 +74,11 @@ def scene_tasks(tasks: Sequence[str], scenes: Sequence[str]) -> list[tuple[str, 
     ]
 
 
-def cases(pairs: Sequence[tuple[str, str]], seeds: Sequence[int], conditions: Sequence[str]) -> list[Case]:
+def cases(
+    pairs: Sequence[tuple[str, str]], seeds: Sequence[int], conditions: Sequence[str]
+) -> list[BenchCase]:
     """Seed by seed, so that a run that is cut short has sampled every cell evenly."""
     for name in set(conditions) - CONDITIONS.keys():
         raise unknown("condition", name, CONDITIONS)
     chosen = [name for name in CONDITIONS if name in conditions or not conditions]
-    return [Case(task, scene, seed, name) for seed in seeds for scene, task in pairs for name in chosen]
+    return [BenchCase(task, scene, seed, name) for seed in seeds for scene, task in pairs for name in chosen]

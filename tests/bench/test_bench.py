@@ -44,7 +44,7 @@ def test_conditions_differ_only_in_what_follows_a_mismatch(ballast):
     assert rows["reconstruction"]["revisions_accepted"] == rows["open-loop"]["revisions_accepted"] == 0
     assert rows["revision"]["failed_chunks"] >= 1, "without a probe, the first try topples the bar"
     for condition, row in rows.items():
-        entries = Record(out / suite.Case(BALANCE, "ballast", 0, condition).name).entries
+        entries = Record(out / suite.BenchCase(BALANCE, "ballast", 0, condition).name).entries
         gates = [entries[i - 1] for i, entry in enumerate(entries) if entry.stage == "intent"]
         assert [(gate.stage, gate.outcome) for gate in gates] == [("gate", "passed")] * row["chunks"]
         thinking = 1200 * (1 + row["reconstructions"]) + 270 * row["planning_calls"]
@@ -53,7 +53,7 @@ def test_conditions_differ_only_in_what_follows_a_mismatch(ballast):
 
 def test_resuming_runs_only_what_is_missing(ballast, tmp_path):
     out = shutil.copytree(ballast[0], tmp_path / "out")
-    name = suite.Case(BALANCE, "ballast", 0, "open-loop").name
+    name = suite.BenchCase(BALANCE, "ballast", 0, "open-loop").name
     (out / f"{name}.score.json").unlink()
     before = snapshot(out)
     rows = dworld_json("bench", *SLICE, "--out", out)["tasks"]

@@ -45,7 +45,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class JointSet:
     outcome: Ending
     sample: Sample
     marginals: dict[str, Marginal]
@@ -226,7 +226,7 @@ def _first_inhabited(
 
 def survey(
     excess: Excess, parameters: Mapping[str, Parameter], tries: int, rng: np.random.Generator
-) -> Survey:
+) -> JointSet:
     """It costs `tries` evaluations, two or three for each parameter, and up to twelve more for each that has an effect.
 
     If the current values are not in the set, the search for a member costs up to 2 `tries` more.
@@ -237,7 +237,7 @@ def survey(
         inert = np.array(list(pool.map(partial(_reach, space), axes))) < INERT
         space, outcome = _first_inhabited(space, np.flatnonzero(~inert).tolist(), tries, rng)
         if not space.holds(anchor := space.origin if space.holds(space.origin) else space.closest()):
-            return Survey(outcome, _sample(space, []), {})
+            return JointSet(outcome, _sample(space, []), {})
         jobs = [(axis, end) for axis in axes for end in (0.0, 1.0)]
         edges = pool.map(lambda job: job[1] if inert[job[0]] else _edge(space, anchor, *job), jobs)
         alone = np.reshape(list(edges), (-1, 2))
@@ -258,4 +258,4 @@ def survey(
             interval=(axis.value(low), axis.value(high)),
             verdict=_verdict(high - low, alone[i, 1] - alone[i, 0], axis.wide),
         )
-    return Survey(outcome, _sample(space, members), marginals)
+    return JointSet(outcome, _sample(space, members), marginals)
