@@ -1,5 +1,6 @@
 """Spreading a benchmark's episodes over cores or a cluster, and taking it up again where it stopped."""
 
+import gc
 import json
 import logging
 import multiprocessing
@@ -117,6 +118,9 @@ def _completed(
 ) -> EpisodeScore:
     judge = SceneJudge(case.scene, goal) if goal else None
     score = kept or run_case(case, shared, folder)
+    if not kept:
+        # An episode's images are held in cycles, and too few objects are made for a full collection to come by itself.
+        gc.collect()
     if judge:
         score = score.replace(
             solved=judge.solved(json.loads(files.read_bytes(folder / f"{case.name}.truth.json")))
