@@ -48,11 +48,13 @@ def shut_in(situation: Situation, wanted: Inside) -> str | None:
     # Nobody knows what a chunk did that was cut off, or what the operator did.
     unknown = [i for i in situation.progress.disturbed if situation.entries[i].stage != "observe"]
     intents = [i for i in intents if i > max(unknown, default=-1)]
+    shut = False
     for index, executed in zip(reversed(intents), reversed(situation.history), strict=False):
         if not _harmless(executed, shutters, wanted.body):
             return None
         world = World(executed.twin)
-        if executed.chunk.only_looks or wanted.body not in world.free:
+        shut |= not executed.chunk.only_looks
+        if not shut or wanted.body not in world.free:
             continue
         joints = [name for name in shutters if name in world.joints]
         seen = located(executed.twin, Situation(situation.record, index).still_views, [wanted.body, *joints])
@@ -61,6 +63,8 @@ def shut_in(situation: Situation, wanted: Inside) -> str | None:
             if predicates.margin(world, data, wanted, situation.settings) <= 0:
                 return None
             return f"{wanted.body} was seen inside before {executed.chunk.label!r}: {finding.reason}"
+        if finding.verdict == "missing":
+            return None
     return None
 
 

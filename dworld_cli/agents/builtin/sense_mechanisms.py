@@ -17,7 +17,7 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import distance, skin_of
 from dworld_cli.toolkit.perception.mapping.table import Table
-from dworld_cli.toolkit.perception.mechanisms import interior, writing
+from dworld_cli.toolkit.perception.mechanisms import articulation, interior, writing
 from dworld_cli.toolkit.perception.mechanisms.survey import Survey
 from dworld_cli.toolkit.perception.pipeline import table_of
 from dworld_cli.toolkit.perception.scene.categories import is_rough
@@ -110,6 +110,7 @@ def _updated(situation: Situation, views: Sequence[View], before: Twin) -> Twin:
             shift = world.posed().joint(old.name).xaxis * (part.position - before.state.joints[old.name])
             contents = parts.Shutter(world, old.name).contents(world.qpos())
             qpos = poses.with_moved(world, qpos, contents, geometry.matrix(shift, np.eye(3)))
+        part = interior.swung(mechanism, part, survey.cloud)
         if not part.explored:
             part = interior.measured(mechanism, part, survey.cloud, survey.images)
         if part.joint.kind is JointKind.LOOSE and old.name in world.free:
@@ -131,10 +132,13 @@ def _placed(
         return part
     expected = belief.position if belief.attempts else before.state.joints.get(old.name, 0.0)
     seen = inference.reading(before, mechanism, part, views, expected)
+    if seen.found and inference.shows_its_pivot(part.joint, seen.value):
+        joint, seen = inference.tracker(before, mechanism, part, part.joint, views).with_pivot(seen)
+        part = part.with_joint(joint)
     position, (low, high) = round(seen.value if seen.found else expected, 5), part.joint.range
-    hypotheses = list(part.hypotheses)
-    hypotheses[part.chosen] = part.joint.replace(range=(low, max(high, position)))
-    return part.replace(position=max(position, low), hypotheses=hypotheses)
+    stirred = abs(position) * articulation.lever(part, part.joint) > inference.MOVED_M
+    part = part.with_joint(part.joint.replace(range=(low, max(high, position))))
+    return part.replace(position=max(position, low) if stirred else 0.0)
 
 
 def _lid(

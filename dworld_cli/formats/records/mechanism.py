@@ -66,6 +66,10 @@ class MovingPart(Model):
     def joint(self) -> JointHypothesis:
         return self.hypotheses[min(self.chosen, len(self.hypotheses) - 1)]
 
+    def with_joint(self, joint: JointHypothesis) -> "MovingPart":
+        """In the chosen one's place."""
+        return self.replace(hypotheses=[joint if each is self.joint else each for each in self.hypotheses])
+
 
 class Mechanism(Model):
     category: str

@@ -39,6 +39,10 @@ LEAST_RAD = 0.08
 WIDEST_RAD, PLAY_RAD = 2.4, 0.4
 SLIP_M = 0.025
 """A hand goes no farther than this along a handle that stays where it is."""
+OFF_ITS_WAY = 1.5 * SEEN_MOVING
+"""The logarithm of the likelihood ratio against a joint from whose path a hand that held on has strayed."""
+NEARLY_OUT = 0.6
+"""A drawer that slips from the fingers past this share of its guessed travel has met its stop."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +104,10 @@ def reading(
         near.shown - near.empty > (around.shown - around.empty) / 2 and abs(near.value - expected) < PLAY_RAD
     )
     return replace(near, distinct=around.distinct) if fits else around
+
+
+def shows_its_pivot(joint: JointHypothesis, value: float) -> bool:
+    return joint.kind is JointKind.HINGE and abs(value) > LEAST_RAD
 
 
 def _farthest(joint: JointHypothesis) -> float:
@@ -177,15 +185,18 @@ class _Attempt:
             far = abs(seen.value) * articulation.lever(part, part.hypotheses[i]) > MOVED_M
             gains[i] = seen.gain * (far and seen.gain > LEAST_GAIN) * min(max(seen.shown, 0) / LEAST_GAIN, 1)
         weights = before.weights + SEEN_MOVING * gains / max(gains.max(), 3 * LEAST_GAIN)
-        best = int(weights.argmax())
+        weights -= OFF_ITS_WAY * np.clip([self._strayed(each) / SLIP_M - 1 for each in part.hypotheses], 0, 1)
+        best = int(live[weights[live].argmax()])
         joint, seen = part.hypotheses[best], readings[best]
-        if gains[best] and joint.kind is JointKind.HINGE and abs(seen.value) > LEAST_RAD:
-            joint, seen = trackers[best].with_pivot(seen)
-        lever, same = (
-            articulation.lever(part, joint),
-            self._cosines([joint])[0] > ALONG and joint.kind == self.tried.kind,
-        )
+        lever = articulation.lever(part, joint)
+        same = self._cosines([joint])[0] > ALONG and joint.kind == self.tried.kind
         start = self.start if same or joint.role is PartRole.KNOB else 0.0
+        # A hinge that is drawn far off leaves the part nowhere on its way, but it is near where the hand took it.
+        led = same and not gains[best] and abs(hand.measured) * lever > 2 * SLIP_M
+        guess = replace(seen, value=start + hand.measured) if led else seen
+        if (gains[best] or led) and shows_its_pivot(joint, guess.value):
+            fitted = trackers[best].with_pivot(guess)
+            joint, seen = fitted if gains[best] or fitted[1].found else (joint, seen)
         # Where the views cannot tell, the part is taken to have come as far as a hand that kept its hold.
         kept_up = same and (
             abs(hand.measured) > ALONG * abs(hand.told) or abs(hand.measured) * lever > SLIP_M
@@ -193,6 +204,8 @@ class _Attempt:
         there = seen.value if seen.found else start + hand.measured * kept_up
         shifted = abs(there - start) * lever > MOVED_M
         if not shifted and hand.held and (before.moved or start or joint.role is PartRole.KNOB):
+            joint = _stopped(joint, there, hand.told)
+        elif shifted and same and seen.found and self._slipped_at_its_stop(joint, there):
             joint = _stopped(joint, there, hand.told)
         elif not shifted and hand.held:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
@@ -203,6 +216,22 @@ class _Attempt:
         return PartBelief(
             after, weights, 0.0 if returned else there, before.moved or shifted, before.attempts + 1
         )
+
+    def _strayed(self, joint: JointHypothesis) -> float:
+        """How far the hand went from a joint's path while it had hold, but for sliding along the handle [m]."""
+        way, part = self.hand.way, self.before.part
+        if not len(way) or joint.panel is None or joint.kind is JointKind.LOOSE:
+            return 0.0
+        shut = np.linalg.inv(articulation.motions(self.tried, np.array([self.start]))[0]) @ np.r_[way[0], 1]
+        path = articulation.motions(joint, np.linspace(0, _farthest(joint), 60))
+        offsets = np.vecmat(way[:, None] - (path @ shut)[:, :3], path[:, :3, :3]) @ boxes.about_z(part.twist)[:3, :3]
+        play = np.ptp(part.handle[0], axis=0) * (1, 1, 0)
+        return float(np.linalg.norm(offsets - offsets.clip(-play, play), axis=-1).min(1).max())
+
+    def _slipped_at_its_stop(self, joint: JointHypothesis, value: float) -> bool:
+        short = self.start + self.hand.told - value
+        drawn = joint.role is PartRole.DRAWER and self.hand.told > 0 and len(self.hand.way) > 0
+        return drawn and short > 2 * MOVED_M and value > NEARLY_OUT * joint.range[1]
 
     def _cosines(self, joints: Sequence[JointHypothesis]) -> Array:
         """Between the way in which each would first move the handle, and the way that was tried."""
@@ -224,6 +253,6 @@ def _stopped(joint: JointHypothesis, value: float, direction: float) -> JointHyp
     """With a stop at a value. If a knob then could turn neither way, the hand was at fault."""
     low, high = joint.range
     if joint.role is not PartRole.KNOB:
-        return joint.replace(range=(low, round(value, 4))) if direction > 0 and value > high / 3 else joint
+        return joint.replace(range=(low, round(value, 4))) if direction > 0 and value > high / 5 else joint
     low, high = (low, round(max(value, 0), 3)) if direction > 0 else (round(min(value, 0), 3), high)
     return joint.replace(range=(low, high) if high - low > 2 * LEAST_RAD else (-np.pi, np.pi))

@@ -17,7 +17,7 @@ LEAST_TICKS = 5
 """Closing fingers trail their command for fewer control periods than this."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HandPath:
     told: float
     """The farthest that it was sent with its fingers shut [m or rad]."""
@@ -25,6 +25,8 @@ class HandPath:
     """The farthest that it got with something between them; or at all, if it never had anything."""
     held: bool
     """Whether it had something between them, or was held back by what it pushed."""
+    way: Array
+    """(N, 3) places of the tool while it had something between them, in the joint's frame."""
 
 
 def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHypothesis) -> HandPath:
@@ -55,7 +57,9 @@ def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHy
     measured = farthest(motion.joints[holding if held else shut[:, arm]])
     told = farthest(motion.sent[shut[:, arm]])
     resisted = joint.role is PartRole.BUTTON and abs(told - measured) > RESISTED_M
-    return HandPath(told, measured, held or resisted or motion.contact is not None)
+    way = robot.tools(motion.joints[holding][::LEAST_TICKS])[0][:, arm] if held else np.zeros((0, 3))
+    felt = held or resisted or motion.contact is not None
+    return HandPath(told, measured, felt, boxes.moved(np.linalg.inv(frame), way))
 
 
 def _across(pads: Array, joint: JointHypothesis) -> bool:

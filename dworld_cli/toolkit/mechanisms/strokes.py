@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -132,7 +133,8 @@ def _off(start: ChunkStart, arm: str, near: list[str], spare: float) -> Chunk:
 def probe(search: Search, travel: Travel, returning: bool) -> GateTrial:
     """A short way along `travel` by the handle, where every depth camera is read; and back, if `returning`.
 
-    It is the longest that would stay under the force cap if the part did not move at all.
+    It is the longest that would stay under the force cap if the part did not move at all. On an arm too stiff
+    for any, it is the shortest, and the monitor has to stop it.
     """
     start, part, label = travel.start, travel.part, f"probe {travel.part}"
     attempt = Attempt(manoeuvre=Manoeuvre.PROBE, body=part)
@@ -157,11 +159,14 @@ def probe(search: Search, travel: Travel, returning: bool) -> GateTrial:
                 (hold, metres) for metres in (PROBES_M if travel.joint else [LIFT_M]) if hold.share == 1
             )
 
-    for trial in search.passing(start, options(), write):
+    harsh = []
+    for trial in islice(search.passing(start, options(), write), 2 * len(PROBES_M)):
         if _gentle(trial, travel):
             return trial
-        search.failures[f"{label}: it would pass the force cap if the part did not move"] += 1
-    raise search.no_plan(label)
+        harsh.append(trial)
+    if not harsh:
+        raise search.no_plan(label)
+    return harsh[: len(PROBES_M)][-1]
 
 
 def _gentle(trial: GateTrial, travel: Travel) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.robot import Gripper
+from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.twin import polytopes
 from dworld_cli.twin.polytopes import Polytopes
@@ -137,12 +138,15 @@ class AntipodalSampler:
         )
         return points + closings * (low + high)[:, None] / 2, closings, high - low
 
-    def at(self, pitches: Sequence[float]) -> AntipodalGrasps:
-        """With the hand turned by these angles about each line, from the steepest approach."""
-        points, closings, widths = (np.concatenate([each] * len(pitches)) for each in self._lines)
+    def at(self, pitches: Sequence[float], skews: Sequence[float] = (0.0,)) -> AntipodalGrasps:
+        """With each line turned by `skews` about the vertical, and the hand by `pitches` about the line, from
+        the steepest approach."""
+        points, closings, widths = (np.concatenate([each] * len(pitches) * len(skews)) for each in self._lines)
+        turns = np.tile(np.repeat(skews, len(self._lines[0])), len(pitches))
+        closings = np.matvec(geometry.turn_about(np.outer(turns, UP)), closings) if any(skews) else closings
         down = np.where(np.abs(closings[:, 2:]) > 0.99, (1.0, 0, 0), -UP)
         steepest = _unit(down - closings * np.vecdot(down, closings)[:, None])
-        angles = np.repeat(pitches, len(self._lines[0]))[:, None]
+        angles = np.repeat(pitches, len(self._lines[0]) * len(skews))[:, None]
         approaches = steepest * np.cos(angles) + np.cross(closings, steepest) * np.sin(angles)
         sideways = np.cross(closings, approaches)
         balanced = points + sideways * np.vecdot(self._pivot - points, sideways)[:, None]

@@ -25,6 +25,8 @@ from dworld_cli.twin.rollout import Rollout
 
 PITCHES = ((0.0,), (0.55, -0.55), (1.05, -1.05), (1.57, -1.57, 2.36, -2.36, 3.14))
 """[rad] from the steepest approach. Each group is sampled only when those before it have nothing better."""
+SKEW_RAD, SKEW_COST = 0.27, 1.5
+"""Last of all, the pads meet the faces askew, and turn the body square as they close: a wall may leave no other way."""
 SLANT_COST, TURN_COST, LEAN_COST = 0.5, 0.06, 0.5
 """In units of a grasp's risk: for a radian off the vertical, a radian of the arm's joints, and a lean."""
 DOUBT_COST = 0.3
@@ -68,6 +70,13 @@ def closure_for(start: ChunkStart, arm: str, width: float) -> float:
     return float(np.clip(1 - width / start.robot.profile.arms[arm].gripper.opening_m, 0, 1))
 
 
+def _angles(group: int) -> tuple[Sequence[float], Sequence[float]]:
+    """The pitches and skews of a group."""
+    if group < len(PITCHES):
+        return PITCHES[group], (0.0,)
+    return [*itertools.chain(*PITCHES[:3])], (SKEW_RAD, -SKEW_RAD)
+
+
 class _BestFirst:
     """Lazy best-first search. Each test only adds to a candidate's cost, so the dear ones run for few."""
 
@@ -84,6 +93,8 @@ class _BestFirst:
     def run(self, arms: Sequence[str]) -> Iterator[Grasp]:
         for arm, (group, pitches) in itertools.product(arms, enumerate(PITCHES)):
             self._push(SLANT_COST * pitches[0], partial(self._sample, arm, group))
+        for arm in arms:
+            self._push(SKEW_COST, partial(self._sample, arm, len(PITCHES)))
         given, compared = list[Grasp](), dict[Grasp, int]()
         while self._queue:
             cost, _, item = heapq.heappop(self._queue)
@@ -116,7 +127,7 @@ class _BestFirst:
     def _sample(self, arm: str, group: int, _: float) -> None:
         robot, gripper = self.start.robot, self.start.robot.profile.arms[arm].gripper
         if (key := (gripper.opening_m, gripper.reach_m, group)) not in self._sampled:
-            self._sampled[key] = self._sampler(arm).at(PITCHES[group])
+            self._sampled[key] = self._sampler(arm).at(*_angles(group))
         found = self._sampled[key]
         centres, approaches = np.tile(found.centres, (2, 1)), np.tile(found.approaches, (2, 1))
         closings = np.vstack([found.closings, -found.closings])
@@ -252,8 +263,8 @@ def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M
     arm, world, load = grasp.arm, start.world, [body, *contents(start, body)]
     path = close_on(Path(start), grasp)
     # Under a shelf's board, the body comes out first.
-    if outwards := path.way_out(arm, lift, load):
-        path.rise(arm, FLOORS_M[0] * 2, CAREFUL_SPEED).shift(arm, -poses.level(grasp.pose[:3, 2]) * outwards)
+    if (outwards := path.way_out(arm, lift, load)).any():
+        path.rise(arm, FLOORS_M[0] * 2, CAREFUL_SPEED).shift(arm, outwards)
     path.rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2)
     height = predicates.centre(world, world.posed(start.qpos), body) @ UP
     expect: list[Predicate] = [

@@ -108,22 +108,25 @@ class Path:
             return self.swing(found[1])
         return self.line(arm, found[0] if found else goal, speed)
 
-    def way_out(self, arm: str, metres: float, load: Sequence[str] = ()) -> float:
-        """How far a slanted hand has to back off level before it can rise by `metres`, as under a shelf."""
+    def way_out(self, arm: str, metres: float, load: Sequence[str] = ()) -> Array:
+        """How a slanted hand has to back off before it can rise by `metres`: level as under a shelf, or along
+        its fingers as out of a drawer."""
         pose = self.pose(arm)
         if -pose[2, 2] > math.cos(STEEP_RAD):
-            return 0.0
+            return np.zeros(3)
         checker = CollisionChecker(self._scene, arm, load)
 
         def free(offset: Array) -> bool:
             hand = checker.hand_room(poses.shifted(pose, offset), self.closure(arm))
             return min(hand, checker.load_room(geometry.matrix(offset, np.eye(3)))) > planning.LEAST_ROOM_M
 
-        for back in np.arange(0, 0.3, 0.03):
-            rises = np.arange(metres, 0.01, -0.025)
-            if all(free(poses.UP * rise - poses.level(pose[:3, 2]) * back) for rise in rises):
-                return float(back + 0.02 * (back > 0))
-        return 0.0
+        for way in (-poses.level(pose[:3, 2]), -pose[:3, 2]):
+            for back in np.arange(0, 0.3, 0.015):
+                if back and not free(way * back + poses.UP * 0.01):
+                    break
+                if all(free(poses.UP * rise + way * back) for rise in np.arange(metres, 0.01, -0.025)):
+                    return way * (back + 0.02 * (back > 0 and free(way * (back + 0.02) + poses.UP * 0.01)))
+        return np.zeros(3)
 
     def settle(self, at_least: int = 0) -> Self:
         """Wait for servos that trail their targets by more than an action makes up for."""

@@ -24,6 +24,7 @@ RANGE = 0.27
 TIGHT, LOOSE = 0.004, 0.005
 """The most depth noise [m] that will do for a slice or a slot, and for anything else that a task names."""
 OPEN = 0.025
+LOWEST_PILE = 0.045
 
 
 def looking_at(
@@ -127,6 +128,17 @@ def _of_sides(solids: Sequence[Solid], images: Sequence[RangeImage]) -> Iterator
             )
 
 
+def _of_piles(solids: Sequence[Solid], images: Sequence[RangeImage]) -> Iterator[Viewpoint]:
+    """From above, a small thing under a larger one is the lower part of that."""
+    for solid in solids:
+        low, top = solid.corners()[:, 2].min(), _summit(solid)
+        foot = np.r_[top[:2], (3 * low + top[2]) / 4]
+        rays = [image.origin - foot for image in images]
+        aside = any(ray[2] < 0.7 * np.linalg.norm(ray) < RANGE for ray in rays)
+        if solid.free and solid.parts[0].shape == "box" and top[2] - low > LOWEST_PILE and not aside:
+            yield looking_at(foot, -foot, 62, f"{solid.name}: it may lie on what the task names")
+
+
 def _of_places(
     twin: Twin, world: World, lacking: bool, views: Sequence[View], room: Box
 ) -> Iterator[Viewpoint]:
@@ -169,6 +181,7 @@ def wanted_viewpoints(
             [solids[name] for name in drawn if lacking and twin.things[name].category == "box"], images
         ),
         *_of_places(twin, world, lacking, views, room),
+        *_of_piles([solids[name] for name in drawn if lacking], images),
     ]:
         if all(np.linalg.norm(np.subtract(viewpoint.pos, other.pos)) > 0.08 for other in wanted):
             wanted.append(viewpoint)

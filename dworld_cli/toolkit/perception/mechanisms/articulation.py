@@ -22,6 +22,9 @@ SHOWN = 0.05
 AS_GOOD = 0.65
 PIVOT_M = 0.02
 """The standard deviation of a guessed pivot."""
+PRIOR = 0.01
+"""The support that a pivot forfeits one standard deviation from the guess."""
+ROUNDS, DRAWS = 5, 40
 
 
 def motions(joint: JointHypothesis, values: Array) -> Array:
@@ -135,26 +138,23 @@ class PartTracker:
         return JointReading(float(shares @ near / shares.sum()), shown, empty, fine.max() - at_zero, distinct)
 
     def with_pivot(self, seen: JointReading) -> tuple[JointHypothesis, JointReading]:
-        """Nelder-Mead on a hinge's place and angle, from a reading. The guess counts as a Gaussian prior."""
-        from scipy.optimize import minimize
-
+        """The cross-entropy method on a hinge's place and angle, from a reading. The guess is a Gaussian prior."""
         across, radius = np.eye(3)[np.abs(self.joint.axis) < 0.5], lever(self.part, self.joint)
         # A hinge lies in its panel, wherever along that it is, and a knob's stem has been seen.
         thin = (
             across[:, np.ptp(self.joint.panel, axis=0).argmin()] > 0 if self.joint.panel else np.ones(2, bool)
         )
-        sigmas = np.where(thin, PIVOT_M / 4, PIVOT_M)
-
-        def at(shifts: Array) -> tuple[JointHypothesis, float]:
-            pivot = geometry.vec3(self.joint.pivot + shifts[:2] @ across)
-            return self.joint.replace(pivot=pivot), float(seen.value + shifts[2] / radius)
-
-        def cost(shifts: Array) -> float:
-            joint, angle = at(shifts)
-            fit = self.support(motions(joint, np.array([angle])))[0]
-            return float(0.02 * np.sum((shifts[:2] / sigmas) ** 2) - fit)
-
-        options = {"initial_simplex": np.r_[np.zeros((1, 3)), 0.007 * np.eye(3)], "xatol": 5e-4, "maxfev": 70}
-        joint, angle = at(minimize(cost, np.zeros(3), method="Nelder-Mead", options=options).x)
+        sigmas, rng = np.where(thin, PIVOT_M / 3, PIVOT_M), np.random.default_rng(0)
+        best, spread = np.zeros(3), np.eye(3) * (PIVOT_M / 2) ** 2
+        mean = best
+        for _ in range(ROUNDS):
+            shifts = np.vstack([best, rng.multivariate_normal(mean, spread, DRAWS)])
+            tried, moves = motions(self.joint, seen.value + shifts[:, 2] / radius), shifts[:, :2] @ across
+            tried[:, :3, 3] += moves - np.matvec(tried[:, :3, :3], moves)
+            costs = PRIOR * np.sum((shifts[:, :2] / sigmas) ** 2, axis=1) - self.support(tried)
+            elite = shifts[np.argsort(costs)[: DRAWS // 5]]
+            best, mean, spread = elite[0], elite.mean(0), 1.5 * np.cov(elite.T) + 1e-7 * np.eye(3)
+        joint = self.joint.replace(pivot=geometry.vec3(self.joint.pivot + best[:2] @ across))
+        angle = float(seen.value + best[2] / radius)
         (shown,), (empty,) = self._compared(motions(joint, np.array([angle])))
         return joint, replace(seen, value=angle, shown=shown, empty=empty)

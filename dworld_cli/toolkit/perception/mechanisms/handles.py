@@ -14,6 +14,8 @@ from dworld_cli.toolkit.perception.mechanisms.cases import Face
 
 LEAST_STAND, MOST_STAND = 0.011, 0.07
 """How far a handle stands out [m]. On a large face it may stand out farther, by a third of the face."""
+FARTHEST_STAND, ROOT = 0.13, 0.025
+"""On a side it may stand out this far, if it is seen to come this near to the face."""
 WIDEST = 0.06
 THINNEST = 0.006
 OFF_THE_TABLE = 0.01
@@ -38,14 +40,16 @@ def protrusions(face: Face, cloud: PointCloud) -> list[PointCloud]:
         boxes.seen_from(face.frame, cloud),
         max(MOST_STAND, np.ptp(face.bulk, axis=0)[:2].min() / 2.5),
     )
-    zone = boxes.upright(boxes.grown(face.bulk[:, :2], 0.03), 0, most + 0.02)
+    rooted = most if face.is_top else max(most, FARTHEST_STAND)
+    zone = boxes.upright(boxes.grown(face.bulk[:, :2], 0.03), 0, rooted + 0.02)
     local = local[boxes.inside(zone, local.points) & (local.z > 0.004 + 2 * local.noise)]
     found = []
     for piece in (local[members] for members in clumps(local, 12, 0.006)):
         low, high = span(piece.points, 2)
         on_it = boxes.inside(boxes.grown(face.bulk[:, :2], 0.008), np.array([low, high])[:, :2]).all()
         clear = face.is_top or low[1] > OFF_THE_TABLE
-        if on_it and clear and LEAST_STAND < high[2] < most and low[2] < 0.75 * most:
+        farthest = rooted if piece.z.min() < ROOT else most
+        if on_it and clear and LEAST_STAND < high[2] < farthest and low[2] < 0.75 * farthest:
             found.append(piece)
     return found
 

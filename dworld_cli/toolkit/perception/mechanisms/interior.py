@@ -18,6 +18,7 @@ from dworld_cli.toolkit.perception.mechanisms.fronts import BOARD, WALL
 FEWEST = 40
 TRAY = 0.004
 """The thickness of a drawer's walls [m]."""
+THICKEST, AJAR_RAD = 0.045, 0.5
 SEEN = 0.25
 """The share of a hollow that the views have to see through for it to count as explored."""
 
@@ -47,7 +48,7 @@ def measured(
     if joint.role is PartRole.DOOR:
         # No camera sees a ceiling, but for its edge. The hand has to keep under it.
         edge = local[
-            (local.normals[:, 2] > 0.8) & (local.z > -3 * BOARD) & (local.points[:, 1] > 0.75 * hollow[1, 1])
+            (local.normals[:, 2] > 0.8) & (local.z > panel[0, 2] - 2 * BOARD) & (local.points[:, 1] > 0.75 * hollow[1, 1])
         ]
         across = edge.points[np.abs(edge.points[:, 0] - hollow.mean(0)[0]) < np.ptp(hollow[:, 0]) / 3, 1]
         hollow[1, 1] = (
@@ -59,11 +60,29 @@ def measured(
         rim = rim[(rim.normals[:, up] > 0.7) & (rim.points[:, up] < panel[1, up] - boxes.LEVEL)]
         for height, _ in boxes.levels(rim.points[:, up], FEWEST)[:1]:
             panel[0, up] = hollow[1, up] = height
-    hypotheses = list(part.hypotheses)
-    hypotheses[part.chosen] = joint.replace(hollow=boxes.stored(hollow), panel=boxes.stored(panel))
-    return part.replace(
-        hypotheses=hypotheses, explored=True, shelves=[boxes.stored(each) for each in shelves]
-    )
+    part = part.with_joint(joint.replace(hollow=boxes.stored(hollow), panel=boxes.stored(panel)))
+    return part.replace(explored=True, shelves=[boxes.stored(each) for each in shelves])
+
+
+def swung(mechanism: Mechanism, part: MovingPart, cloud: PointCloud) -> MovingPart:
+    """A door or a lid that stands open on its hinge, with the thickness that its edges and its back show."""
+    joint = part.joint
+    if joint.kind is not JointKind.HINGE or not (joint.panel and joint.hollow) or part.position < AJAR_RAD:
+        return part
+    panel, hollow, case = np.array(joint.panel), np.array(joint.hollow), boxes.frame_of(mechanism)
+    cloud = cloud[~boxes.inside(boxes.grown(mechanism.bulk[0], WALL), boxes.seen_from(case, cloud).points)]
+    frame = case @ boxes.frame_of(part) @ articulation.motions(joint, np.array([part.position]))[0]
+    local, thin = boxes.seen_from(frame, cloud), int(np.ptp(panel, axis=0).argmin())
+    zone = boxes.grown(panel, boxes.LEVEL)
+    zone[0, thin] = panel[1, thin] - THICKEST
+    local = local[boxes.inside(zone, local.points)]
+    back, edges = (local.points[own, thin] for own in (local.normals[:, thin] < -0.8, local.up > 0.8))
+    depths = [at for at, _ in boxes.levels(back, 3 * FEWEST)[:1]]
+    depths += [np.percentile(edges, 5)] if joint.role is PartRole.DOOR and len(edges) > FEWEST else []
+    if not depths or depths[0] > panel[0, thin] - boxes.LEVEL:
+        return part
+    panel[0, thin], hollow[1, thin] = depths[0], min(hollow[1, thin], depths[0])
+    return part.with_joint(joint.replace(panel=boxes.stored(panel), hollow=boxes.stored(hollow)))
 
 
 def lying(part: MovingPart, pose: Pose, table: float, cloud: PointCloud) -> tuple[MovingPart, Pose]:
@@ -75,11 +94,8 @@ def lying(part: MovingPart, pose: Pose, table: float, cloud: PointCloud) -> tupl
     if not heights or frame[2, 2] < 0.99 or frame[2, 3] - table > 4 * BOARD:
         return part, pose
     panel[0, 2] = panel[1, 2] - max(heights[0][0], boxes.LEVEL)
-    hypotheses = list(part.hypotheses)
-    hypotheses[part.chosen] = part.joint.replace(panel=boxes.stored(panel))
-    return part.replace(hypotheses=hypotheses), pose.replace(
-        pos=geometry.vec3((*pose.pos[:2], table - panel[0, 2]))
-    )
+    resting = pose.replace(pos=geometry.vec3((*pose.pos[:2], table - panel[0, 2])))
+    return part.with_joint(part.joint.replace(panel=boxes.stored(panel))), resting
 
 
 def _tray(hollow: Array, panel: Array, local: PointCloud) -> tuple[Array, Array]:

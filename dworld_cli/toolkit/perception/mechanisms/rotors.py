@@ -1,8 +1,9 @@
 """Knobs, valves and buttons: a handle on a stem or a base, which turns about its normal or goes in along it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
@@ -36,10 +37,21 @@ class Rotor:
     overhang: float
     """The share of it under which the views see through."""
     rgb: tuple[float, ...]
+    skirt: float = 0.0
+    """The radius of the disc that it stands on, if any."""
 
     @property
     def outline(self) -> Array:
         return span(np.vstack(self.pieces), 0)
+
+    @property
+    def hub(self) -> Array:
+        """In the world, on the likeliest axis."""
+        return boxes.moved(self.frame, (*self.pivots[0], 0))
+
+    @property
+    def radius(self) -> float:
+        return float(np.abs(self.outline[:, :2] - self.pivots[0]).max())
 
     @property
     def has_arms(self) -> bool:
@@ -108,7 +120,7 @@ def fit_rotor(face: Array, layer: PointCloud, floor: float, images: Sequence[Ran
     distinct = [
         p for i, p in enumerate(pivots) if all(np.linalg.norm(p - other) > 2 * STEM for other in pivots[:i])
     ]
-    if np.linalg.norm(places - distinct[0], axis=1).min() > 1.5 * STEM:
+    if max(np.linalg.norm(places - each, axis=1).min() for each in (distinct[0], middle)) > 1.5 * STEM:
         # The rim of a vessel.
         return None
     return Rotor(frame, [boxes.upright(arm, bottom, top) for arm in arms], distinct, overhang, layer.colour())
@@ -128,6 +140,15 @@ def on_a_side(face: Face, piece: PointCloud, images: Sequence[RangeImage]) -> Ro
     return fit_rotor(face.frame, piece[piece.z > np.percentile(piece.z, 93) - LAYER], 0, images)
 
 
+def apart(found: Iterable[Rotor]) -> list[Rotor]:
+    """Without those that are within the sweep of a larger one: they are its stem, or scraps of it."""
+    kept: list[Rotor] = []
+    for rotor in sorted(found, key=lambda each: -each.radius):
+        if all(np.linalg.norm(rotor.hub - other.hub) > other.radius + STEM for other in kept):
+            kept.append(rotor)
+    return kept
+
+
 def standing(
     cloud: PointCloud, table: float, images: Sequence[RangeImage], role: PartRole
 ) -> list[Mechanism]:
@@ -137,7 +158,7 @@ def standing(
         rated = [(score, rotor, base) for score, rotor, base in rated if not rotor.overhang]
     found, taken = list[Mechanism](), list[Array]()
     for score, rotor, base in (each for each in rated if each[0] > rated[0][0] - 0.5):
-        middle = boxes.moved(rotor.frame, (*rotor.pivots[0], 0))
+        middle = rotor.hub
         if any(
             boxes.inside(boxes.grown(box, LAYER), middle * (1, 1, 0) + (0, 0, rotor.outline[1, 2]))
             for box in taken
@@ -202,6 +223,7 @@ def _summits(
             continue
         if not _is_free(rotor, upper[~own_points]):
             continue
+        rotor = _on_a_disc(rotor, near, floor) if floor > table and not rotor.overhang else rotor
         taken.append(boxes.grown(span(layer.points, 0), 0.001))
         own = boxes.inside(
             boxes.grown(rotor.outline, (0.005, 0.005, 0.002)), boxes.seen_from(rotor.frame, near).points
@@ -212,11 +234,23 @@ def _summits(
         yield 2 * min(rotor.overhang / 0.4, 1) + rotor.has_arms + (floor > table), rotor, base
 
 
+def _on_a_disc(rotor: Rotor, near: PointCloud, floor: float) -> Rotor:
+    """A fin on a round skirt turns about the skirt's middle, wherever its own is."""
+    local = boxes.seen_from(rotor.frame, near)
+    upper = local[local.z > floor - boxes.LEVEL]
+    own = upper[boxes.inside(boxes.grown(rotor.outline, boxes.CELL), upper.points)]
+    plan = upper.points[joined_to(own, upper, 2 * boxes.CELL), :2].astype(np.float32)
+    middle, radius = cv2.minEnclosingCircle(plan)
+    is_round = cv2.contourArea(cv2.convexHull(plan)) > 0.85 * np.pi * radius**2
+    if not is_round or not boxes.inside(rotor.outline[:, :2], np.array(middle)):
+        return rotor
+    return replace(rotor, pivots=[np.array(middle)], skirt=radius)
+
+
 def _is_free(rotor: Rotor, others: PointCloud) -> bool:
     """Whether it has a handle's proportions, and nothing else stands in the circle that its top would sweep."""
     (low, high), local = rotor.outline, boxes.seen_from(rotor.frame, others).points
-    radius = np.abs(rotor.outline[:, :2] - rotor.pivots[0]).max()
-    swept = (np.linalg.norm(local[:, :2] - rotor.pivots[0], axis=1) < radius) & (
+    swept = (np.linalg.norm(local[:, :2] - rotor.pivots[0], axis=1) < rotor.radius) & (
         local[:, 2] > high[2] - LAYER
     )
     foreign = (
@@ -229,19 +263,16 @@ def _is_free(rotor: Rotor, others: PointCloud) -> bool:
 
 def _mounted(rotor: Rotor, base: PointCloud, table: float, role: PartRole) -> Mechanism:
     """The base is a terrace of boxes, which leaves the handle free."""
-    pivot, bottom = boxes.moved(rotor.frame, (*rotor.pivots[0], 0))[:2], rotor.outline[0, 2] - table
+    pivot, bottom = rotor.hub[:2], rotor.outline[0, 2] - table
     frame = geometry.matrix(
         (*pivot, table), boxes.about_z(boxes.grain(base.points) if len(base) else 0)[:3, :3]
     )
-    local, bulk = (
-        boxes.seen_from(frame, base),
-        [boxes.upright(boxes.grown(np.zeros((2, 2)), STEM), 0, bottom)],
-    )
+    local = boxes.seen_from(frame, base)
+    bulk = [boxes.upright(boxes.grown(np.zeros((2, 2)), max(STEM, rotor.skirt)), 0, bottom)]
     heights = [at for at, _ in boxes.levels(local.z[local.up > 0.7], max(15, len(local) / 30))[:3]]
-    swept = np.abs(rotor.outline[:, :2] - rotor.pivots[0]).max()
     for height in (*heights, *(at / 2 for at in sorted(heights)[:1] if at > 4 * LAYER)):
         points = local.points[local.z > height - boxes.LEVEL]
-        points = points[(np.linalg.norm(points[:, :2], axis=1) > swept) | (height < bottom + boxes.LEVEL)]
+        points = points[(np.linalg.norm(points[:, :2], axis=1) > rotor.radius) | (height < bottom + boxes.LEVEL)]
         if height < bottom + boxes.LEVEL:
             # What the handle and its stem hide from above.
             points = np.r_[

@@ -101,7 +101,7 @@ class Survey:
                 for face in case.sides
                 for p in protrusions(face, cloud)
             )
-            if parts := [rotor.part(case.frame, role) for rotor in found if rotor]:
+            if parts := [rotor.part(case.frame, role) for rotor in rotors.apart(filter(None, found))]:
                 yield _with_parts(case, parts, "valve" if role is PartRole.KNOB else "switch")
 
     def viewpoints(self) -> list[Viewpoint]:
