@@ -55,6 +55,15 @@ def _parameters(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
     }
 
 
+def _joints(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
+    joints = [joint for score in scores for joint in score.joints.values()]
+    return {
+        "joints": len(joints),
+        "axis_error_degrees": max((joint.degrees for joint in joints), default=None),
+        "axis_error_m": max((joint.offset_m for joint in joints), default=None),
+    }
+
+
 def figures(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
     judged = [score for score in scores if score.solved is not None]
     successes = sum(bool(score.solved) for score in judged)
@@ -75,6 +84,7 @@ def figures(scores: Sequence[EpisodeScore]) -> dict[str, Any]:
         "most_hits": max((count for score in scores for count in score.forces.hits.values()), default=0),
         **{name: round(fmean(getattr(score, name) for score in scores), 2) for name in MEANS},
         **_parameters(scores),
+        **_joints(scores),
     }
 
 

@@ -19,10 +19,12 @@ from dworld_cli.formats.document import Document, Model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 from dworld_cli.formats.records.journal import Entry, Record
 from dworld_cli.formats.records.outcomes import Status
+from dworld_cli.formats.records.predicates import Joint
 from dworld_cli.formats.records.reports import Marginal
 from dworld_cli.formats.storage import files
 from dworld_cli.stages.start import Options, start
 from dworld_cli.stages.summary import summarise
+from dworld_cli.twin.world import World
 
 
 class ScoredParameter(Model):
@@ -34,6 +36,13 @@ class ScoredParameter(Model):
     range: tuple[float, float]
     value: float
     scanned: Marginal | None = None
+
+
+class ScoredJoint(Model):
+    """How far the last twin's axis is from the true one."""
+
+    degrees: float
+    offset_m: float
 
 
 class EpisodeScore(Document):
@@ -59,6 +68,8 @@ class EpisodeScore(Document):
     modelled_s: float
     """Motion, plus every twin and planning call at the costs in the settings."""
     parameters: dict[str, ScoredParameter]
+    joints: dict[str, ScoredJoint] = {}
+    """Those that a chunk was to move."""
     forces: Forces = Forces()
     """On things that their chunk did not declare."""
     scan: str = ""
@@ -107,6 +118,17 @@ class _Witness:
         }
 
 
+def _worked_joints(situation: Situation, final: truth.Truth) -> dict[str, ScoredJoint]:
+    expected = (each for executed in situation.history for each in executed.chunk.expect)
+    if not (names := {each.joint for each in expected if isinstance(each, Joint)}):
+        return {}
+    world = World(situation.current)
+    errors = {name: truth.axis_error(world, name, final) for name in world.joints if name in names}
+    return {
+        name: ScoredJoint(degrees=round(e[0], 2), offset_m=round(e[1], 4)) for name, e in errors.items() if e
+    }
+
+
 def run_case(case: BenchCase, shared: Options, folder: Path) -> EpisodeScore:
     """One episode, recorded under `folder`. The true final state goes beside its record, once it is over."""
     began, cpu = time.perf_counter(), sum(os.times()[:4])
@@ -135,6 +157,7 @@ def run_case(case: BenchCase, shared: Options, folder: Path) -> EpisodeScore:
         failed_chunks=witness.failed_chunks(situation),
         modelled_s=situation.progress.twins * situation.settings.reconstruction_cost_s,
         parameters=witness.estimates(situation),
+        joints=_worked_joints(situation, json.loads(final)),
     )
     planning_s = score.planning_calls * situation.settings.planning_cost_s
     return score.replace(modelled_s=score.modelled_s + planning_s + score.motion_s)

@@ -1,9 +1,11 @@
 """Holding a twin against the simulator's true state. The two share no names, so bodies pair up by place."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from dworld_cli.checks import belief, predicates
@@ -34,6 +36,22 @@ def paired(world: World, truth: Truth) -> dict[str, str]:
         if min(misfits.values(), default=np.inf) < NEAR_M:
             pairs[name] = min(misfits, key=misfits.__getitem__)
     return pairs
+
+
+def axis_error(world: World, joint: str, truth: Truth) -> tuple[float, float] | None:
+    """The angle [degrees] to the axis of the nearest true part's joint, and how far apart two hinges pass that
+    part [m]. A slide in place of a hinge, or the reverse, is off by 90 degrees. Both must show the same moment."""
+    data = world.posed()
+    centre, own = predicates.centre(world, data, world.moved_by(joint)), data.joint(joint)
+    true = min(truth["axes"].values(), key=lambda each: math.dist(each["centre"], centre), default=None)
+    if true is None:
+        return None
+    if true["slides"] != (world.model.joint(joint).type[0] == mujoco.mjtJoint.mjJNT_SLIDE):
+        return 90.0, 0.0
+    axis = np.array(true["axis"])
+    foot = true["anchor"] + axis * (np.subtract(true["centre"], true["anchor"]) @ axis)
+    apart = 0.0 if true["slides"] else float(np.linalg.norm(np.cross(foot - own.xanchor, own.xaxis)))
+    return math.degrees(math.acos(min(abs(axis @ own.xaxis), 1))), apart
 
 
 def _pose(truth: Truth, body: str) -> Array:

@@ -27,6 +27,20 @@ def _one(model: mujoco.MjModel, data: mujoco.MjData, root: int) -> dict[str, Any
     }
 
 
+def axes(model: mujoco.MjModel, data: mujoco.MjData, robot: Array) -> dict[str, dict[str, Any]]:
+    """Each named slide and hinge in the world, with the centre of mass of the body that it moves."""
+    return {
+        joint.name: {
+            "slides": bool(joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE),
+            "anchor": data.xanchor[joint.id].tolist(),
+            "axis": data.xaxis[joint.id].tolist(),
+            "centre": data.xipos[joint.bodyid[0]].tolist(),
+        }
+        for joint in map(model.joint, range(model.njnt))
+        if joint.name and joint.qpos0.size == 1 and not robot[joint.bodyid[0]]
+    }
+
+
 def properties(model: mujoco.MjModel, data: mujoco.MjData, robot: Array) -> dict[str, dict[str, Any]]:
     """For each named top-level body: its box along its own axes, with the centres in the world.
 

@@ -24,7 +24,7 @@ from dworld_cli.robot.wire.driver import DriverError, Frame
 from dworld_cli.simulator import building, disturbances, reaching, unit
 from dworld_cli.simulator.imaging.cameras import Cameras, Exposure
 from dworld_cli.simulator.imaging.sensors import PlainExposure
-from dworld_cli.simulator.properties import properties
+from dworld_cli.simulator.properties import axes, properties
 from dworld_cli.simulator.true_forces import ForceLog, Touch
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5
@@ -219,6 +219,7 @@ class SimulatedRobot:
                 for i in range(model.nflex)
             },
             "properties": properties(model, data, self.rig.bodies),
+            "axes": axes(model, data, self.rig.bodies),
             "disturbed": self._disturbed,
             "touches": [
                 touch.model_dump()

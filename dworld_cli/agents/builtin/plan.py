@@ -12,6 +12,8 @@ from dworld_cli.checks import acceptance, predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.document import Vec3
 from dworld_cli.formats.errors import BadInput, Refused, Stopped, Ungrounded
 from dworld_cli.formats.records.decision import Aim, Change, Chunk, Decision, Next, Purpose
 from dworld_cli.formats.records.journal import Record
@@ -26,7 +28,7 @@ from dworld_cli.toolkit.language.spatial import Undecidable
 from dworld_cli.toolkit.mechanisms import parts, strokes
 from dworld_cli.toolkit.motion import looking, poses, surveying
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by, holds, touching
+from dworld_cli.toolkit.motion.search import Search, barriers, held_by, holds, touching
 from dworld_cli.toolkit.recognition.recogniser import Recogniser
 from dworld_cli.toolkit.revision import remeasurement
 
@@ -35,6 +37,7 @@ MOST_LOOKS = 4
 MOST_SEARCHES = 2
 """Looks for a thing that the task names and that no twin has had."""
 MOST_ATTEMPTS = 5
+SAME_BARRIER_M = 0.08
 
 
 class _Exhausted(NoPlan):
@@ -66,7 +69,7 @@ class BuiltinPlan:
             except Refused as obstacle:
                 if isinstance(obstacle, _Exhausted) or _looks_in_a_row(situation) >= MOST_LOOKS:
                     raise
-                look, changes = _look_again(situation, start, changes)
+                look, changes = _look_again(situation, start, changes, search.barriers)
                 trials, notes = [look], f"looking again: {obstacle}"
         except Refused as obstacle:
             return Decision(chunk=None, revisions=changes, notes=str(obstacle), reading=reading)
@@ -142,11 +145,8 @@ def _trajectory(
         # Only Sense knows to leave a held body in the fingers.
         revisable &= not any(held_by(start, body) for body in start.world.free)
         return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
-    if any(
-        each.check == "unexplained_depth"
-        for _, verdict in situation.refusals[-1:]
-        for each in verdict.refusals
-    ):
+    if fresh := [point for _, verdict in situation.refusals[-1:] for point in barriers(verdict)]:
+        search.barriers += fresh
         # Plan's own chunks pass the gate, so it was the fresh view, which is not kept. It would refuse them again.
         raise NoPlan("a camera shows something in the way from where it is")
     if lost:
@@ -181,15 +181,16 @@ def _look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], th
 
 
 def _look_again(
-    situation: Situation, start: ChunkStart, changes: list[Change]
+    situation: Situation, start: ChunkStart, changes: list[Change], blocked: Sequence[Vec3]
 ) -> tuple[GateTrial, list[Change]]:
     """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
     try:
-        return _look(Search(), start, _survey(situation, start), "reconstruct"), changes
+        viewpoints = _past(situation, start, blocked) or _survey(situation, start)
+        return _look(Search(), start, viewpoints, "reconstruct"), changes
     except Refused:
         if not changes:
             raise
-        return _look_again(situation, start_of(situation, situation.current), [])
+        return _look_again(situation, start_of(situation, situation.current), [], blocked)
 
 
 def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewpoint]:
@@ -207,6 +208,19 @@ def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewp
         elif all(np.linalg.norm(point - view.look_at) > 0.12 for view in views):
             views.append(looking.viewpoint_on(point, looking.side_of_nearest_hand(start, point)))
     return views
+
+
+def _past(situation: Situation, start: ChunkStart, blocked: Sequence[Vec3]) -> list[Viewpoint]:
+    """Views of the places that barred the way. A false match of a stereo camera stands until one sees through it."""
+    places: list[Array] = []
+    for point in np.array(blocked):
+        if all(np.linalg.norm(point - other) > SAME_BARRIER_M for other in places):
+            places.append(point)
+    turn = 0.8 * _looks_in_a_row(situation)
+    return [
+        looking.viewpoint_on(point, poses.turned(poses.near_side(start.robot, point), side * turn), 0.25, 0.7)
+        for point, side in zip(places, (1, -1), strict=False)
+    ]
 
 
 def _survey(situation: Situation, start: ChunkStart) -> list[Viewpoint]:

@@ -132,7 +132,9 @@ def probe(situation: Situation, search: Search, start: ChunkStart, step: Step) -
     belief, role = inference.believed(situation, *found), found[1].joint.role
     # Nothing shows which way a knob turns.
     confidence = belief.confidence * (0.5 if role is PartRole.KNOB else 1)
-    if belief.moved or confidence >= probing.threshold(situation.settings) or found[1].position:
+    # A lever says which way its door opens.
+    shows = found[1].position or found[1].latch
+    if belief.moved or shows or confidence >= probing.threshold(situation.settings):
         return None
     if _count(situation, Aim.PROBE, step.object) >= MOST_PROBES:
         raise search.no_plan(f"move {name}: {MOST_PROBES} probes have not stirred it")

@@ -16,7 +16,7 @@ from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import scene_graph
 from dworld_cli.toolkit.mechanisms import parts
-from dworld_cli.toolkit.motion import free_placement
+from dworld_cli.toolkit.motion import free_placement, looking
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
 from dworld_cli.toolkit.skills import Step
@@ -89,7 +89,9 @@ class _Agenda:
         except NoPlan:
             # A fresh look comes first: the twin is likelier wrong than the way blocked.
             looked = self.situation.history and not self.situation.chunks
-            if not (looked and depth == 0 and self._without_a_neighbour(step)):
+            if step.skill in ("open", "close") and not all(trial.chunk.only_looks for trial in self.trials):
+                self._take_stock()
+            elif not (looked and depth == 0 and self._without_a_neighbour(step)):
                 raise
 
     def _prepare(self, step: Step, depth: int) -> None:
@@ -108,9 +110,9 @@ class _Agenda:
             done = [each.chunk.purpose for each in self.situation.history] + [
                 t.chunk.purpose for t in self.trials
             ]
-            looking = Purpose(aim=Aim.LOOK, skill=step.skill, body=step.object, step=self.index)
-            if looking not in done[-2:]:
-                self._look_inside(looking, "continue")
+            last_look = Purpose(aim=Aim.LOOK, skill=step.skill, body=step.object, step=self.index)
+            if last_look not in done[-2:]:
+                self._look_inside(last_look, "continue")
 
     def get_into(self, part: str, depth: int) -> None:
         for other in plan_mechanisms.overhanging(self.start, part):
@@ -138,6 +140,13 @@ class _Agenda:
             self.trials += [
                 meant_for(t, purpose.replace(left=len(planned) - i)) for i, t in enumerate(planned, 1)
             ]
+            if step.skill == "open" and not plan_mechanisms.is_open(self.start, step.object):
+                self._take_stock()
+
+    def _take_stock(self) -> None:
+        """The rest of a stroke is planned once what comes before has run, and has shown more of the part."""
+        look = looking.look(self.search, self.start, [], "reconstruct")
+        self.trials.append(meant_for(look, Purpose(aim=Aim.LOOK, step=self.index)))
 
     def _without_a_neighbour(self, step: Step) -> bool:
         """Try the step again after putting each of the nearest loose things aside. True if one of them helps."""

@@ -105,14 +105,12 @@ def _updated(situation: Situation, views: Sequence[View], before: Twin) -> Twin:
     survey, world = _survey(situation, views, table_height(before), Sought()), World(before)
     mechanisms, lids, qpos = dict(before.mechanisms), {}, world.qpos()
     for name, mechanism, old in inference.parts_of(before):
-        part = _placed(situation, views, before, mechanism, old)
+        part = _placed(situation, survey, before, mechanism, old)
         if old.joint.role is PartRole.DRAWER and part.joint.role is PartRole.DRAWER:
             shift = world.posed().joint(old.name).xaxis * (part.position - before.state.joints[old.name])
             contents = parts.Shutter(world, old.name).contents(world.qpos())
             qpos = poses.with_moved(world, qpos, contents, geometry.matrix(shift, np.eye(3)))
-        part = interior.swung(mechanism, part, survey.cloud)
-        if not part.explored:
-            part = interior.measured(mechanism, part, survey.cloud, survey.images)
+        part = interior.measured(mechanism, part, survey.cloud, survey.images)
         if part.joint.kind is JointKind.LOOSE and old.name in world.free:
             part, lids[old.name] = _lid(views, before, survey, mechanism, part)
         own = [part if each.name == part.name else each for each in mechanisms[name].parts]
@@ -124,16 +122,17 @@ def _updated(situation: Situation, views: Sequence[View], before: Twin) -> Twin:
 
 
 def _placed(
-    situation: Situation, views: Sequence[View], before: Twin, mechanism: Mechanism, old: MovingPart
+    situation: Situation, survey: Survey, before: Twin, mechanism: Mechanism, old: MovingPart
 ) -> MovingPart:
     belief = inference.believed(situation, mechanism, old)
     part = belief.part.replace(explored=old.explored and belief.part.chosen == old.chosen)
     if part.joint.kind is JointKind.LOOSE:
         return part
     expected = belief.position if belief.attempts else before.state.joints.get(old.name, 0.0)
-    seen = inference.reading(before, mechanism, part, views, expected)
+    part = interior.swung(mechanism, part.replace(position=expected), survey.cloud)
+    seen = inference.reading(before, mechanism, part, survey.views, expected)
     if seen.found and inference.shows_its_pivot(part.joint, seen.value):
-        joint, seen = inference.tracker(before, mechanism, part, part.joint, views).with_pivot(seen)
+        joint, seen = inference.tracker(before, mechanism, part, part.joint, survey.views).with_pivot(seen)
         part = part.with_joint(joint)
     position, (low, high) = round(seen.value if seen.found else expected, 5), part.joint.range
     stirred = abs(position) * articulation.lever(part, part.joint) > inference.MOVED_M

@@ -196,4 +196,5 @@ def sweep(
             action=stream.action_at(ticks[reached[first]]),
             bodies=[part],
             margin=nearest[hit].min() - settings.clearance_m,
+            point=geometry.vec3(points[first]),
         )

@@ -138,6 +138,9 @@ def _twins(row: dict[str, Any]) -> dict[str, str]:
         "plans": f"{row['planning_calls']:.1f}",
         "error": share("parameter_error"),
         "revised": revised if row["revised"] else "0",
+        "axes": f"{row['axis_error_degrees']:.1f} deg {row['axis_error_m'] * 1e3:.0f} mm"
+        if row["joints"]
+        else "-",
         "covered": f"{row['intervals_covering']}/{row['intervals']}" if row["scans"] else "no --scan",
         "width": share("mattered_width"),
     }

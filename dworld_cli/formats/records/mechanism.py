@@ -61,6 +61,8 @@ class MovingPart(Model):
     explored: bool = False
     """Whether a camera has looked into its hollow."""
     shelves: list[Bounds] = []
+    latch: JointHypothesis | None = None
+    """The joint of a handle that has to be pressed down before its door gives."""
 
     @property
     def joint(self) -> JointHypothesis:

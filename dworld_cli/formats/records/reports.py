@@ -96,6 +96,8 @@ class Refusal(Model):
     bodies: list[str] = []
     margin: float | None = None
     """How far the check is from passing, in its own unit; negative."""
+    point: Vec3 | None = None
+    """Where the robot would first meet measured points or a keep-out."""
 
     def __str__(self) -> str:
         return f"{self.check}{'' if self.action is None else f' at action {self.action}'}: {self.message}"

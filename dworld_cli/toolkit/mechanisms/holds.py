@@ -45,7 +45,7 @@ def _grip_geoms(travel: Travel) -> list[tuple[Array, Array, Array]]:
     world = travel.start.world
     if not (name := parts.handle_of(world, travel.part)):
         return []
-    model, data, geoms = world.model, world.posed(travel.start.qpos), world.own_geoms(travel.part)
+    model, data, geoms = world.model, world.posed(travel.start.qpos), world.geoms_of(travel.part)
     local = (data.geom_xpos[geoms] - travel.handle) @ data.site(name).xmat.reshape(3, 3)
     own = (np.abs(local) <= model.site(name).size).all(1)
     own |= distance.point_distances(model, data, geoms, travel.handle[None])[:, 0] <= 0

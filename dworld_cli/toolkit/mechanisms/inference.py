@@ -203,11 +203,11 @@ class _Attempt:
         )
         there = seen.value if seen.found else start + hand.measured * kept_up
         shifted = abs(there - start) * lever > MOVED_M
-        if not shifted and hand.held and (before.moved or start or joint.role is PartRole.KNOB):
+        stuck = not shifted and hand.held
+        slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
+        if slipped or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
             joint = _stopped(joint, there, hand.told)
-        elif shifted and same and seen.found and self._slipped_at_its_stop(joint, there):
-            joint = _stopped(joint, there, hand.told)
-        elif not shifted and hand.held:
+        elif stuck:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
             best, there = int(weights.argmax()), 0.0
             joint = part.hypotheses[best]
@@ -224,7 +224,10 @@ class _Attempt:
             return 0.0
         shut = np.linalg.inv(articulation.motions(self.tried, np.array([self.start]))[0]) @ np.r_[way[0], 1]
         path = articulation.motions(joint, np.linspace(0, _farthest(joint), 60))
-        offsets = np.vecmat(way[:, None] - (path @ shut)[:, :3], path[:, :3, :3]) @ boxes.about_z(part.twist)[:3, :3]
+        offsets = (
+            np.vecmat(way[:, None] - (path @ shut)[:, :3], path[:, :3, :3])
+            @ boxes.about_z(part.twist)[:3, :3]
+        )
         play = np.ptp(part.handle[0], axis=0) * (1, 1, 0)
         return float(np.linalg.norm(offsets - offsets.clip(-play, play), axis=-1).min(1).max())
 

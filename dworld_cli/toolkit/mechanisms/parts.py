@@ -45,9 +45,19 @@ def between(joint: str, *ends: float) -> Joint:
 
 
 def handle_of(world: World, part: str) -> str | None:
-    """The control site on a body."""
-    sites = (site for thing in world.twin.things.values() for site in thing.controls)
+    """The control site on a body, or on a door's lever."""
+    things = world.twin.things
+    if part in things and things[part].shuts and things[part].controls:
+        return things[part].controls[0]
+    sites = (site for thing in things.values() for site in thing.controls)
     return next((site for site in sites if world.model.site(site).bodyid[0] == world.body(part)), None)
+
+
+def latch_of(world: World, part: str) -> str | None:
+    """The joint by which a door's handle turns on it."""
+    site = handle_of(world, part)
+    body = world.model.body(world.model.site(site).bodyid[0]).name if site else part
+    return next((joint for joint in world.joints if world.moved_by(joint) == body != part), None)
 
 
 def shutters(world: World, name: str) -> list[str]:

@@ -17,7 +17,7 @@ from dworld_cli.toolkit.mechanisms.holds import STAND_OFF_M, holds_for
 from dworld_cli.toolkit.mechanisms.travel import LET_GO_M, Hold, Travel
 from dworld_cli.toolkit.motion import grasping, poses
 from dworld_cli.toolkit.motion.grasping import HOVER_M
-from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
+from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
 from dworld_cli.toolkit.motion.search import Search, holders, holds
 from dworld_cli.twin.scene import declare
 from dworld_cli.twin.world import World
@@ -30,6 +30,10 @@ LIFT_M = 0.013
 """A loose lid that is lifted farther counts as in the open, where the monitor stops at the least resistance."""
 PROBE_RAD = 0.35
 """The most that a probe turns anything."""
+LATCH_RADS = (1.35, 0.6)
+"""How far a door's lever is pressed down; less, once that has failed."""
+AJAR_M = 0.1
+"""Of the handle: a bolt is past its frame."""
 NEAR_M = 0.012
 """Fingers this near to a part, as the twin has it, may be on it."""
 
@@ -103,6 +107,43 @@ def strokes(
     return trials
 
 
+def opening(search: Search, start: ChunkStart, value: float, wanted: Joint) -> list[GateTrial]:
+    """As `strokes`, after its latch if it has one. Its travel is a guess, so some of the way will do."""
+    trials = letting_go(search, start)
+    trials += _unlatching(search, trials[-1].end if trials else start, wanted.joint)
+    while len(trials) < MOST_STROKES and not holds(start := trials[-1].end if trials else start, [wanted]):
+        try:
+            trials.append(_stroke(search, Travel.to(start, wanted.joint, value), wanted, False))
+        except NoPlan:
+            if not trials:
+                raise
+            break
+    return trials
+
+
+def _unlatching(search: Search, start: ChunkStart, joint: str) -> list[GateTrial]:
+    """Press a shut door's lever down, pull the door ajar, and bring the lever back up."""
+    door = Travel.to(start, joint, start.world.model.joint(joint).range[1])
+    ajar = AJAR_M / door.lever(door.handle)
+    position = float(start.qpos[start.world.joints[joint]])
+    if not (latch := parts.latch_of(start.world, door.part)) or position > ajar / 2:
+        return []
+    label, door = f"unlatch {door.part}", replace(door, amount=ajar - position)
+    attempt = Attempt(manoeuvre=Manoeuvre.STROKE, body=start.world.moved_by(latch))
+    lever = Travel.to(start, latch, next(search.in_turn(attempt, LATCH_RADS)))
+
+    def write(hold: Hold) -> Chunk:
+        down = lever.tools(hold, lever.amount)
+        pulled = door.tools(Hold(replace(hold.grasp, pose=down[-1])), door.amount)
+        up = [door.motion(door.amount) @ pose for pose in (*down[-2::-1], hold.grasp.pose)]
+        path = _along(_taken(lever, hold), hold.grasp.arm, [*down, *pulled, *up])
+        expect: list[Predicate] = [parts.between(joint, 0.7 * ajar, 1.3 * ajar)]
+        actions = _left(path, door, hold, door.amount).actions
+        return Chunk(label=label, attempt=attempt, actions=actions, expect=expect, moves=[door.part])
+
+    return [search.first(start, (h for h in holds_for(lever, probing=True) if h.share == 1), write, label)]
+
+
 def letting_go(search: Search, start: ChunkStart) -> list[GateTrial]:
     """The chunk that takes a hand off a jointed part, if a stroke was stopped with the fingers still there."""
     world, robot, data = start.world, start.robot, start.world.posed(start.qpos)
@@ -112,7 +153,11 @@ def letting_go(search: Search, start: ChunkStart) -> list[GateTrial]:
         near = [part for part in handled if predicates.gap(world, data, part, arm, 2 * NEAR_M) < NEAR_M]
         if near and told > 0.99 and arm not in busy:
             write = partial(_off, start, arm, near)
-            return [search.first(start, (2 * LET_GO_M, LET_GO_M), write, f"let go of {near[0]}", near)]
+            return [
+                search.first(
+                    start, (2 * LET_GO_M, LET_GO_M, 4 * LET_GO_M), write, f"let go of {near[0]}", near
+                )
+            ]
     return []
 
 
@@ -121,6 +166,7 @@ def _off(start: ChunkStart, arm: str, near: list[str], spare: float) -> Chunk:
     assert start.world.rig
     closure = robot.closures(start.qpos[start.world.rig.qpos])[robot.arms.index(arm)]
     path = Path(start).grip(arm, max(closure - 2 * spare / robot.profile.arms[arm].gripper.opening_m, 0))
+    path.shift(arm, -path.pose(arm)[:3, 2] * 2 * NEAR_M, CAREFUL_SPEED)
     expect: list[Predicate] = [Apart(body=name, other=arm) for name in near]
     return Chunk(
         label=f"let go of {near[0]}",

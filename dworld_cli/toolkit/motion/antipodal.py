@@ -141,7 +141,9 @@ class AntipodalSampler:
     def at(self, pitches: Sequence[float], skews: Sequence[float] = (0.0,)) -> AntipodalGrasps:
         """With each line turned by `skews` about the vertical, and the hand by `pitches` about the line, from
         the steepest approach."""
-        points, closings, widths = (np.concatenate([each] * len(pitches) * len(skews)) for each in self._lines)
+        points, closings, widths = (
+            np.concatenate([each] * len(pitches) * len(skews)) for each in self._lines
+        )
         turns = np.tile(np.repeat(skews, len(self._lines[0])), len(pitches))
         closings = np.matvec(geometry.turn_about(np.outer(turns, UP)), closings) if any(skews) else closings
         down = np.where(np.abs(closings[:, 2:]) > 0.99, (1.0, 0, 0), -UP)

@@ -13,9 +13,11 @@ from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.checks.identification.consistency import Values
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.document import Vec3
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.records.decision import Attempt, Chunk
 from dworld_cli.formats.records.predicates import Held, Predicate
+from dworld_cli.formats.records.reports import Verdict
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.overlapping import overlapped
 from dworld_cli.toolkit.motion.path import NoPlan
@@ -73,6 +75,8 @@ class Search:
     """The chunks that have run, so that a retry does not repeat what failed."""
     goal: Sequence[Predicate] = ()
     failures: Counter[str] = field(default_factory=Counter)
+    barriers: list[Vec3] = field(default_factory=list)
+    """The places at which candidates met something that the twin lacks."""
     tell: Callable[[object, str], None] = lambda option, why: None
     """Is given each option that fails, and why."""
     twins: Callable[[GateTrial], Sequence[Values]] = lambda trial: ()
@@ -132,6 +136,7 @@ class Search:
                 yield trial
             else:
                 self.failures[f"{chunk.label}: {trial.verdict.refusals[0].message}"] += 1
+                self.barriers += barriers(trial.verdict)
                 self.tell(option, "; ".join(map(str, trial.verdict.refusals[:3])))
             if not (budget := budget - 1):
                 return
@@ -151,6 +156,10 @@ class Search:
     def no_plan(self, what: str) -> NoPlan:
         causes = "; ".join(cause for cause, _ in self.failures.most_common(3))
         return NoPlan(f"found no way to {what}" + (f" ({causes})" if causes else ""))
+
+
+def barriers(verdict: Verdict) -> list[Vec3]:
+    return [each.point for each in verdict.refusals if each.point and each.check == "unexplained_depth"]
 
 
 def touching(start: ChunkStart) -> list[str]:

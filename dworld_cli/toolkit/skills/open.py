@@ -20,7 +20,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     part, wanted = Shutter(start.world, step.object), goal(start.world, step)
     if isinstance(wanted[0], Joint):
-        return strokes.strokes(search, start, part.travel, wanted[0])
+        return strokes.opening(search, start, part.travel, wanted[0])
 
     def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         return handover.spots_at(clearing.places(held, part.name, box), box)

@@ -18,6 +18,7 @@ DRAWN, SLID = 0.8, 0.9
 """The share of its case's depth by which a drawer is taken to come out, and of its own width a sliding door."""
 DOOR_RAD, LID_RAD = 1.6, 1.8
 """A lid has to pass the vertical to stay up."""
+LEVER_RAD = 1.5
 NAMED = 2.0
 """What the task's word for a part adds to the logarithm of a prior."""
 STEP = 0.004
@@ -91,6 +92,33 @@ def fronts_on(
         own = flat[boxes.inside(outline, flat.points[:, :2])]
         parts.append(moving_part(case, face, handle, hypotheses, own.colour() if len(own) else case.rgb))
     return parts
+
+
+def leaf(case: Case, face: Face, handle: Handle) -> MovingPart:
+    """A board that is all door. It shuts only its doorway."""
+    panel = face.bulk.copy()
+    panel[0, 1] = WALL
+    across = _offsets(panel[:, :2], handle)[0]
+    ways = [
+        hinged(PartRole.DOOR, panel, boxes.grown(panel, -STEP), 3 * across * (1 - 2 * end), 0, end)
+        for end in (0, 1)
+    ]
+    return moving_part(case, face, handle, ways, case.rgb).replace(explored=True, latch=_latch(handle))
+
+
+def _latch(handle: Handle) -> JointHypothesis | None:
+    """A level bar on one post at its end is a lever, whose other end goes down."""
+    bar, *posts = handle.pieces
+    length, height, _ = np.ptp(bar, axis=0)
+    if len(posts) != 1 or length < 2 * height or abs(handle.twist) > 0.2:
+        return None
+    side = np.sign((posts[0] - bar).mean(0)[0])
+    if abs((posts[0] - bar).mean(0)[0]) < length / 6:
+        return None
+    pivot = geometry.vec3((posts[0].mean(0)[0], *bar.mean(0)[1:]))
+    return JointHypothesis(
+        role=PartRole.KNOB, kind=JointKind.HINGE, axis=(0, 0, side), pivot=pivot, range=(0, LEVER_RAD)
+    )
 
 
 def _offsets(outline: Array, handle: Handle) -> Array:

@@ -47,7 +47,10 @@ def protrusions(face: Face, cloud: PointCloud) -> list[PointCloud]:
     for piece in (local[members] for members in clumps(local, 12, 0.006)):
         low, high = span(piece.points, 2)
         on_it = boxes.inside(boxes.grown(face.bulk[:, :2], 0.008), np.array([low, high])[:, :2]).all()
-        clear = face.is_top or low[1] > OFF_THE_TABLE
+        # Depth may drape a long bar down to the table. What stands there has no bridge to the face.
+        bridge = (piece.z < ROOT) & (piece.normals[:, 1] > 0.6) & (piece.points[:, 1] > 3 * OFF_THE_TABLE)
+        bridged = bridge.sum() > 4 and piece.z.min() < ROOT / 2 and np.percentile(piece.z, 25) > ROOT
+        clear = face.is_top or low[1] > OFF_THE_TABLE or bridged
         farthest = rooted if piece.z.min() < ROOT else most
         if on_it and clear and LEAST_STAND < high[2] < farthest and low[2] < 0.75 * farthest:
             found.append(piece)

@@ -28,7 +28,7 @@ def measured(
 ) -> MovingPart:
     """With what the views show of its hollow, if it stands open enough at its `position`."""
     joint, frame = part.joint, boxes.frame_of(mechanism) @ boxes.frame_of(part)
-    if joint.hollow is None or joint.panel is None:
+    if joint.hollow is None or joint.panel is None or part.explored:
         return part
     hollow, panel, up = np.array(joint.hollow), np.array(joint.panel), int(frame[2, :3].argmax())
     if joint.role is PartRole.DRAWER:
@@ -48,7 +48,9 @@ def measured(
     if joint.role is PartRole.DOOR:
         # No camera sees a ceiling, but for its edge. The hand has to keep under it.
         edge = local[
-            (local.normals[:, 2] > 0.8) & (local.z > panel[0, 2] - 2 * BOARD) & (local.points[:, 1] > 0.75 * hollow[1, 1])
+            (local.normals[:, 2] > 0.8)
+            & (local.z > panel[0, 2] - 2 * BOARD)
+            & (local.points[:, 1] > 0.75 * hollow[1, 1])
         ]
         across = edge.points[np.abs(edge.points[:, 0] - hollow.mean(0)[0]) < np.ptp(hollow[:, 0]) / 3, 1]
         hollow[1, 1] = (
@@ -65,23 +67,36 @@ def measured(
 
 
 def swung(mechanism: Mechanism, part: MovingPart, cloud: PointCloud) -> MovingPart:
-    """A door or a lid that stands open on its hinge, with the thickness that its edges and its back show."""
+    """A door that stands open on an upright hinge, as thick as its two faces or its upper edge show it."""
     joint = part.joint
-    if joint.kind is not JointKind.HINGE or not (joint.panel and joint.hollow) or part.position < AJAR_RAD:
+    if (
+        not (joint.panel and joint.hollow and joint.axis[1])
+        or joint.role is not PartRole.DOOR
+        or part.position < AJAR_RAD
+    ):
         return part
     panel, hollow, case = np.array(joint.panel), np.array(joint.hollow), boxes.frame_of(mechanism)
     cloud = cloud[~boxes.inside(boxes.grown(mechanism.bulk[0], WALL), boxes.seen_from(case, cloud).points)]
     frame = case @ boxes.frame_of(part) @ articulation.motions(joint, np.array([part.position]))[0]
-    local, thin = boxes.seen_from(frame, cloud), int(np.ptp(panel, axis=0).argmin())
-    zone = boxes.grown(panel, boxes.LEVEL)
-    zone[0, thin] = panel[1, thin] - THICKEST
-    local = local[boxes.inside(zone, local.points)]
-    back, edges = (local.points[own, thin] for own in (local.normals[:, thin] < -0.8, local.up > 0.8))
-    depths = [at for at, _ in boxes.levels(back, 3 * FEWEST)[:1]]
-    depths += [np.percentile(edges, 5)] if joint.role is PartRole.DOOR and len(edges) > FEWEST else []
-    if not depths or depths[0] > panel[0, thin] - boxes.LEVEL:
+    local = boxes.seen_from(frame, cloud)
+    local = local[
+        boxes.inside(boxes.upright(boxes.grown(panel[:, :2], WALL), -THICKEST, THICKEST / 2), local.points)
+    ]
+    front, back = (local.points[side * local.up > 0.9] for side in (1, -1))
+    edge = local.points[(local.normals[:, 1] > 0.7) & (local.points[:, 1] > panel[1, 1] - WALL)]
+
+    def off(points: Array, others: Array) -> Array:
+        """From the line through the others, since the door's angle may be a little off."""
+        return points[:, 2] - np.polyval(np.polyfit(others[:, 0], others[:, 2], 1), points[:, 0])
+
+    if min(len(front), len(back)) > 5 * FEWEST:
+        thickness = float(np.median(off(front, back)))
+    elif len(edge) > FEWEST:
+        thickness = float(np.ptp(span(off(edge, edge), 10)) / 0.8)
+    else:
         return part
-    panel[0, thin], hollow[1, thin] = depths[0], min(hollow[1, thin], depths[0])
+    panel[0, 2] = -np.clip(thickness, BOARD, THICKEST)
+    hollow[1, 2] = hollow[1, 2] if part.explored else panel[0, 2]
     return part.with_joint(joint.replace(panel=boxes.stored(panel), hollow=boxes.stored(hollow)))
 
 

@@ -272,7 +272,9 @@ def _mounted(rotor: Rotor, base: PointCloud, table: float, role: PartRole) -> Me
     heights = [at for at, _ in boxes.levels(local.z[local.up > 0.7], max(15, len(local) / 30))[:3]]
     for height in (*heights, *(at / 2 for at in sorted(heights)[:1] if at > 4 * LAYER)):
         points = local.points[local.z > height - boxes.LEVEL]
-        points = points[(np.linalg.norm(points[:, :2], axis=1) > rotor.radius) | (height < bottom + boxes.LEVEL)]
+        points = points[
+            (np.linalg.norm(points[:, :2], axis=1) > rotor.radius) | (height < bottom + boxes.LEVEL)
+        ]
         if height < bottom + boxes.LEVEL:
             # What the handle and its stem hide from above.
             points = np.r_[

@@ -18,7 +18,15 @@ from dworld_cli.toolkit.perception.active.viewpoints import looking_at
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
-from dworld_cli.toolkit.perception.mechanisms import ajar, articulation, boxes, fronts, interior, rotors
+from dworld_cli.toolkit.perception.mechanisms import (
+    ajar,
+    articulation,
+    boxes,
+    doorways,
+    fronts,
+    interior,
+    rotors,
+)
 from dworld_cli.toolkit.perception.mechanisms.cases import Case, Face, find_cases, largest
 from dworld_cli.toolkit.perception.mechanisms.handles import find_handles, protrusions
 
@@ -63,6 +71,8 @@ class Survey:
                     _with_parts(case, parts, self.sought.category or ("box" if lidded else "cabinet"))
                 )
                 rest = _clear_of(rest, found[-1])
+        if not found and PartRole.DOOR in self.sought.named:
+            found += filter(None, [doorways.find_door(rest, self.table, self.images)])
         for role in sorted(self.sought.roles - FRONTS):
             upright = rotors.standing(rest, self.table, self.images, role)
             # A drawer's handle could pass for a lever on a side, so those wait for a closer look at the rest.

@@ -22,6 +22,8 @@ from dworld_cli.toolkit.perception.scene.writer import mjcf_text
 
 HANDLE_N = 2.0
 """The dry friction of a joint, as a force at its handle. It holds a part wherever that is left."""
+LEVER_N = 4.0
+"""At the end of a door's lever, for each radian against its spring."""
 PART_KG = 0.1
 _ROOM = 0.001
 
@@ -75,7 +77,8 @@ def _holes(part: MovingPart) -> list[Array]:
     return [way, panel]
 
 
-def _fill(body: Element, part: MovingPart) -> None:
+def _fill(body: Element, part: MovingPart, holder: Element | None = None) -> None:
+    """The handle goes into `holder`, if it is a body of its own."""
     joint, boards = part.joint, list[ArrayLike]()
     if joint.panel and joint.hollow:
         boards = [joint.panel]
@@ -89,7 +92,7 @@ def _fill(body: Element, part: MovingPart) -> None:
     weight = {"mass": _text(PART_KG / 2 / max(len(boards), 1))}
     _geoms(body, boards, part.rgb, None, friction="0.6", **weight)
     _geoms(
-        body,
+        body if holder is None else holder,
         part.handle,
         part.handle_rgb,
         boxes.about_z(part.twist),
@@ -138,6 +141,18 @@ def _joint(body: Element, part: MovingPart) -> dict[str, Parameter]:
         bindings=[Binding(field=f"joint.{part.name}.range[1]")],
     )
     return {f"{part.name}.travel": travel}
+
+
+def _lever(door: Element, part: MovingPart) -> Element:
+    """The body that has its handle: itself, or a sprung lever."""
+    if not (latch := part.latch):
+        return door
+    body = _body(door, name := f"{part.name}_lever", np.eye(4))
+    spring = LEVER_N * float(np.ptp(part.handle[0], axis=0).max())
+    joint = SubElement(body, "joint", name=name, axis=_text(latch.axis), pos=_text(latch.pivot))
+    joint.attrib |= {"range": _text(latch.range), "stiffness": _text(spring)}
+    joint.attrib |= {"damping": _text(spring / 20), "armature": _text(spring / 100)}
+    return body
 
 
 def _case(world: Element, name: str, mechanism: Mechanism) -> Element:
@@ -200,9 +215,10 @@ def with_mechanisms(twin: Twin, mechanisms: Mapping[str, Mechanism], lids: Mappi
             else:
                 parameters |= _joint(body := _body(case, part.name, own), part)
                 joints[part.name] = round(float(np.clip(part.position, *part.joint.range)), 6)
-            _fill(body, part)
+            _fill(body, part, holder := _lever(body, part))
+            joints |= {holder.attrib["name"]: 0.0} if part.latch else {}
             grips = span(np.vstack(part.handle[: part.grips]), 0)
-            _box(body, "site", handle := f"{part.name}_handle", grips, boxes.about_z(part.twist), group="4")
+            _box(holder, "site", handle := f"{part.name}_handle", grips, boxes.about_z(part.twist), group="4")
             if part.joint.hollow is None:
                 controls.append(handle)
                 continue
@@ -227,8 +243,8 @@ def with_mechanisms(twin: Twin, mechanisms: Mapping[str, Mechanism], lids: Mappi
     for empty in [section for section in root.findall("contact") if not len(section)]:
         root.remove(empty)
     contact = SubElement(root, "contact")
-    for name, mechanism in mechanisms.items():
+    for name in mechanisms:
         # The joints keep the parts in their places, which are only roughly drawn.
-        for pair in itertools.combinations([name, *(p.name for p in mechanism.parts if p.name in joints)], 2):
+        for pair in itertools.combinations([name, *(key for key in joints if key.startswith(f"{name}_"))], 2):
             SubElement(contact, "exclude", body1=pair[0], body2=pair[1])
     return twin.replace(mjcf=mjcf_text(root), mechanisms=dict(mechanisms))
