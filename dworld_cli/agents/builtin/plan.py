@@ -1,6 +1,7 @@
 """Built-in Plan: explain the last measurement, then write the rest of the task as a trajectory of chunks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -112,8 +113,13 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 
 
 def reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
-    held = touching(start_of(situation, twin)) if twin.mechanisms else []
+    start = start_of(situation, twin) if twin.mechanisms else None
+    held = touching(start) if start else []
     still = Chunk(label="reconstruct", touches=held, may_touch=[*twin.state.cloths], next="reconstruct")
+    # The new twin may draw the part through fingers that are still on it.
+    with suppress(NoPlan):
+        for freed in strokes.letting_go(Search(), start) if start else ():
+            still = freed.chunk.replace(next="reconstruct")
     return Decision(chunk=still, revisions=changes, notes="; ".join(reasons), reading=situation.reading)
 
 

@@ -97,7 +97,8 @@ def _is_scrap(solid: Solid, thing: Thing, fixed: Sequence[Solid]) -> bool:
         if np.ptp(skin[:, 2]) > SCRAP_M
         else False
     )
-    return bool(pierces or (shapeless and np.mean(apart < SCRAP_M) > 0.8))
+    hangs_on = not solid.free and apart.min() < SCRAP_M
+    return bool(pierces or hangs_on or (shapeless and np.mean(apart < SCRAP_M) > 0.8))
 
 
 def _updated(situation: Situation, views: Sequence[View], before: Twin) -> Twin:
@@ -131,7 +132,7 @@ def _placed(
     expected = belief.position if belief.attempts else before.state.joints.get(old.name, 0.0)
     part = interior.swung(mechanism, part.replace(position=expected), survey.cloud)
     seen = inference.reading(before, mechanism, part, survey.views, expected)
-    if seen.found and inference.shows_its_pivot(part.joint, seen.value):
+    if seen.found and part.joint.kind is JointKind.HINGE and abs(seen.value) > interior.AJAR_RAD:
         joint, seen = inference.tracker(before, mechanism, part, part.joint, survey.views).with_pivot(seen)
         part = part.with_joint(joint)
     position, (low, high) = round(seen.value if seen.found else expected, 5), part.joint.range

@@ -58,6 +58,8 @@ class MovingPart(Model):
     """The one that the MJCF has."""
     position: float = 0.0
     """Of its joint, when Sense last wrote it."""
+    found_open: bool = False
+    """If so, where it is shut is a guess, and its range may come to begin a little after 0."""
     explored: bool = False
     """Whether a camera has looked into its hollow."""
     shelves: list[Bounds] = []

@@ -21,6 +21,7 @@ from dworld_cli.toolkit.mechanisms.proprioception import HandPath, hand_path
 from dworld_cli.toolkit.perception.mapping.range_image import best_images, range_images
 from dworld_cli.toolkit.perception.mechanisms import articulation, boxes
 from dworld_cli.toolkit.perception.mechanisms.articulation import JointReading, PartTracker
+from dworld_cli.toolkit.perception.mechanisms.cases import PROUD
 from dworld_cli.toolkit.perception.scene.reading import table_height
 from dworld_cli.twin.world import World
 
@@ -104,10 +105,6 @@ def reading(
         near.shown - near.empty > (around.shown - around.empty) / 2 and abs(near.value - expected) < PLAY_RAD
     )
     return replace(near, distinct=around.distinct) if fits else around
-
-
-def shows_its_pivot(joint: JointHypothesis, value: float) -> bool:
-    return joint.kind is JointKind.HINGE and abs(value) > LEAST_RAD
 
 
 def _farthest(joint: JointHypothesis) -> float:
@@ -194,7 +191,8 @@ class _Attempt:
         # A hinge that is drawn far off leaves the part nowhere on its way, but it is near where the hand took it.
         led = same and not gains[best] and abs(hand.measured) * lever > 2 * SLIP_M
         guess = replace(seen, value=start + hand.measured) if led else seen
-        if (gains[best] or led) and shows_its_pivot(joint, guess.value):
+        widest = joint.kind is JointKind.HINGE and abs(guess.value) > max(LEAST_RAD, abs(start))
+        if (gains[best] or led) and widest:
             fitted = trackers[best].with_pivot(guess)
             joint, seen = fitted if gains[best] or fitted[1].found else (joint, seen)
         # Where the views cannot tell, the part is taken to have come as far as a hand that kept its hold.
@@ -205,7 +203,9 @@ class _Attempt:
         shifted = abs(there - start) * lever > MOVED_M
         stuck = not shifted and hand.held
         slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
-        if slipped or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
+        if same and seen.found and self._seated(there, lever):
+            joint = joint.replace(range=(round(there, 4), joint.range[1]))
+        elif slipped or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
             joint = _stopped(joint, there, hand.told)
         elif stuck:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
@@ -230,6 +230,11 @@ class _Attempt:
         )
         play = np.ptp(part.handle[0], axis=0) * (1, 1, 0)
         return float(np.linalg.norm(offsets - offsets.clip(-play, play), axis=-1).min(1).max())
+
+    def _seated(self, value: float, lever: float) -> bool:
+        """Whether a front that was never seen shut has met its case, and so lies on it and not in it."""
+        sent_past = (value - self.start - self.hand.told) * lever > MOVED_M
+        return self.before.part.found_open and self.hand.told < 0 and sent_past and 0 < value * lever < PROUD
 
     def _slipped_at_its_stop(self, joint: JointHypothesis, value: float) -> bool:
         short = self.start + self.hand.told - value

@@ -71,7 +71,7 @@ def shutters(world: World, name: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Shutter:
-    """A drawer, door or lid. It is shut as the MJCF has it, and opens to the farther end of its joint's range."""
+    """A drawer, door or lid. It is shut nearest to how the MJCF has it, and opens to the farther end of its range."""
 
     world: World
     name: str
@@ -91,6 +91,11 @@ class Shutter:
     @property
     def travel(self) -> float:
         return float(max(self.world.model.joint(self.joint).range, key=abs))
+
+    @property
+    def closed(self) -> float:
+        """Its joint's value when it is shut."""
+        return float(np.clip(0, *self.world.model.joint(self.joint).range))
 
     @property
     def cavities(self) -> list[str]:
@@ -115,7 +120,7 @@ class Shutter:
     def shut(self) -> list[Predicate]:
         if not self.lifts_off:
             within = tolerance(self.world, self.joint)
-            return [between(self.joint, -within, within)]
+            return [between(self.joint, self.closed - within, self.closed + within)]
         up = self.world.posed(self.world.model.qpos0).body(self.name).xmat[6:]
         return [
             Near(subject=self.name, point=geometry.vec3(self.seat), within=SEATED_M),

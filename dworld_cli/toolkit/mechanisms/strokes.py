@@ -45,9 +45,9 @@ def _taken(travel: Travel, hold: Hold) -> Path:
     return path.line(grasp.arm, grasp.pose, CAREFUL_SPEED)
 
 
-def _along(path: Path, arm: str, tools: list[Array]) -> Path:
+def _along(path: Path, arm: str, tools: list[Array], closure: float = 1.0) -> Path:
     for pose in tools:
-        path.add({arm: (poses.attainable(path.robot, arm, pose, path.joints), 1.0)})
+        path.add({arm: (poses.attainable(path.robot, arm, pose, path.joints), closure)})
     return path
 
 
@@ -136,7 +136,9 @@ def _unlatching(search: Search, start: ChunkStart, joint: str) -> list[GateTrial
         down = lever.tools(hold, lever.amount)
         pulled = door.tools(Hold(replace(hold.grasp, pose=down[-1])), door.amount)
         up = [door.motion(door.amount) @ pose for pose in (*down[-2::-1], hold.grasp.pose)]
-        path = _along(_taken(lever, hold), hold.grasp.arm, [*down, *pulled, *up])
+        path = _along(_taken(lever, hold), arm := hold.grasp.arm, [*down, *pulled])
+        # Its spring keeps it on a finger, and open fingers do not fight a hinge that is drawn a little off.
+        _along(path.grip(arm, loose := lever.loosened(hold)), arm, up, loose)
         expect: list[Predicate] = [parts.between(joint, 0.7 * ajar, 1.3 * ajar)]
         actions = _left(path, door, hold, door.amount).actions
         return Chunk(label=label, attempt=attempt, actions=actions, expect=expect, moves=[door.part])

@@ -83,6 +83,6 @@ def _axes(name: str, old: JointHypothesis, new: JointHypothesis) -> Iterator[Cha
 
 def _stops(name: str, old: JointHypothesis, new: JointHypothesis) -> Iterator[Change]:
     for i in np.flatnonzero(np.abs(np.subtract(old.range, new.range)) > 1e-3):
-        field = f"joint.{name}.range[{i}]" if new.role is PartRole.KNOB else f"{name}.travel"
+        field = f"joint.{name}.range[{i}]" if new.role is PartRole.KNOB or not i else f"{name}.travel"
         evidence = f"the hand takes it no farther than {new.range[i]:.3f}"
         yield Change(field=field, value=new.range[i], reason="it is at its stop", evidence=evidence)

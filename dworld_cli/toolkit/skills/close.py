@@ -19,7 +19,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     world, wanted = start.world, goal(start.world, step)
     if isinstance(wanted[0], Joint):
-        return strokes.strokes(search, start, 0, wanted[0], seat=True)
+        return strokes.strokes(search, start, Shutter(world, step.object).closed, wanted[0], seat=True)
     seat = poses.body_box(world, world.posed(world.model.qpos0), step.object)
     spots = [Spot(seat.along_height(-1) + poses.UP * DROP_M, side * seat.narrow) for side in (1, -1)]
     return handover.deliver(

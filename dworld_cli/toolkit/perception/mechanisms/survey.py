@@ -102,7 +102,9 @@ class Survey:
             shadow = boxes.upright(boxes.grown(np.array(opened.joint.panel)[:, :2], 0.008), 0, 1)
             cloud = cloud[~boxes.inside(shadow, boxes.seen_from(face.frame, cloud).points)]
         shut = fronts.fronts_on(case, face, find_handles(face, cloud, images), cloud, self.sought.named)
-        return [opened, *(_beside(part, opened) for part in shut)] if opened else shut
+        return (
+            [opened.replace(found_open=True), *(_beside(part, opened) for part in shut)] if opened else shut
+        )
 
     def _on_sides(self, cloud: PointCloud, role: PartRole) -> Iterator[Mechanism]:
         for case in find_cases(cloud, self.table, narrowest=0.015):
