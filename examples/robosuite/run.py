@@ -36,7 +36,7 @@ TASKS = {
     "NutAssemblySquare": Task("fit the nut over the square peg", table_height=0.82),
     "NutAssemblyRound": Task("fit the nut over the round peg", table_height=0.82),
     "TwoArmHandover": Task(
-        "hand the hammer to the other arm",
+        "hand the object to the other arm",
         arms=2,
         workspace={"low": [-0.4, -0.7, -0.01], "high": [0.35, 0.5, 0.7]},
     ),

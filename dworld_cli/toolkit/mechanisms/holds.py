@@ -32,6 +32,8 @@ STAND_OFF_M = 0.012
 RIVALS = 4
 LEVER_M = 0.035
 """A knob is held this far from its axis if it can be, as the pads alone give little torque."""
+LONG_LEVER_M = 0.12
+"""Up to here, a hold that is farther out is better."""
 
 
 def _outward(travel: Travel) -> Array:
@@ -111,6 +113,7 @@ def _handle_grasps(travel: Travel, probing: bool) -> list[tuple[float, Grasp]]:
             + width / 2 / opening
             + askew
             + np.maximum(1 - levers / LEVER_M, 0)
+            + 0.6 * np.maximum(1 - levers / LONG_LEVER_M, 0) * (not travel.slides)
             + probing * (1 + approaches @ outward)
             + FINER[turn]
         )
@@ -134,17 +137,23 @@ def _fitted(travel: Travel, grasp: Grasp) -> tuple[float, Grasp] | None:
     return None
 
 
+def _may_pivot(travel: Travel, grasp: Grasp) -> bool:
+    """Between the pads. One that is held near its axis has to be turned, and a bar across the axis would jam."""
+    if travel.slides or travel.lever(grasp.pose[:3, 3]) < 1.5 * LEVER_M:
+        return False
+    _, axes, half = _grip_geoms(travel)[0]
+    across = np.abs(np.cross(travel.axis, grasp.pose[:3, 1]) @ axes) @ half
+    return bool(2 * across < 2.5 * grasp.width)
+
+
 def _by_the_handle(travel: Travel, probing: bool) -> Iterator[Hold]:
     """Each with the share of the way that it lasts, in the order of their costs."""
     fits = ((cost, _fitted(travel, grasp)) for cost, grasp in _handle_grasps(travel, probing))
     grasps = itertools.islice(((cost + fit[0], fit[1]) for cost, fit in fits if fit), MOST_TRIED)
-    # A handle that is held near its axis has to be turned, and a short way needs no pivoting.
     rated = [
         (cost + 0.5 * (1 - follow), Hold(grasp, follow))
         for cost, grasp in grasps
-        for follow in FOLLOWS[
-            : 3 if not travel.slides and travel.lever(grasp.pose[:3, 3]) > 1.5 * LEVER_M else 1
-        ]
+        for follow in (FOLLOWS if _may_pivot(travel, grasp) else FOLLOWS[:1])
     ]
     hopeless = set[Grasp]()
     for _, hold in sorted(rated, key=lambda each: each[0]):

@@ -108,16 +108,18 @@ def strokes(
 
 
 def opening(search: Search, start: ChunkStart, value: float, wanted: Joint) -> list[GateTrial]:
-    """As `strokes`, after its latch if it has one. Its travel is a guess, so some of the way will do."""
+    """As `strokes`, or only as far as it can tell: past a latch, or half of a travel that is a guess."""
     trials = letting_go(search, start)
-    trials += _unlatching(search, trials[-1].end if trials else start, wanted.joint)
+    if unlatching := _unlatching(search, trials[-1].end if trials else start, wanted.joint):
+        return trials + unlatching
     while len(trials) < MOST_STROKES and not holds(start := trials[-1].end if trials else start, [wanted]):
+        travel = Travel.to(start, wanted.joint, value)
         try:
-            trials.append(_stroke(search, Travel.to(start, wanted.joint, value), wanted, False))
+            trials.append(_stroke(search, travel, wanted, False))
         except NoPlan:
-            if not trials:
-                raise
-            break
+            half = replace(travel, amount=travel.amount / 2)
+            halfway = parts.between(wanted.joint, wanted.min - half.amount, wanted.max - half.amount)
+            return trials or [_stroke(search, half, halfway, False)]
     return trials
 
 
@@ -132,18 +134,29 @@ def _unlatching(search: Search, start: ChunkStart, joint: str) -> list[GateTrial
     attempt = Attempt(manoeuvre=Manoeuvre.STROKE, body=start.world.moved_by(latch))
     lever = Travel.to(start, latch, next(search.in_turn(attempt, LATCH_RADS)))
 
-    def write(hold: Hold) -> Chunk:
-        down = lever.tools(hold, lever.amount)
-        pulled = door.tools(Hold(replace(hold.grasp, pose=down[-1])), door.amount)
-        up = [door.motion(door.amount) @ pose for pose in (*down[-2::-1], hold.grasp.pose)]
-        path = _along(_taken(lever, hold), arm := hold.grasp.arm, [*down, *pulled])
-        # Its spring keeps it on a finger, and open fingers do not fight a hinge that is drawn a little off.
-        _along(path.grip(arm, loose := lever.loosened(hold)), arm, up, loose)
+    def write(option: tuple[Hold, bool]) -> Chunk:
+        hold, loosely = option
+        grasp, down = hold.grasp, lever.tools(hold, lever.amount)
+        pulled = door.tools(Hold(replace(grasp, pose=down[-1])), door.amount)
+        up = [door.motion(door.amount) @ pose for pose in (*down[-2::-1], grasp.pose)]
+        # Its spring keeps it on one finger, and fingers that do not squeeze do not fight an axis that is off.
+        closure = grasping.closure_for(start, grasp.arm, grasp.width + BEYOND_M) if loosely else 1.0
+        path = _taken(lever, hold)
+        for tools, grip in ((down, closure), (pulled, 1.0), (up, closure)):
+            _along(path.grip(grasp.arm, grip), grasp.arm, tools, grip)
         expect: list[Predicate] = [parts.between(joint, 0.7 * ajar, 1.3 * ajar)]
         actions = _left(path, door, hold, door.amount).actions
         return Chunk(label=label, attempt=attempt, actions=actions, expect=expect, moves=[door.part])
 
-    return [search.first(start, (h for h in holds_for(lever, probing=True) if h.share == 1), write, label)]
+    lasting = (hold for hold in holds_for(lever, probing=True) if hold.share == 1)
+    return [
+        search.first(
+            start,
+            ((hold, each) for hold in search.in_turn(attempt, lasting) for each in (True, False)),
+            write,
+            label,
+        )
+    ]
 
 
 def letting_go(search: Search, start: ChunkStart) -> list[GateTrial]:

@@ -19,7 +19,7 @@ from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, NoPlan, Path
 from dworld_cli.toolkit.motion.poses import UP, OrientedBox
 from dworld_cli.toolkit.motion.search import Search, held_by, holders, ranked
-from dworld_cli.twin import distance
+from dworld_cli.twin import distance, polytopes
 
 OFF_CENTRE_M = 0.04
 """How far from the body's middle each hand holds it, where it is long enough."""
@@ -28,6 +28,10 @@ END_M = 0.014
 HANDS_APART_M = 0.058
 MEETING_M = 0.12
 """The least height of the meeting."""
+HELD_OUT = 0.8
+"""The share of its height at home at which a hand holds a body out. An arm reaches farthest near there."""
+ARMS_APART_M = 0.03
+MOST_OFFERS = 3
 LIFT_M = 0.08
 
 
@@ -56,10 +60,14 @@ def _off_centre(box: OrientedBox) -> float:
     return min(OFF_CENTRE_M, float(box.half[1]) - END_M)
 
 
+def _spans(start: ChunkStart, arm: str, box: OrientedBox) -> bool:
+    return bool(2 * box.half[0] < start.robot.profile.arms[arm].gripper.opening_m)
+
+
 def _end_grasps(start: ChunkStart, body: str, arm: str) -> list[Grasp]:
     """The arm's grasps across the body, moved towards either end."""
     box = _box(start, body)
-    if 2 * _off_centre(box) < HANDS_APART_M:
+    if 2 * _off_centre(box) < HANDS_APART_M or not _spans(start, arm, box):
         return []
     ends = (box.centre + end * poses.level(box.axes[:, 1]) * _off_centre(box) for end in (1, -1))
     found = (itertools.islice(grasping.grasps(start, body, [arm], near=end), 2) for end in ends)
@@ -73,7 +81,7 @@ def _meetings(start: ChunkStart, body: str, giver: str, taker: str) -> list[tupl
     tool, middle = poses.tool_of(robot, giver, start.targets), _between_bases(start, giver, taker)
     along = poses.level(box.axes[:, 1]) * -np.sign((tool[:3, 3] - box.centre) @ box.axes[:, 1])
     grip = np.array([*(box.centre + along * _off_centre(box))[:2], tool[2, 3]])
-    if np.linalg.norm(grip - tool[:3, 3]) < HANDS_APART_M:
+    if np.linalg.norm(grip - tool[:3, 3]) < HANDS_APART_M or not _spans(start, taker, box):
         return []
     middle[2] = max(MEETING_M, Path(start).safe_height(giver, middle, middle, [body]))
     toward, options = poses.level(poses.base_of(robot, taker) - middle), []
@@ -99,12 +107,19 @@ def _let_go(search: Search, start: ChunkStart, body: str, giver: str, taker: str
         path = Path(start).grip(
             giver, grasping.closure_for(start, giver, 2 * _box(start, body).half[0] + 0.02)
         )
-        path.shift(giver, UP * rise)
+        path.withdraw(giver, rise)
         path.shift(giver, poses.level(path.pose(giver)[:3, 3] - path.pose(taker)[:3, 3]) * 0.06).park(giver)
         expect: list[Predicate] = [Held(body=body, arm=taker), Apart(body=body, other=giver)]
         return Chunk(label=f"let go of {body}", actions=path.actions, expect=expect, touches=[body])
 
-    return search.first(start, (0.06, 0.1), write, f"let go of {body}")
+    return search.first(start, (0.06, 0.1, 0.04), write, f"let go of {body}", [body])
+
+
+def _felt(start: ChunkStart, body: str, arm: str, width: float) -> list[Predicate]:
+    return [
+        Held(body=body, arm=arm),
+        Closure(arm=arm, max=round(grasping.closure_for(start, arm, width / 3), 3)),
+    ]
 
 
 def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
@@ -118,14 +133,78 @@ def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker:
         outside = poses.shifted(hover, poses.level(taking[:3, 3] - giving[:3, 3]) * 0.06)
         path.travel(taker, outside, grasping.closure_for(start, taker, width + 2 * SPARE_M))
         path.line(taker, hover).line(taker, taking, 2 * CAREFUL_SPEED).grip(taker, 1.0)
-        expect: list[Predicate] = [
-            Held(body=body, arm=taker),
-            Closure(arm=taker, max=round(grasping.closure_for(start, taker, width / 3), 3)),
-        ]
+        expect = _felt(start, body, taker, width)
         return Chunk(label=f"hand {body} to {taker}", actions=path.actions, expect=expect, moves=[body])
 
     for taken in search.passing(start, _meetings(start, body, giver, taker), write, riders=[body]):
         return [taken, _let_go(search, taken.end, body, giver, taker)]
+    return []
+
+
+def _far_end(start: ChunkStart, body: str, arm: str) -> Array:
+    """A place on a held body that is as far from the hand as another can hold it."""
+    world, tool = start.world, poses.tool_of(start.robot, arm, start.targets)[:3, 3]
+    points = polytopes.vertices(world.model, world.posed(start.qpos), world.own_geoms(body))
+    apart = np.linalg.norm(points - tool, axis=1)
+    end = points[apart > apart.max() - END_M].mean(0)
+    return end + poses.unit(tool - end) * END_M
+
+
+def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
+    """From where the giver holds it now, by any grasp that leaves room between the arms."""
+    robot, world = start.robot, start.world
+    middle = world.posed(start.qpos).subtree_com[world.body(body)].copy()
+
+    def crowding(grasp: Grasp) -> float:
+        if (joints := poses.reach(robot, taker, grasp.pose, start.targets)) is None:
+            return np.inf
+        robot.set_closure(joints, taker, grasp.closure)
+        data = world.posed(world.qpos(joints=joints), world.scratch)
+        room = distance.gap(world.model, data, world.geoms_of(giver), world.geoms_of(taker), ARMS_APART_M)
+        # The pads resist least a twist about the line on which they close.
+        twist = abs(np.cross(middle - grasp.pose[:3, 3], UP) @ grasp.pose[:3, 1])
+        return 1 - room / ARMS_APART_M + twist / HANDS_APART_M if room > ARMS_APART_M / 3 else np.inf
+
+    def write(grasp: Grasp) -> Chunk:
+        path = Path(start).travel(taker, grasp.hover, grasp.closure).settle()
+        path.line(taker, grasp.pose, 2 * CAREFUL_SPEED).settle().grip(taker, 1.0)
+        expect = _felt(start, body, taker, grasp.width)
+        return Chunk(label=f"hand {body} to {taker}", actions=path.actions, expect=expect, touches=[body])
+
+    # No farther from the giver than it takes, or the body would swing down.
+    tool = poses.tool_of(robot, giver, start.targets)[:3, 3]
+    way = _far_end(start, body, giver) - tool
+    near = tool + poses.unit(way) * min(float(np.linalg.norm(way)), 1.5 * HANDS_APART_M)
+    for taken in search.passing(start, grasping.grasps(start, body, [taker], near, crowding), write, [body]):
+        with suppress(NoPlan):
+            return [taken, _let_go(search, taken.end, body, giver, taker)]
+    return []
+
+
+def _held_out(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
+    """For a body of any shape and arms that barely meet: the giver points its free end at the taker."""
+    robot, end = start.robot, _far_end(start, body, giver)
+    tool, middle = poses.tool_of(robot, giver, start.targets), _between_bases(start, giver, taker)
+    middle[2] = max(MEETING_M, HELD_OUT * poses.tool_of(robot, giver, robot.home)[2, 3])
+    if np.linalg.norm(end - tool[:3, 3]) < HANDS_APART_M:
+        return []
+    if np.linalg.norm((tool[:3, 3] + end) / 2 - middle) < HANDS_APART_M * 2:
+        return _taken(search, start, body, giver, taker)
+    along, toward = poses.level(end - tool[:3, 3]), poses.level(poses.base_of(robot, taker) - middle)
+
+    def write(angle: float) -> Chunk:
+        wanted = poses.turned(toward, angle)
+        turn = geometry.turn_about(np.arctan2(np.cross(along, wanted)[2], along @ wanted) * UP)
+        giving = geometry.matrix(middle - turn @ (end - tool[:3, 3]) / 2, turn @ tool[:3, :3])
+        if (found := poses.leaning(robot, giver, giving, start.targets)) is None:
+            raise NoPlan(f"arm {giver} cannot hold {body} out to {taker}")
+        path = Path(start).park(taker).travel(giver, found[0], load=[body]).settle(1)
+        expect: list[Predicate] = [Held(body=body, arm=giver)]
+        return Chunk(label=f"hold {body} out", actions=path.actions, expect=expect, moves=[body])
+
+    for offered in search.passing(start, (0.0, 0.8, -0.8, 1.57, -1.57), write):
+        if taken := _taken(search, offered.end, body, giver, taker):
+            return [offered, *taken]
     return []
 
 
@@ -160,8 +239,9 @@ def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateT
         start = trials[-1].end
     if (holder := held_by(start, body)) == taker:
         return trials
-    if holder and (handed := _in_the_air(search, start, body, holder, taker)):
-        return trials + handed
+    for way in (_in_the_air, _held_out):
+        if holder and (handed := way(search, start, body, holder, taker)):
+            return trials + handed
     others = [arm for arm in start.robot.arms if arm != taker]
     for giver in [] if holder else others:
         for lifted in _lifts(search, start, body, _end_grasps(start, body, giver)):
@@ -170,6 +250,11 @@ def hand(search: Search, start: ChunkStart, body: str, taker: str) -> list[GateT
     if not holder and (not others or _covers(start, taker, _box(start, body).centre)):
         for lifted in _lifts(search, start, body, grasping.grasps(start, body, [taker])):
             return [*trials, lifted]
+    for giver in [] if holder else others:
+        grasps = itertools.islice(grasping.grasps(start, body, [giver]), MOST_OFFERS)
+        for lifted in _lifts(search, start, body, grasps):
+            if handed := _held_out(search, lifted.end, body, giver, taker):
+                return [lifted, *handed]
     middle = _between_bases(start, holder or others[0], taker) if others else np.zeros(3)
 
     def halfway(held: ChunkStart, box: OrientedBox) -> list[list[Spot]]:

@@ -105,8 +105,9 @@ def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], the
     singly = [([viewpoint], 0, 0.02) for viewpoint in viewpoints]
     # From home the cameras see the whole table, which is the view of last resort.
     options = [*(everything + singly if viewpoints else []), ([], 0, 0.0)]
-    # A cloth may still be settling.
-    return search.first(start, options, write, "look", riders=list(start.world.cloths))
+    # A cloth may still be settling, and a held body sagging.
+    held = [body for body in start.world.free if busy and holders(start, body)]
+    return search.first(start, options, write, "look", riders=[*start.world.cloths, *held])
 
 
 def viewpoint_on(point: Array, side: Array, distance: float = 0.28, slant: float = 0.6) -> Viewpoint:

@@ -11,6 +11,7 @@ from dworld_cli.checks.residuals.colour_similarity import alike, alike_or_shaded
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
 from dworld_cli.toolkit.perception.geometry.convex import Convex
 from dworld_cli.toolkit.perception.geometry.solids import Solid
+from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.segmentation.association import seen_between
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
 
@@ -138,7 +139,7 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     carried = (a.rests_on(b.evidence.segment, a.evidence.base) for a, b in ((ours, theirs), (theirs, ours)))
     if ours.evidence.segment.whole or any(carried):
         return False
-    if _scrap(thing) or one_convex(ours, theirs):
+    if _scrap(thing) or one_convex(ours, theirs) or _hafted(thing, host) or _hafted(host, thing):
         return True
     if (ours.sure and ours.pinned and theirs.pinned) or _contained(ours, theirs):
         return False
@@ -156,6 +157,19 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     return joined and (
         all(rough) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
     )
+
+
+def _hafted(shaft: Assembly, head: Assembly) -> bool:
+    """Whether two long things lie as a T, as a tool's handle and head do. Loose things seldom meet so squarely."""
+    ours, theirs = (np.vstack([each.evidence.points for each in (t.main, *t.parts)]) for t in (shaft, head))
+    axes = np.linalg.eigh(np.cov(ours[:, :2].T))[1]
+    own, other = (span(points[:, :2] @ axes, 1) for points in (ours, theirs))
+    (width, length), (across, along) = np.ptp(own, axis=0), np.ptp(other, axis=0)
+    aside, apart = np.abs(own.mean(0) - other.mean(0))
+    square = abs(np.linalg.eigh(np.cov(theirs[:, :2].T))[1][:, 1] @ axes[:, 1]) < 0.2
+    lying = max(np.ptp(ours[:, 2]), np.ptp(theirs[:, 2]), along) < 2 * width
+    butts = aside < across / 6 and abs(apart - (length + along) / 2) < width / 2
+    return bool(square and lying and butts and length > 2 * width and across > 1.8 * along)
 
 
 def _contained(ours: Hypothesis, vessel: Hypothesis) -> bool:

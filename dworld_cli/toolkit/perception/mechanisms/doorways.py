@@ -67,5 +67,8 @@ def _jambs(board: Case, cloud: PointCloud) -> Iterator[Array]:
         beside = local.points[(2 * end - 1) * (local.points[:, 1] - board.bulk[end, 1]) > boxes.LEVEL]
         if len(beside) > FEWEST / 4 and np.ptp(beside[:, 2]) > SMALLEST:
             jamb = span(beside, 0.5)
-            jamb[0, 0], jamb[0, 2] = min(jamb[0, 0], -THICK), 0
+            jamb[0, 0], jamb[:, 2] = (
+                min(jamb[0, 0], -THICK),
+                (0, max(jamb[1, 2], board.bulk[1, 2] + THICK / 2)),
+            )
             yield jamb

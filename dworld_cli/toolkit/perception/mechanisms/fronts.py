@@ -18,7 +18,7 @@ DRAWN, SLID = 0.8, 0.9
 """The share of its case's depth by which a drawer is taken to come out, and of its own width a sliding door."""
 DOOR_RAD, LID_RAD = 1.6, 1.8
 """A lid has to pass the vertical to stay up."""
-LEVER_RAD = 1.5
+LEAF_RAD, LEVER_RAD = 1.2, 1.5
 NAMED = 2.0
 """What the task's word for a part adds to the logarithm of a prior."""
 STEP = 0.004
@@ -103,6 +103,7 @@ def leaf(case: Case, face: Face, handle: Handle) -> MovingPart:
         hinged(PartRole.DOOR, panel, boxes.grown(panel, -STEP), 3 * across * (1 - 2 * end), 0, end)
         for end in (0, 1)
     ]
+    ways = [way.replace(range=(0.0, LEAF_RAD)) for way in ways]
     return moving_part(case, face, handle, ways, case.rgb).replace(explored=True, latch=_latch(handle))
 
 

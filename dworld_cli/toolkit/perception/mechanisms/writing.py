@@ -151,7 +151,7 @@ def _lever(door: Element, part: MovingPart) -> Element:
     spring = LEVER_N * float(np.ptp(part.handle[0], axis=0).max())
     joint = SubElement(body, "joint", name=name, axis=_text(latch.axis), pos=_text(latch.pivot))
     joint.attrib |= {"range": _text(latch.range), "stiffness": _text(spring)}
-    joint.attrib |= {"damping": _text(spring / 20), "armature": _text(spring / 100)}
+    joint.attrib |= {"damping": _text(spring / 5), "armature": _text(spring / 100)}
     # Preloaded, or it would sag.
     joint.set("springref", "-0.3")
     return body
