@@ -165,8 +165,9 @@ def letting_go(search: Search, start: ChunkStart) -> list[GateTrial]:
     handled = [part for part in map(world.moved_by, world.joints) if parts.handle_of(world, part)]
     busy = {arm for body in world.free for arm in holders(start, body)} if handled else ()
     for arm, told in zip(robot.arms, robot.closures(start.targets), strict=True):
-        near = [part for part in handled if predicates.gap(world, data, part, arm, 2 * NEAR_M) < NEAR_M]
-        if near and told > 0.99 and arm not in busy:
+        within = NEAR_M if told > 0.99 else NEAR_M / 3
+        near = [part for part in handled if predicates.gap(world, data, part, arm, 2 * NEAR_M) < within]
+        if near and arm not in busy:
             write = partial(_off, start, arm, near)
             return [
                 search.first(

@@ -162,7 +162,7 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
         data = world.posed(world.qpos(joints=joints), world.scratch)
         room = distance.gap(world.model, data, world.geoms_of(giver), world.geoms_of(taker), ARMS_APART_M)
         # The pads resist least a twist about the line on which they close.
-        twist = abs(np.cross(middle - grasp.pose[:3, 3], UP) @ grasp.pose[:3, 1])
+        twist = abs(float(np.cross(middle - grasp.pose[:3, 3], UP) @ grasp.pose[:3, 1]))
         return 1 - room / ARMS_APART_M + twist / HANDS_APART_M if room > ARMS_APART_M / 3 else np.inf
 
     def write(grasp: Grasp) -> Chunk:
