@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from dworld_cli.checks.review import start_of
@@ -59,32 +60,38 @@ class ByLooks:
         """The likeliest names so far, and the looks that may change them."""
         (uses, table, assignment), scene = self._assigned(situation, twin), scene_graph.items(World(twin))
         wanted: list[Viewpoint] = []
-        for name, use in uses.items():
-            # The task's other words have vouched for a landmark, and for the one of several that they pick.
-            vouched = use is not Use.ONE and assignment.lead > PLAINLY / 2
-            if (
-                not vouched
-                and len(wanted) < MOST_VIEWPOINTS
-                and (bodies := closer_looks.contenders(table[name]))
-            ):
-                pairs = [(scene[body], table[name][body]) for body in bodies]
+        # Which of several is meant may be plain once the landmarks are.
+        for name, use in sorted(uses.items(), key=lambda pair: pair[1] is Use.SEVERAL):
+            own, named = table[name], assignment.names.get(name, [])
+            if use is not Use.ONE:
+                # The task's other words have vouched for a landmark, and for the one of several that they pick.
+                looks_it = use is Use.SEVERAL or all(own[b].logit > own[b].rival_logit for b in named)
+                if (looks_it and assignment.lead > PLAINLY / 2) or (use is Use.SEVERAL and named and wanted):
+                    continue
+                fitting = [b for b in own if _steps(situation, twin, assignment.names | {name: [b]})]
+                if fitting and [b for b in fitting if not own[b].excluded] == named:
+                    continue
+                own = {body: own[body] for body in fitting or (named if use is Use.SEVERAL else ()) or own}
+            if len(wanted) < MOST_VIEWPOINTS and (bodies := closer_looks.contenders(own)):
+                pairs = [(scene[body], own[body]) for body in bodies]
                 count = min(MOST_VIEWPOINTS - len(wanted), MOST_VIEWPOINTS if use is Use.ONE else len(bodies))
                 wanted += closer_looks.viewpoints(start_of(situation, twin), name, pairs, count)
         return TaskReading(names=assignment.names), wanted
 
     def _assigned(self, situation: Situation, twin: Twin) -> tuple[dict[str, Use], Likenesses, Assignment]:
-        def steps(names: Names) -> Sequence[Step] | None:
-            with suppress(Ungrounded):
-                return grounding.ground(situation.task, twin, situation, TaskReading(names=names)).steps
-            return None
-
         uses, scene = _open_names(situation, twin), scene_graph.items(World(twin))
         table = self.recogniser.likenesses(list(uses), _wholes(scene), situation.still_views)
         table = {
-            name: {b: each for b, each in own.items() if _tinted(scene[b], name)}
+            name: {b: each for b, each in own.items() if _may_have(scene[b], name)}
             for name, own in table.items()
         }
-        return uses, table, assigned(uses, table, scene, steps)
+        return uses, table, assigned(uses, table, scene, partial(_steps, situation, twin))
+
+
+def _steps(situation: Situation, twin: Twin, names: Names) -> Sequence[Step] | None:
+    with suppress(Ungrounded):
+        return grounding.ground(situation.task, twin, situation, TaskReading(names=names)).steps
+    return None
 
 
 def inquiry(situation: Situation, twin: Twin) -> tuple[TaskReading | None, list[Viewpoint]]:
@@ -102,9 +109,11 @@ def _wholes(scene: dict[str, Item]) -> list[Item]:
     return [item for item in scene.values() if not (item.is_table or item.is_part)]
 
 
-def _tinted(item: Item, name: str) -> bool:
-    """A colour before a known noun has to be among the body's, whatever the recogniser says."""
+def _may_have(item: Item, name: str) -> bool:
+    """Whatever the recogniser says, a drawer is no bowl, and a colour before a known noun is among the body's."""
     *before, head = name.split()
+    if item.thing.shuts and not ((noun := LEXICON.noun(head)) and item.thing.category in noun.are):
+        return False
     coloured = bool(LEXICON.noun(head)) and all(word in LEXICON.colours for word in before)
     return not coloured or all(LEXICON.colours[word] in item.tints for word in before)
 

@@ -52,6 +52,13 @@ def _successor(old: Item, new: list[Item]) -> Item | None:
             and not item.thing.cavities
         )
     ]
+    # A colour between two words may get either.
+    there = there or [
+        item
+        for item in new
+        if np.linalg.norm(item.centre - old.centre) < SAME_PLACE_M / 2
+        and abs(item.size - old.size) < old.size / 4
+    ]
     alike = [item for item in coloured if item.thing.category == old.thing.category]
     if there:
         return min(there, key=lambda item: abs(item.size - old.size))

@@ -1,6 +1,6 @@
 """Maximum a posteriori grounding: the likeliest bodies for a task's names, of those with which it has a meaning.
 
-A picture alone may not tell a ramekin from a bowl, but "the bowl on the ramekin" leaves few pairs to choose from.
+A picture alone may not tell a jar from a cup, but "the spoon in the jar" leaves few pairs to choose from.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 
 from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.language.scene_graph import Item
-from dworld_cli.toolkit.recognition.recogniser import LEAST_LOGIT, PLAINLY, TIE, Likenesses
+from dworld_cli.toolkit.recognition.recogniser import PLAINLY, TIE, Likenesses
 from dworld_cli.toolkit.skills import Step
 
 SHAPE_WORTH, DOUBLE_COST = 2.0, 2.0
@@ -79,17 +79,22 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
     noun = LEXICON.noun(name.split()[-1])
     scores = {}
     for body, likeness in table[name].items():
-        item = scene[body]
-        # What lies under another thing shows too little to be recognised.
-        covered = use is Use.LANDMARK and _covered(item, scene)
-        covered &= likeness.logit > likeness.rival_logit - 1.5 * PLAINLY and not likeness.excluded
+        item, logit = scene[body], likeness.logit
         shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
+        if use is Use.SEVERAL and shaped and not likeness.excluded:
+            # Of two like things, one is only seen worse.
+            logit = max(each.logit for b, each in table[name].items() if b == body or _alike(item, scene[b]))
+        # What lies under another thing shows too little to be recognised. Its shape must not be another's.
+        covered = (
+            use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category == "object")
+        )
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
-        vague = use is Use.SEVERAL and " " in name and likeness.logit > UNKNOWN_LOGIT
-        if likeness.plausible or covered or (shaped and vague and not likeness.excluded):
-            doubled = use is Use.LANDMARK and any(_alike(item, other) for other in scene.values())
-            otherwise = max(likeness.rival_logit - LEAST_LOGIT, 0) / 2 * bool(covered)
-            scores[body] = likeness.logit + SHAPE_WORTH * shaped - DOUBLE_COST * doubled - otherwise
+        vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
+        if likeness.plausible or ((covered or vague) and not likeness.excluded):
+            scores[body] = logit + SHAPE_WORTH * shaped
+            if use is Use.LANDMARK:
+                doubled = any(_alike(item, other) for other in scene.values())
+                scores[body] -= DOUBLE_COST * doubled + max(likeness.rival_logit - logit, 0)
     least = (
         max(scores.values(), default=0) - PLAINLY * {Use.LANDMARK: 0.75, Use.ONE: 1, Use.SEVERAL: 1.5}[use]
     )
@@ -102,6 +107,6 @@ def _covered(item: Item, scene: Mapping[str, Item]) -> bool:
 
 
 def _alike(item: Item, other: Item) -> bool:
-    """Nobody says "the ramekin" of one of two such things."""
+    """Nobody says "the jar" of one of two such things."""
     same = item.thing.category == other.thing.category and np.allclose(item.sides, other.sides, rtol=0.1)
-    return item is not other and same and bool(item.tints & other.tints)
+    return item is not other and same and 2 * len(item.tints & other.tints) >= len(item.tints | other.tints)

@@ -18,6 +18,8 @@ MARGIN = 0.06
 """Around the body's outline, as a share of its size."""
 LEAST_SHOWN = 0.6
 """The share of its outline that has to be in the picture."""
+RELIEF_M = 0.012
+"""How far a thing's ribs and studs may stand out of its shape in the twin."""
 SAME_SIDE = np.cos(np.radians(35))
 BACKGROUND, BRIGHTEST, MOST_GAIN = 127, 235, 2.5
 _WAYS = np.r_[directions(60), np.eye(3), -np.eye(3)]
@@ -30,6 +32,8 @@ class Crop:
     """The column and row at which `mask` starts."""
     mask: Array
     """Which pixels show the body."""
+    hidden: Array
+    """Which would, but for what lies on it."""
     towards: Array
     """The direction from the body to the camera."""
     ups: Array
@@ -63,6 +67,9 @@ class Crop:
         # Print in the shade reads better brightened, and a dark thing from afar would lose its colour.
         gain = np.clip(BRIGHTEST / max(np.percentile(rgb[own].max(1), 97), 1), 1, MOST_GAIN)
         alone[own] = np.minimum(rgb[own] * (gain if self.size > LEGIBLE_PX else 1), 255)
+        if self.hidden.any():
+            (x, y), (height, width) = self.corner - start, self.mask.shape
+            _inpaint(alone[y : y + height, x : x + width], self.mask, self.hidden)
         pictures = []
         for x, y in self.ups:
             turn = np.array([[-y, x], [-x, -y]]) / np.hypot(x, y)
@@ -81,9 +88,16 @@ class Crop:
         return pictures
 
 
-def crops(item: Item, views: Sequence[View], most: int) -> list[Crop]:
-    """The largest from each side, largest first."""
-    found = [crop for view in views if view.image and (crop := _crop(item, view))]
+def _inpaint(rgb: Array, known: Array, hole: Array) -> None:
+    """By normalised convolution. A hole in the background's colour would make a ring of a board."""
+    weights = np.dstack([rgb * known[..., None], known]).astype(np.float32)
+    blurred = cv2.GaussianBlur(weights, (0, 0), max(known.shape) / 12) + 1e-4 * weights.mean((0, 1))
+    rgb[hole] = (blurred[..., :3] / blurred[..., 3:])[hole]
+
+
+def crops(item: Item, views: Sequence[View], most: int, loads: Sequence[Item] = ()) -> list[Crop]:
+    """The largest from each side, largest first. `loads` lie on it."""
+    found = [crop for view in views if view.image and (crop := _crop(item, view, loads))]
     kept: list[Crop] = []
     for crop in sorted(found, key=lambda crop: -crop.size):
         if len(kept) < most and all(crop.towards @ other.towards < SAME_SIDE for other in kept):
@@ -91,7 +105,7 @@ def crops(item: Item, views: Sequence[View], most: int) -> list[Crop]:
     return kept
 
 
-def _crop(item: Item, view: View) -> Crop | None:
+def _crop(item: Item, view: View, loads: Sequence[Item]) -> Crop | None:
     """What lies within the body's outline, unless the depth puts it in front of the body or behind."""
     pixels, size = view.project(item.points), np.array([view.camera.width, view.camera.height])
     if pixels[:, 2].min() < 0.05:
@@ -117,9 +131,15 @@ def _crop(item: Item, view: View) -> Crop | None:
         np.ones(len(rows)),
     ]
     points = view.origin + depths[:, None] * rays @ view.camera_to_world[:3, :3].T
-    beyond = (points @ _WAYS.T - (item.points @ _WAYS.T).max(0)).max(1)
-    load = points[:, 2] > item.bottom + item.height + 0.003 + 2 * view.sigma(depths)
-    mask[mask] = ~(load | (beyond > 0.003 + item.thing.roughness + view.margin(depths)))
+    slack, hidden = 0.003 + item.thing.roughness + view.margin(depths), np.zeros_like(mask)
+    beyond, heights = _beyond(item, points), points[:, 2] - item.bottom
+    if loads:
+        covering = np.min([_beyond(load, points) for load in loads], axis=0) < np.minimum(beyond, slack)
+        own = ~covering & (beyond < slack + RELIEF_M * (heights > slack))
+        hidden[mask] = ~own & (heights > slack)
+    else:
+        own = (beyond < slack) & (heights < item.height + 0.003 + 2 * view.sigma(depths))
+    mask[mask] = own
     if np.count_nonzero(mask) < LEAST_PX**2:
         return None
     x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
@@ -133,6 +153,12 @@ def _crop(item: Item, view: View) -> Crop | None:
         view,
         low + np.array([x, y]),
         mask[y : y + height, x : x + width],
+        hidden[y : y + height, x : x + width],
         towards / np.linalg.norm(towards),
         ups,
     )
+
+
+def _beyond(item: Item, points: Array) -> Array:
+    """How far points lie outside its convex hull."""
+    return np.asarray((points @ _WAYS.T - (item.points @ _WAYS.T).max(0)).max(1))

@@ -101,7 +101,8 @@ class Recogniser:
         against = np.array([[not _akin(name, label) for label in labels] for name in names])
         table: dict[str, dict[str, Likeness]] = {name: {} for name in names}
         for item in items:
-            logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES)
+            loads = [other for other in items if item.name in other.on - other.inside]
+            logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES, loads)
             for crop in shown:
                 logits = np.maximum(logits, self.model.logits(self._embedded(crop), texts).max(0) - handicaps)
                 others = np.where(against, logits, -np.inf)

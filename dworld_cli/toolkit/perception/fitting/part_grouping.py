@@ -45,6 +45,7 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
         hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
         double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
+        double = double or any(_lines(thing.main, other.main) for other in others)
         if double or _artefact(thing, list(seams), table):
             things.remove(thing)
         elif hosts:
@@ -106,6 +107,15 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
         ]
     core = middle + 0.6 * (shape.shape.skin[::8] - shape.shape.centre)
     return bool(np.mean(np.min([piece.distance(core) for piece in pieces], axis=0) < slack) > 0.5)
+
+
+def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
+    """Whether it is a second vessel that was drawn on the inside of another's wall, from a view of only that."""
+    if not (inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)):
+        return False
+    cloud = inner.evidence.cloud
+    apart = np.min([piece.distance(cloud.points) for piece in outer.pieces], axis=0)
+    return bool(np.mean(apart < cloud.slack + FLAT_M) > 0.6)
 
 
 def _scrap(thing: Assembly) -> bool:
@@ -220,8 +230,7 @@ def one_convex(ours: Hypothesis, theirs: Hypothesis) -> bool:
         return False
     if not ours.evidence.segment.near(theirs.evidence.segment, 0.025):
         return False
-    core = ours.shape.centre + 0.8 * (ours.shape.skin[::8] - ours.shape.centre)
-    if np.mean(theirs.shape.distance(core) < -ours.evidence.tolerance) > 0.3 and not ours.pinned:
+    if ours.shape.share_in(theirs.shape, ours.evidence.tolerance) > 0.3 and not ours.pinned:
         return True
     facing = ours.evidence.normals.mean(0)
     bare = np.linalg.norm(facing[:2]) > 0.85 and ours.shape.size.min() < 4 * FLAT_M

@@ -119,6 +119,10 @@ class Convex:
         crossings = kept[:, None] + share[..., None] * (lost - kept[:, None])
         return self.around(np.concatenate([kept, crossings.reshape(-1, 3)]))
 
+    def share_in(self, other: "Convex", depth: float = 0.0) -> float:
+        """Of its core, that lies deeper than this [m] in another."""
+        return float(np.mean(other.distance(self.centre + 0.8 * (self.skin[::8] - self.centre)) < -depth))
+
     def around(self, points: Array) -> Self:
         """The hull of (N, 3) world points, with these axes."""
         vertices = outermost(points @ self.axes, 150)

@@ -59,6 +59,7 @@ def arranged(things: Sequence[Assembly], known: Sequence[Solid], base: float) ->
     for i in range(len(placed)):
         for j in range(i):
             placed[j] = _reaching_under(placed[j], placed[i], base)
+    placed = _merged(placed)
     for i in range(len(placed)):
         for j in range(i):
             placed[i], placed[j] = _parted(placed[i], placed[j])
@@ -156,6 +157,27 @@ def _reaching_under(lower: FittedBody, upper: FittedBody, base: float) -> Fitted
         if (free := room(shape, (side, axis), lower.evidence, likely)) >= least:
             shape = _above(shape.pushed((side, axis), free), base, lower.evidence)
     return replace(lower, shape=shape)
+
+
+def _merged(bodies: Sequence[FittedBody]) -> list[FittedBody]:
+    """Boxes that reach through each other under a load are the two ends of one."""
+    kept: list[FittedBody] = []
+    for body in bodies:
+        for i, other in enumerate(kept):
+            ours, theirs = body.shape, other.shape
+            if not (isinstance(ours, Convex) and isinstance(theirs, Convex) and _near(ours, theirs)):
+                continue
+            if ours.kind == theirs.kind == "box" and min(ours.share_in(theirs), theirs.share_in(ours)) > 0.4:
+                local = body.evidence.points @ theirs.axes
+                for side, axis in (face for face in FACES if face[1] != other.main[0].underside[1]):
+                    end = np.percentile(local[:, axis], (1, 99)[side])
+                    beyond = (2 * side - 1) * (end - theirs.bounds[side, axis])
+                    theirs = theirs.pushed((side, axis), max(beyond, 0))
+                kept[i] = replace(other, shape=theirs)
+                break
+        else:
+            kept.append(body)
+    return kept
 
 
 def _near(one: Convex, other: Convex) -> bool:
