@@ -14,6 +14,7 @@ from dworld_cli.agents.builtin import plan_belief
 from dworld_cli.checks import acceptance, belief, revision
 from dworld_cli.checks.residuals.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.residuals.replay import replay_latest
+from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Change
@@ -22,6 +23,7 @@ from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.mechanisms import parts
+from dworld_cli.toolkit.motion.search import holds
 from dworld_cli.toolkit.revision import (
     cloth_revision,
     failure_detection,
@@ -49,7 +51,10 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     # A body that the chunk did not move is likelier misplaced than misshapen, so it is put right first.
     resting = inquiry.doubted(best) - inquiry.top_levels(inquiry.latest.moved())
     best = inquiry.located(best, resting)
-    if cloth_revision.repeatable(inquiry.latest) and (bodies := inquiry.misshapen(best, resting)):
+    fitting = cloth_revision.repeatable(inquiry.latest) and (bodies := inquiry.misshapen(best, resting))
+    if fitting and (landed := inquiry.landed(best, resting)):
+        return list(landed.changes), []
+    if fitting:
         best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
     best = inquiry.located(best, inquiry.doubted(best) - resting)
     stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
@@ -123,6 +128,21 @@ class _Inquiry:
     def located(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         twin = self.ranking().outcome(hypothesis)[0]
         return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
+
+    def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
+        """With a body where it has fallen, if that ends the task. No parameter of the fall matters then."""
+        purpose = self.last and self.last.chunk.purpose
+        if not (purpose and purpose.skill == "insert" and self.steps):
+            return None
+        seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
+        if seen.lost or _refused(self.situation, seen.changes):
+            return None
+        start = start_of(self.situation, acceptance.select(self.situation, seen.changes)[0])
+        return (
+            seen
+            if holds(start, grounding.ground(self.situation.task, start.world.twin, self.situation).goal)
+            else None
+        )
 
     def misshapen(self, hypothesis: Explanation, resting: set[str]) -> set[str]:
         """The bodies whose parameters may explain what a hypothesis leaves."""

@@ -156,7 +156,14 @@ def _rests_on(world: World, data: mujoco.MjData, item: Item, support: Item) -> b
     raised = item.bottom - support.bottom
     at_its_top = raised > support.height - min(RESTING_M, support.height / 3)
     on_its_floor = raised > 0.001 and support.covers(item.centre) and support.width > item.width
-    if not (at_its_top or on_its_floor) or {item.name, support.name} <= world.cloths.keys():
+    # A bowl on a smaller one sinks into its mouth.
+    on_its_rim = (
+        raised > 0.001 and support.covers(item.centre) and item.centre[2] > support.bottom + support.height
+    )
+    if (
+        not (at_its_top or on_its_floor or (on_its_rim and item.width > support.width))
+        or {item.name, support.name} <= world.cloths.keys()
+    ):
         return False
     return predicates.gap(world, data, item.name, support.name, 2 * RESTING_M) < RESTING_M
 

@@ -18,6 +18,7 @@ from dworld_cli.toolkit.skills import Step
 SHAPE_WORTH, DOUBLE_COST = 2.0, 2.0
 """In logits: for the shape that a name's last word means, and for being one of two that are alike."""
 UNKNOWN_LOGIT = -10.0
+PACKAGES = ("box", "can", "bottle")
 MOST_CHOICES, MOST_TRIED = 3, 12
 
 Names = dict[str, list[str]]
@@ -81,16 +82,19 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
     for body, likeness in table[name].items():
         item, logit = scene[body], likeness.logit
         shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
-        if use is Use.SEVERAL and shaped and not likeness.excluded:
+        # That it looks like a cup does not keep a bowl's shape from being some kind of bowl.
+        rival = LEXICON.noun(likeness.rival)
+        excluded = likeness.excluded and not (shaped and rival and item.thing.category in rival.may_be)
+        if use is Use.SEVERAL and shaped and not excluded:
             # Of two like things, one is only seen worse.
             logit = max(each.logit for b, each in table[name].items() if b == body or _alike(item, scene[b]))
-        # What lies under another thing shows too little to be recognised. Its shape must not be another's.
+        # What lies under another thing shows too little to be recognised. A package's label shows all round.
         covered = (
-            use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category == "object")
+            use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category not in PACKAGES)
         )
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
         vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
-        if likeness.plausible or ((covered or vague) and not likeness.excluded):
+        if likeness.plausible or ((covered or vague) and not excluded):
             scores[body] = logit + SHAPE_WORTH * shaped
             if use is Use.LANDMARK:
                 doubled = any(_alike(item, other) for other in scene.values())

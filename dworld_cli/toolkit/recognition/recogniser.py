@@ -103,13 +103,17 @@ class Recogniser:
         for item in items:
             loads = [other for other in items if item.name in other.on - other.inside]
             logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES, loads)
+            evident = logits
             for crop in shown:
-                logits = np.maximum(logits, self.model.logits(self._embedded(crop), texts).max(0) - handicaps)
-                others = np.where(against, logits, -np.inf)
+                own = self.model.logits(self._embedded(crop), texts).max(0) - handicaps
+                logits = np.maximum(logits, own)
+                # A picture that is mostly painted in may bear a name out, but speaks against none.
+                evident = evident if crop.hidden.sum() > crop.mask.sum() else np.maximum(evident, own)
+                others = np.where(against, evident, -np.inf)
                 # Further sides of what is surely something else would only cost time.
                 if (others.max(1) > np.maximum(SURE_LOGIT, logits[: len(names)] + 2 * PLAINLY)).all():
                     break
-            for i, row in enumerate(np.where(against, logits, -np.inf)):
+            for i, row in enumerate(np.where(against, evident, -np.inf)):
                 table[names[i]][item.name] = Likeness(
                     float(logits[i]), labels[row.argmax()], float(row.max()), shown
                 )

@@ -113,9 +113,9 @@ def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
     """Whether it is a second vessel that was drawn on the inside of another's wall, from a view of only that."""
     if not (inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)):
         return False
-    cloud = inner.evidence.cloud
-    apart = np.min([piece.distance(cloud.points) for piece in outer.pieces], axis=0)
-    return bool(np.mean(apart < cloud.slack + FLAT_M) > 0.6)
+    (low, high), (least, most) = (span(np.vstack([p.corners for p in e.pieces]), 0) for e in (inner, outer))
+    within = (low > least - FLAT_M).all() and (high < most + FLAT_M).all()
+    return bool(within and ((high - low) > 0.7 * (most - least))[:2].all())
 
 
 def _scrap(thing: Assembly) -> bool:

@@ -82,6 +82,9 @@ class Vessel:
             (self.radius(self.rim) - self.radius(self.floor)) / max(self.rim - self.floor, WALL), 0
         )
         radii = self.radius(levels) + WALL - narrowing * np.maximum(self.floor - levels, 0)
+        if self.axes is not None and narrowing > 0.1:
+            # A bowl that leans at rest has a round bottom.
+            radii[0] = min(radii[0], 0.5 * radii[2])
         return np.maximum(radii, 0.35 * radii[2])
 
     def _bulges(self, base: float) -> bool:

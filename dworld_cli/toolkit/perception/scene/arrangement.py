@@ -98,7 +98,8 @@ def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> Fitted
     if isinstance(shape, Solid):
         foot = body.main[0].skin
         gap = (foot[:, 2] - support(foot[:, :2], foot[:, 2] + 0.005, others, base)).min()
-        gap = min(gap, shape.corners()[:, 2].min() - base)
+        # The foot of a leaning vessel may be beside what it leans on, and not on top of that.
+        gap = min(max(gap, 0) if shape.leans else gap, shape.corners()[:, 2].min() - base)
         return replace(body, shape=shape.replace(pos=np.subtract(shape.pos, [0, 0, gap * (gap < 0.015)])))
     if (
         min((piece.corners[:, 2].min() for piece in body.extras), default=np.inf)

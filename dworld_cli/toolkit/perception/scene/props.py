@@ -32,6 +32,16 @@ def propped(solid: Solid, body: FittedBody, others: Sequence[Solid], tries: int)
     return _propped(solid, tops, drops, tries)
 
 
+def cradling(nest: Solid, load: Solid, body: FittedBody) -> Solid:
+    """With a seat for the vessel in its mouth, whose `body` this is. Props on that one would be carried off."""
+    axes, foot = rotation(load.quat), body.main[0]
+    radius, thickness = float(np.median(foot.size)) / 2, SHIM / 2
+    under = load.pos - axes[:, 2] * thickness / 2
+    turn = quaternion(rotation(nest.quat).T @ axes)
+    seat = Part("cylinder", (radius, thickness / 2), nest.local(under), turn, "prop0", guessed=True)
+    return nest.replace(parts=(*nest.parts, seat), note="its prop stands in for support that was not seen")
+
+
 def _footholds(shape: Convex, body: FittedBody, others: Sequence[Convex]) -> tuple[Array, Array]:
     """(N, 3) points under a shape where a prop would not be seen, and the drop from each to its support."""
     base = body.evidence.base

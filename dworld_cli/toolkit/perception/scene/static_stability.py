@@ -14,15 +14,16 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot.geometry import rotation
 from dworld_cli.toolkit.perception.geometry.solids import Solid, box_corners
 from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
+from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.scene.arrangement import FittedBody
-from dworld_cli.toolkit.perception.scene.props import TRIES, propped
+from dworld_cli.toolkit.perception.scene.props import TRIES, cradling, propped
 from dworld_cli.toolkit.perception.scene.reading import solids_in
 from dworld_cli.twin.world import World
 
 FALLEN = 0.005
 """A body that moves more than this [m] is no longer where the views show it."""
 SLIPPED = 0.018
-"""One whose edges pin its shape may settle this far [m], as it does in a support that is drawn too loose."""
+"""A vessel, or one whose edges pin its shape, may settle this far [m], as it does in a support that is drawn too loose."""
 STILL = 0.0004
 """[m] in a second."""
 TICK_S = 0.05
@@ -89,7 +90,9 @@ def settled(
     fitted = {solid.name: solid for solid in bodies}
     of = {solid.name: body for solid, body in bodies.items()}
     solids, tries, values = dict(fitted), Counter[str](), dict[str, float]()
-    limits = {name: SLIPPED if body.fitted.pinned else FALLEN for name, body in of.items()}
+    limits = {
+        name: SLIPPED if body.fitted.pinned or fitted[name].sites else FALLEN for name, body in of.items()
+    }
     kept: set[str] = set()
     while True:
         drop = _Drop(_steadied(write(list(solids.values())), values), held)
@@ -108,7 +111,9 @@ def settled(
         lowest = [n for n in fallen if not any(_rests_on(fitted[n], fitted[m]) for m in fallen if m != n)]
         for name in lowest or fallen:
             body, tries[name] = of[name], tries[name] + 1
-            if tries[name] == 1 and fitted[name].leans and (better := _steadying(drop, name)):
+            if tries[name] == 1 and (nest := _nest_of(fitted[name], fitted.values())):
+                solids[nest.name] = cradling(nest, fitted[name], body)
+            elif tries[name] == 1 and fitted[name].leans and (better := _steadying(drop, name)):
                 values |= better
             elif tries[name] <= TRIES:
                 others = [*drop.solids.keys() - {name, "table"}]
@@ -143,6 +148,16 @@ def _without(solids: dict[str, Solid], wedged: set[str]) -> dict[str, Solid]:
 
 def _rests_on(upper: Solid, lower: Solid) -> bool:
     return upper.corners()[:, 2].min() > lower.corners()[:, 2].min() and gap_between(upper, lower) < 0.008
+
+
+def _nest_of(solid: Solid, others: Collection[Solid]) -> Solid | None:
+    """The vessel in whose mouth a wider one sits."""
+    foot = solid.corners()[:, 2].min()
+    for other in (other for other in others if solid.sites and other.sites and other.reach < solid.reach):
+        low, high = span(other.corners(), 0)
+        if low[2] < foot < high[2] and ((low < solid.pos) & (solid.pos < high))[:2].all():
+            return other
+    return None
 
 
 def _steadying(drop: _Drop, name: str) -> dict[str, float]:

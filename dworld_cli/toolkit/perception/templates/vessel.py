@@ -13,7 +13,7 @@ from dworld_cli.toolkit.perception.fitting.hypothesis import WHOLE, Hypothesis, 
 from dworld_cli.toolkit.perception.fitting.refinement import STANDING, refine
 from dworld_cli.toolkit.perception.geometry.solids import Solid, yawed
 from dworld_cli.toolkit.perception.geometry.surface_samples import CREASE, sample_surface
-from dworld_cli.toolkit.perception.geometry.upright import circle, directions, footprint, top_of
+from dworld_cli.toolkit.perception.geometry.upright import circle, directions, footprint, span, top_of
 from dworld_cli.toolkit.perception.geometry.vessel import WALL, Vessel, recess
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
 from dworld_cli.toolkit.perception.segmentation.vessels import revolved
@@ -27,6 +27,15 @@ def propose(subject: Subject) -> Iterator[Hypothesis]:
     found = [patch.vessel for patch in evidence.segment.patches if patch.vessel][:2]
     if basket := _basket(subject):
         yield Hypothesis("tray", basket, evidence, basket.rgb, WHOLE + PRICES["container"])
+    if not found and (nest := _nest(subject)):
+        rgb = evidence.cloud.colour()
+        yield Hypothesis(
+            "container",
+            nest.solid(subject.table).replace(rgb=rgb),
+            evidence,
+            rgb,
+            WHOLE + PRICES["container"],
+        )
     for vessel in found or _under_ring(subject):
         kind, rgb = "container" if vessel.yaw is None else "tray", evidence.cloud.colour()
         base = _base(vessel, subject)
@@ -73,6 +82,32 @@ def _basket(subject: Subject) -> Solid | None:
         else min(lowest, deepest - WALL)
     )
     return thick.solid(base).replace(rgb=around[wall].colour(), roughness=max(roughness, 0))
+
+
+def _nest(subject: Subject) -> Vessel | None:
+    """An arc of upright wall around the foot of another vessel, which hides its mouth and the rest of it."""
+    cloud, around = subject.evidence.cloud, subject.around
+    if cloud.z.min() > subject.table + 0.012:
+        return None
+    rim = top_of(cloud.points)
+    for load in (each.shape for each in subject.found if each.kind == "container"):
+        assert isinstance(load, Solid)
+        low, high = span(load.corners(), 0)
+        under = ((around.points > low) & (around.points < high))[:, :2].all(1)
+        wall = around[under & (around.z < low[2]) & (np.abs(around.up) < 0.5)]
+        sunk = subject.table + WALL < low[2] < rim - WALL < high[2] - 2 * WALL
+        if not sunk or len(wall) < 40:
+            continue
+        centre, radius = circle(wall.points[:, :2])
+        spokes = cloud.points[:, :2] - centre
+        on_arc = np.abs(np.linalg.norm(spokes, axis=1) - radius) < WALL + cloud.noise
+        round_ = np.mean(on_arc & (np.vecdot(spokes, cloud.normals[:, :2]) > 0)) > 0.7
+        centred = np.linalg.norm(load.pos[:2] - centre) < 0.6 * radius
+        if round_ and centred and _sectors(wall.points[:, :2] - centre) > 5:
+            mouth = max(np.percentile(np.linalg.norm(spokes, axis=1), 97), radius) - 0.7 * WALL
+            profile = np.array([0, (mouth + WALL - radius) / (rim - wall.z.mean()), mouth])
+            return Vessel(centre, subject.table + 0.003, rim, profile, None, True)
+    return None
 
 
 def _sectors(spokes: Array) -> int:
@@ -137,7 +172,8 @@ def _base(vessel: Vessel, subject: Subject) -> float:
     points = subject.evidence.points if vessel.axes is None else subject.evidence.points @ vessel.axes
     lowest = min(float(np.percentile(points[:, 2], 1)), vessel.floor - WALL)
     if vessel.axes is not None:
-        return lowest
+        # What shows far below its floor is what it leans on.
+        return max(lowest, vessel.floor - 1.4 * WALL) if vessel.floor_seen else lowest
     # It stands on the table unless something shows under its wall.
     around = subject.around
     under = around[(around.z < lowest - around.slack) & (vessel.outside(around.points) < 4 * WALL)]
