@@ -23,8 +23,8 @@ from dworld_cli.robot.model import PERIOD, Rig, Robot
 from dworld_cli.robot.wire.driver import DriverError, Frame
 from dworld_cli.simulator import building, disturbances, reaching, unit
 from dworld_cli.simulator.imaging.cameras import Cameras, Exposure
-from dworld_cli.simulator.imaging.sensors import PlainExposure
 from dworld_cli.simulator.properties import axes, properties
+from dworld_cli.simulator.sensors import PlainExposure
 from dworld_cli.simulator.true_forces import ForceLog, Touch
 
 ENCODER_RAD, ENCODER_M = 2 * np.pi / 16384, 2e-5

@@ -10,7 +10,7 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import Intrinsics, View, encode_image
 from dworld_cli.robot import geometry, rays
-from dworld_cli.simulator.imaging import sensors
+from dworld_cli.simulator import sensors
 
 VGA = Intrinsics(width=640, height=480, fx=560, fy=560, cx=322.5, cy=236.0)
 

@@ -12,8 +12,7 @@ from scripted import MODELS, Say, call, image_count, in_turn, provider
 from dworld_cli.formats.importers.joint_frames import read_frame
 from dworld_cli.formats.mjcf import load_spec
 from dworld_cli.formats.records.twin import Pose
-from dworld_cli.robot import geometry
-from dworld_cli.robot.client import conformance
+from dworld_cli.robot import conformance, geometry
 from dworld_cli.robot.client.served import connect
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.driver_limits import describe

@@ -10,7 +10,7 @@ from dworld_cli.cli.starting import chosen_model
 from dworld_cli.formats.errors import BadInput, OutsideFailure
 
 if TYPE_CHECKING:
-    from dworld_cli.robot.client.conformance import ConformanceResult
+    from dworld_cli.robot.conformance import ConformanceResult
 
 
 @command("doctor", ROBOT)
@@ -30,7 +30,7 @@ def doctor(
     yes: Yes = False,
 ) -> Result:
     """Check rendering, the sandbox, the model and the robot, and say how to fix each; exit 1 if any fails."""
-    from dworld_cli.robot.client.conformance import ConformanceResult
+    from dworld_cli.robot.conformance import ConformanceResult
     from dworld_cli.workflows.doctor import installation
 
     if (out or robot_model) and not robot:

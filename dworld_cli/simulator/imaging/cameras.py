@@ -12,7 +12,8 @@ from dworld_cli.formats.observation import pixel_rays
 from dworld_cli.formats.robot import Camera, Profile
 from dworld_cli.robot import rays
 from dworld_cli.robot.wire.driver import Frame
-from dworld_cli.simulator.imaging import sensors, visibility
+from dworld_cli.simulator import sensors
+from dworld_cli.simulator.imaging import visibility
 from dworld_cli.simulator.imaging.glances import ThinnedSensor
 from dworld_cli.simulator.imaging.lighting import Lighting
 from dworld_cli.simulator.imaging.stereo import StereoCamera, StereoErrors

@@ -7,7 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
-from dworld_cli.robot.client.conformance import ConformanceResult
+from dworld_cli.robot.conformance import ConformanceResult
 from dworld_cli.robot.sensing.table_plane import table_plane
 from dworld_cli.toolkit.calibration.agreement import DepthAgreement
 from dworld_cli.toolkit.calibration.linkage import Linkage

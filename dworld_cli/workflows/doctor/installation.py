@@ -11,7 +11,7 @@ from dworld_cli.formats.errors import DworldError, OutsideFailure
 from dworld_cli.formats.settings import Settings
 from dworld_cli.formats.storage import files
 from dworld_cli.formats.storage.home import home
-from dworld_cli.robot.client.conformance import ConformanceResult
+from dworld_cli.robot.conformance import ConformanceResult
 
 _MODEL_PATIENCE_S = 60.0
 _REPORT = {

@@ -13,10 +13,10 @@ from dworld_cli.formats.errors import DworldError, Refused, Stopped
 from dworld_cli.formats.records.decision import Chunk, Decision
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.robot import RobotFile
-from dworld_cli.robot import geometry
+from dworld_cli.robot import conformance, geometry
 from dworld_cli.robot.cameras import as_calibrated
-from dworld_cli.robot.client import conformance, served
-from dworld_cli.robot.client.conformance import ConformanceResult
+from dworld_cli.robot.client import served
+from dworld_cli.robot.conformance import ConformanceResult
 from dworld_cli.robot.control.consent import Consent
 from dworld_cli.stages.execute import execute
 from dworld_cli.stages.gate import gate
