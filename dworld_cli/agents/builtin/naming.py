@@ -49,10 +49,13 @@ class ByLooks:
     def read(self, situation: Situation, twin: Twin) -> TaskReading:
         uses, table, assignment = self._assigned(situation, twin)
         names = dict(assignment.names)
+        things = twin.things
         # Where only its shape would speak for a body, its looks may speak against it.
         for name in uses.keys() - names.keys():
+            noun = LEXICON.noun(name)
             for body, likeness in table[name].items():
-                if likeness.excluded and LEXICON.noun(name) and not LEXICON.noun(likeness.rival):
+                shaped = noun and things[body].category in (*noun.are, *noun.may_be)
+                if shaped and likeness.excluded and not LEXICON.noun(likeness.rival):
                     names.setdefault(likeness.rival, []).append(body)
         return TaskReading(names=names)
 
@@ -139,7 +142,8 @@ def _name_in(phrase: Phrase, resolver: Resolver, everything: bool) -> Iterator[s
     with suppress(UnknownWord):
         found = resolver.of_its_kind(Phrase(nouns=phrase.nouns, words=phrase.words), Discourse())
     by_name = not noun and any(item.name == "_".join(phrase.nouns) for item in found)
-    if by_name or any(item.called or item.is_table for item in found):
+    geometric = noun and noun.geometric and len(phrase.nouns) == 1 and not everything
+    if by_name or geometric or any(item.called or item.is_table for item in found):
         return
     words = phrase.words[phrase.words.index(phrase.nouns[0]) :]
     if found and phrase.colours and not resolver.of_its_kind(replace(phrase, part=""), Discourse()):

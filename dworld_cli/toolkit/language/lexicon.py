@@ -45,6 +45,8 @@ class Noun(Model):
     """The least that its height is of its width."""
     colours: list[str] = []
     """It has one of these; empty for any."""
+    geometric: bool = False
+    """It names a shape alone, of which a picture tells no more than depth does."""
 
 
 class Lexicon(Model):

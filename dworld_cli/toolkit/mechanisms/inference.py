@@ -201,7 +201,9 @@ class _Attempt:
         )
         there = seen.value if seen.found else start + hand.measured * kept_up
         shifted = abs(there - start) * lever > MOVED_M
-        stuck = not shifted and hand.held
+        stuck = hand.held and (
+            not shifted or (joint.role is PartRole.KNOB and self._no_farther(there, lever))
+        )
         slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
         if same and seen.found and self._seated(there, lever):
             joint = joint.replace(range=(round(there, 4), joint.range[1]))
@@ -230,6 +232,13 @@ class _Attempt:
         )
         play = np.ptp(part.handle[0], axis=0) * (1, 1, 0)
         return float(np.linalg.norm(offsets - offsets.clip(-play, play), axis=-1).min(1).max())
+
+    def _no_farther(self, value: float, lever: float) -> bool:
+        """Whether a knob was sent past where it has been, and has not gone there. Letting go may turn it back."""
+        way = np.sign(self.hand.told)
+        reached = max(way * self.start, 0)
+        sent, gone = (way * each - reached for each in (self.start + self.hand.told, value))
+        return bool(gone * lever < MOVED_M < sent * lever / 2)
 
     def _seated(self, value: float, lever: float) -> bool:
         """Whether a front that was never seen shut has met its case, and so lies on it and not in it."""

@@ -311,7 +311,7 @@ def _regrasp(search: Search, start: ChunkStart, body: str, wanted: Spots) -> lis
 def deliver(
     search: Search, start: ChunkStart, body: str, wanted: Spots, expect: list[Predicate], label: str
 ) -> list[GateTrial]:
-    """Carry a body to a spot. If no one grasp will do, through both hands, or with a regrasp on the table."""
+    """Carry a body to a spot. If no one grasp will do, with a regrasp on the table, or through both hands."""
     if trials := finished(search, start, body):
         start = trials[-1].end
     holder, box = held_by(start, body), _box(start, body)
@@ -323,12 +323,12 @@ def deliver(
     if spot is None:
         return trials + then_carry([])
     giver, taker = holder or _nearest(start, box.centre), _nearest(start, spot.bottom)
-    ways: list[Callable[[], list[GateTrial]]] = [list]
+    ways: list[Callable[[], list[GateTrial]]] = [list, lambda: _regrasp(search, start, body, wanted)]
     if giver != taker:
         # A slanted hand might reach across, but a stretched arm is the least exact.
         apart = not _covers(start, giver, spot.bottom) and (holder or not _covers(start, taker, box.centre))
-        ways.insert(0 if apart else 1, lambda: hand(search, start, body, taker))
-    for way in [*ways, lambda: _regrasp(search, start, body, wanted)]:
+        ways.insert(0 if apart else len(ways), lambda: hand(search, start, body, taker))
+    for way in ways:
         with suppress(NoPlan):
             return trials + then_carry(way())
         if not (holder or any(grasping.grasps(start, body))):
