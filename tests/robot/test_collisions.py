@@ -106,6 +106,26 @@ def test_a_stiff_arm_that_never_leaves_its_path_is_stopped_by_its_efforts():
     assert guard.load_left > 0, "this driver goes on reporting the load"
 
 
+def test_a_retreat_into_something_turns_round():
+    class Hemmed(Ideal):
+        def efforts(self):
+            """Its waist is held back from its 60th step on, and then a spring stands in the way back."""
+            waist = [step[0] for step in self.steps] or [ROBOT.home[0]]
+            met, behind = len(waist) >= 60, max(waist) - waist[-1]
+            return np.eye(14)[0] * met * (6.0 if behind < 0.005 else -60 * max(behind - 0.05, 0))
+
+    targets = swing([0.3], 100)
+    motion, guard = guarded(Hemmed(describe(ROBOT)), targets, targets)
+    behind = motion.sent[:, 0].max() - motion.sent[-len(motion.retreat) :, 0]
+    assert behind[-1] < 0.06 < behind.max() < 0.1 and guard.load_left == 0
+    assert (
+        clamp_replay.first_departure(
+            ROBOT, targets[: -len(targets) + len(motion.sent) - len(motion.retreat)], motion
+        )
+        is None
+    )
+
+
 @given(st.integers(0, 999), st.integers(2, 80))
 def test_a_retreat_keeps_to_the_path_the_speed_limits_and_a_grip(seed, ticks):
     steps = np.random.default_rng(seed).uniform(-1, 1, (ticks, 14)) * ROBOT.speed_limits * PERIOD

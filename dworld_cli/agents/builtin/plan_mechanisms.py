@@ -143,4 +143,4 @@ def probe(situation: Situation, search: Search, start: ChunkStart, step: Step) -
     else:
         value = turn.aim(world, step)[1] if step.skill == "turn" else Shutter(world, name).travel
         travel = Travel.to(start, name, value)
-    return strokes.probe(search, travel, returning=role is PartRole.LID)
+    return strokes.probe(search, travel, returning=role in inference.PUT_BACK)

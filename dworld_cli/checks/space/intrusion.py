@@ -100,6 +100,9 @@ class IntrusionGuard:
                     return f"camera {name} saw something in its path at {where}"
         return ""
 
+    def blocked(self, run: Streamer) -> None:
+        """Only touch can tell."""
+
     def clear(self, run: Streamer) -> bool:
         return True
 

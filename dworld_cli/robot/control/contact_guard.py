@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
+from dworld_cli.robot.control import retreat
 from dworld_cli.robot.control.collision_detection import Collision, CollisionDetector, Prediction, ServoErrors
 from dworld_cli.robot.control.dynamics import Dynamics
 from dworld_cli.robot.control.streaming import Streamer
@@ -30,7 +31,9 @@ class ContactGuard:
             for errors, by_efforts in zip(earlier, (False, True), strict=False)
         )
         self._felt, self._has_efforts = settings.felt_force, len(learnt) > 1
-        self._first = 0
+        self._robot, self._cap, self._first = robot, settings.contact_force, 0
+        self._least = np.inf, 0
+        """The least load of a retreat so far [N], and its period."""
         self.collision: Collision | None = None
         self.load_left = 0.0
         """[N] after backing off; 0 if none can be felt."""
@@ -61,8 +64,20 @@ class ContactGuard:
     def clear(self, run: Streamer) -> bool:
         if self.collision is None:
             return True
-        (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)
-        detector = self._following if efforts is None else self._efforts
-        load = detector.load(tick, self.collision.arm, joints, sent, efforts)
+        load = self._load(run, self.collision.arm)
         self.load_left = load if load > self._felt / 2 else 0.0
         return not self.load_left
+
+    def blocked(self, run: Streamer) -> int | None:
+        """A load that grows again, past half of the cap, sends the robot to where it last felt the least."""
+        load = max(self._load(run, arm) for arm in self._robot.arms)
+        if load <= self._least[0]:
+            self._least = load, len(run.retreat) - 1
+        presses = load > max(self._least[0] + self._felt, self._cap / 2)
+        # The brisk start of a retreat feels like a load too.
+        return self._least[1] if presses and retreat.steady(self._robot, np.array(run.sent[-50:])) else None
+
+    def _load(self, run: Streamer, arm: str) -> float:
+        (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)
+        detector = self._following if efforts is None else self._efforts
+        return detector.load(tick, arm, joints, sent, efforts)

@@ -34,6 +34,9 @@ class Guard(Protocol):
     def clear(self, run: Streamer) -> bool:
         """At rest in a retreat: whether the robot has backed off far enough."""
 
+    def blocked(self, run: Streamer) -> int | None:
+        """After each period of a retreat: if it presses on something, the period of it to return to."""
+
 
 class Leg(NamedTuple):
     """A stream that has grown, with all its rows from the start."""
@@ -128,14 +131,25 @@ def _back_off(run: Streamer, robot: Robot, guards: Sequence[Guard]) -> None:
     """An operator's stop does not cut it short: that would leave the robot pushing."""
     run.stop()
     sent = np.array(run.sent)
-    for stage in retreat.stages(robot, sent, run.joints[-1]):
-        rows = deque(zip(retreat.retraced(robot, sent, stage), stage.tolist(), strict=True))
+
+    def follow(path: Array, watching: Sequence[Guard]) -> int | None:
+        rows = deque(zip(retreat.retraced(robot, sent, path), path.tolist(), strict=True))
         while rows or run.waiting:
             while rows and run.has_room:
                 targets, row = rows.popleft()
                 run.send(joint_mapping.raw_targets(robot, targets), row)
             run.advance()
-        if all(guard.clear(run) for guard in guards):
+            for period in (guard.blocked(run) for guard in watching):
+                if period is not None:
+                    return period
+        return None
+
+    for stage in retreat.stages(robot, sent, run.joints[-1]):
+        if (period := follow(stage, guards)) is not None:
+            # What the robot has slid off, or has moved, may now stand in the way by which it came.
+            run.stop()
+            follow(retreat.returning(robot, run.retreat[period:]), ())
+        if all(guard.clear(run) for guard in guards) or period is not None:
             return
 
 

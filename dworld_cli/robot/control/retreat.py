@@ -34,6 +34,21 @@ def _reversible(robot: Robot, sent: Array) -> Array:
     return path
 
 
+def returning(robot: Robot, rows: list[float]) -> Array:
+    """The last rows of a retreat the other way round, and then a rest."""
+    return np.array(rows[::-1] + rows[:1] * _resting(robot))
+
+
+def steady(robot: Robot, sent: Array) -> bool:
+    """Whether the last of the (T, joints) targets have kept to a retreat's speed for as long as the robot lags."""
+    tools = robot.tools(sent[-1 - _resting(robot) // 2 :])[0]
+    return bool(np.linalg.norm(np.diff(tools, axis=0), axis=-1).max() < 1.1 * SPEED * PERIOD)
+
+
+def _resting(robot: Robot) -> int:
+    return math.ceil(2 * robot.profile.lag_s / PERIOD)
+
+
 def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
     """Rows of `sent` to go back through, one each period; each stage ends at rest.
 
@@ -53,7 +68,7 @@ def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
     rows = np.arange(len(sent))
     periods = np.cumsum(np.where(rows >= here, quick, np.maximum(quick, metres / (SPEED * PERIOD))) + 1e-9)
     along, now = np.cumsum(metres + 1e-12), periods[-1]
-    rest = math.ceil(2 * robot.profile.lag_s / PERIOD)
+    rest = _resting(robot)
     for stage in range(1, MOST_STAGES + 1):
         then = np.interp(along[here] - stage * STAGE_M, along, periods)
         clock = np.maximum(now - np.arange(1, math.ceil(now - then) + rest + 1), then)

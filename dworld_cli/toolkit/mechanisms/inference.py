@@ -44,6 +44,8 @@ OFF_ITS_WAY = 1.5 * SEEN_MOVING
 """The logarithm of the likelihood ratio against a joint from whose path a hand that held on has strayed."""
 NEARLY_OUT = 0.6
 """A drawer that slips from the fingers past this share of its guessed travel has met its stop."""
+PUT_BACK = (PartRole.LID, PartRole.KNOB)
+"""A probe takes these back before it lets go: a lid would fall, and a finger would press on a knob at its stop."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,8 +171,7 @@ class _Attempt:
 
     def updated(self) -> PartBelief:
         before, part, executed, hand = self.before, self.before.part, self.executed, self.hand
-        # A probe puts a lid back before it ends.
-        returned = self.probes and self.tried.role is PartRole.LID and executed.motion.captures
+        returned = self.probes and self.tried.role in PUT_BACK and executed.motion.captures
         views = [*executed.motion.captures, *([] if returned else executed.observation.views)]
         live = np.flatnonzero(before.weights > before.weights.max() - (RULED_OUT if before.moved else np.inf))
         trackers = {
@@ -216,7 +217,7 @@ class _Attempt:
         hypotheses = [joint if i == best else each for i, each in enumerate(part.hypotheses)]
         after = part.replace(chosen=best, hypotheses=hypotheses)
         return PartBelief(
-            after, weights, 0.0 if returned else there, before.moved or shifted, before.attempts + 1
+            after, weights, start if returned else there, before.moved or shifted, before.attempts + 1
         )
 
     def _strayed(self, joint: JointHypothesis) -> float:

@@ -36,6 +36,14 @@ class Assembly:
     def area(self) -> float:
         return sum(each.evidence.segment.area for each in (self.main, *self.parts))
 
+    @property
+    def lowest(self) -> float:
+        return min(each.evidence.segment.bounds[0, 2] for each in (self.main, *self.parts))
+
+    @property
+    def stands(self) -> bool:
+        return self.lowest < self.main.evidence.base + 0.025
+
 
 def joined(things: list[Assembly], table: float) -> list[Assembly]:
     """From the smallest up, each joins the neighbour with which it has the longest seam, or is dropped."""
@@ -164,8 +172,11 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     rough = [each.kind == "other" or (each.cost > ROUGH and not each.pinned) for each in (ours, theirs)]
     plain = bool(alike(np.array(ours.rgb), theirs.rgb) | alike(np.array(theirs.rgb), ours.rgb))
     bends = seam.smooth > 0.6 and thing.area < 3 * HANDLE
+    # Colours run together where two large things graze each other, or stand side by side.
+    grazes = seam.length**2 < len(ours.evidence.cloud)
+    two = not plain and thing.area > 3 * HANDLE and (grazes or (thing.stands and host.stands))
     return joined and (
-        all(rough) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
+        (all(rough) and not two) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
     )
 
 
@@ -200,15 +211,14 @@ def _contained(ours: Hypothesis, vessel: Hypothesis) -> bool:
 def _hangs(thing: Assembly) -> bool:
     """Whether it is no broad box, is off the table, and has air under its middle: then it cannot stand alone."""
     evidence, shapes = thing.main.evidence, (thing.main, *thing.parts)
-    lowest = min(each.evidence.segment.bounds[0, 2] for each in shapes)
-    if isinstance(thing.main.shape, Solid) or lowest < evidence.base + 0.025:
+    if isinstance(thing.main.shape, Solid) or thing.stands:
         return False
     if thing.main.kind == "box" and (thing.main.pinned or thing.area > 4 * HANDLE):
         return False
     middle = np.average(
         [each.pieces[0].centre for each in shapes], 0, [each.evidence.segment.area for each in shapes]
     )
-    under = np.c_[np.tile(middle[:2], (8, 1)), np.linspace(evidence.base + 0.01, lowest - 0.01, 8)]
+    under = np.c_[np.tile(middle[:2], (8, 1)), np.linspace(evidence.base + 0.01, thing.lowest - 0.01, 8)]
     return bool(np.any([image.clearance(under) > 0.01 for image in evidence.images], axis=0).mean() > 0.3)
 
 
