@@ -135,9 +135,15 @@ class View:
 
     def project(self, points: Array) -> Array:
         """(..., 3) world points -> (..., 3) of column, row and depth."""
-        x, y, z = np.moveaxis((points - self.origin) @ self.camera_to_world[:3, :3], -1, 0)
+        return np.stack(self.projected(points), -1)
+
+    def projected(self, points: Array) -> tuple[Array, Array, Array]:
+        """The same as three arrays, which is faster."""
+        turn, shape = np.ascontiguousarray(self.camera_to_world[:3, :3].T), np.shape(points)[:-1]
+        local = turn @ np.reshape(points, (-1, 3)).T - (turn @ self.origin)[:, None]
+        x, y, z = local.reshape(3, *shape)
         ahead, camera = np.maximum(z, 1e-6), self.camera
-        return np.stack([camera.fx * x / ahead + camera.cx, camera.fy * y / ahead + camera.cy, z], -1)
+        return camera.fx * x / ahead + camera.cx, camera.fy * y / ahead + camera.cy, z
 
     def depth_at(self, points: Array) -> tuple[Array, Array]:
         """For (N, 3) world points: their own depth, and the measured one there (NaN out of sight)."""

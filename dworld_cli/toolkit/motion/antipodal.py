@@ -138,17 +138,18 @@ class AntipodalSampler:
         )
         return points + closings * (low + high)[:, None] / 2, closings, high - low
 
-    def at(self, pitches: Sequence[float], skews: Sequence[float] = (0.0,)) -> AntipodalGrasps:
+    def at(
+        self, pitches: Sequence[float], skews: Sequence[float] = (0.0,), levelling: float = 0.0
+    ) -> AntipodalGrasps:
         """With each line turned by `skews` about the vertical, and the hand by `pitches` about the line, from
-        the steepest approach."""
-        points, closings, widths = (
-            np.concatenate([each] * len(pitches) * len(skews)) for each in self._lines
-        )
-        turns = np.tile(np.repeat(skews, len(self._lines[0])), len(pitches))
+        the steepest approach. With `levelling`, only sloping lines, each brought that much nearer to level."""
+        lines = self._levelled(levelling) if levelling else self._lines
+        points, closings, widths = (np.concatenate([each] * len(pitches) * len(skews)) for each in lines)
+        turns = np.tile(np.repeat(skews, len(lines[0])), len(pitches))
         closings = np.matvec(geometry.turn_about(np.outer(turns, UP)), closings) if any(skews) else closings
         down = np.where(np.abs(closings[:, 2:]) > 0.99, (1.0, 0, 0), -UP)
         steepest = _unit(down - closings * np.vecdot(down, closings)[:, None])
-        angles = np.repeat(pitches, len(self._lines[0]) * len(skews))[:, None]
+        angles = np.repeat(pitches, len(lines[0]) * len(skews))[:, None]
         approaches = steepest * np.cos(angles) + np.cross(closings, steepest) * np.sin(angles)
         sideways = np.cross(closings, approaches)
         balanced = points + sideways * np.vecdot(self._pivot - points, sideways)[:, None]
@@ -159,6 +160,13 @@ class AntipodalSampler:
         kept = _distinct(centres, 0.003, closings[rows], approaches[rows])
         rows = rows[kept]
         return self._closed(centres[kept], closings[rows], approaches[rows], widths[rows], bites[kept])
+
+    def _levelled(self, most: float) -> tuple[Array, Array, Array]:
+        sloping = (np.abs(self._lines[1][:, 2]) > 0.1) & (np.abs(self._lines[1][:, 2]) < 0.9)
+        points, closings, widths = (each[sloping] for each in self._lines)
+        slopes = np.arcsin(closings[:, 2:])
+        slopes -= slopes.clip(-most, most)
+        return points, np.c_[_unit(closings[:, :2]) * np.cos(slopes), np.sin(slopes)], widths
 
     def _seated(
         self, points: Array, closings: Array, approaches: Array, widths: Array

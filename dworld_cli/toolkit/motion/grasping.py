@@ -27,6 +27,8 @@ PITCHES = ((0.0,), (0.55, -0.55), (1.05, -1.05), (1.57, -1.57, 2.36, -2.36, 3.14
 """[rad] from the steepest approach. Each group is sampled only when those before it have nothing better."""
 SKEW_RAD, SKEW_COST = 0.27, 1.5
 """Last of all, the pads meet the faces askew, and turn the body square as they close: a wall may leave no other way."""
+LEVELLING_RAD = 0.38
+"""Or they close more nearly level than a flared wall leans, so that the hand stays over the body."""
 SLANT_COST, TURN_COST, LEAN_COST = 0.5, 0.06, 0.5
 """In units of a grasp's risk: for a radian off the vertical, a radian of the arm's joints, and a lean."""
 DOUBT_COST = 0.3
@@ -70,11 +72,13 @@ def closure_for(start: ChunkStart, arm: str, width: float) -> float:
     return float(np.clip(1 - width / start.robot.profile.arms[arm].gripper.opening_m, 0, 1))
 
 
-def _angles(group: int) -> tuple[Sequence[float], Sequence[float]]:
-    """The pitches and skews of a group."""
+def _angles(group: int) -> tuple[Sequence[float], Sequence[float], float]:
+    """The pitches, skews and levelling of a group."""
     if group < len(PITCHES):
-        return PITCHES[group], (0.0,)
-    return [*itertools.chain(*PITCHES[:3])], (SKEW_RAD, -SKEW_RAD)
+        return PITCHES[group], (0.0,), 0.0
+    if group == len(PITCHES):
+        return [*itertools.chain(*PITCHES[:2])], (0.0,), LEVELLING_RAD
+    return [*itertools.chain(*PITCHES[:3])], (SKEW_RAD, -SKEW_RAD), 0.0
 
 
 class _BestFirst:
@@ -94,7 +98,8 @@ class _BestFirst:
         for arm, (group, pitches) in itertools.product(arms, enumerate(PITCHES)):
             self._push(SLANT_COST * pitches[0], partial(self._sample, arm, group))
         for arm in arms:
-            self._push(SKEW_COST, partial(self._sample, arm, len(PITCHES)))
+            for group in (len(PITCHES), len(PITCHES) + 1):
+                self._push(SKEW_COST, partial(self._sample, arm, group))
         given, compared = list[Grasp](), dict[Grasp, int]()
         while self._queue:
             cost, _, item = heapq.heappop(self._queue)

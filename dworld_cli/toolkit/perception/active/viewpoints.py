@@ -107,7 +107,10 @@ def _of_things(
         elif not near:
             yield look(top, top, 12)
         elif lacks_lever(thing):
-            yield from (look(top - [0, 0, 0.03], side * axes[0], 40, far=0.3) for side in (1, -1))
+            # At each end itself: what is off the middle of the image may be behind a finger.
+            half = np.ptp(solid.corners() @ axes[0]) / 2
+            ends = (side * half * axes[0] for side in (1, -1))
+            yield from (look(top + end - [0, 0, 0.04], end, 35) for end in ends)
         else:
             yield look(top, min((axes[1], -axes[1]), key=lambda side: side @ sum(near)), 35)
 

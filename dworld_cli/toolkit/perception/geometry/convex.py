@@ -70,7 +70,9 @@ class Convex:
         planes = self.planes.astype(np.float32)
         closing = planes[:, :3] @ rays.T.astype(np.float32) + np.float32(1e-9)
         at = (planes[:, :3] @ origins.T.astype(np.float32) + planes[:, 3:]) / -closing
-        enter, leave = np.where(closing < 0, at, -np.inf).max(0), np.where(closing > 0, at, np.inf).min(0)
+        # Several times as fast as `where`, whose branches cannot be predicted here.
+        facing = np.copysign(np.float32(np.inf), -closing)
+        enter, leave = np.minimum(at, facing).max(0), np.maximum(at, facing).min(0)
         return np.where(enter < leave, enter, np.inf), np.where(enter < leave, leave, np.inf)
 
     def columns(self, flat: Array) -> tuple[Array, Array]:

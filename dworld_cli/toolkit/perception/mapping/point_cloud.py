@@ -31,7 +31,8 @@ class PointCloud:
         return len(self.points)
 
     def __getitem__(self, chosen: Array) -> "PointCloud":
-        return PointCloud(self.points[chosen], self.rgb[chosen], self.normals[chosen], self.noise[chosen])
+        rows = np.arange(len(self))[chosen]
+        return PointCloud(*(each.take(rows, 0) for each in (self.points, self.rgb, self.normals, self.noise)))
 
     @property
     def z(self) -> Array:

@@ -47,11 +47,11 @@ class Surface:
 
     def locate(self, points: Array) -> tuple[Array, Array, Array]:
         """The row, column and depth of (..., 3) world points. Out of sight the depth is infinite."""
-        projected, (height, width) = self.view.project(points), self.depth.shape
-        cells = np.rint(projected[..., :2] / self.stride).astype(int)
-        inside, z = np.minimum(np.maximum(cells, 0), (width - 1, height - 1)), projected[..., 2]
-        seen = (z > 0) & (inside[..., 0] == cells[..., 0]) & (inside[..., 1] == cells[..., 1])
-        return inside[..., 1], inside[..., 0], np.where(seen, z, np.inf)
+        (u, v, z), (height, width) = self.view.projected(points), self.depth.shape
+        u, v = np.rint(u / self.stride), np.rint(v / self.stride)
+        columns, rows = np.fmin(np.fmax(u, 0), width - 1), np.fmin(np.fmax(v, 0), height - 1)
+        seen = (z > 0) & (columns == u) & (rows == v)
+        return rows.astype(int), columns.astype(int), np.where(seen, z, np.inf)
 
     def clearance(self, points: Array) -> Array:
         """How far (..., 3) world points lie in front of what was measured [m]; negative if unseen."""
