@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from dworld_cli.checks.review import review
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.policy import PolicySetup
-from dworld_cli.formats.records.decision import Aim, Chunk, Decision, Purpose
+from dworld_cli.formats.records.decision import Aim, Chunk, Decision, PolicyEnd, Purpose
 from dworld_cli.formats.records.journal import Entry
 from dworld_cli.formats.records.outcomes import StageOutcome
 from dworld_cli.robot.model import Robot
@@ -25,7 +24,12 @@ from dworld_cli.twin.world import World
 HOMING_STEP_RAD, HOMING_FPS = 0.04, 25
 MOST_REFUSALS = 2
 """In a row: the policy is asked once more, and then Plan takes over."""
-REACHED = "the policy has reached the goal in the twin"
+ENDS = {
+    PolicyEnd.REACHED: "the policy has reached the goal in the twin",
+    PolicyEnd.REFUSED: f"the gate refused the policy {MOST_REFUSALS} times in a row",
+    PolicyEnd.STOPPED: "the monitor stopped the policy",
+    PolicyEnd.SPENT: "the policy has had all its chunks",
+}
 
 
 class PolicyPlan:
@@ -42,7 +46,7 @@ class PolicyPlan:
         standing = next(filter(_is_policys, _decisions(situation, situation.since("sense"))), None)
         if begun and (why := self._why_over(situation, standing)):
             decision = self._planner.decide(situation)
-            return decision.replace(notes="; ".join(filter(None, [why, decision.notes])))
+            return decision.replace(policy_end=why, notes="; ".join(filter(None, [ENDS[why], decision.notes])))
 
         # Plan reads the task, looks where Sense asks, and keeps the twin in step with what the cameras see.
         advice = Decision(chunk=None)
@@ -75,21 +79,19 @@ class PolicyPlan:
         left = self._policy.options.chunks - chunks
         return Lookahead(self._policy, decision.goal, left, frames) if _is_policys(decision) else None
 
-    def _why_over(self, situation: Situation, standing: Decision | None) -> str:
+    def _why_over(self, situation: Situation, standing: Decision | None) -> PolicyEnd | None:
         if len(situation.refusals) >= MOST_REFUSALS:
-            return f"the gate refused the policy {MOST_REFUSALS} times in a row"
+            return PolicyEnd.REFUSED
         if any(
             ran.motion.stopped and (ran.motion.alerts or ran.motion.retreat.size)
             for ran in situation.history[-1:]
         ):
-            return "the monitor stopped the policy"
+            return PolicyEnd.STOPPED
         if standing:
             world = World(situation.current, situation.machine)
             if goal_holds(world, world.qpos(joints=situation.joints), standing.goal, situation.settings):
-                return REACHED
-        if (ran := _played(situation)[0]) >= self._policy.options.chunks:
-            return f"the policy has had its {ran} chunks"
-        return ""
+                return PolicyEnd.REACHED
+        return PolicyEnd.SPENT if _played(situation)[0] >= self._policy.options.chunks else None
 
 
 def _played(situation: Situation) -> tuple[int, int]:
@@ -140,17 +142,14 @@ def policy_account(situation: Situation) -> dict[str, Any]:
     refused = [
         index for index, entry in enumerate(situation.entries) if entry.outcome == StageOutcome.REFUSED
     ]
-    following = (
-        after for before, after in pairwise(decisions) if _is_policys(before) and not _is_policys(after)
-    )
-    why = next((decision.notes.partition("; ")[0] for decision in following), "")
+    why = next((decision.policy_end for decision in decisions if decision.policy_end), None)
     return {
         "chunks": _played(situation)[0],
         "pauses": max(0, sum(chunk.has_aim(Aim.POLICY) for chunk in chunks) - 1),
         "refused": sum(
             _is_policys(_decisions(situation, situation.entries[:index])[-1]) for index in refused
         ),
-        "reached_goal": why == REACHED,
-        "handed_over": why,
+        "reached_goal": why is PolicyEnd.REACHED,
+        "handed_over": ENDS[why] if why else "",
         "plan_chunks": sum(not (chunk.has_aim(Aim.POLICY) or chunk.only_looks) for chunk in chunks),
     }

@@ -45,6 +45,15 @@ class Action(Model):
         return self
 
 
+class PolicyEnd(StrEnum):
+    """Why a learned policy's turn is over."""
+
+    REACHED = "reached"
+    REFUSED = "refused"
+    STOPPED = "stopped"
+    SPENT = "spent"
+
+
 class Aim(StrEnum):
     LOOK = "look"
     SURVEY = "survey"
@@ -175,6 +184,8 @@ class Decision(Document):
     notes: str = ""
     reading: TaskReading | None = None
     """Built-in Plan's, which Sense's completion check then follows too."""
+    policy_end: PolicyEnd | None = None
+    """Of the decision with which Plan takes over."""
     inputs: dict[str, str] = {}
     """Hashes of the twin and the observation that it was made from. The harness fills them in."""
 
