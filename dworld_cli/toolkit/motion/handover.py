@@ -32,6 +32,8 @@ HELD_OUT = 0.8
 """The share of its height at home at which a hand holds a body out. An arm reaches farthest near there."""
 ARMS_APART_M = 0.03
 MOST_OFFERS = 3
+HEAD_RATIO = 1.5
+"""Of a tool's width to that of its handle."""
 LIFT_M = 0.08
 
 
@@ -141,10 +143,20 @@ def _in_the_air(search: Search, start: ChunkStart, body: str, giver: str, taker:
     return []
 
 
+def _slimmer_end(points: Array, tool: Array) -> Array:
+    """Of (N, 3) vertices, those on the side of the (4, 4) hand where the body is far slimmer; or else all."""
+    along, across = ((points - tool[:3, 3]) @ tool[:3, :2]).T
+    ends = [side * along > HANDS_APART_M for side in (1, -1)]
+    widths = [np.ptp(across[end]) if end.any() else np.inf for end in ends]
+    head = np.ptp(across) > HEAD_RATIO * min(widths)
+    return points[ends[np.argmin(widths)]] if head else points
+
+
 def _far_end(start: ChunkStart, body: str, arm: str) -> Array:
-    """A place on a held body that is as far from the hand as another can hold it."""
-    world, tool = start.world, poses.tool_of(start.robot, arm, start.targets)[:3, 3]
+    """A place on a held body that is as far from the hand as another can hold it. A tool goes handle first."""
+    world, pose = start.world, poses.tool_of(start.robot, arm, start.targets)
     points = polytopes.vertices(world.model, world.posed(start.qpos), world.own_geoms(body))
+    points, tool = _slimmer_end(points, pose), pose[:3, 3]
     apart = np.linalg.norm(points - tool, axis=1)
     end = points[apart > apart.max() - END_M].mean(0)
     return end + poses.unit(tool - end) * END_M
