@@ -46,7 +46,9 @@ class PolicyPlan:
         standing = next(filter(_is_policys, _decisions(situation, situation.since("sense"))), None)
         if begun and (why := self._why_over(situation, standing)):
             decision = self._planner.decide(situation)
-            return decision.replace(policy_end=why, notes="; ".join(filter(None, [ENDS[why], decision.notes])))
+            return decision.replace(
+                policy_end=why, notes="; ".join(filter(None, [ENDS[why], decision.notes]))
+            )
 
         # Plan reads the task, looks where Sense asks, and keeps the twin in step with what the cameras see.
         advice = Decision(chunk=None)

@@ -38,6 +38,21 @@ def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
     return np.vecdot(ways, velocities) / np.vecdot(ways, np.matvec(admittance, ways))
 
 
+def _impedance(robot: Robot, dynamics: Dynamics) -> Array:
+    stiffness, damping = servo_gains(robot)
+    return dynamics.inertia / PERIOD + np.diag(damping + stiffness * PERIOD)
+
+
+def guarded_speed(robot: Robot, arm: str, joints: Array, direction: Array, cap: float) -> float:
+    """[m/s] at which a hand may be stopped dead along a unit direction, with a blow under the force cap [N]."""
+    dynamics, columns = Dynamics.along(robot, joints[None]), robot.columns(arm)
+    jacobian = point_jacobians(dynamics.twists[:, :, columns], dynamics.tools[:, robot.arms.index(arm)])
+    admittance = (
+        jacobian @ np.linalg.inv(_impedance(robot, dynamics)[:, columns][:, :, columns]) @ jacobian.mT
+    )
+    return cap / MARGIN / float(blows(admittance, direction[None], direction[None])[0])
+
+
 @dataclass(frozen=True, eq=False)
 class Entries:
     """Where a path enters unknown space: one row for each of a sample of the points that do."""
@@ -69,8 +84,8 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
     for (_, rows), index in zip(moving, voxels, strict=True):
         np.minimum.at(entered, index[rows].ravel(), rows.repeat(index.shape[1]))
 
-    dynamics, (stiffness, damping) = Dynamics.along(robot, path), servo_gains(robot)
-    impedance = dynamics.inertia / PERIOD + np.diag(damping + stiffness * PERIOD)
+    dynamics = Dynamics.along(robot, path)
+    impedance = _impedance(robot, dynamics)
     found = [(np.zeros(0, int), np.zeros((0, 3)), np.zeros(0))]
     for (shell, rows), points, index in zip(moving, places, voxels, strict=True):
         normals = poses.turned(shell, shell.normals)[rows]

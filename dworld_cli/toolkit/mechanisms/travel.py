@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart
+from dworld_cli.checks.space import pacing
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.mechanisms import parts
@@ -77,8 +78,17 @@ class Travel:
 
     def tools(self, hold: Hold, amount: float) -> list[Array]:
         """One for each action."""
-        steps = max(self.lever(hold.grasp.pose[:3, 3]) / STEP_M, (not self.slides) / STEP_RAD)
+        steps = max(self.lever(hold.grasp.pose[:3, 3]) / self._step(hold), (not self.slides) / STEP_RAD)
         return [self.tool(hold, a) for a in np.linspace(0, amount, int(abs(amount) * steps) + 2)[1:]]
+
+    def _step(self, hold: Hold) -> float:
+        """[m] A stop may come anywhere, and a heavy, stiff arm meets it harder."""
+        robot, grasp = self.start.robot, hold.grasp
+        way = self.velocity(grasp.pose[:3, 3])
+        if not way.any() or (joints := poses.reach(robot, grasp.arm, grasp.pose, self.start.targets)) is None:
+            return STEP_M
+        cap = self.start.settings.contact_force
+        return min(STEP_M, pacing.guarded_speed(robot, grasp.arm, joints, poses.unit(way), cap) * ACTION_S)
 
     @cached_property
     def handle(self) -> Array:

@@ -1,5 +1,7 @@
 """Setting things down on and in others."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from stagecraft import BLOCK, table
@@ -8,6 +10,7 @@ from true_twins import at_end, body, box, performed, start_in
 from dworld_cli.formats.records.predicates import Inside
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator import building
+from dworld_cli.toolkit.motion import handover, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 
 STEPS = {
@@ -100,3 +103,13 @@ def test_a_thing_held_badly_is_set_down_and_grasped_anew():
     trials = performed(held, "place", "can", "rack")
     assert [trial.chunk.label.split()[0] for trial in trials] == ["set", "grasp", "place"]
     assert at_end(trials)[1].body("can").xpos[2] == pytest.approx(0.06, abs=0.002)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_tool_is_offered_handle_first_although_its_head_is_farther(side):
+    shaft, head = box((-0.09, -0.012, 0), (0.09, 0.012, 0.024)), (0.09 * side, 0.12 * side)
+    mallet = body("mallet", -0.1, 0, shaft + box((min(head), -0.05, 0), (max(head), 0.05, 0.03)))
+    start = start_in(table(mallet))
+    joints = poses.reach(start.robot, "left", poses.tool_pose((-0.1, 0, 0.012), (0, 1, 0)), start.targets)
+    end = handover._far_end(replace(start, targets=joints), "mallet", "left")
+    assert side * (end[0] + 0.1) < -0.06
