@@ -76,11 +76,13 @@ def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], the
     """One chunk that visits as many viewpoints as it can. An arm that holds something stays as it is."""
     # A body that is drawn a little off may have slipped from the twin's fingers, and not from the real ones.
     clear = partial(Apart, by=start.settings.carried_off_m)
-    busy = [
-        arm
-        for arm in gripping(start)
-        if not holds(start, [clear(body=b, other=arm) for b in start.world.free])
+    grips = [
+        (a, b)
+        for a in gripping(start)
+        for b in start.world.free
+        if not holds(start, [clear(body=b, other=a)])
     ]
+    busy, in_hand = [arm for arm, _ in grips], sorted({body for _, body in grips})
     busy += [arm for cloth in start.world.cloths for arm in holders(start, cloth)]
     free = [arm for arm in start.robot.arms if arm not in busy]
 
@@ -99,15 +101,15 @@ def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], the
             last = camera
         if wanted and not last:
             raise Refused("no wrist camera can get to the viewpoints")
-        return Chunk(label="look", actions=(path if wanted else path.park(*free)).actions, next=then)
+        actions = (path if wanted else path.park(*free)).actions
+        return Chunk(label="look", actions=actions, touches=in_hand, next=then)
 
     everything = [(viewpoints, rank, higher) for rank, higher in ((0, 0.0), (0, 0.05), (1, 0.02), (2, 0.02))]
     singly = [([viewpoint], 0, 0.02) for viewpoint in viewpoints]
     # From home the cameras see the whole table, which is the view of last resort.
     options = [*(everything + singly if viewpoints else []), ([], 0, 0.0)]
     # A cloth may still be settling, and a held body sagging.
-    held = [body for body in start.world.free if busy and holders(start, body)]
-    return search.first(start, options, write, "look", riders=[*start.world.cloths, *held])
+    return search.first(start, options, write, "look", riders=[*start.world.cloths, *in_hand])
 
 
 def viewpoint_on(point: Array, side: Array, distance: float = 0.28, slant: float = 0.6) -> Viewpoint:
