@@ -102,7 +102,14 @@ def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float
     heights = points[rooms >= sideways, 2] if body in world.cloths else points[:, 2]
     # In by a quarter of its own height, or by half of a shallow cavity; and not underneath the container.
     sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
-    return float(min(sideways, sunk, heights.max() + half_depth))
+    margin = float(min(sideways, sunk, heights.max() + half_depth))
+    walls = np.flatnonzero(world.model.geom_bodyid == site.bodyid[0])
+    if margin > 0 and heights.min() < -half_depth and site.bodyid[0] and len(walls):
+        # Nor around its foot, like a cup with a bowl in its mouth.
+        bottom = ((distance.corners(world.model, data, walls) - pose.xpos) @ axes[:, 2]).min()
+        if (below := bottom - heights.min() - 2 * TOUCHING_M) > 0:
+            return -float(below)
+    return margin
 
 
 def sidedness(offsets: Array, direction: Array) -> Array:

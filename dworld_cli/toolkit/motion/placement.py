@@ -99,7 +99,10 @@ def _ledges(start: ChunkStart, load: Sequence[str], box: OrientedBox, support: s
     ample = np.hypot(*box.half[:2]) + 0.03
     # Of the surfaces that are wide enough, the highest is the easiest to get at.
     levels.sort(key=lambda level: (-round(min(level[0].max(), box.half[0]) / 0.01), -level[1]))
+    widest = min(max((margins.max() for margins, _ in levels), default=0), box.half[0])
     for margins, height in levels:
+        if margins.max() < widest / 2:
+            continue  # A rim, on which the body would only balance.
         best = margins > margins.max() - cell / 2
         centre, chosen = points[best].mean(0), list[Array]()
         whole = half.max() <= (high - low).max() / 2 + 1e-9
@@ -133,7 +136,9 @@ def on(start: ChunkStart, body: str, box: OrientedBox, support: str) -> Iterator
         spots = [over(point, narrow) for narrow in _turns(frame.narrow, askew)]
         groups.append(fitter.lowest(spots, frame.top + DROP_M + STEP_M, world.top_level(support)))
         yield groups[-1]
-    # The hand may not fit beside a rim.
+        # The hand may not fit beside a rim. A short fall at the best place is better than none at a worse one.
+        if len(groups) == 2:
+            yield from ([spot.raised(1.5 * STEP_M) for spot in group] for group in groups)
     for fall, group in itertools.product((1, 2), groups[:2]):
         yield [spot.raised(fall * FALL_STEP_M) for spot in group]
 

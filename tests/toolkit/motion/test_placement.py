@@ -10,7 +10,7 @@ from true_twins import at_end, body, box, performed, start_in
 from dworld_cli.formats.records.predicates import Inside
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator import building
-from dworld_cli.toolkit.motion import handover, poses
+from dworld_cli.toolkit.motion import grasping, handover, placement, poses
 from dworld_cli.toolkit.motion.path import NoPlan
 
 STEPS = {
@@ -113,3 +113,17 @@ def test_a_tool_is_offered_handle_first_although_its_head_is_farther(side):
     joints = poses.reach(start.robot, "left", poses.tool_pose((-0.1, 0, 0.012), (0, 1, 0)), start.targets)
     end = handover._far_end(replace(start, targets=joints), "mallet", "left")
     assert side * (end[0] + 0.1) < -0.06
+
+
+def test_nothing_is_balanced_on_a_trays_rim():
+    start = start_in(table(bin_(0.05, 0.05, 0.015), BLOCK))
+    block = poses.body_box(start.world, start.world.posed(start.qpos), "block")
+    places = np.array([spot.bottom for group in placement.on(start, "block", block, "bin") for spot in group])
+    assert len(places) and np.abs(places[:, :2] - (0, 0.12)).max() < 0.04
+
+
+def test_what_stands_around_a_bins_foot_is_not_in_it():
+    posts = (box((x - 0.004, -0.02, -0.02), (x + 0.004, 0.02, 0.01)) for x in (-0.07, 0.07))
+    cradle = body("cradle", 0, 0.12, box((-0.07, -0.02, -0.02), (0.07, 0.02, 0)), *posts)
+    start = start_in(table(bin_(0.05, 0.05, 0.05), cradle))
+    assert grasping.contents(start, "bin") == []

@@ -142,7 +142,9 @@ class _Search:
         return not any((np.maximum(a[:2] - high, low - b[:2]) < REACH).all() for a, b in extents)
 
     def _subject(self, evidence: Evidence) -> Subject:
-        return Subject(evidence, self.images, self.cloud, self.found, self.alone(evidence.segment))
+        return Subject(
+            evidence, self.images, self.cloud, self.found, self.alone(evidence.segment), self.known
+        )
 
     def _ranked(self, segment: Segment, carried: bool = False) -> Hypothesis:
         """`carried` if it was parted from points below it, on which it may stand."""

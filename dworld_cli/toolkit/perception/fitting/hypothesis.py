@@ -8,7 +8,7 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
-from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
+from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of, support
 from dworld_cli.toolkit.perception.geometry.solids import Solid, Vector
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, joined_to
@@ -108,10 +108,17 @@ class Subject:
     """The shapes of the segments that reach higher."""
     alone: bool
     """Whether it is too far from all others to lean or lie on one."""
+    known: Sequence[Solid] = ()
+    """What the twin has already, and so has no points."""
 
     @property
     def table(self) -> float:
         return self.evidence.base
+
+    def ground(self, place: Array, below: float) -> float:
+        """The height of the table at a (2,) place, or of a known solid that is there `below` a height."""
+        pieces = [piece for solid in self.known for piece in pieces_of(solid)]
+        return float(support(place[None], below, pieces, self.table)[0])
 
     @cached_property
     def top(self) -> PointCloud:

@@ -1,5 +1,6 @@
 """A convex shape while it is being fitted: bounds along three axes, which rays can be cast against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -194,3 +195,15 @@ def pieces_of(solid: Solid) -> list[Convex]:
         bounds = (frame @ part.pos + solid.pos) @ axes + np.outer([-1, 1], part.half)
         pieces.append(Convex("ball" if part.shape == "sphere" else part.shape, axes, bounds))
     return pieces
+
+
+def support(flat: Array, below: Array | float, others: Sequence[Convex], base: float) -> Array:
+    """(N,) the height of the highest top over (N, 2) places, among shapes that start lower than `below`."""
+    heights = np.full(len(flat), base)
+    for other in others:
+        low, high = other.corners.min(0), other.corners.max(0)
+        if (flat.max(0) > low[:2]).all() and (flat.min(0) < high[:2]).all():
+            bottom, top = other.columns(flat)
+            with np.errstate(invalid="ignore"):
+                heights = np.where(((bottom + top) / 2 < below) & (top > heights), top, heights)
+    return heights

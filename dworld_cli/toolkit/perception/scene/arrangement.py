@@ -11,7 +11,7 @@ from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.evidence import Evidence
 from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis
 from dworld_cli.toolkit.perception.fitting.part_grouping import Assembly
-from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex, pieces_of
+from dworld_cli.toolkit.perception.geometry.convex import FACES, Convex, pieces_of, support
 from dworld_cli.toolkit.perception.geometry.shapes import EDGE_ERROR, NOISY
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.segmentation.patches import HANDLE
@@ -79,18 +79,6 @@ def _lowest(body: FittedBody) -> float:
     if isinstance(body.shape, Solid):
         return float(body.shape.corners()[:, 2].min()) - 1e-3
     return max(float(np.percentile(body.evidence.points[:, 2], 5)), body.evidence.base)
-
-
-def support(flat: Array, below: Array | float, others: Sequence[Convex], base: float) -> Array:
-    """(N,) the height of the highest top over (N, 2) places, among shapes that start lower than `below`."""
-    heights = np.full(len(flat), base)
-    for other in others:
-        low, high = other.corners.min(0), other.corners.max(0)
-        if (flat.max(0) > low[:2]).all() and (flat.min(0) < high[:2]).all():
-            bottom, top = other.columns(flat)
-            with np.errstate(invalid="ignore"):
-                heights = np.where(((bottom + top) / 2 < below) & (top > heights), top, heights)
-    return heights
 
 
 def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> FittedBody:

@@ -7,10 +7,10 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.geometry import quaternion, rotation
-from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of
+from dworld_cli.toolkit.perception.geometry.convex import Convex, pieces_of, support
 from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
 from dworld_cli.toolkit.perception.mapping.planes import inset
-from dworld_cli.toolkit.perception.scene.arrangement import FittedBody, support
+from dworld_cli.toolkit.perception.scene.arrangement import FittedBody
 
 TRIES = 3
 PROP_RADIUS = 0.003

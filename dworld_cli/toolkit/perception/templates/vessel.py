@@ -174,7 +174,7 @@ def _base(vessel: Vessel, subject: Subject) -> float:
     if vessel.axes is not None:
         # What shows far below its floor is what it leans on.
         return max(lowest, vessel.floor - 1.4 * WALL) if vessel.floor_seen else lowest
-    # It stands on the table unless something shows under its wall.
+    # It stands on the table, or on what is known to be there, unless something shows under its wall.
     around = subject.around
     under = around[(around.z < lowest - around.slack) & (vessel.outside(around.points) < 4 * WALL)]
     tops = under.z[(under.up > 0.85) & (under.z > subject.table + 0.012)]
@@ -187,7 +187,7 @@ def _base(vessel: Vessel, subject: Subject) -> float:
     if foreign and vessel.floor_seen and vessel.floor > subject.table + 0.018:
         return vessel.floor - 1.4 * WALL
     carried = vessel.floor_seen and lowest > subject.table + 0.012 and not subject.alone
-    return lowest if carried else subject.table
+    return lowest if carried else subject.ground(vessel.centre, vessel.floor)
 
 
 def _refined(start: Hypothesis, vessel: Vessel, base: float) -> Hypothesis:
