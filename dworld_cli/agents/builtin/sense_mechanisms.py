@@ -22,6 +22,7 @@ from dworld_cli.toolkit.perception.mechanisms.survey import Survey
 from dworld_cli.toolkit.perception.pipeline import table_of
 from dworld_cli.toolkit.perception.scene.categories import is_rough
 from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
+from dworld_cli.toolkit.perception.scene.static_stability import anchored
 from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.toolkit.perception.updating import rebuild_twin
@@ -73,11 +74,14 @@ def _around(
     """`rest` with the mechanisms, and with its own bodies as the views show them."""
     own, gripping = writing.bodies_of(mechanisms), len(gripping_tools(situation)) > 0
     before = writing.with_stand_ins(rest, mechanisms, lids)
-    twin = rebuild_twin(views, before, touched(situation, before), gripping)
+    twin = rebuild_twin(views, before, held := touched(situation, before), gripping)
     solids, fixed = _solids(twin), [solid for name, solid in _solids(before).items() if name in own]
     new = (name for name in twin.things.keys() - before.things.keys() if name in solids)
     scraps = [name for name in new if _is_scrap(solids[name], twin.things[name], fixed)]
-    return writing.with_mechanisms(writing.without_bodies(twin, [*own, *scraps]), mechanisms, lids)
+    if scraps:
+        # Something may have been standing on one.
+        twin = anchored(writing.without_bodies(twin, scraps), set(held) & twin.things.keys())
+    return writing.with_mechanisms(writing.without_bodies(twin, own), mechanisms, lids)
 
 
 def _solids(twin: Twin) -> dict[str, Solid]:

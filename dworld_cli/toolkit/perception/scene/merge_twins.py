@@ -51,3 +51,16 @@ def grafted(old: Twin, dropped: Collection[str], new: Twin, added: Collection[st
     things |= {name: thing for name, thing in new.things.items() if name in added}
     state = State(bodies=bodies, joints=joints, cloths=old.state.cloths)
     return old.replace(mjcf=mjcf_text(root), parameters=parameters, state=state, things=things, viewpoints=[])
+
+
+def fixed(twin: Twin, names: Collection[str], note: str) -> Twin:
+    """With free bodies welded to the world where its state has them."""
+    root, poses, things = ElementTree.fromstring(twin.mjcf), dict(twin.state.bodies), dict(twin.things)
+    for body in root.findall("worldbody/body"):
+        if (name := body.get("name")) in names and (joint := body.find("freejoint")) is not None:
+            body.remove(joint)
+            if pose := poses.pop(name, None):
+                body.attrib |= {key: " ".join(f"{x:.7g}" for x in value) for key, value in pose}
+            if name in things:
+                things[name] = things[name].replace(note=note)
+    return twin.replace(mjcf=mjcf_text(root), state=twin.state.replace(bodies=poses), things=things)

@@ -16,6 +16,7 @@ from dworld_cli.toolkit.perception.geometry.solids import Solid, box_corners
 from dworld_cli.toolkit.perception.geometry.surface_samples import gap_between
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.scene.arrangement import FittedBody
+from dworld_cli.toolkit.perception.scene.merge_twins import fixed
 from dworld_cli.toolkit.perception.scene.props import TRIES, cradling, propped
 from dworld_cli.toolkit.perception.scene.reading import solids_in
 from dworld_cli.twin.world import World
@@ -24,6 +25,8 @@ FALLEN = 0.005
 """A body that moves more than this [m] is no longer where the views show it."""
 SLIPPED = 0.018
 """A vessel, or one whose edges pin its shape, may settle this far [m], as it does in a support that is drawn too loose."""
+TUMBLED = 0.04
+"""A body of an earlier twin, which tracking has placed less exactly, may settle this far [m]."""
 STILL = 0.0004
 """[m] in a second."""
 TICK_S = 0.05
@@ -102,14 +105,12 @@ def settled(
         # A body of the twin before keeps its shape. If it leans, it may need other values to stay so.
         leaning = {name for name in drop.names if name not in of and drop.solids[name].leans} - kept
         if not (fallen := drop.settle(limits | dict.fromkeys(leaning, SLIPPED))):
-            return _at_rest(drop)
+            return anchored(drop.world.twin, held, drop)
         if slipping := sorted(leaning.intersection(fallen)):
             values |= _steadying(drop, slipping[0])
             kept.add(slipping[0])
             continue
-        # What lies on a falling body may stand once that one does.
-        lowest = [n for n in fallen if not any(_rests_on(fitted[n], fitted[m]) for m in fallen if m != n)]
-        for name in lowest or fallen:
+        for name in _lowest(fallen, fitted):
             body, tries[name] = of[name], tries[name] + 1
             if tries[name] == 1 and (nest := _nest_of(fitted[name], fitted.values())):
                 solids[nest.name] = cradling(nest, fitted[name], body)
@@ -127,14 +128,32 @@ def settled(
                 solids[name] = fitted[name].replace(free=False, note=UNSUPPORTED)
 
 
-def _at_rest(drop: _Drop) -> Twin:
-    """Let go afresh until nothing moves, as whoever loads the twin will."""
-    for _ in range(4):
-        if max(drop.moved().values(), default=0) < 2 * STILL:
-            break
-        drop = _Drop(drop.twin(), drop.held)
-        drop.settle({}, 2)
-    return drop.twin()
+def anchored(twin: Twin, held: Collection[str] = (), drop: _Drop | None = None) -> Twin:
+    """At rest. What falls, as when a neighbour was drawn anew, or never stops is fixed where the views had it.
+
+    `drop` is the twin after it has been let go, if that is at hand.
+    """
+    for _ in range(len(twin.state.bodies) + 1):
+        if drop is None:
+            drop = _Drop(twin, held)
+            drop.settle({})
+        first, fallen = drop, [name for name, far in drop.moved().items() if not far < TUMBLED]
+        # Let go afresh until nothing moves, as whoever loads the twin will.
+        for _ in range(0 if fallen else 4):
+            if max(drop.moved().values(), default=0) < 2 * STILL:
+                return drop.twin()
+            drop = _Drop(drop.twin(), held)
+            drop.settle({}, 2)
+        if not (fallen := fallen or [name for name, far in drop.moved().items() if far > FALLEN / 2]):
+            return drop.twin()
+        twin, drop = fixed(twin, _lowest(fallen, first.solids), UNSUPPORTED), None
+    return twin
+
+
+def _lowest(fallen: Sequence[str], solids: Mapping[str, Solid]) -> Sequence[str]:
+    """What lies on a falling body may stand once that one does."""
+    lowest = [n for n in fallen if not any(_rests_on(solids[n], solids[m]) for m in fallen if m != n)]
+    return lowest or fallen
 
 
 def _without(solids: dict[str, Solid], wedged: set[str]) -> dict[str, Solid]:
