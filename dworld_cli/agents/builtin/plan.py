@@ -29,7 +29,7 @@ from dworld_cli.toolkit.language.spatial import Undecidable
 from dworld_cli.toolkit.mechanisms import parts, strokes
 from dworld_cli.toolkit.motion import looking, poses, surveying
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, barriers, held_by, holds, touching
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, barriers, held_by, holds, touching
 from dworld_cli.toolkit.recognition.recogniser import Recogniser
 from dworld_cli.toolkit.revision import remeasurement
 
@@ -114,7 +114,8 @@ def make(role: Role, record: Record) -> BuiltinPlan:
 
 def reconstruction(situation: Situation, twin: Twin, changes: list[Change], reasons: list[str]) -> Decision:
     start = start_of(situation, twin) if twin.mechanisms else None
-    held = touching(start) if start else []
+    # A sprung part may come back against a hand that has stopped beside it.
+    held = touching(start, 2 * COMFORTABLE_M) if start else []
     still = Chunk(label="reconstruct", touches=held, may_touch=[*twin.state.cloths], next="reconstruct")
     # The new twin may draw the part through fingers that are still on it.
     with suppress(NoPlan):

@@ -74,7 +74,7 @@ def _around(
     """`rest` with the mechanisms, and with its own bodies as the views show them."""
     own, gripping = writing.bodies_of(mechanisms), len(gripping_tools(situation)) > 0
     before = writing.with_stand_ins(rest, mechanisms, lids)
-    twin = rebuild_twin(views, before, held := touched(situation, before), gripping)
+    twin = rebuild_twin(views, before, held := touched(situation, before), gripping, own)
     solids, fixed = _solids(twin), [solid for name, solid in _solids(before).items() if name in own]
     new = (name for name in twin.things.keys() - before.things.keys() if name in solids)
     scraps = [name for name in new if _is_scrap(solids[name], twin.things[name], fixed)]
@@ -101,7 +101,7 @@ def _is_scrap(solid: Solid, thing: Thing, fixed: Sequence[Solid]) -> bool:
         if np.ptp(skin[:, 2]) > SCRAP_M
         else False
     )
-    hangs_on = not solid.free and apart.min() < SCRAP_M
+    hangs_on = not (solid.free or thing.cavities) and apart.min() < SCRAP_M
     return bool(pierces or hangs_on or (shapeless and np.mean(apart < SCRAP_M) > 0.8))
 
 

@@ -134,7 +134,13 @@ class Resolver:
                 group = [item for item in group if colours <= item.tints]
             elif colours:
                 exactly = [item for item in group if _has_colour(item, *colours)]
-                group = exactly or [item for item in group if colours <= item.shades]
+                # Beside a white mug, a yellow and white one is not "the white mug".
+                plain = [item for item in exactly if len(words_of(item.thing.colour)) < 2]
+                group = (
+                    (exactly if phrase.plural else plain)
+                    or exactly
+                    or [item for item in group if colours <= item.shades]
+                )
             if group:
                 return group
         return []

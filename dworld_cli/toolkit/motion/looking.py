@@ -21,6 +21,7 @@ from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, gripping, ho
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
+WOUND_RAD = 1.9
 Option = tuple[str, str, Array]
 """Camera, arm and tool pose."""
 
@@ -36,6 +37,12 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
             if shoulder == body and camera.depth:
                 carriers[name] = arm
     return carriers
+
+
+def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
+    """Whether a redundant arm is wound so far from home that tool poses alone may not lead it back."""
+    columns = robot.columns(arm)
+    return len(columns) > 6 and bool(np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD)
 
 
 def view_poses(
@@ -58,7 +65,7 @@ def view_poses(
             options += [(cost, (camera, arm, tool)) for cost, tool in zip(costs, tools, strict=True)]
         tight = []
         for _, (camera, arm, pose) in sorted(options, key=lambda option: option[0]):
-            if (reached := poses.reach(robot, arm, pose, joints)) is None:
+            if (reached := poses.reach(robot, arm, pose, joints)) is None or _contorts(robot, arm, reached):
                 continue
             if (room := checker(arm).arm_room(reached)) >= checker(arm).ample:
                 yield camera, arm, pose

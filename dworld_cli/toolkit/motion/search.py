@@ -162,7 +162,7 @@ def barriers(verdict: Verdict) -> list[Vec3]:
     return [each.point for each in verdict.refusals if each.point and each.check == "unexplained_depth"]
 
 
-def touching(start: ChunkStart) -> list[str]:
+def touching(start: ChunkStart, within: float = 0.001) -> list[str]:
     world, model = start.world, start.world.model
     assert world.rig
     data, own = (
@@ -175,7 +175,9 @@ def touching(start: ChunkStart) -> list[str]:
         for name in world.cloths
         if distance.point_distances(model, data, own, predicates.points_of(world, data, name)).min() < 0.02
     ]
-    return [name for name in geoms if distance.gap(model, data, own, geoms[name], 0.002) < 0.001] + cloths
+    return [
+        name for name in geoms if distance.gap(model, data, own, geoms[name], 2 * within) < within
+    ] + cloths
 
 
 def ranked(start: ChunkStart, options: Iterable[tuple[Option, float, Array]]) -> list[Option]:

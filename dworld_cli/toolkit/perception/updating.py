@@ -34,11 +34,15 @@ STRAY = 0.008
 
 
 def rebuild_twin(
-    views: Sequence[View], before: Twin, held: Collection[str] = (), gripping: bool = False
+    views: Sequence[View],
+    before: Twin,
+    held: Collection[str] = (),
+    gripping: bool = False,
+    given: Collection[str] = (),
 ) -> Twin:
     """`before`, with its bodies where the views show them, or fitted anew where they show them better;
     without those that are gone, and with those that are new. The robot touches the bodies `held`, and is
-    `gripping` if something keeps its fingers from closing."""
+    `gripping` if something keeps its fingers from closing. The fixed bodies `given` are not doubted."""
     located, top = locate(before, views), table_height(before)
     found = {name for name, finding in located.findings.items() if finding.found}
     twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
@@ -77,7 +81,7 @@ def rebuild_twin(
     renewed = renewed & loose | {
         n for n, t in twin.things.items() if t.note == UNSUPPORTED and n in bodies and bodies[n].leans
     }
-    gone = dropped | _fixed_and_gone(twin, world, bodies, images)
+    gone = dropped | _fixed_and_gone(twin, world, {n: s for n, s in bodies.items() if n not in given}, images)
     while True:
         dropped = gone | renewed
         kept = {name: s for name, s in bodies.items() if not any(name in world.family(d) for d in dropped)}

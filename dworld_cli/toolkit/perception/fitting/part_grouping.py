@@ -157,7 +157,13 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     carried = (a.rests_on(b.evidence.segment, a.evidence.base) for a, b in ((ours, theirs), (theirs, ours)))
     if ours.evidence.segment.whole or any(carried):
         return False
-    if _scrap(thing) or one_convex(ours, theirs) or _hafted(thing, host) or _hafted(host, thing):
+    if (
+        _scrap(thing)
+        or one_convex(ours, theirs)
+        or _hafted(thing, host)
+        or _hafted(host, thing)
+        or _ear(thing, theirs)
+    ):
         return True
     if (ours.sure and ours.pinned and theirs.pinned) or _contained(ours, theirs):
         return False
@@ -191,6 +197,17 @@ def _hafted(shaft: Assembly, head: Assembly) -> bool:
     lying = max(np.ptp(ours[:, 2]), np.ptp(theirs[:, 2]), along) < 2 * width
     butts = aside < across / 6 and abs(apart - (length + along) / 2) < width / 2
     return bool(square and lying and butts and length > 2 * width and across > 1.8 * along)
+
+
+def _ear(thing: Assembly, vessel: Hypothesis) -> bool:
+    """Whether it is a slim piece on the outside of a vessel's wall, clear of its foot: a handle, in any colour."""
+    shape, ours = vessel.shape, thing.main.shape
+    if not (vessel.kind == "container" and isinstance(shape, Solid) and isinstance(ours, Convex)):
+        return False
+    (cavity,), middle = shape.sites, shape.local(ours.centre)
+    beside = np.hypot(*middle[:2]) > cavity.size[0] and middle[2] < cavity.pos[2] + cavity.size[1]
+    slim = thing.area < HANDLE and ours.size.min() < 6 * FLAT_M
+    return bool(beside and slim and thing.lowest > shape.pos[2] + 5 * FLAT_M)
 
 
 def _contained(ours: Hypothesis, vessel: Hypothesis) -> bool:

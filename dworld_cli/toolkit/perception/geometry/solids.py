@@ -156,6 +156,8 @@ class Solid:
     """Its centre of mass in its own frame, where that is not the centre of its parts."""
     palette: tuple[Vector, ...] = ()
     """The other colours of a label or a pattern, which may be anywhere on it."""
+    colour: str = ""
+    """What a person would call its colour, where that is not the word for `rgb`."""
     roughness: float = 0.0
     """How far the real surface strays from the parts [m]."""
 

@@ -147,8 +147,10 @@ def _walls(
             )
             for at, _ in planes
         }
+        # Over a drawer, the edge of the case's top faces the same way as its back.
+        least = 0.5 if role is PartRole.DRAWER and axis == mouth else 0.15
         broad = [
-            at for at, share in shares.items() if share[others].max() > 0.55 and share[others].min() > 0.15
+            at for at, share in shares.items() if share[others].max() > 0.55 and share[others].min() > least
         ]
         if broad and sign * ((wall := sign * max(sign * at for at in broad)) - hollow.mean(0)[axis]) > 0:
             fitted[end, axis] = wall

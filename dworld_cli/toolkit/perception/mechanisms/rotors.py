@@ -180,14 +180,18 @@ def standing(
     return found
 
 
-def stubs(cloud: PointCloud, table: float) -> list[Array]:
+def stubs(cloud: PointCloud, table: float, based: bool = False) -> list[Array]:
     """The tops of the few small things that stand up from something wider, the likeliest knob first."""
     upper, found = cloud[cloud.z > table + 2 * SHORTEST + LAYER / 2], []
     for piece in (upper[members] for members in clumps(upper, 10, 1.5 * LINK)):
         top, across = piece.points[piece.z.argmax()], np.ptp(piece.points[:, :2], axis=0).max()
         around = np.linalg.norm(cloud.points[:, :2] - top[:2], axis=1) < TALLEST
         base = around & (cloud.up > 0.8) & (cloud.z > table + LAYER) & (cloud.z < top[2] - LAYER)
-        if across < LONGEST / 2 and top[2] - table < LONGEST:
+        if (
+            across < LONGEST / 2
+            and top[2] - table < LONGEST
+            and (base.sum() > 0.1 * around.sum() or not based)
+        ):
             found.append((base.sum() / around.sum() - across / LONGEST, top.astype(float)))
     return [top for _, top in sorted(found, key=lambda each: -each[0])[:MOST_STUBS]]
 
@@ -195,7 +199,10 @@ def stubs(cloud: PointCloud, table: float) -> list[Array]:
 def _summits(
     cloud: PointCloud, table: float, images: Sequence[RangeImage]
 ) -> Iterator[tuple[float, Rotor, PointCloud]]:
-    """Each rotor with a score, and the points of what carries it. Arms, an overhang and a base speak for one."""
+    """Each rotor with a score, and the points of what carries it. Arms, an overhang and a base speak for one.
+
+    A pan's handle has those too. A fin on a disc is nothing but a dial.
+    """
     raised, taken = cloud[(cloud.up > 0.6) & (cloud.z > table + SHORTEST)], list[Array]()
     patches = [raised[members] for members in clumps(raised, 15, 0.004)]
     tops = [
@@ -231,7 +238,8 @@ def _summits(
         lower = near[~own & (near.z < height - LAYER)]
         foot = lower[boxes.inside(beneath, lower.points)]
         base = lower[joined_to(foot, lower, 1.5 * LINK)] if len(foot) else foot
-        yield 2 * min(rotor.overhang / 0.4, 1) + rotor.has_arms + (floor > table), rotor, base
+        dial = rotor.has_arms and rotor.skirt > 0
+        yield 2 * min(rotor.overhang / 0.4, 1) + rotor.has_arms + (floor > table) + 3 * dial, rotor, base
 
 
 def _on_a_disc(rotor: Rotor, near: PointCloud, floor: float) -> Rotor:

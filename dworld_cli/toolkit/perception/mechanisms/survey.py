@@ -127,14 +127,19 @@ class Survey:
                 if not any((image.origin - middle) @ face.frame[:3, 2] > 0.1 for image in self.images):
                     wanted.append(looking_at(middle, face.frame[:3, 2], 45, reason, _far(face.bulk), "case"))
         roles = {part.joint.role for each in self.mechanisms.values() for part in each.parts}
-        wanted += self._of_stubs() if self.sought.roles - FRONTS - roles else []
+        if self.sought.roles - FRONTS:
+            wanted += self._of_stubs(rivals=not self.sought.roles - FRONTS - roles)
         return [view for view in wanted if not self._has(view)]
 
-    def _of_stubs(self) -> list[Viewpoint]:
-        reason = "it may be a knob, which shows only from near"
-        return [
-            looking_at(top, -top, 25, reason, RANGE, "knob") for top in rotors.stubs(self.cloud, self.table)
-        ]
+    def _of_stubs(self, rivals: bool = False) -> list[Viewpoint]:
+        """As `rivals` of a knob that is found already, only those on a base of their own count."""
+        reason, tops = (
+            "it may be a knob, which shows only from near",
+            rotors.stubs(self.cloud, self.table, rivals),
+        )
+        found = [np.array(each.pos[:2]) for each in self.mechanisms.values()] if rivals else []
+        tops = [top for top in tops if all(np.linalg.norm(top[:2] - at) > rotors.LONGEST / 2 for at in found)]
+        return [looking_at(top, -top, 25, reason, RANGE, "knob") for top in tops]
 
     def _has(self, viewpoint: Viewpoint) -> bool:
         reach, target = (

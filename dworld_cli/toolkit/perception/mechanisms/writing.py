@@ -1,7 +1,7 @@
 """Mechanisms as bodies of a twin."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -157,10 +157,22 @@ def _lever(door: Element, part: MovingPart) -> Element:
     return body
 
 
-def _case(world: Element, name: str, mechanism: Mechanism) -> Element:
+def _room_seen(part: MovingPart) -> list[Array]:
+    """Of its holes, those in which a view may show something: not behind a drawer, nor in what was never open."""
+    if not (part.explored or part.position):
+        return []
+    holes = _holes(part)
+    if holes and part.joint.role is PartRole.DRAWER:
+        holes[0][0, 2] = min(holes[0][0, 2] + part.position, holes[0][1, 2])
+    return holes
+
+
+def _case(
+    world: Element, name: str, mechanism: Mechanism, holes: Callable[[MovingPart], list[Array]] = _holes
+) -> Element:
     body, bulk = _body(world, name, boxes.frame_of(mechanism)), [np.array(box) for box in mechanism.bulk]
     for part in mechanism.parts:
-        for hole in _holes(part):
+        for hole in holes(part):
             bulk = boxes.without(bulk, boxes.around(boxes.frame_of(part), hole))
     bulk += [boxes.around(boxes.frame_of(part), shelf) for part in mechanism.parts for shelf in part.shelves]
     _geoms(body, bulk, mechanism.rgb, friction="0.6")
@@ -188,7 +200,7 @@ def with_stand_ins(twin: Twin, mechanisms: Mapping[str, Mechanism], lids: Mappin
     """
     world, things = Element("worldbody"), {}
     for name, mechanism in mechanisms.items():
-        _case(world, name, mechanism)
+        _case(world, name, mechanism, _holes if lids else _room_seen)
         things[name] = Thing(
             category=mechanism.category, palette=[*mechanism.palette, *(part.rgb for part in mechanism.parts)]
         )

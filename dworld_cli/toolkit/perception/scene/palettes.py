@@ -1,11 +1,12 @@
 """The colours of a label or a pattern, by which a thing is known again from another side."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike, alike_any
-from dworld_cli.toolkit.perception.colours import well_lit
+from dworld_cli.toolkit.perception.colours import well_lit, word
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import distance
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
@@ -14,6 +15,9 @@ PLAIN = 0.88
 """A thing with this share of one colour has no label: the rest is the table's, bled in at its edges."""
 FEWEST = 40
 MOST_TONES = 8
+NEUTRAL = "black", "grey", "white"
+TWO_TONE = 0.2
+"""The least share of a second colour that a description would mention."""
 
 
 def with_palettes(
@@ -24,10 +28,21 @@ def with_palettes(
         return []
     apart = np.array([distance(solid, cloud.points) for solid in (*solids, *known)])
     alone = ((apart < 2 * cloud.slack).sum(0) == 1) & (cloud.z > table + 2 * cloud.slack)
-    return [
-        solid.replace(palette=_palette(solid, cloud[alone & (np.abs(row) < cloud.slack)]))
-        for solid, row in zip(solids, apart, strict=False)
-    ]
+    skins = (cloud[alone & (np.abs(row) < cloud.slack)] for row in apart)
+    return [_painted(solid, skin) for solid, skin in zip(solids, skins, strict=False)]
+
+
+def _painted(solid: Solid, skin: PointCloud) -> Solid:
+    """A vessel goes by the colour of its outside, although the cameras see more of its white inside."""
+    solid, main = solid.replace(palette=_palette(solid, skin)), word(solid.rgb)
+    outside = skin.rgb[np.vecdot(skin.normals[:, :2], skin.points[:, :2] - solid.pos[:2]) > 0]
+    if not (solid.palette and solid.sites and main in NEUTRAL and len(outside) > 5 * FEWEST):
+        return solid
+    words = [word(rgb) for rgb in outside[:: 1 + len(outside) // 300]]
+    for hue, count in Counter(each for each in words if each not in NEUTRAL).most_common(1):
+        if count > TWO_TONE * len(words):
+            return solid.replace(colour=hue if 2 * count > len(words) else f"{hue} {main}")
+    return solid
 
 
 def _palette(solid: Solid, skin: PointCloud) -> tuple[tuple[float, ...], ...]:

@@ -29,7 +29,7 @@ TUMBLED = 0.04
 """A body of an earlier twin, which tracking has placed less exactly, may settle this far [m]."""
 STILL = 0.0004
 """[m] in a second."""
-TICK_S = 0.05
+TICK_S, CREEP_S = 0.05, 4.0
 UNSUPPORTED = "fixed in place, since what holds it up was not seen"
 
 
@@ -78,6 +78,13 @@ class _Drop:
             if calm * TICK_S >= 1 or (calm >= 3 and np.abs(self.data.qvel).max(initial=0) < 1e-4):
                 return []
         return [name for name in restless if name in limits]
+
+    def creeping(self) -> list[str]:
+        """The bodies that are still on their way. A stack on props may take many seconds to start toppling."""
+        propped = any("_prop" in self.model.geom(geom).name for geom in self.world.geoms)
+        if propped and np.abs(self.data.qvel).max(initial=0) > 1e-4:
+            mujoco.mj_step(self.model, self.data, round(CREEP_S / self.model.opt.timestep))
+        return [name for name, far in self.moved().items() if not far < FALLEN / 2]
 
     def twin(self) -> Twin:
         """With the bodies where they are now."""
@@ -141,11 +148,12 @@ def anchored(twin: Twin, held: Collection[str] = (), drop: _Drop | None = None) 
         # Let go afresh until nothing moves, as whoever loads the twin will.
         for _ in range(0 if fallen else 4):
             if max(drop.moved().values(), default=0) < 2 * STILL:
-                return drop.twin()
+                break
             drop = _Drop(drop.twin(), held)
             drop.settle({}, 2)
-        if not (fallen := fallen or [name for name, far in drop.moved().items() if far > FALLEN / 2]):
-            return drop.twin()
+        rested = drop.twin()
+        if not (fallen := fallen or drop.creeping()):
+            return rested
         twin, drop = fixed(twin, _lowest(fallen, first.solids), UNSUPPORTED), None
     return twin
 

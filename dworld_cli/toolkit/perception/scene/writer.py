@@ -55,7 +55,7 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
         sites = [*solid.sites, *(site for child in solid.children for site in child.sites)]
         things[name] = Thing(
             category=solid.category,
-            colour=colours.word(solid.rgb),
+            colour=solid.colour or colours.word(solid.rgb),
             palette=[vec3(np.round(rgb, 2)) for rgb in solid.palette],
             cavities=[_named(name, site.name) for site in sites if site.role == "cavity"],
             controls=[_named(name, site.name) for site in sites if site.role == "control"],
