@@ -63,6 +63,15 @@ def _solved(robot: Robot, arm: str, start: tuple[float, ...], pos: Vec3, quat: Q
     return IkSolution(joints, miss_m, miss_rad)
 
 
+def dexterity(robot: Robot, arm: str, joints: Array) -> float:
+    """The Jacobian's least singular value [m/rad] at the robot's `joints`: 0 at a singularity."""
+    model, data, jacobian = robot.model, robot.glimpsed(joints), np.zeros((6, robot.model.nv))
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], robot.rig.tools[arm])
+    weighted = _WEIGHTS[:, None] * jacobian[:, robot.rig.dofs[robot.columns(arm)]]
+    return float(np.linalg.svd(weighted, compute_uv=False)[-1])
+
+
 def _step(jacobian: Array, error: Array, low: Array, high: Array) -> Array:
     """The change of the joints, between `low` and `high`, that best removes the error."""
     count, hessian = len(low), jacobian.T @ jacobian

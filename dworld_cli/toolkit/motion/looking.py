@@ -13,6 +13,7 @@ from dworld_cli.formats.records.decision import Chunk, Next
 from dworld_cli.formats.records.predicates import Apart
 from dworld_cli.formats.records.twin import Viewpoint
 from dworld_cli.robot import geometry
+from dworld_cli.robot.control import ik
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.collision import CollisionChecker
@@ -21,7 +22,7 @@ from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, gripping, ho
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
-WOUND_RAD = 1.9
+WOUND_RAD, LEAST_DEXTERITY = 1.9, 0.025
 Option = tuple[str, str, Array]
 """Camera, arm and tool pose."""
 
@@ -40,9 +41,11 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
 
 
 def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
-    """Whether a redundant arm is wound so far from home that tool poses alone may not lead it back."""
-    columns = robot.columns(arm)
-    return len(columns) > 6 and bool(np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD)
+    """Whether a redundant arm is so wound up or stretched that tool poses alone may not lead it back."""
+    if len(columns := robot.columns(arm)) <= 6:
+        return False
+    wound = np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD
+    return bool(wound or ik.dexterity(robot, arm, joints) < LEAST_DEXTERITY)
 
 
 def view_poses(
