@@ -11,7 +11,7 @@ from dworld_cli.formats.records import predicates as kinds
 from dworld_cli.formats.records.predicates import Predicate
 from dworld_cli.formats.records.reports import Outcome
 from dworld_cli.formats.settings import Settings
-from dworld_cli.twin import distance
+from dworld_cli.twin import distance, polytopes
 from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
@@ -104,10 +104,13 @@ def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float
     sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
     margin = float(min(sideways, sunk, heights.max() + half_depth))
     walls = np.flatnonzero(world.model.geom_bodyid == site.bodyid[0])
-    if margin > 0 and heights.min() < -half_depth and site.bodyid[0] and len(walls):
-        # Nor around its foot, like a cup with a bowl in its mouth.
-        bottom = ((distance.corners(world.model, data, walls) - pose.xpos) @ axes[:, 2]).min()
-        if (below := bottom - heights.min() - 2 * TOUCHING_M) > 0:
+    if margin > 0 and heights.min() < -half_depth and site.bodyid[0] and len(walls) and body in world.bodies:
+        # Nor around its foot, like a cup with a bowl in its mouth. The box around a mesh would reach too low.
+        bottom, lowest = (
+            (polytopes.vertices(world.model, data, geoms) @ axes[:, 2]).min(initial=np.inf)
+            for geoms in (walls, world.own_geoms(body))
+        )
+        if (below := bottom - lowest - 2 * TOUCHING_M) > 0:
             return -float(below)
     return margin
 

@@ -190,14 +190,18 @@ def _look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], th
 def _look_again(
     situation: Situation, start: ChunkStart, changes: list[Change], blocked: Sequence[Vec3]
 ) -> tuple[GateTrial, list[Change]]:
-    """Without the changes if they leave a body where it cannot rest: no chunk passes while it falls."""
+    """Without the changes if they leave a body where it cannot rest: no motion passes while it falls. Failing
+    that, from where the robot is."""
     try:
         viewpoints = _past(situation, start, blocked) or _survey(situation, start)
         return _look(Search(), start, viewpoints, "reconstruct"), changes
     except Refused:
-        if not changes:
+        if changes:
+            return _look_again(situation, start_of(situation, situation.current), [], blocked)
+        if situation.history and not situation.chunks:
             raise
-        return _look_again(situation, start_of(situation, situation.current), [], blocked)
+        still = Chunk(label="look", next="reconstruct", purpose=Purpose(aim=Aim.LOOK))
+        return Search().first(start, [still], lambda chunk: chunk, "look"), []
 
 
 def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewpoint]:

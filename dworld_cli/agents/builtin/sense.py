@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging, sense_mechanisms
-from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
+from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched, with_felt_widths
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.library import Library
@@ -36,7 +36,7 @@ class BuiltinSense:
         twin = sense_cloth.reconstruct(
             situation, partial(sense_mechanisms.reconstruct, situation, partial(_rigid, situation))
         )
-        twin = recalled(twin, situation.latest("library", Library))
+        twin = recalled(with_felt_widths(situation, twin), situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
 
     def confirm(self, situation: Situation) -> Completion:

@@ -236,6 +236,9 @@ def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Pre
             if outcome.margin <= 0
         ),
     ]
+    if not (chunk.actions or start.under_way) and chunk.next == "reconstruct":
+        # Refusing to hold still prevents nothing, and would keep a twin that is wrong.
+        refusals = [refusal for refusal in refusals if refusal.check in ("expectation", "goal")]
     verdict = Verdict(
         passed=not refusals,
         refusals=refusals,

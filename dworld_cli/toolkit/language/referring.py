@@ -131,7 +131,7 @@ class Resolver:
             group = [item for item in group if not phrase.part or _has_part(item, phrase.part)]
             colours = set(phrase.colours) - {LEXICON.colours.get(word) for word in spent}
             if len(colours) > 1:
-                group = [item for item in group if colours <= item.tints]
+                group = [item for item in group if colours <= item.tints | item.shades]
             elif colours:
                 exactly = [item for item in group if _has_colour(item, *colours)]
                 # Beside a white mug, a yellow and white one is not "the white mug".

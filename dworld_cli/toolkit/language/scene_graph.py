@@ -124,7 +124,7 @@ def _described(world: World, data: mujoco.MjData) -> Iterator[Item]:
             # Sense calls any open vessel a bowl. People do not, if it has corners.
             thing = thing.replace(category="bin")
         painted = [model.geom_rgba[geom, :3] for geom in geoms[np.argsort(-model.geom_rbound[geoms])]]
-        own = [rgb for rgb in painted if colours.word(rgb) == thing.colour][:1]
+        own = [rgb for rgb in painted if colours.word(rgb) in thing.colour.split()][:1]
         # The box around a mesh may be much larger than the mesh.
         points = (
             polytopes.vertices(model, data, geoms) if len(geoms) else predicates.points_of(world, data, name)

@@ -77,9 +77,11 @@ def rebuild_twin(
     looked_at = {viewpoint.subject for viewpoint in before.viewpoints}
     doubted = {n for n in loose & found if n in looked_at or in_doubt(twin, n)}
     renewed = _with_partners(twin, doubted | set(filter(outgrown, loose)), bodies)
-    # What leant on something unseen was fixed, and these views may show its support.
+    # What leant on something unseen was fixed, and these views may show its support. So may a vessel's.
     renewed = renewed & loose | {
-        n for n, t in twin.things.items() if t.note == UNSUPPORTED and n in bodies and bodies[n].leans
+        n
+        for n, t in twin.things.items()
+        if t.note == UNSUPPORTED and n in bodies and (bodies[n].leans or t.cavities)
     }
     gone = dropped | _fixed_and_gone(twin, world, {n: s for n, s in bodies.items() if n not in given}, images)
     while True:

@@ -53,7 +53,7 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
         hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
         double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
-        double = double or any(_lines(thing.main, other.main) for other in others)
+        double = double or any(_lines(thing.main, o.main) for o in things if o is not thing)
         if double or _artefact(thing, list(seams), table):
             things.remove(thing)
         elif hosts:
@@ -122,7 +122,9 @@ def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
     if not (inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)):
         return False
     (low, high), (least, most) = (span(np.vstack([p.corners for p in e.pieces]), 0) for e in (inner, outer))
-    within = (low > least - FLAT_M).all() and (high < most + FLAT_M).all()
+    # One side of a wall gives its axis less well than its height.
+    slack = FLAT_M * np.array([3, 3, 1])
+    within = (low > least - slack).all() and (high < most + slack).all()
     return bool(within and ((high - low) > 0.7 * (most - least))[:2].all())
 
 

@@ -35,6 +35,9 @@ def open_drawer(case: Case, face: Face, cloud: PointCloud, images: Sequence[Rang
         body = tray[tray.z < drawn + _SLICE]
         if not drawn or np.ptp(heights := span(body.points[:, 1], 1)) < 0.025:
             continue
+        # Something that only stands against the case may slant in any way.
+        if np.mean(np.abs(body.normals).max(1) > 0.9) < 0.5:
+            continue
         for at, _ in boxes.levels(body.z[(body.up > 0.8) & (body.z > drawn - 3 * _SLICE)], 40)[:1]:
             drawn = at
         outline = np.c_[span(body.points[:, 0], 0.5), heights]

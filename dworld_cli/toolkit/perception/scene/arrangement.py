@@ -88,6 +88,8 @@ def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> Fitted
         gap = (foot[:, 2] - support(foot[:, :2], foot[:, 2] + 0.005, others, base)).min()
         # The foot of a leaning vessel may be beside what it leans on, and not on top of that.
         gap = min(max(gap, 0) if shape.leans else gap, shape.corners()[:, 2].min() - base)
+        if shape.sites and not shape.leans and 2 * evidence.tolerance + 0.003 < gap < 0.02:
+            return replace(body, shape=_footed(shape, gap))
         return replace(body, shape=shape.replace(pos=np.subtract(shape.pos, [0, 0, gap * (gap < 0.015)])))
     if (
         min((piece.corners[:, 2].min() for piece in body.extras), default=np.inf)
@@ -109,6 +111,13 @@ def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> Fitted
         if evidence.cost(longer) < limit:
             shape = longer
     return replace(body, shape=_above(shape, base, evidence))
+
+
+def _footed(vessel: Solid, gap: float) -> Solid:
+    """On a foot that its own wall hides. Lowering it would take its rim away from where it was seen."""
+    floor = vessel.parts[0]
+    foot = replace(floor, size=(*floor.size[:-1], gap / 2), pos=(*floor.pos[:2], -gap / 2), name="foot")
+    return vessel.replace(parts=(*vessel.parts, foot))
 
 
 def _above(shape: Convex, base: float, evidence: Evidence) -> Convex:

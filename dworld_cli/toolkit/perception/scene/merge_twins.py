@@ -1,9 +1,9 @@
-"""Carry bodies of one twin over into another, with their parameters."""
+"""Edits of a twin's MJCF: carry bodies over from another with their parameters, fix them, or add to them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from xml.etree import ElementTree
 
-from dworld_cli.formats.records.twin import State, Twin
+from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.toolkit.perception.scene.writer import mjcf_text
 
 
@@ -60,7 +60,22 @@ def fixed(twin: Twin, names: Collection[str], note: str) -> Twin:
         if (name := body.get("name")) in names and (joint := body.find("freejoint")) is not None:
             body.remove(joint)
             if pose := poses.pop(name, None):
-                body.attrib |= {key: " ".join(f"{x:.7g}" for x in value) for key, value in pose}
+                body.attrib |= _attributes(pose)
             if name in things:
                 things[name] = things[name].replace(note=note)
     return twin.replace(mjcf=mjcf_text(root), state=twin.state.replace(bodies=poses), things=things)
+
+
+def with_shim(twin: Twin, name: str, pose: Pose, half: Sequence[float]) -> Twin:
+    """With a weightless box added to a body, at a pose in its frame, in the colour of its first geom."""
+    root = ElementTree.fromstring(twin.mjcf)
+    for body in root.findall("worldbody/body"):
+        if body.get("name") == name and (geoms := body.findall("geom")):
+            like = {key: value for key in ("rgba", "friction") if (value := geoms[0].get(key))}
+            shape = _attributes([*pose, ("size", half)]) | {"type": "box", "mass": "0"}
+            ElementTree.SubElement(body, "geom", {"name": f"{name}_shim{len(geoms)}"} | shape | like)
+    return twin.replace(mjcf=mjcf_text(root))
+
+
+def _attributes(vectors: Iterable[tuple[str, Sequence[float]]]) -> dict[str, str]:
+    return {key: " ".join(f"{x:.7g}" for x in vector) for key, vector in vectors}
