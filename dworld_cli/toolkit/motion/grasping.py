@@ -19,7 +19,6 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.antipodal import FLOORS_M, SPARE_M, AntipodalGrasps, AntipodalSampler
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
-from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.twin.rollout import Rollout
 
@@ -57,6 +56,8 @@ class Grasp:
     run_in: float = HOVER_M
     """The straight last part of the way [m]."""
     risk: float = 0.0
+    tips: float = 0.0
+    """About how far the pads will turn the body as they square it [rad]."""
 
     @property
     def hover(self) -> Array:
@@ -144,7 +145,9 @@ class _BestFirst:
         for row in rows[np.argsort(costs[rows], kind="stable")]:
             own = row % len(found.risks)
             pose = geometry.matrix(centres[row], frames[row])
-            grasp = Grasp(arm, pose, float(found.widths[own]), 0.0, risk=float(found.risks[own]))
+            grasp = Grasp(
+                arm, pose, float(found.widths[own]), 0.0, risk=float(found.risks[own]), tips=_angles(group)[2]
+            )
             self._push(costs[row], partial(self._fit_hand, grasp, group))
 
     def _affords(self, test: str, grasp: Grasp, group: int, most: int) -> bool:
@@ -270,8 +273,9 @@ def grasp_chunk(start: ChunkStart, body: str, grasp: Grasp, lift: float = LIFT_M
     # Under a shelf's board, the body comes out first.
     if (outwards := path.way_out(arm, lift, load)).any():
         path.rise(arm, FLOORS_M[0] * 2, CAREFUL_SPEED).shift(arm, outwards)
-    path.rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2)
-    height = predicates.centre(world, world.posed(start.qpos), body) @ UP
+    *middle, height = predicates.centre(world, world.posed(start.qpos), body)
+    droop = 2 * grasp.tips * float(np.linalg.norm(grasp.pose[:2, 3] - middle))
+    path.rise(arm, lift / 2, 2 * CAREFUL_SPEED).rise(arm, lift / 2 + droop)
     expect: list[Predicate] = [
         Held(body=body, arm=arm),
         Closure(arm=arm, max=round(closure_for(start, arm, grasp.width / 3), 3)),

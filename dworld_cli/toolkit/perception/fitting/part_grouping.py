@@ -122,9 +122,9 @@ def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
     if not (inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)):
         return False
     (low, high), (least, most) = (span(np.vstack([p.corners for p in e.pieces]), 0) for e in (inner, outer))
-    # One side of a wall gives its axis less well than its height.
+    # One side of a wall gives its rim well, its axis less so, and its foot not at all.
     slack = FLAT_M * np.array([3, 3, 1])
-    within = (low > least - slack).all() and (high < most + slack).all()
+    within = (low > least - slack)[:2].all() and (high < most + slack).all()
     return bool(within and ((high - low) > 0.7 * (most - least))[:2].all())
 
 
