@@ -131,16 +131,11 @@ class Resolver:
             group = [item for item in group if not phrase.part or _has_part(item, phrase.part)]
             colours = set(phrase.colours) - {LEXICON.colours.get(word) for word in spent}
             if len(colours) > 1:
-                group = [item for item in group if colours <= item.tints | item.shades]
+                group = [item for item in group if colours <= item.tints | _beside_a_hue(item)]
             elif colours:
-                exactly = [item for item in group if _has_colour(item, *colours)]
                 # Beside a white mug, a yellow and white one is not "the white mug".
-                plain = [item for item in exactly if len(words_of(item.thing.colour)) < 2]
-                group = (
-                    (exactly if phrase.plural else plain)
-                    or exactly
-                    or [item for item in group if colours <= item.shades]
-                )
+                plain = [item for item in group if phrase.plural or len(words_of(item.thing.colour)) < 2]
+                group = _of_colour(plain, *colours) or _of_colour(group, *colours)
             if group:
                 return group
         return []
@@ -249,6 +244,16 @@ def _has_colour(item: Item, colour: str) -> bool:
     """Where Sense has not said, by its name or else by its paint."""
     said = {LEXICON.colours.get(word) for word in words_of(item.thing.colour or item.name)} - {None}
     return colour in (said or item.tints)
+
+
+def _of_colour(items: Sequence[Item], colour: str) -> list[Item]:
+    """Or else those that may have it in another light."""
+    return [item for item in items if _has_colour(item, colour)] or [i for i in items if colour in i.shades]
+
+
+def _beside_a_hue(item: Item) -> frozenset[str]:
+    """The white of a two-tone thing is often in its own shade."""
+    return item.shades | ({"white"} if words_of(item.thing.colour)[1:] == ("grey",) else set())
 
 
 def _has_part(item: Item, part: str) -> bool:

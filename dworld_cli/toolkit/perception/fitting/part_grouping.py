@@ -125,6 +125,7 @@ def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
     # One side of a wall gives its rim well, its axis less so, and its foot not at all.
     slack = FLAT_M * np.array([3, 3, 1])
     within = (low > least - slack)[:2].all() and (high < most + slack).all()
+    within = within and high[2] > (least[2] + most[2]) / 2
     return bool(within and ((high - low) > 0.7 * (most - least))[:2].all())
 
 
