@@ -16,6 +16,7 @@ from dworld_cli.twin.cloth import Material
 from dworld_cli.twin.world import World
 
 TOUCHING_M = 0.003
+DISHES = "bowl", "plate"
 OVERHANG = 0.1
 """The share of a cloth that may lie outside a cavity that it is in."""
 
@@ -72,6 +73,9 @@ def _on(world: World, data: mujoco.MjData, body: str, support: str) -> float:
         np.linspace(0, middle[2] - points_of(world, data, body)[:, 2].min() + 0.01, 12), (0, 0, 1)
     )
     over = TOUCHING_M - distance.point_distances(world.model, data, geoms, plumb).min(initial=1.0)
+    if over <= 0 and (thing := world.twin.things.get(support)) and thing.category in DISHES:
+        # What is wedged across a bowl has only air under its centre.
+        over = max([over, *(depth_in(world, data, body, cavity) for cavity in thing.cavities)])
     return float(min(touching, over))
 
 

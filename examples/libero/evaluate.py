@@ -16,7 +16,8 @@ from run import Task, described, episode
 
 from dworld_cli.cores import cores
 
-WORKSPACE = {"low": [-0.48, -0.45, -0.01], "high": [0.3, 0.45, 0.7]}
+FINGERTIPS_M = 0.008
+"""How far they reach beyond the tool frame."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,13 @@ class Options:
     out: Path
     dworld: str
     passed_on: list[str]
+
+
+def workspace(env: object) -> dict:
+    """One table collides well above where it is drawn, like one under a glass top. The fingers keep off that."""
+    unseen = table_height(env, drawn=False) - table_height(env)
+    lowest = round(unseen + FINGERTIPS_M, 4) if 0.005 < unseen < 0.05 else -0.01
+    return {"low": [-0.48, -0.45, lowest], "high": [0.3, 0.45, 0.7]}
 
 
 def run_task(options: Options, suite: str, index: int) -> list[dict]:
@@ -38,7 +46,7 @@ def run_task(options: Options, suite: str, index: int) -> list[dict]:
         if max(left) >= len(states):
             sys.exit(f"{suite} {index} has only the initial states 0 to {len(states) - 1}")
         # In LIBERO-PRO's suites, only the environment has the perturbed sentence.
-        task, description = Task(env.language_instruction, table_height(env), workspace=WORKSPACE), None
+        task, description = Task(env.language_instruction, table_height(env), workspace=workspace(env)), None
         command = [options.dworld, "episode", "--task", task.sentence, *options.passed_on]
         for state in left:
             reset(env, states[state], state)

@@ -45,10 +45,10 @@ def reset(env: ControlEnv, state: np.ndarray, seed: int) -> None:
     env.env._observables.clear()
 
 
-def table_height(env: ControlEnv) -> float:
-    """Of the surface in front of the robot, as it is drawn. In some suites that is the floor."""
+def table_height(env: ControlEnv, drawn: bool = True) -> float:
+    """Of the surface in front of the robot, as it is drawn or as it collides. In some suites that is the floor."""
     model, data, hit = env.sim.model._model, env.sim.data._data, np.zeros(1, np.int32)
-    visible, down, heights = np.array([0, 1, 0, 0, 0, 0], np.uint8), np.array([0, 0, -1.0]), []
+    groups, down, heights = np.array([not drawn, drawn, 0, 0, 0, 0], np.uint8), np.array([0, 0, -1.0]), []
     for x, y in np.mgrid[-0.25:0.15:9j, -0.3:0.3:9j].reshape(2, -1).T:
-        heights.append(1.5 - mujoco.mj_ray(model, data, np.array([x, y, 1.5]), down, visible, 1, -1, hit))
+        heights.append(1.5 - mujoco.mj_ray(model, data, np.array([x, y, 1.5]), down, groups, 1, -1, hit))
     return round(float(np.percentile(heights, 25)), 4)

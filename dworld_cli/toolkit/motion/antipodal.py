@@ -68,10 +68,12 @@ class AntipodalSampler:
         pivot: Array,
         load: float,
         facing: float,
+        lowest: float = -np.inf,
     ) -> None:
         """Grasps near the plumb line of `pivot` are best, the more so the greater its `load` [N].
 
-        Round things are tried from every twelfth of a half turn, counted from the azimuth `facing`.
+        Round things are tried from every twelfth of a half turn, counted from the azimuth `facing`. The tool
+        stays above the height `lowest`.
         """
         self._shape, self._gripper, self._pivot, self._load = (
             Polytopes(model, data, geoms),
@@ -80,6 +82,7 @@ class AntipodalSampler:
             load,
         )
         self.vertices = polytopes.vertices(model, data, geoms)
+        self._floor = max(self.vertices[:, 2].min(), lowest - gripper.reach_m)
         points, closings = self._seeds(model, data, geoms, facing)
         points, closings, widths = self._chords(points, closings)
         # A seed is only roughly square to the faces that it meets.
@@ -176,7 +179,7 @@ class AntipodalSampler:
         origins = np.vstack([points, points + inset, points - inset])
         leave = self._shape.spans(origins, np.tile(-approaches, (3, 1)))[1]
         behind = leave.max(0).reshape(3, -1).max(0).clip(0)
-        above = points[:, 2] + approaches[:, 2] * self._gripper.reach_m - self.vertices[:, 2].min()
+        above = points[:, 2] + approaches[:, 2] * self._gripper.reach_m - self._floor
         steep = np.maximum(-approaches[:, 2], 0.3)
         roomy, tight = (np.maximum(floor - above, 0) / steep for floor in FLOORS_M)
         backs = np.concatenate([*(np.maximum(behind - bite, roomy) for bite in BITES_M), roomy, tight])

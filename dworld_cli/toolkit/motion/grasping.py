@@ -126,7 +126,14 @@ class _BestFirst:
             weight = 9.81 * world.model.body_subtreemass[body] * (self.near is None)
             x, y, _ = poses.near_side(self.start.robot, pivot)
             self._samplers[key] = AntipodalSampler(
-                world.model, self.data, world.own_geoms(self.body), gripper, pivot, weight, np.arctan2(y, x)
+                world.model,
+                self.data,
+                world.own_geoms(self.body),
+                gripper,
+                pivot,
+                weight,
+                np.arctan2(y, x),
+                self.start.robot.profile.workspace.low[2],
             )
         return self._samplers[key]
 
@@ -141,7 +148,8 @@ class _BestFirst:
         costs = np.tile(found.risks, 2) + SLANT_COST * np.arccos(np.clip(-approaches[:, 2], -1, 1))
         tool = poses.tool_of(robot, arm, self.start.targets)
         costs += TURN_COST * poses.efforts(robot, arm, tool, centres, frames)
-        rows = np.flatnonzero(poses.within_span(robot, arm, centres, frames, MOST_LEAN))
+        allowed = centres[:, 2] > robot.profile.workspace.low[2]
+        rows = np.flatnonzero(allowed & poses.within_span(robot, arm, centres, frames, MOST_LEAN))
         for row in rows[np.argsort(costs[rows], kind="stable")]:
             own = row % len(found.risks)
             pose = geometry.matrix(centres[row], frames[row])

@@ -56,7 +56,7 @@ class PoseHypothesis:
     def good(self) -> bool:
         # Staves only come near the curve of a bowl, and the far side of a rough shape was guessed.
         least = 0.6 if len(self.solid.parts) > STAVES or self.solid.roughness else 0.75
-        return self.amount >= 1 and self.seen.share > least and self.covered > 0.7
+        return self.amount >= 1 and self.seen.share > least and self.covered > min(least, 0.7)
 
     @property
     def contradicted(self) -> bool:
