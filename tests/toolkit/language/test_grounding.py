@@ -199,3 +199,11 @@ def test_a_recipe_explains_nouns_that_geometry_cannot():
         for i, task in enumerate(tasks)
     }
     assert [understood(task, Library(recipes=recipes)) for task in tasks] == [steps, tasks[1]]
+
+
+@pytest.mark.parametrize(
+    ("words", "meant"), [("white", "red"), ("yellow and white", "blue"), ("yellow", "blue")]
+)
+def test_a_plain_thing_is_told_from_a_two_tone_one(read, words, meant):
+    mugs = {"red": Thing(category="mug", colour="white"), "blue": Thing(category="mug", colour="yellow grey")}
+    assert brief(read(f"pick up the {words} mug", DESK.replace(things=DESK.things | mugs))) == f"pick {meant}"

@@ -1,5 +1,6 @@
 """Grasps on any shape, from any side."""
 
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 
@@ -119,3 +120,13 @@ def test_sampled_twins_overrule_a_grasp_that_holds_only_in_the_estimate():
 
     assert chosen(Search()) == pytest.approx(0, abs=0.002)
     assert chosen(Search(twins=lambda trial: [{"thing.weight": 0.08}])) == pytest.approx(0.04, abs=0.002)
+
+
+def test_the_tool_stays_above_the_workspaces_floor():
+    start, profile = start_in(table(body("thing", -0.08, -0.1, cylinder(0.02, 0, 0.04)))), ROBOT.profile
+    floor = best(start).pose[2, 3] + 0.008
+    raised = copy(start.robot)
+    raised.profile = profile.replace(
+        workspace=profile.workspace.replace(low=(*profile.workspace.low[:2], floor))
+    )
+    assert floor < best(start_in(start.world.twin.mjcf, raised)).pose[2, 3] < 0.04

@@ -127,3 +127,11 @@ def test_what_stands_around_a_bins_foot_is_not_in_it():
     cradle = body("cradle", 0, 0.12, box((-0.07, -0.02, -0.02), (0.07, 0.02, 0)), *posts)
     start = start_in(table(bin_(0.05, 0.05, 0.05), cradle))
     assert grasping.contents(start, "bin") == []
+
+
+def test_a_lumpy_thing_is_in_a_bin_although_the_box_around_it_reaches_below():
+    corners = "0 0 0  0.03 0 0.03  -0.03 0 0.03  0 0.04 0.05  0 -0.02 0.01  0.01 0.01 0.06"
+    lump = body("lump", 0, 0.12, '<geom type="mesh" mesh="lump"/>', z=0.004)
+    asset = f'<asset><mesh name="lump" vertex="{corners}"/></asset><worldbody>'
+    start = start_in(table(bin_(0.06, 0.06, 0.06), lump).replace("<worldbody>", asset))
+    assert grasping.contents(start, "bin") == ["lump"]

@@ -67,3 +67,9 @@ def test_a_name_does_not_pass_to_another_body_when_its_own_becomes_something_els
     later = named([solid("bottle", 0), solid("can", 0.2)], write_twin(Table(), [old]), {"red_can": old}, ())
     assert [each.name for each in later] == ["red_bottle", "red_can2"]
     assert np.array_equal(later[1].pos, (0.2, 0, 0))
+
+
+def test_a_bowl_on_a_hidden_foot_keeps_its_rim_where_it_is_seen():
+    foot = thing("cylinder", (0.015, 0.007), (0, 0, 0.007), (0.1, 0.2, 0.8))
+    bowl = sensed(foot, thing("bowl", (0.07, 0.04, 0.045), (0, 0, 0.014), (0.1, 0.2, 0.8)))["bowl"]
+    assert bowl.bottom + bowl.height == pytest.approx(0.054, abs=0.004)

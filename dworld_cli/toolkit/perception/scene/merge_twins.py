@@ -57,10 +57,10 @@ def fixed(twin: Twin, names: Collection[str], note: str) -> Twin:
     """With free bodies welded to the world where its state has them."""
     root, poses, things = ElementTree.fromstring(twin.mjcf), dict(twin.state.bodies), dict(twin.things)
     for body in root.findall("worldbody/body"):
-        if (name := body.get("name")) in names and (joint := body.find("freejoint")) is not None:
+        if (name := body.get("name", "")) in names and (joint := body.find("freejoint")) is not None:
             body.remove(joint)
             if pose := poses.pop(name, None):
-                body.attrib |= _attributes(pose)
+                body.attrib = {"name": name} | _attributes(pose)
             if name in things:
                 things[name] = things[name].replace(note=note)
     return twin.replace(mjcf=mjcf_text(root), state=twin.state.replace(bodies=poses), things=things)
