@@ -36,13 +36,15 @@ def _painted(solid: Solid, skin: PointCloud) -> Solid:
     """A vessel goes by the colour of its outside, although the cameras see more of its white inside."""
     solid, main = solid.replace(palette=_palette(solid, skin)), word(solid.rgb)
     outside = skin.rgb[np.vecdot(skin.normals[:, :2], skin.points[:, :2] - solid.pos[:2]) > 0]
-    if not (solid.palette and solid.sites and main in NEUTRAL and len(outside) > 5 * FEWEST):
+    if not (solid.sites and main in NEUTRAL and len(outside) > 2 * FEWEST):
         return solid
     words = [word(rgb) for rgb in outside[:: 1 + len(outside) // 300]]
     for hue, count in Counter(each for each in words if each not in NEUTRAL).most_common(1):
-        if count > TWO_TONE * len(words):
+        if solid.palette and count > TWO_TONE * len(words):
             return solid.replace(colour=hue if 2 * count > len(words) else f"{hue} {main}")
-    return solid
+    # No shade turns that much of a white thing black.
+    dark = main == "white" and words.count("black") > 1.5 * TWO_TONE * len(words)
+    return solid.replace(colour="black white") if dark else solid
 
 
 def _palette(solid: Solid, skin: PointCloud) -> tuple[tuple[float, ...], ...]:
