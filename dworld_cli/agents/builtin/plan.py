@@ -156,7 +156,8 @@ def _trajectory(
         search.barriers += fresh
         # Plan's own chunks pass the gate, so it was the fresh view, which is not kept. It would refuse them again.
         raise NoPlan("a camera shows something in the way from where it is")
-    if lost:
+    # No further look from where it stands shows more of what the fingers feel.
+    if lost := [name for name in lost if situation.chunks or not held_by(start, name)]:
         raise NoPlan(f"{', '.join(lost)} is not where the twin has it")
     if part := plan_mechanisms.to_search(situation, start, everywhere=isinstance(grounded, Ungrounded)):
         return _within_attempts(situation, plan_steps.searching(situation, search, start, part)), []

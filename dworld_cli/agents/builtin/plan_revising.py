@@ -23,7 +23,7 @@ from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.mechanisms import parts
-from dworld_cli.toolkit.motion.search import holds
+from dworld_cli.toolkit.motion.search import held_by, holds
 from dworld_cli.toolkit.revision import (
     cloth_revision,
     failure_detection,
@@ -54,6 +54,8 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     fitting = cloth_revision.repeatable(inquiry.latest) and (bodies := inquiry.misshapen(best, resting))
     if fitting and (landed := inquiry.landed(best, resting)):
         return list(landed.changes), []
+    if lighter := inquiry.lighter(best, resting):
+        return list(lighter.changes), []
     if fitting:
         best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
     best = inquiry.located(best, inquiry.doubted(best) - resting)
@@ -128,6 +130,26 @@ class _Inquiry:
     def located(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         twin = self.ranking().outcome(hypothesis)[0]
         return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
+
+    def lighter(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
+        """With a load where it is seen, if the fingers could keep it so only at the least of its weights.
+
+        The replay hardly tells: a heavy load that has swung down may stay as it is, too.
+        """
+        if not (situation := self.situation).gripping.any():
+            return None
+        start = start_of(situation, situation.current)
+        for name in sorted((self.doubted(hypothesis) - resting) & start.world.free.keys()):
+            mass = situation.current.parameters.get(field := f"{name}.mass")
+            if not (mass and mass.provenance == "prior" and held_by(start, name)):
+                continue
+            if _refused(situation, self.located(hypothesis, {name}).changes):
+                reason, evidence = "a heavier one would swing down", "it is seen higher in the fingers"
+                change = Change(field=field, value=mass.range[0], reason=reason, evidence=evidence)
+                seen = self.located(hypothesis.plus([change]), {name})
+                if not (seen.lost or _refused(situation, seen.changes)):
+                    return seen
+        return None
 
     def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
         """With a body where it has fallen, if that ends the task. No parameter of the fall matters then."""

@@ -67,9 +67,9 @@ def rebuild_twin(
     }
     # What has slipped in the hand is still in it. Written anew, it would be fixed in mid-air.
     slipped = {name for name in dropped & set(held) if gripping and own[name].sum() > FEWEST}
-    for name in slipped:
+    for name in set(held) & bodies.keys() if gripping else ():
         same = alike_any(cloud.rgb, bodies[name].tones())
-        own[name][same] |= joined_to(cloud[own[name]], cloud[same], 2 * STRAY)
+        own[name][same] |= own[name].any() and joined_to(cloud[own[name]], cloud[same], 2 * STRAY)
     dropped -= slipped
     # What is held, or is in a cavity, or has something in its own, does not show well enough for a new fit.
     in_use = {*held, *(name for pair in contents(world, bodies) if pair[1] not in dropped for name in pair)}
