@@ -53,8 +53,8 @@ def make(role: str, record: Record) -> BuiltinSense:
 def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:
     if before is None or _only_looked(situation, before):
         return _with_gaps(build_twin(views, before), views)
-    gripping = len(gripping_tools(situation)) > 0
-    return _with_gaps(rebuild_twin(views, before, touched(situation, before), gripping), views)
+    grips = list(gripping_tools(situation))
+    return _with_gaps(rebuild_twin(views, before, touched(situation, before), grips), views)
 
 
 def _with_gaps(twin: Twin, views: Sequence[View], by_colour: bool = False) -> Twin:

@@ -72,15 +72,15 @@ def _around(
     lids: Mapping[str, Pose],
 ) -> Twin:
     """`rest` with the mechanisms, and with its own bodies as the views show them."""
-    own, gripping = writing.bodies_of(mechanisms), len(gripping_tools(situation)) > 0
+    own, grips = writing.bodies_of(mechanisms), list(gripping_tools(situation))
     before = writing.with_stand_ins(rest, mechanisms, lids)
-    twin = rebuild_twin(views, before, held := touched(situation, before), gripping, own)
+    twin = rebuild_twin(views, before, touched(situation, before), grips, own)
     solids, fixed = _solids(twin), [solid for name, solid in _solids(before).items() if name in own]
     new = (name for name in twin.things.keys() - before.things.keys() if name in solids)
     scraps = [name for name in new if _is_scrap(solids[name], twin.things[name], fixed)]
     if scraps:
         # Something may have been standing on one.
-        twin = anchored(writing.without_bodies(twin, scraps), set(held) & twin.things.keys())
+        twin = anchored(writing.without_bodies(twin, scraps), set(touched(situation, twin)) - set(scraps))
     return writing.with_mechanisms(writing.without_bodies(twin, own), mechanisms, lids)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from dworld_cli.checks.residuals.colour_similarity import alike_any
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.perception.fitting import sizing
 from dworld_cli.toolkit.perception.fitting.pose_hypotheses import PoseHypothesis
 from dworld_cli.toolkit.perception.fitting.refinement import agreement
 from dworld_cli.toolkit.perception.geometry.solids import Solid
-from dworld_cli.toolkit.perception.geometry.surface_samples import distance
+from dworld_cli.toolkit.perception.geometry.surface_samples import distance, gap_between
 from dworld_cli.toolkit.perception.mapping.foreground import foreground
 from dworld_cli.toolkit.perception.mapping.point_cloud import fuse, joined_to
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
@@ -31,19 +32,21 @@ FEWEST = 20
 """Points that make an object."""
 STRAY = 0.008
 """A point that is farther than this [m] from every body is not explained."""
+IN_GRIP = 0.015
+"""How far from the middle of the fingers what they hold may be drawn [m]."""
 
 
 def rebuild_twin(
     views: Sequence[View],
     before: Twin,
     held: Collection[str] = (),
-    gripping: bool = False,
+    grips: Sequence[Array] = (),
     given: Collection[str] = (),
 ) -> Twin:
     """`before`, with its bodies where the views show them, or fitted anew where they show them better;
-    without those that are gone, and with those that are new. The robot touches the bodies `held`, and is
-    `gripping` if something keeps its fingers from closing. The fixed bodies `given` are not doubted."""
-    located, top = locate(before, views), table_height(before)
+    without those that are gone, and with those that are new. The robot touches the bodies `held`, and at
+    the places `grips` something keeps its fingers from closing. The fixed bodies `given` are not doubted."""
+    located, top, gripping = locate(before, views), table_height(before), len(grips) > 0
     found = {name for name, finding in located.findings.items() if finding.found}
     twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
     world, images = World(twin), range_images(views, top)
@@ -101,8 +104,22 @@ def rebuild_twin(
     def written(each: Sequence[Solid]) -> Twin:
         return grafted(twin, dropped, write_twin(Table(), each), [solid.name for solid in each])
 
-    standing = settled(written, dict(zip(solids, fitted.values(), strict=True)), set(held) - dropped)
+    new, held = dict(zip(solids, fitted.values(), strict=True)), set(held) - dropped
+    for grip in grips:
+        load, doubles = _in_the_fingers(grip, [bodies[name] for name in held & bodies.keys()], list(new))
+        new, held = {solid: body for solid, body in new.items() if solid not in doubles}, held | load
+    standing = settled(written, new, held)
     return _with_learned(standing, twin, dropped)
+
+
+def _in_the_fingers(grip: Array, held: Sequence[Solid], new: Sequence[Solid]) -> tuple[set[str], list[Solid]]:
+    """The name of the one thing that they hold, which needs no other support, and the new shapes that repeat it."""
+    kept, there = ([s for s in own if distance(s, grip[None])[0] < IN_GRIP] for own in (held, new))
+    if (load := max(kept or there, key=lambda solid: solid.reach, default=None)) is None:
+        return set(), []
+    return {load.name}, [
+        s for s in new if s is not load and (s in there or gap_between(s, load) < -STRAY / 4)
+    ]
 
 
 def _hidden_sizes(twin: Twin, name: str) -> int:
