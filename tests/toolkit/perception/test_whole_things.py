@@ -73,3 +73,12 @@ def test_a_bowl_on_a_hidden_foot_keeps_its_rim_where_it_is_seen():
     foot = thing("cylinder", (0.015, 0.007), (0, 0, 0.007), (0.1, 0.2, 0.8))
     bowl = sensed(foot, thing("bowl", (0.07, 0.04, 0.045), (0, 0, 0.014), (0.1, 0.2, 0.8)))["bowl"]
     assert bowl.bottom + bowl.height == pytest.approx(0.054, abs=0.004)
+
+
+def test_a_washer_keeps_its_round_hole():
+    arc = "<geom type='box' size='0.012 0.009 0.008' pos='0.035 0 0.008' rgba='0.2 0.3 0.8 1'/>"
+    arcs = "".join(f"<frame euler='0 0 {angle}'>{arc}</frame>" for angle in range(0, 360, 20))
+    scene = room(TABLE, FLOOR, f"<body><freejoint/>{arcs}</body>")
+    world = World(build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES]))
+    assert world.free.keys() == {"nut"}
+    assert world.model.site("nut_cavity").size[0] == pytest.approx(0.023, abs=0.003)

@@ -4,9 +4,18 @@ The more particular ones come first, since a hypothesis that leaves no doubt end
 """
 
 from dworld_cli.toolkit.perception.fitting.hypothesis import Template
-from dworld_cli.toolkit.perception.templates import holder, pierced, primitives, revolution, slotted, vessel
+from dworld_cli.toolkit.perception.templates import (
+    annulus,
+    holder,
+    pierced,
+    primitives,
+    revolution,
+    slotted,
+    vessel,
+)
 
 TEMPLATES: list[Template] = [
+    annulus.propose,
     vessel.propose,
     revolution.propose,
     slotted.propose,
