@@ -201,22 +201,33 @@ def _set_down(
     return []
 
 
-def grasps_for(start: ChunkStart, body: str, spots: Spots) -> Iterator[Grasp]:
+def grasps_for(start: ChunkStart, body: str, spots: Spots, near: Array | None = None) -> Iterator[Grasp]:
     """Those from which an arm can also bring the body to one of the spots."""
     landings = _Landings(start, body, spots)
-    return grasping.grasps(start, body, sequel=landings.cost) if any(landings.groups()) else iter(())
+    return (
+        grasping.grasps(start, body, near=near, sequel=landings.cost) if any(landings.groups()) else iter(())
+    )
 
 
 def carry(
-    search: Search, start: ChunkStart, body: str, spots: Spots, expect: list[Predicate], label: str
+    search: Search,
+    start: ChunkStart,
+    body: str,
+    spots: Spots,
+    expect: list[Predicate],
+    label: str,
+    near: Array | None = None,
 ) -> list[GateTrial]:
-    """Grasp the body unless an arm holds it already, choosing a grasp from which it can also be set down."""
+    """Grasp the body unless an arm holds it already, choosing a grasp from which it can also be set down.
+
+    Those `near` a point come first, by default its centre of mass.
+    """
     if arm := held_by(start, body):
         if placed := _set_down(search, start, arm, body, spots, expect, label):
             return placed
         raise search.no_plan(label)
     causes = search.failures.total()
-    for arm, lifted in grasping.lifts(search, start, body, options=grasps_for(start, body, spots)):
+    for arm, lifted in grasping.lifts(search, start, body, options=grasps_for(start, body, spots, near)):
         if placed := _set_down(search, lifted.end, arm, body, spots, expect, label):
             return [lifted, *placed]
     if search.failures.total() == causes:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import Inside, Position, Predicate
 from dworld_cli.toolkit.motion import poses
@@ -31,6 +32,13 @@ def goal(world: World, step: Step) -> list[Predicate]:
     ]
 
 
+def _handle(start: ChunkStart, body: str) -> Array:
+    """The middle of its piece that is farthest from the hole. A finger in the hole would be in the peg's way."""
+    world, data = start.world, start.world.posed(start.qpos)
+    pieces, hole = data.geom_xpos[world.own_geoms(body)], data.site(world.twin.things[body].cavities[0]).xpos
+    return np.array(pieces[np.linalg.norm(pieces - hole, axis=1).argmax()])
+
+
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     def spots(held: ChunkStart, box: poses.OrientedBox) -> list[list[Spot]]:
         data = held.world.posed(held.qpos)
@@ -48,7 +56,9 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         return [[spot(turn, height) for turn in turns] for height in heights]
 
     label = f"fit {step.object} over {step.target}"
-    return carry(search, start, step.object, spots, goal(start.world, step), label)
+    return carry(
+        search, start, step.object, spots, goal(start.world, step), label, _handle(start, step.object)
+    )
 
 
 SKILL = Skill(goal, plan)
