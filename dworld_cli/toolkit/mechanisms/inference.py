@@ -38,6 +38,8 @@ ALONG = 0.7
 LEAST_RAD = 0.08
 """A smaller turn says nothing of a hinge's place."""
 WIDEST_RAD, PLAY_RAD = 2.4, 0.4
+PRYING_M = 0.01
+"""For a radian, half of what a bar that stays behind forces pads of 2 cm apart."""
 SLIP_M = 0.025
 """A hand goes no farther than this along a handle that stays where it is."""
 OFF_ITS_WAY = 1.5 * SEEN_MOVING
@@ -257,8 +259,17 @@ class _Attempt:
         ways /= np.linalg.norm(ways, axis=1, keepdims=True) + 1e-9
         return np.asarray(ways[1:] @ ways[0])
 
+    def _came_along(self) -> bool:
+        """A bar that stayed behind would have forced the fingers apart. Cameras cannot tell that of a cross."""
+        hand, sides = self.hand, np.ptp(self.before.part.handle[0], axis=0)[:2]
+        turn = min(abs(hand.measured), 1.25 * PLAY_RAD)
+        firm = len(hand.way) > 0 and turn > 3 * LEAST_RAD and hand.pried < PRYING_M * turn
+        return bool(firm and sides.max() > 1.8 * sides.min())
+
     def _read(self, tracker: PartTracker) -> JointReading:
         joint, expected = tracker.joint, self.start + self.hand.measured
+        if joint.role is PartRole.KNOB and self._came_along():
+            return tracker.read(expected, expected - PLAY_RAD / 2, expected + PLAY_RAD / 2)
         if joint.role is PartRole.KNOB:
             # It has gone no farther than the hand was sent, whatever else a wheel's spokes may fit.
             low, high = sorted((self.start, self.start + self.hand.told))

@@ -27,6 +27,8 @@ class HandPath:
     """Whether it had something between them, or was held back by what it pushed."""
     way: Array
     """(N, 3) places of the tool while it had something between them, in the joint's frame."""
+    pried: float
+    """By how much its fingers were forced apart meanwhile [m]."""
 
 
 def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHypothesis) -> HandPath:
@@ -59,7 +61,9 @@ def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHy
     resisted = joint.role is PartRole.BUTTON and abs(told - measured) > RESISTED_M
     way = robot.tools(motion.joints[holding][::LEAST_TICKS])[0][:, arm] if held else np.zeros((0, 3))
     felt = held or resisted or motion.contact is not None
-    return HandPath(told, measured, felt, boxes.moved(np.linalg.inv(frame), way))
+    closures = robot.closures(motion.joints)[holding, arm][LEAST_TICKS:]
+    pried = float(np.ptp(closures)) * robot.profile.arms[robot.arms[arm]].gripper.opening_m if held else 0.0
+    return HandPath(told, measured, felt, boxes.moved(np.linalg.inv(frame), way), pried)
 
 
 def _across(pads: Array, joint: JointHypothesis) -> bool:
