@@ -16,6 +16,7 @@ PLAIN = 0.88
 FEWEST = 40
 MOST_TONES = 8
 NEUTRAL = "black", "grey", "white"
+PLATE_M = 0.035
 TWO_TONE = 0.2
 """The least share of a second colour that a description would mention."""
 
@@ -36,7 +37,9 @@ def _painted(solid: Solid, skin: PointCloud) -> Solid:
     """A vessel goes by the colour of its outside, although the cameras see more of its white inside."""
     solid, main = solid.replace(palette=_palette(solid, skin)), word(solid.rgb)
     outside = skin.rgb[np.vecdot(skin.normals[:, :2], skin.points[:, :2] - solid.pos[:2]) > 0]
-    if not (solid.sites and main in NEUTRAL and len(outside) > 2 * FEWEST):
+    # What shows of a plate's outside has the table's colour bled into it.
+    deep = solid.sites and np.ptp(solid.corners()[:, 2]) > PLATE_M
+    if not (deep and main in NEUTRAL and len(outside) > 2 * FEWEST):
         return solid
     words = [word(rgb) for rgb in outside[:: 1 + len(outside) // 300]]
     for hue, count in Counter(each for each in words if each not in NEUTRAL).most_common(1):
