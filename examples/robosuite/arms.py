@@ -7,6 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import robosuite
+from forces import ForceGauge
 from robosuite.models import MujocoWorldBase
 from robosuite.utils.binding_utils import MjRenderContextOffscreen
 
@@ -91,11 +92,12 @@ class Pandas:
         self._env, self._rng = env, stereo
         self._stereo: dict[str, StereoCamera] = {}
         self._address = [env.sim.model.get_joint_qpos_addr(joint) for joint in joints]
-        self._targets = self.read()
+        self._targets, self.forces = self.read(), ForceGauge(env)
         self._frames: dict[str, tuple[Frame, np.ndarray]] = {}
         # A reset leaves the objects in the air above the table.
         for _ in range(SETTLING_STEPS):
             self.step(self._targets)
+        self.forces.newtons.clear()
 
     def read(self) -> np.ndarray:
         qpos = self._env.sim.data.qpos
@@ -113,6 +115,7 @@ class Pandas:
         fingers = np.outer(2 * actions[:, -1] / OPEN - 1, [1, -1])
         actions[:, -1] = 0
         self._act(actions, fingers)
+        self.forces.end_period()
         self._targets, self._frames = targets, {}
         return targets
 

@@ -75,7 +75,9 @@ def episode(env: object, driver: Pandas, description: Description, command: list
     said = json.loads(client.communicate()[0] or "{}")
     solved = bool(env._check_success())
     driver.close()
-    return {"solved": solved, "status": said.get("status", "error"), "dworld": said}
+    np.savetxt(record.with_suffix(".newtons"), driver.forces.newtons, "%.1f")
+    peak = max(driver.forces.newtons, default=0.0)
+    return {"solved": solved, "status": said.get("status", "error"), "peak_n": peak, "dworld": said}
 
 
 def main() -> int:
