@@ -191,3 +191,16 @@ def test_a_declared_press_that_meets_its_stop_early_is_ended_under_the_cap(tmp_p
     assert motion.contact.body == "post" and not len(motion.occupied)
     (touch,) = json.loads(truth.read_text())["touches"]
     assert 20 < touch["force_n"] < 40 and touch["last_n"] == 0
+
+
+@pytest.mark.parametrize("counts", [4096, 2**20])
+def test_coarse_encoders_feel_no_contact_in_free_motion_and_fine_ones_feel_more(
+    tmp_path, monkeypatch, counts
+):
+    monkeypatch.setattr("dworld_cli.simulator.world.ENCODER_RAD", 2 * np.pi / counts)
+    for seed in range(4):
+        speeds = np.random.default_rng(seed).uniform(-0.3, 0.3, 6)
+        (folder := tmp_path / str(seed)).mkdir()
+        motion, guard = guarded(world(folder, seed), swing(speeds, 100))
+        assert not motion.stopped
+        assert (guard.learnt[0][:6, -1].min() < 0.5) == (counts > 4096)

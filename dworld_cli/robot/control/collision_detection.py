@@ -14,7 +14,11 @@ CAP_SHARE, REACTION_TICKS = 0.9, 2.5
 """A declared contact is stopped if it would grow past that share of the force cap before the robot can give way."""
 SIGMAS = 4.0
 ENCODER_NOISE = 1.5e-4
-"""[rad] until the robot's own motion has shown more."""
+"""[rad] until the robot's own motion has shown more, or less."""
+COARSEST_STEP = 2 * np.pi / 4096
+"""[rad] of the encoders in Dynamixel and Feetech servos."""
+_LEAST_NOISE = 0.04
+"""As a share of that variance. On a heavy arm, the first guess alone would hide a force of 30 N."""
 MODEL_ERROR = 0.03
 """The share of a joint's following error in motion that no term explains. A joint that is blocked shows all of it."""
 _WRENCH_PRIOR = np.array([30.0, 30.0, 30.0, 4.0, 4.0, 4.0]) ** 2
@@ -96,18 +100,28 @@ class ServoErrors:
         """The torque that (joints, terms) explain, and its variance."""
         return np.vecdot(self.mean, terms), np.vecdot(terms, np.matvec(self.covariance, terms))
 
-    def learn(self, terms: Array, errors: Array, before: Array, floor: Array, which: Array) -> None:
-        """`errors` are what `predict` left over, now and a period `before`; `floor` is the encoders' variance."""
+    def learn(self, terms: Array, errors: Array, jitter: Array, which: Array) -> Array:
+        """`errors` are what `predict` left over, and `jitter` is the noise's variance. Returns theirs."""
         spread = np.matvec(self.covariance, terms) * which[:, None]
-        variance = np.vecdot(terms, spread) + self.noise * floor
+        variance = np.vecdot(terms, spread) + jitter
         # An error that neither the terms nor noise account for may be the start of a contact.
         weights = 1 / variance / np.maximum(1, errors**2 / variance / _OUTLIER**2) ** 2
         self.mean += spread * (errors * weights)[:, None]
         self.covariance -= spread[:, :, None] * spread[:, None] * weights[:, None, None]
         self.covariance += _FORGETTING
-        # From differences, and bounded, so that a force that builds up does not pass for noise.
-        surprise = np.minimum((errors - before) ** 2 / 2 / variance, _OUTLIER**2)
-        self.noise = np.maximum(1, self.noise * (1 + which * _NOISE_RATE * (surprise - 1)))
+        return np.asarray(variance)
+
+    def learn_noise(
+        self, steps: Array, variance: Array, encoders: Array, which: Array, moving: Array
+    ) -> None:
+        """From the errors' `steps` since the period before, so that a force that builds up does not pass for noise.
+
+        It falls below the first guess only where the encoders' share alone covers those, and only in motion: at
+        rest, the coarsest encoder reads the same all the time.
+        """
+        surprises = np.minimum(steps**2 / 2 / [variance, self.noise * encoders], _OUTLIER**2)
+        noise, alone = self.noise * (1 + which * _NOISE_RATE * (surprises - 1))
+        self.noise = np.maximum(noise, np.clip(np.where(moving, alone, self.noise), _LEAST_NOISE, 1))
 
 
 class CollisionDetector:
@@ -156,11 +170,12 @@ class CollisionDetector:
             -1,
         )
         own = np.diagonal(dynamics.inertia, axis1=1, axis2=2)
-        self._floor = ENCODER_NOISE**2 * (6 * (own / PERIOD**2) ** 2 + (damping / PERIOD) ** 2 / 2)
+        self._encoders = ENCODER_NOISE**2 * (6 * (own / PERIOD**2) ** 2 + (damping / PERIOD) ** 2 / 2)
+        self._coupling, self._moving = np.zeros(speed.shape), np.abs(speed) > _SLIDING
         for columns in self._columns:
             # A real controller couples its joints, so each is also disturbed by the fastest.
             brisk = np.hypot(speed[:, columns], np.abs(speed[:, columns]).max(1, keepdims=True) / 2)
-            self._floor[:, columns] += (MODEL_ERROR * damping[columns] * brisk) ** 2
+            self._coupling[:, columns] = (MODEL_ERROR * damping[columns] * brisk) ** 2
         self._stiction = _stiction(speed, robot.model.dof_frictionloss[robot.rig.dofs])
         self._levers, self._jacobians = np.zeros(speed.shape), []
         for columns, tools in zip(self._columns, dynamics.tools.swapaxes(0, 1), strict=True):
@@ -170,12 +185,15 @@ class CollisionDetector:
         self._totals = prediction.force[[0, 0]].T.copy()
         """(arms, 2) the whole force in the last two periods of a declared contact."""
         self._left = np.zeros(len(robot.joints))
+        self._steps = np.full(len(robot.joints), np.nan)
+        """The least by which each reading has changed, which bounds its encoder's step."""
         if not by_efforts:
             self._tare()
 
     def take_over(self, earlier: "CollisionDetector") -> None:
         """In motion, with all that the detector of the chunk before has learnt and felt."""
         self.errors, self._totals, self._left = earlier.errors, earlier._totals, earlier._left
+        self._steps = earlier._steps
 
     def _tare(self) -> None:
         """The robot rests before a chunk, which tells an offset from friction."""
@@ -183,7 +201,7 @@ class CollisionDetector:
         for columns, touching in zip(self._columns, self._prediction.touching[0], strict=True):
             free[columns] = not touching
         errors = self._expected[0] - self.errors.predict(self._terms[0])[0]
-        self.errors.learn(self._terms[0], errors, errors, self._variance(0), free)
+        self.errors.learn(self._terms[0], errors, self._jitter(0), free)
 
     def update(
         self, tick: int, joints: Array, sent: Array, efforts: Array | None = None, mistimed_s: float = 0.0
@@ -192,18 +210,21 @@ class CollisionDetector:
 
         `mistimed_s` is how far their spacing may be from one period.
         """
-        floor = self._variance(tick, (mistimed_s * _speed(joints) / ENCODER_NOISE) ** 2)
+        changes = np.minimum(np.abs(joints[2] - joints[1]), COARSEST_STEP)
+        self._steps = np.fmin(self._steps, np.where(changes > 1e-9, changes, np.nan))
+        jitter = self._jitter(tick, (mistimed_s * _speed(joints) / ENCODER_NOISE) ** 2)
         motors = self._motors(joints, sent) if efforts is None else _averaged(efforts)
         known, variances = self.errors.predict(self._terms[tick])
         errors = self._inertial(joints, tick) - motors - self._expected[tick] - known
-        variances = variances + self.errors.noise * floor
+        variances = variances + jitter
         felt, cap = self._settings.felt_force, self._settings.contact_force
         free, found = np.zeros(len(errors), bool), []
         for a, columns in enumerate(self._columns):
             gain = self._force_gain(tick, a, variances)
             force = gain @ errors[columns]
             size = max(np.linalg.norm(force), 1e-9)
-            doubt = SIGMAS * np.sqrt((force / size @ gain) ** 2 @ variances[columns])
+            shares = (force / size @ gain) ** 2
+            doubt = SIGMAS * np.sqrt(shares @ variances[columns])
             if self._prediction.touching[tick, a]:
                 self.errors.forget_load(columns)
                 expected = gain @ self._expected[tick, columns]
@@ -211,7 +232,9 @@ class CollisionDetector:
                 allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
                 total = float(np.linalg.norm(expected + force))
                 growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
-                struck = size > doubt and total + REACTION_TICKS * max(growth, 0) > allowed
+                # What the model of the servos gets wrong changes slowly, so it casts no doubt on a sudden rise.
+                evident = size > doubt or growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
+                struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.
                 limits = np.hypot(felt * self._levers[tick, columns], SIGMAS * np.sqrt(variances[columns]))
@@ -220,7 +243,10 @@ class CollisionDetector:
             if struck:
                 found.append(Collision(tick, self._robot.arms[a], force, errors[columns], variances[columns]))
         if not found:
-            self.errors.learn(self._terms[tick], errors, self._left, floor, free)
+            variance = self.errors.learn(self._terms[tick], errors, jitter, free)
+            self.errors.learn_noise(
+                errors - self._left, variance, self._encoders[tick], free, self._moving[tick]
+            )
             self._left = errors
         return max(found, key=lambda each: np.linalg.norm(each.force), default=None)
 
@@ -229,7 +255,7 @@ class CollisionDetector:
         a, at_rest = self._robot.arms.index(arm), self._terms[tick] * (np.arange(_TERMS) >= _STATIC)
         known, variances = self.errors.predict(at_rest)
         motors = self._motors(joints, sent) if efforts is None else efforts.mean(0)
-        gain = self._force_gain(tick, a, variances + self.errors.noise * self._variance(tick))
+        gain = self._force_gain(tick, a, variances + self._jitter(tick))
         force = np.linalg.norm(gain @ (motors + known)[self._columns[a]]) - self._prediction.force[tick, a]
         return (
             float(force)
@@ -237,9 +263,15 @@ class CollisionDetector:
             else 0.0
         )
 
-    def _variance(self, tick: int, mistiming: Array | float = 0.0) -> Array:
-        """Of the torques that no term can explain, in units of the learnt noise, which scales the encoders' alone."""
-        return self._floor[tick] + (mistiming * self._floor[tick] + self._stiction[tick]) / self.errors.noise
+    def _jitter(self, tick: int, mistiming: Array | float = 0.0) -> Array:
+        """The variance of the torques that no term can explain."""
+        noise, encoders, coupling = self.errors.noise, self._encoders[tick], self._coupling[tick]
+        steady = (
+            np.fmax(noise, self._steps**2 / 12 / ENCODER_NOISE**2) * encoders
+            + np.maximum(noise, 1) * coupling
+            + self._stiction[tick]
+        )
+        return np.asarray(steady + mistiming * (encoders + coupling))
 
     def _inertial(self, joints: Array, rows: int | slice) -> Array:
         return np.matvec(self._dynamics.inertia[rows], (joints[0] - 2 * joints[1] + joints[2]) / PERIOD**2)
