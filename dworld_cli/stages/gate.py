@@ -32,7 +32,7 @@ def gate(session: Session, twins: int | None = None, corners: int = outlook.CORN
 
 def summary(verdict: Verdict) -> str:
     if verdict.passed:
-        slowed = f" ({verdict.slowed_s:.0f} s of it for unseen space)" if verdict.slowed_s >= 1 else ""
+        slowed = f" ({verdict.slowed_s:.0f} s of it for guarded moves)" if verdict.slowed_s >= 1 else ""
         return f"passed: {verdict.motion_s:.1f} s of motion{slowed}{_prospects(verdict.outlook)}"
     return f"refused: {'; '.join(map(str, verdict.refusals))}"
 

@@ -20,6 +20,8 @@ from dworld_cli.robot.model import Robot
 
 DOUBTED_M = 0.3
 """This near to a contact, space is unknown whatever the cameras made of it: they have missed something there."""
+SHADED_M = 0.15
+"""This near to something that shows in a box that the profile calls clear, the box frees nothing."""
 _SWEEP_TICKS, _TRAIL_TICKS = 2, 5
 
 
@@ -45,24 +47,35 @@ class KnownSpace:
     @classmethod
     def nothing(cls, robot: Robot) -> Self:
         unknown, none = VoxelMap.unknown(robot.profile.workspace), np.zeros((0, 3))
-        seen, trail = unknown, np.zeros((0, len(robot.joints)))
-        for box in robot.profile.clear:
-            # The last voxels reach past the workspace.
-            centres = np.minimum(seen.where(Space.UNKNOWN), robot.profile.workspace.high)
-            seen = seen.with_points(
-                centres[((box.low <= centres) & (centres <= box.high)).all(1)], Space.FREE
-            )
-        return cls(robot, robot_shells(robot), seen, unknown, trail, none, none, none, none)
+        trail = np.zeros((0, len(robot.joints)))
+        return cls(robot, robot_shells(robot), unknown, unknown, trail, none, none, none, none)
 
     @cached_property
     def voxels(self) -> VoxelMap:
         """All of it as one map."""
-        voxels = self.seen
+        voxels = self._with_clear_boxes()
         for place in self.contacts:
             free = voxels.where(Space.FREE)
             voxels = voxels.with_points(free[np.linalg.norm(free - place, axis=1) < DOUBTED_M], Space.UNKNOWN)
         been = (self.visited.cells == Space.FREE.value) & (voxels.cells == Space.UNKNOWN.value)
         return voxels.with_voxels(np.flatnonzero(been), Space.FREE).with_points(self.felt, Space.OCCUPIED)
+
+    def _with_clear_boxes(self) -> VoxelMap:
+        """What the cameras show in one has a far side, of which the profile says nothing true."""
+        if not (profile := self.robot.profile).clear:
+            return self.seen
+        from scipy.ndimage import maximum_filter
+
+        cells = self.seen.cells
+        # The last voxels reach past the workspace.
+        centres = np.minimum(self.seen.centres(np.arange(cells.size)), profile.workspace.high)
+        within = [((box.low <= centres) & (centres <= box.high)).all(1) for box in profile.clear]
+        clear = np.any(within, axis=0).reshape(cells.shape)
+        side = 2 * round(SHADED_M / self.seen.voxel_m) + 1
+        shaded = maximum_filter(clear & (cells == Space.OCCUPIED.value), side)
+        return self.seen.with_voxels(
+            np.flatnonzero(clear & ~shaded & (cells == Space.UNKNOWN.value)), Space.FREE
+        )
 
     def with_path(self, joints: Array) -> Self:
         poses = LinkPoses(self.robot, joints)

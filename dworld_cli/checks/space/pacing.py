@@ -1,4 +1,4 @@
-"""Guarded moves: where the robot or its load enters unknown space, slow enough that a blow stays under the cap."""
+"""Guarded moves: in unknown space and at measured surfaces, slow enough that a blow stays under the cap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ def guarded_speed(robot: Robot, arm: str, joints: Array, direction: Array, cap: 
 
 @dataclass(frozen=True, eq=False)
 class Entries:
-    """Where a path enters unknown space: one row for each of a sample of the points that do."""
+    """Where a path enters unknown space or is at a surface: one row for each of a sample of the points that do."""
 
     steps: Array
     places: Array
@@ -81,6 +81,8 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
     places = [poses.points(shell) for shell, _ in moving]
     voxels = [space.index(points) for points in places]
     entered = np.where(space.cells.ravel() == Space.UNKNOWN.value, len(path), -1)
+    # The twin may have a body some millimetres off, and then it is met where no contact is predicted.
+    occupied = space.cells.ravel() == Space.OCCUPIED.value
     for (_, rows), index in zip(moving, voxels, strict=True):
         np.minimum.at(entered, index[rows].ravel(), rows.repeat(index.shape[1]))
 
@@ -90,7 +92,7 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
     for (shell, rows), points, index in zip(moving, places, voxels, strict=True):
         normals = poses.turned(shell, shell.normals)[rows]
         leading = np.vecdot(points[rows] - points[rows - 1], normals) > 0
-        new = leading & (entered[index[rows]] == rows[:, None])
+        new = leading & ((entered[index[rows]] == rows[:, None]) | occupied[index[rows]])
         every = np.maximum(1, new.sum(1, keepdims=True) // _MOST_POINTS)
         r, p = np.nonzero(new & (np.cumsum(new, 1) % every == 0))
         at, columns = rows[r], shell.columns

@@ -11,6 +11,7 @@ from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial, gate
 from dworld_cli.checks.situation import Situation
 from dworld_cli.checks.space import free_range, pacing
+from dworld_cli.checks.space.voxel_map import Space
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Refused
 from dworld_cli.formats.observation import View
@@ -67,7 +68,8 @@ class _Delay:
         self._planned = np.full(len(path) - 1, ACTION_PERIODS / _PARTS)
         self._most, cap = start.settings.unseen_slowdown, start.settings.contact_force
         found = pacing.entries(start.robot, start.space.voxels, start.space.shells, path, cap)
-        self.entries = found[found.periods > self._planned[found.steps]]
+        unknown = start.space.voxels.at(found.places) == Space.UNKNOWN.value
+        self.entries = found[unknown & (found.periods > self._planned[found.steps])]
 
     def seconds(self, unknown: Array) -> float:
         """With only the flagged entries still unknown."""

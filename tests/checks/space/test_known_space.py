@@ -147,3 +147,31 @@ def test_space_that_the_profile_calls_clear_is_free_up_to_the_workspaces_edge():
     profile = file.profile.replace(clear=[box.replace(low=(*box.low[:2], 0.2))])
     heights = KnownSpace.nothing(Robot(file.replace(profile=profile))).voxels.where(Space.UNKNOWN)[:, 2]
     assert 0.18 < heights.max() < 0.2
+
+
+def test_what_shows_in_a_clear_box_has_unknown_space_behind_it():
+    file = load_robot().file
+    box = file.profile.workspace
+    robot = Robot(file.replace(profile=file.profile.replace(clear=[box.replace(low=(*box.low[:2], 0.1))])))
+    space, depth = KnownSpace.nothing(robot), np.full((240, 320), 0.6)
+    under, far_off = (0, 0, 0.2), (-0.35, 0.2, 0.4)
+    for height, behind in ((0.05, Space.FREE), (0.3, Space.UNKNOWN)):
+        depth[80:160, 120:200] = 0.6 - height
+        voxels = replace(space, seen=space.seen.with_view(from_above(depth))).voxels
+        assert list(voxels.at(np.array([under, far_off]))) == [behind, Space.FREE]
+
+
+def test_a_surface_that_the_twin_has_too_low_is_met_under_the_cap(tmp_path):
+    post = '<body name="post"><geom type="box" size="0.05 0.05 {0}" pos="-0.1 0 {0}"/></body>'
+    scene, twin = (stagecraft.table(post.format(half)) for half in (0.05, 0.0455))
+    given = {"truth_out": tmp_path / "truth.json", "settings": api.Settings(contact_force=20)}
+    with stagecraft.begin(tmp_path, scene, twin, **given) as session:
+        down = stagecraft.path(session).travel("left", stagecraft.down_at(-0.1, 0, 0.2), 1)
+        assert stagecraft.gated(session, api.Chunk(actions=down.actions)).passed
+        api.execute(session)
+        down = stagecraft.path(session).line("left", stagecraft.down_at(-0.1, 0, 0.106))
+        verdict = stagecraft.gated(session, api.Chunk(actions=down.actions))
+        assert verdict.passed and verdict.slowed_s > 0 and not verdict.touched
+        api.execute(session)
+    (touch,) = json.loads((tmp_path / "truth.json").read_text())["touches"]
+    assert 1 < touch["force_n"] < 20
