@@ -130,3 +130,12 @@ def test_a_block_that_a_later_twin_takes_for_a_can_is_not_left_out_of_all_the_bl
             "red_can",
             "green",
         }
+
+
+@pytest.mark.parametrize("kind", ["block", "can"])
+def test_a_thing_is_pushed_to_one_side_of_another(tmp_path, kind):
+    pushed = Body("red", kind, "red", -0.08, -0.06, 0.025)
+    ends, entries, printed = episode(tmp_path, f"push the red {kind} to the left of the bowl", BOWL, pushed)
+    x, y, z = ends["red"] - ends["bowl"]
+    assert -0.17 < x < -0.09 and abs(y) < 0.05 and abs(z) < 0.002
+    assert "left of bowl'" in printed and not any("grasp" in entry.detail for entry in entries)

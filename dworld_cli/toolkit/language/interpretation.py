@@ -237,6 +237,8 @@ class Interpreter:
             things = self._things(command, [last.target], last.target)
             return things, [replace(last, object=i.name, origin=geometry.vec3(i.centre)) for i in things]
         things, anchors = self._both(command, relation)
+        if command.action == "push" and command.destination:
+            return things, [replace(self._moved(item, relation, anchors), skill="push") for item in things]
         if isinstance(command.action, str) and command.action != "insert":
             return things, [self._step(command.action, item, anchors[0].name) for item in things]
         return things, [self._moved(item, relation, anchors) for item in things]

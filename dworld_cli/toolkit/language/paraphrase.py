@@ -44,7 +44,7 @@ def spelled_out(
                 turn, "" if turn.or_to_its_stop else f" {abs(np.degrees(turn.angle)):.0f} degrees"
             )
             return f"turn {body(step.object)}{amount}{sense}"
-        if step.skill != "set_down":
+        if not (step.skill == "set_down" or step.other or step.direction):
             return (
                 _WORDINGS.get(step.skill, step.skill + " {0} {1}").format(body(step.object), target).strip()
             )
@@ -57,6 +57,6 @@ def spelled_out(
             place = "in the middle of the table" if step.point else "on the table"
         else:
             place = f"next to {target}"
-        return f"put {body(step.object)} {place}"
+        return f"{'push' if step.skill == 'push' else 'put'} {body(step.object)} {place}"
 
     return ", then ".join(map(said, steps))

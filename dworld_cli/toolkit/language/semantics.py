@@ -66,6 +66,10 @@ def move(match: Production) -> Commands:
     return tuple(_moving(things.phrases, destination) for things, destination in pairs)
 
 
+def slide(match: Production) -> Commands:
+    return (replace(move(match)[0], action="push"),)
+
+
 def tower(match: Production) -> Commands:
     """Its things are listed from the bottom up."""
     lists, targets = match.all(Things), match.all(TargetPhrase)
@@ -159,7 +163,21 @@ RULES: dict[str, Callable[[Production], Any]] = {
     **noun_phrases.RULES,
     **{
         rule.__name__: rule
-        for rule in (move, tower, toast, clear, remove, unstack, switch, turn, angle, control, step, task)
+        for rule in (
+            move,
+            slide,
+            tower,
+            toast,
+            clear,
+            remove,
+            unstack,
+            switch,
+            turn,
+            angle,
+            control,
+            step,
+            task,
+        )
     },
     "target": lambda match: TargetPhrase(match.parts[0]),
     "arm": lambda match: ArmName(match.words[-2]),

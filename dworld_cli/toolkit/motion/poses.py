@@ -178,6 +178,15 @@ class OrientedBox:
         """The horizontal direction in which it is thinnest."""
         return level(self.axes[:, 0])
 
+    @property
+    def radius(self) -> float:
+        """Of the circle around its footprint."""
+        return float(self.half[1] if self.round else np.hypot(*self.half[:2]))
+
+    def extent(self, direction: Array) -> float:
+        """From its middle to its farthest point along a horizontal unit direction."""
+        return self.radius if self.round else float(np.abs(direction @ self.axes) @ self.half)
+
     def along_height(self, share: float) -> Array:
         """The middle of its bottom for -1, and of its top for 1."""
         return self.centre + share * self.half[2] * self.axes[:, 2]

@@ -74,9 +74,9 @@ def reachable(start: ChunkStart, wanted: Stroke) -> list[Stroke]:
     robot, direction = start.robot, wanted.direction
     box = poses.body_box(start.world, start.world.posed(start.qpos), wanted.body)
     along = np.cross(UP, direction)
-    side = (
-        box.centre + along * (along @ wanted.offset) - direction * (np.abs(direction @ box.axes) @ box.half)
-    )
+    # A round body bulges in between the fingers.
+    behind = np.sqrt(box.extent(direction) ** 2 - box.round * (wanted.spread / 2) ** 2)
+    side = box.centre + along * (along @ wanted.offset) - direction * behind
     options = []
     for arm, closing in ((arm, sign * along) for arm in robot.arms for sign in (1, -1)):
         pose = poses.tool_pose(

@@ -1,4 +1,4 @@
-"""Slide a body up to another one, in one stroke or in two at right angles."""
+"""Slide a body up to another one, to one side of it or between two, in one stroke or in two at right angles."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from dworld_cli.checks import predicates
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Near, Predicate
@@ -14,7 +15,7 @@ from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses, pushing
 from dworld_cli.toolkit.motion.pushing import Stroke
 from dworld_cli.toolkit.motion.search import Search
-from dworld_cli.toolkit.skills import Skill, Step
+from dworld_cli.toolkit.skills import Skill, Step, set_down
 from dworld_cli.twin.world import World
 
 NEXT_TO_M = 0.018
@@ -23,12 +24,15 @@ GAP_M = 0.009
 EDGE_M = 0.012
 """The least way from a finger to the end of the side that it pushes."""
 LEAST_STROKE_M = 0.013
+MOST_PLACES = 4
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
     step.require_loose(world)
     if (target := world.twin.things.get(step.target)) and target.category == "table":
         raise Ungrounded(f"{step.object} can be pushed up to another object, not to a place on the table")
+    if step.direction or step.other:
+        return set_down.goal(world, step)
     return [Beside(body=step.object, other=step.target, within=NEXT_TO_M)]
 
 
@@ -36,32 +40,59 @@ def hidden(world: World, step: Step) -> list[str]:
     return pushing.balance_parameters(world, step.object)
 
 
+def _stroke(start: ChunkStart, body: str, box: poses.OrientedBox, way: Array) -> Stroke:
+    """That moves the body by `way`, which is at right angles to one of its sides unless it is round."""
+    direction, weight = poses.unit(way), pushing.weight_offset(start, body)
+    across = np.cross(poses.UP, direction)
+    opening, half = (
+        min(arm.gripper.opening_m for arm in start.robot.profile.arms.values()),
+        box.extent(across),
+    )
+    spread = float(np.clip(2 * (half - EDGE_M), 0, opening))
+    room = max(0.0, half - EDGE_M - spread / 2)
+    offset = across * np.clip(across @ weight, -room, room)
+    return Stroke(body, direction, float(np.linalg.norm(way)), offset, spread)
+
+
 def _strokes(start: ChunkStart, step: Step) -> Iterator[tuple[Stroke, bool]]:
     """Each with whether it is the last: those that arrive, then those that line the body up."""
-    world = start.world
-    data = world.posed(start.qpos)
-    box, weight = poses.body_box(world, data, step.object), pushing.weight_offset(start, step.object)
+    box = poses.body_box(start.world, start.world.posed(start.qpos), step.object)
+    ways = _to_a_place if step.direction or step.other else _up_to
     axes = np.array([poses.level(box.axes[:, i]) for i in (0, 1)])
-    points = (predicates.points_of(world, data, step.target) - box.centre) @ axes.T
-    target = points.mean(0)
-    opening = min(arm.gripper.opening_m for arm in start.robot.profile.arms.values())
+    return ((_stroke(start, step.object, box, way), last) for way, last in ways(start, step, box, axes))
 
-    def stroke(axis: int, length: float) -> Stroke:
-        across, half = axes[1 - axis], box.half[1 - axis]
-        spread = float(np.clip(2 * (half - EDGE_M), 0, opening))
-        room = max(0.0, half - EDGE_M - spread / 2)
-        offset = across * np.clip(across @ weight, -room, room)
-        return Stroke(step.object, axes[axis] * np.sign(target[axis]), length, offset, spread)
+
+def _to_a_place(
+    start: ChunkStart, step: Step, box: poses.OrientedBox, axes: Array
+) -> Iterator[tuple[Array, bool]]:
+    for place in set_down.places_for(start, step, box.radius)[:MOST_PLACES]:
+        way = (place - box.centre) * (1, 1, 0)
+        legs = [
+            leg
+            for leg in ([way] if box.round else axes * (axes @ way)[:, None])
+            if np.linalg.norm(leg) > LEAST_STROKE_M
+        ]
+        yield from ((leg, len(legs) == 1) for leg in legs)
+
+
+def _up_to(
+    start: ChunkStart, step: Step, box: poses.OrientedBox, axes: Array
+) -> Iterator[tuple[Array, bool]]:
+    points = (
+        predicates.points_of(start.world, start.world.posed(start.qpos), step.target) - box.centre
+    ) @ axes.T
+    target = points.mean(0)
+    towards = axes * np.where(target < 0, -1, 1)[:, None]
 
     for axis in (0, 1):
         # The target's nearest corner has to lie in front of the side, or only just off it.
         ahead = points[:, axis] * np.sign(target[axis]) - box.half[axis]
         if ahead.min() > 0 and abs(target[1 - axis]) < box.half[1 - axis]:
-            yield stroke(axis, max(ahead.min() - GAP_M, min(LEAST_STROKE_M, ahead.min()))), True
+            yield towards[axis] * max(ahead.min() - GAP_M, min(LEAST_STROKE_M, ahead.min())), True
     for inside in (0.4, 0.0, 0.75):
         for axis in np.argsort(np.abs(target) - box.half[:2]):
             if (length := abs(target[axis]) - inside * box.half[axis]) > LEAST_STROKE_M:
-                yield stroke(axis, length), False
+                yield towards[axis] * length, False
 
 
 def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last: bool) -> GateTrial | None:

@@ -23,7 +23,7 @@ SLACK_M = 0.008
 """By which a place meets the goal and clears its neighbours, since the body lands a little off."""
 GRID_M = 0.01
 REACH_M = 0.16
-"""How far beyond the target's outline places are tried."""
+"""How far beyond the target's outline places are tried. What lies farther off is not at its side."""
 PLACES, PLACES_APART_M = 8, 0.03
 
 
@@ -47,7 +47,8 @@ def goal(world: World, step: Step) -> list[Predicate]:
     if step.other:
         return [*down, Between(body=body, other=step.target, second=step.other)]
     if step.direction:
-        return [*down, Side(body=body, other=step.target, direction=step.direction)]
+        side = Side(body=body, other=step.target, direction=step.direction)
+        return [*down, side, Beside(body=body, other=step.target, within=REACH_M)]
     return (
         down
         if step.target in ("", table)
@@ -55,7 +56,7 @@ def goal(world: World, step: Step) -> list[Predicate]:
     )
 
 
-def _places(start: ChunkStart, step: Step, radius: float) -> list[Array]:
+def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
     """Points of the table that meet the goal and have `radius` of room, the best first."""
     world, data = start.world, start.world.posed(start.qpos)
     table, top = free_placement.table_of(world), free_placement.table_top(world)
@@ -85,10 +86,11 @@ def _places(start: ChunkStart, step: Step, radius: float) -> list[Array]:
         )
         costs = np.linalg.norm(offsets, axis=1)
     elif step.direction:
-        margins = predicates.sidedness(offsets, np.array(step.direction))
-        costs = np.abs(room(world.geoms_of(step.target)) - GAP_M) + np.abs(
-            np.cross(offsets, step.direction)[:, 2]
+        gaps = room(world.geoms_of(step.target))
+        margins = np.minimum(
+            predicates.sidedness(offsets, np.array(step.direction)), REACH_M - SLACK_M - gaps
         )
+        costs = np.abs(gaps - GAP_M) + np.abs(np.cross(offsets, step.direction)[:, 2])
     else:
         gaps = room(world.geoms_of(step.target))
         # `radius` is to the body's corners, so the gap to its sides may be wider.
@@ -112,7 +114,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
                 held, step.object, handover.room_for(box), np.array(step.origin)
             )
         else:
-            places = _places(held, step, float(box.half[1] if box.round else np.hypot(*box.half[:2])))
+            places = places_for(held, step, box.radius)
         if not places:
             search.failures[f"the table has no free place for {step.object} there"] += 1
         return handover.spots_at(places[:PLACES], box)
@@ -120,7 +122,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     def for_cloth(held: ChunkStart) -> list[Array]:
         if anywhere:
             return pinching.free_places(held, step.object, np.array(step.origin))
-        return _places(held, step, pinching.footprint(held, step.object))
+        return places_for(held, step, pinching.footprint(held, step.object))
 
     expect, label = goal(start.world, step), f"set {step.object} down"
     if step.object in start.world.cloths:
