@@ -107,7 +107,7 @@ def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float
     # In by a quarter of its own height, or by half of a shallow cavity; and not underneath the container.
     sunk = half_depth - heights.min() - min(np.ptp(heights) / 4, half_depth)
     margin = float(min(sideways, sunk, heights.max() + half_depth))
-    walls = np.flatnonzero(world.model.geom_bodyid == site.bodyid[0])
+    walls = world.geoms[world.model.geom_bodyid[world.geoms] == site.bodyid[0]]
     if margin > 0 and heights.min() < -half_depth and site.bodyid[0] and len(walls) and body in world.bodies:
         # Nor around its foot, like a cup with a bowl in its mouth. The box around a mesh would reach too low.
         bottom, lowest = (

@@ -69,8 +69,7 @@ def start_of(situation: Situation, twin: Twin, fresh: Observation | None = None)
     """The robot as last observed, or as `fresh` shows it, in `twin`."""
     robot, cloud = situation.machine, occupancy.standing(situation)
     reading = (fresh or situation.observation).reading
-    for view in fresh.views if fresh else ():
-        cloud = occupancy.with_view(cloud, view, situation)
+    cloud = occupancy.with_observation(cloud, fresh, situation) if fresh else cloud
     joints, targets = robot.vector(reading.joints), robot.vector(reading.targets)
     start = ChunkStart.of(twin, robot, situation.settings, joints, targets, cloud, situation.task)
     return start.within(known_space(situation))

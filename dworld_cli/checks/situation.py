@@ -119,8 +119,7 @@ class Situation:
     @property
     def gripping(self) -> Array:
         """(arms,) whether something keeps the fingers from closing as far as they were told to."""
-        squeezes = self.machine.closures(self.targets) - self.machine.closures(self.joints)
-        return squeezes > self.settings.held_closure
+        return self.machine.gripping(self.joints, self.targets, self.settings.held_closure)
 
     @property
     def instructions(self) -> list[str]:

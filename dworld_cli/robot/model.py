@@ -205,6 +205,10 @@ class Robot:
         opened, closed = self._stroke.T
         return (joints[..., self.grippers] - opened) / (closed - opened)
 
+    def gripping(self, joints: Array, targets: Array, least: float) -> Array:
+        """(arms,) whether the fingers fall short of the closure that they were told by more than `least`."""
+        return self.closures(targets) - self.closures(joints) > least
+
     def set_closure(self, joints: Array, arm: str, closure: float) -> None:
         """Write an arm's closure into `joints`."""
         gripper = self.profile.arms[arm].gripper

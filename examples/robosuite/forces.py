@@ -9,7 +9,9 @@ class ForceGauge:
     def __init__(self, env: object) -> None:
         model, self._data = env.sim.model._model, env.sim.data._data
         roots = [model.body(robot.robot_model.root_body).rootid for robot in env.robots]
-        self._arms = np.array([(model.body_rootid == root) & (model.body_weldid > 0) for root in roots], float)
+        self._arms = np.array(
+            [(model.body_rootid == root) & (model.body_weldid > 0) for root in roots], float
+        )
         self._steps: list[np.ndarray] = []
         self.newtons: list[float] = []
         """For each period, of the arm that is loaded most."""

@@ -173,7 +173,13 @@ def _trajectory(
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")
     lasting = [step for step in grounded.steps if not step.passing]
     viewpoints = objection.viewpoints if objection else _result_views(start, lasting)
-    return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
+    try:
+        return [*trials, _look(search, start, viewpoints, "done")], grounded.goal
+    except NoPlan:
+        if trials or objection:
+            raise
+        # The work may have left the arm where it can get to no view, and a fixed camera may show enough.
+        return [_still_look(search, start, "done")], grounded.goal
 
 
 def _within_attempts(situation: Situation, trials: list[GateTrial]) -> list[GateTrial]:
@@ -186,6 +192,11 @@ def _within_attempts(situation: Situation, trials: list[GateTrial]) -> list[Gate
 
 def _look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
     return plan_steps.meant_for(looking.look(search, start, viewpoints, then), Purpose(aim=Aim.LOOK))
+
+
+def _still_look(search: Search, start: ChunkStart, then: Next) -> GateTrial:
+    still = Chunk(label="look", next=then, purpose=Purpose(aim=Aim.LOOK))
+    return search.first(start, [still], lambda chunk: chunk, "look")
 
 
 def _look_again(
@@ -201,8 +212,7 @@ def _look_again(
             return _look_again(situation, start_of(situation, situation.current), [], blocked)
         if situation.history and not situation.chunks:
             raise
-        still = Chunk(label="look", next="reconstruct", purpose=Purpose(aim=Aim.LOOK))
-        return Search().first(start, [still], lambda chunk: chunk, "look"), []
+        return _still_look(Search(), start, "reconstruct"), []
 
 
 def _result_views(start: ChunkStart, steps: Sequence[skills.Step]) -> list[Viewpoint]:

@@ -60,7 +60,9 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
     best = inquiry.located(best, inquiry.doubted(best) - resting)
     stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
-    return list(best.changes), [*best.lost, *sorted(stranded)]
+    # What the cameras show of a lost bystander bars the way as it is, so the task need not wait for it.
+    lost = [name for name in best.lost if name in inquiry.concerned | inquiry.playing]
+    return list(best.changes), [*lost, *sorted(stranded)]
 
 
 class _Inquiry:

@@ -1,5 +1,6 @@
 """Evidence for the completion check beyond a free body in plain sight: joints, and what has been shut in."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -7,10 +8,12 @@ from itertools import takewhile
 from dworld_cli.checks import predicates
 from dworld_cli.checks.situation import Executed, Situation
 from dworld_cli.formats.observation import View
-from dworld_cli.formats.records.predicates import Held, Inside, Joint
+from dworld_cli.formats.records.predicates import Held, Inside, Joint, On, Predicate
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.toolkit.language import correspondence
 from dworld_cli.toolkit.mechanisms import inference, parts
 from dworld_cli.toolkit.perception.tracking import BodyFinding, Located, locate
+from dworld_cli.toolkit.skills.place import TOPPLED_RAD
 from dworld_cli.twin.world import World
 
 
@@ -87,6 +90,26 @@ def in_fingers(situation: Situation, twin: Twin, body: str) -> BodyFinding | Non
     if locate(twin.replace(state=unmoved), situation.still_views, [body]).findings[body].verdict != "missing":
         return None
     return BodyFinding("felt", 0, "it keeps the fingers apart, and the place where it lay is empty")
+
+
+def toppled(situation: Situation, done: Twin, goal: Sequence[Predicate]) -> list[str]:
+    """Objections to vessels that stood when the robot took them, and now lie on what they were to be put on."""
+    placed, objections = {each.body for each in goal if isinstance(each, On)}, []
+    present = correspondence.renamed(situation) if placed else {}
+    for executed in situation.history:
+        for name in executed.chunk.moves:
+            if (now := present.get(name, name)) in placed:
+                placed.remove(now)
+                if _opens_upwards(executed.twin, name) and not _opens_upwards(done, now):
+                    objections.append(f"{now} stood with its mouth up, and no longer does")
+    return objections
+
+
+def _opens_upwards(twin: Twin, body: str) -> bool:
+    data, thing = World(twin).posed(), twin.things.get(body)
+    return any(
+        data.site(cavity).xmat[8] > math.cos(TOPPLED_RAD) for cavity in (thing.cavities if thing else ())
+    )
 
 
 def _harmless(executed: Executed, shutters: Collection[str], body: str) -> bool:

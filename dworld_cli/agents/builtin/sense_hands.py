@@ -12,12 +12,11 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.perception.scene.merge_twins import with_shim
+from dworld_cli.toolkit.perception.updating import IN_GRIP
 from dworld_cli.twin import distance
 from dworld_cli.twin.polytopes import Polytopes
 from dworld_cli.twin.world import World
 
-LOOSE_M = 0.015
-"""How far from gripping fingers the twin may have what they hold."""
 SHIM_M = 0.006
 """Half the side of the patch whose width the pads feel."""
 
@@ -46,9 +45,9 @@ def _gripped(situation: Situation, world: World, data: mujoco.MjData) -> dict[st
         apart = {
             name: distance.point_distances(world.model, data, world.geoms_of(name), tool[None]).min()
             for name in world.free
-            if distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(arm), LOOSE_M) < LOOSE_M
+            if distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(arm), IN_GRIP) < IN_GRIP
         }
-        if apart and apart[name := min(apart, key=apart.__getitem__)] < LOOSE_M:
+        if apart and apart[name := min(apart, key=apart.__getitem__)] < IN_GRIP:
             found[arm] = name
     return found
 

@@ -101,6 +101,7 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
         for name, f in findings.items()
         if f.verdict == "missing"
     ]
+    objections += sense_evidence.toppled(situation, twin.replace(state=located.state), goal)
     gripped = touched(situation, twin.replace(state=located.state)) if situation.robot else []
     for predicate in goal:
         if all(findings[name].found for name in _subjects(world, [predicate])):

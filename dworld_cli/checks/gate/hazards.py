@@ -24,6 +24,7 @@ SPRINGING_TICKS = 4
 HOLDING_STEPS = SPRINGING_TICKS * STEPS_PER_TICK
 KEEP_OUT_SPACING_M = 0.01
 _ROUNDING = 1.01
+_STILL_RAD = 1e-4
 
 
 def step_limits(
@@ -84,7 +85,13 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
             settings.contact_speed,
             "the robot meets {} at {:.2f} m/s",
         ),
-        ("contact_force", contacts.force, robot.arms, settings.planned_force, "arm {} pushes with {:.0f} N"),
+        (
+            "contact_force",
+            _pushes(robot, stream, run),
+            robot.arms,
+            settings.planned_force,
+            "arm {} pushes with {:.0f} N",
+        ),
     ):
         if values.size and values.max() > cap:
             step, column = np.unravel_index(values.argmax(), values.shape)
@@ -98,6 +105,15 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
                 bodies=list(dict.fromkeys([names[column], *touched])),
                 margin=cap - values.max(),
             )
+
+
+def _pushes(robot: Robot, stream: Stream, run: Rollout) -> Array:
+    """Contact forces, without the first jolt of a twin that is drawn into an arm which only holds its place."""
+    assert run.contacts
+    forces, shifts = run.contacts.force.copy(), np.ptp(stream.targets[: SPRINGING_TICKS + 1], axis=0)
+    for a, arm in enumerate(robot.arms):
+        forces[:HOLDING_STEPS, a] *= shifts[robot.columns(arm)].max() > _STILL_RAD
+    return forces
 
 
 def _impact_speeds(run: Rollout, cap: float) -> Array:

@@ -1,6 +1,6 @@
 """Measured points that are still believed to be there, and those of them that a twin does not explain."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,6 +30,8 @@ FEWEST_POINTS = 4
 FEWEST_DEPARTED = 12
 AROUND_WORKSPACE_M = 0.3
 LONGEST_RAMP_M = 0.03
+LOAD_M, ASKEW_M = 0.15, 0.03
+"""How far a reading of what the fingers hold may be from them, and from where the twin has that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +62,19 @@ def _seen_through(cloud: MeasuredPoints, view: View, floor: float) -> Array:
     return measured - own > np.maximum(cloud.slack, _slack(measured, view, floor))
 
 
-def with_view(cloud: MeasuredPoints, view: View, situation: Situation) -> MeasuredPoints:
-    """Drop what the view sees through, and add what it shows."""
+def with_observation(cloud: MeasuredPoints, observation: Observation, situation: Situation) -> MeasuredPoints:
+    robot, reading = situation.machine, observation.reading
+    joints, targets = robot.vector(reading.joints), robot.vector(reading.targets)
+    grips = robot.tools(joints[None])[0][0][robot.gripping(joints, targets, situation.settings.held_closure)]
+    for view in observation.views:
+        cloud = _with_view(cloud, view, situation, grips)
+    return cloud
+
+
+def _with_view(
+    cloud: MeasuredPoints, view: View, situation: Situation, grips: Iterable[Array] = ()
+) -> MeasuredPoints:
+    """Drop what the view sees through, and add what it shows. At `grips`, fingers hold something."""
     if view.counts is None:
         return cloud
     floor = situation.settings.unexplained_m
@@ -80,6 +93,10 @@ def with_view(cloud: MeasuredPoints, view: View, situation: Situation) -> Measur
         from dworld_cli.robot.sensing.depth_filters import ramps
 
         slack += np.minimum(ramps(view, STRIDE).ravel()[chosen], LONGEST_RAMP_M)
+    for grip in grips:
+        # A load seldom hangs just as the twin has it, and is no obstacle to itself. Earlier readings stay sharp.
+        held = np.linalg.norm(points[chosen] - grip, axis=1) < LOAD_M
+        slack[held] = np.maximum(slack[held], ASKEW_M)
     both = MeasuredPoints(np.vstack([points[chosen], kept.points]), np.r_[slack, kept.slack])
     sharpest = np.argsort(both.slack, kind="stable")
     return both[sharpest[np.unique(_voxels(both.points[sharpest]), return_index=True)[1]]]
@@ -126,15 +143,16 @@ def standing(situation: Situation) -> MeasuredPoints:
     for index, entry in enumerate(entries[done:], done):
         if entry.stage == "intent" or entry.splices:
             cloud = _without_moved(cloud, Situation(record, index + 1))
-        views: list[View] = []
+        captures: list[View] = []
         if "motion" in entry.files and not _moving(Situation(record, index)):
-            views += record.read(entry.files["motion"], Motion).captures
-        if "observation" in entry.files:
-            views += record.read(entry.files["observation"], Observation).views
-        if views and len(cloud):
+            captures = record.read(entry.files["motion"], Motion).captures
+        observed = [record.read(file, Observation)] if (file := entry.files.get("observation")) else []
+        if (views := [*captures, *(view for each in observed for view in each.views)]) and len(cloud):
             cloud = _without_departed(cloud, views, Situation(record, index), entry.stage)
-        for view in views:
-            cloud = with_view(cloud, view, situation)
+        for view in captures:
+            cloud = _with_view(cloud, view, situation)
+        for observation in observed:
+            cloud = with_observation(cloud, observation, situation)
     return record.memo.recall(MeasuredPoints, len(entries), lambda: cloud, 4)
 
 

@@ -22,6 +22,7 @@ from dworld_cli.toolkit.perception.mapping.range_image import best_images, range
 from dworld_cli.toolkit.perception.mechanisms import articulation, boxes
 from dworld_cli.toolkit.perception.mechanisms.articulation import JointReading, PartTracker
 from dworld_cli.toolkit.perception.mechanisms.cases import PROUD
+from dworld_cli.toolkit.perception.mechanisms.rotors import is_bar
 from dworld_cli.toolkit.perception.scene.reading import table_height
 from dworld_cli.twin.world import World
 
@@ -261,10 +262,9 @@ class _Attempt:
 
     def _came_along(self) -> bool:
         """A bar that stayed behind would have forced the fingers apart. Cameras cannot tell that of a cross."""
-        hand, sides = self.hand, np.ptp(self.before.part.handle[0], axis=0)[:2]
-        turn = min(abs(hand.measured), 1.25 * PLAY_RAD)
+        hand, turn = self.hand, min(abs(self.hand.measured), 1.25 * PLAY_RAD)
         firm = len(hand.way) > 0 and turn > 3 * LEAST_RAD and hand.pried < PRYING_M * turn
-        return bool(firm and sides.max() > 1.8 * sides.min())
+        return firm and is_bar(self.before.part.handle[0])
 
     def _read(self, tracker: PartTracker) -> JointReading:
         joint, expected = tracker.joint, self.start + self.hand.measured

@@ -21,6 +21,8 @@ from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, held_by, ran
 
 LET_GO_M = 0.007
 """How far each finger opens to let go."""
+OFF_A_RIM_M = 0.018
+"""The same at a vessel's wall, where there is room. One that tips as it lands wedges in a narrower gap."""
 HAND_ROOM_M = 0.002
 MOST_LEAN = 0.3
 """Only for an arm that cannot reach a spot as the body is to stand; the gate finds whether it then lands well."""
@@ -167,7 +169,10 @@ def _set_down(
     robot, world, landings = start.robot, start.world, _Landings(start, body, spots)
     assert world.rig
     gripped = robot.closures(start.qpos[world.rig.qpos])[robot.arms.index(arm)]
-    opened = max(0.0, gripped - 2 * LET_GO_M / robot.profile.arms[arm].gripper.opening_m)
+    opened, wide = (
+        max(0.0, gripped - 2 * spare / robot.profile.arms[arm].gripper.opening_m)
+        for spare in (LET_GO_M, OFF_A_RIM_M)
+    )
     tool, loaded = poses.tool_of(robot, arm, start.targets), CollisionChecker(start, arm, landings.load)
 
     def options() -> Iterator[tuple[Array, Spot]]:
@@ -180,13 +185,17 @@ def _set_down(
     def has_headroom(pose: Array) -> bool:
         return min(loaded.hand_room(pose, gripped), loaded.load_room(pose @ np.linalg.inv(tool))) > 0
 
+    def widest(pose: Array) -> float:
+        hollow = (thing := world.twin.things.get(body)) and thing.cavities
+        return wide if hollow and landings.checker(arm).hand_room(pose, wide) > HAND_ROOM_M else opened
+
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
         hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25)]
         hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
         path = Path(start).park_others(arm).travel(arm, hover, load=landings.load)
-        _let_go(path.settle(1).line(arm, pose, CAREFUL_SPEED).settle(), arm, gripped, opened)
+        _let_go(path.settle(1).line(arm, pose, CAREFUL_SPEED).settle(), arm, gripped, widest(pose))
         released = [*expect, Apart(body=body, other=arm)]
         return Chunk(label=label, actions=path.actions, expect=released, moves=landings.load)
 

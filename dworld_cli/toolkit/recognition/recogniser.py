@@ -98,12 +98,12 @@ class Recogniser:
         rivals, texts, handicaps = self._rivals
         labels, texts = [*names, *rivals], np.vstack([*(self._names[name] for name in names), texts])
         handicaps = np.r_[np.zeros(len(names)), handicaps]
-        against = np.array([[not _akin(name, label) for label in labels] for name in names])
+        unlike = np.array([[not _akin(name, label) for label in labels] for name in names])
         table: dict[str, dict[str, Likeness]] = {name: {} for name in names}
         for item in items:
             loads = [other for other in items if item.name in other.on - other.inside]
             logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES, loads)
-            evident = logits
+            evident, against = logits, unlike & [not _ruled_out(label, item) for label in labels]
             for crop in shown:
                 own = self.model.logits(self._embedded(crop), texts).max(0) - handicaps
                 logits = np.maximum(logits, own)
@@ -127,6 +127,12 @@ class Recogniser:
                 return np.asarray(embedding)
         known.append((crop.bounds, self.model.pictures(crop.pictures())))
         return np.asarray(known[-1][1])
+
+
+def _ruled_out(label: str, item: Item) -> bool:
+    """A can looks much like a cup, but depth has shown its lid."""
+    noun = LEXICON.noun(label)
+    return bool(noun and "container" in noun.may_be and item.thing.category == "can")
 
 
 def _akin(name: str, label: str) -> bool:

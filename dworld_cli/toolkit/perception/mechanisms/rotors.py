@@ -27,6 +27,12 @@ LINK = 0.007
 MOST_STUBS = 2
 
 
+def is_bar(corners: Array) -> bool:
+    """Whether a piece is plainly longer than wide, seen along the axis."""
+    sides = np.ptp(corners, axis=0)[:2]
+    return bool(sides.max() > 1.8 * sides.min())
+
+
 @dataclass(frozen=True, eq=False)
 class Rotor:
     frame: Array
@@ -55,8 +61,7 @@ class Rotor:
 
     @property
     def has_arms(self) -> bool:
-        sides = np.ptp(self.pieces[0], axis=0)[:2]
-        return bool(sides.max() > 1.8 * sides.min())
+        return is_bar(self.pieces[0])
 
     def part(self, frame: Array, role: PartRole) -> MovingPart:
         """Of the mechanism with that frame."""

@@ -88,7 +88,7 @@ def _let_down(body: FittedBody, others: Sequence[Convex], base: float) -> Fitted
         gap = (foot[:, 2] - support(foot[:, :2], foot[:, 2] + 0.005, others, base)).min()
         # The foot of a leaning vessel may be beside what it leans on, and not on top of that.
         gap = min(max(gap, 0) if shape.leans else gap, shape.corners()[:, 2].min() - base)
-        if shape.sites and not shape.leans and 2 * evidence.tolerance + 0.003 < gap < 0.02:
+        if shape.parts[0].name == "floor" and not shape.leans and 2 * evidence.tolerance + 0.003 < gap < 0.02:
             return replace(body, shape=_footed(shape, gap))
         return replace(body, shape=shape.replace(pos=np.subtract(shape.pos, [0, 0, gap * (gap < 0.015)])))
     if (

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from xml.etree import ElementTree
 
 from dworld_cli.formats.records.twin import Pose, State, Twin
-from dworld_cli.toolkit.perception.scene.writer import mjcf_text
+from dworld_cli.toolkit.perception.scene.writer import mjcf_text, numbers_text
 
 
 def _fields(body: ElementTree.Element) -> set[str]:
@@ -78,4 +78,4 @@ def with_shim(twin: Twin, name: str, pose: Pose, half: Sequence[float]) -> Twin:
 
 
 def _attributes(vectors: Iterable[tuple[str, Sequence[float]]]) -> dict[str, str]:
-    return {key: " ".join(f"{x:.7g}" for x in vector) for key, vector in vectors}
+    return {key: numbers_text(vector) for key, vector in vectors}

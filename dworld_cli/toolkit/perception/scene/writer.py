@@ -122,18 +122,18 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
         for part in parts:
             geom = SubElement(body, "geom", {"name": _named(name, part.name)} | _placed(part.pos, part.quat))
             if part.vertices is None:
-                geom.attrib |= {"type": part.shape, "size": _text(part.size)}
+                geom.attrib |= {"type": part.shape, "size": numbers_text(part.size)}
             else:
-                SubElement(assets, "mesh", name=geom.attrib["name"], vertex=_text(part.vertices))
+                SubElement(assets, "mesh", name=geom.attrib["name"], vertex=numbers_text(part.vertices))
                 geom.attrib |= {"type": "mesh", "mesh": geom.attrib["name"]}
-            geom.set("rgba", _text(np.round([*(solid.rgb if part.rgb is None else part.rgb), 1], 2)))
-            geom.set("friction", _text((values.get("friction", 1.0),)))
+            geom.set("rgba", numbers_text(np.round([*(solid.rgb if part.rgb is None else part.rgb), 1], 2)))
+            geom.set("friction", numbers_text((values.get("friction", 1.0),)))
             if part.shape == "sphere" or (part.shape == "cylinder" and rotation(part.quat)[2, 2] < 0.5):
                 geom.set("condim", "6")
             if mass is not None:  # Not a density, so that revising a size leaves the mass alone.
                 geom.set("mass", f"{mass * part.volume() / volume:.6g}")
         for site in sites:
-            shape = {"type": site.shape, "size": _text(site.size), "group": "4"}
+            shape = {"type": site.shape, "size": numbers_text(site.size), "group": "4"}
             SubElement(body, "site", {"name": _named(name, site.name)} | shape | _placed(site.pos, site.quat))
 
     body = SubElement(world, "body", {"name": name} | _placed(solid.pos, solid.quat))
@@ -143,13 +143,17 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
         squares = np.ptp(solid.local(solid.corners()), axis=0) ** 2
         inertia = " ".join(f"{value:.4g}" for value in values["mass"] * (squares.sum() - squares) / 12)
         SubElement(
-            body, "inertial", pos=_text(solid.balance), mass=_text((values["mass"],)), diaginertia=inertia
+            body,
+            "inertial",
+            pos=numbers_text(solid.balance),
+            mass=numbers_text((values["mass"],)),
+            diaginertia=inertia,
         )
     fill(body, solid.parts, solid.sites, values.get("mass"))
     for child in solid.children:
-        moving = SubElement(body, "body", name=_named(name, child.name), pos=_text(child.pos))
-        joint = {"type": child.joint, "axis": _text(child.axis), "range": _text(child.range)}
-        joint |= {key: _text(np.ravel(value)) for key, value in child.attributes.items()}
+        moving = SubElement(body, "body", name=_named(name, child.name), pos=numbers_text(child.pos))
+        joint = {"type": child.joint, "axis": numbers_text(child.axis), "range": numbers_text(child.range)}
+        joint |= {key: numbers_text(np.ravel(value)) for key, value in child.attributes.items()}
         SubElement(moving, "joint", {"name": _named(name, child.name)} | joint)
         fill(moving, child.parts, child.sites, child.mass)
 
@@ -159,7 +163,7 @@ def _named(solid: str, element: str) -> str:
 
 
 def _placed(pos: Vector, quat: Vector) -> dict[str, str]:
-    attributes = {"pos": _text(pos), "quat": _text(quat)}
+    attributes = {"pos": numbers_text(pos), "quat": numbers_text(quat)}
     return {key: text for key, text in attributes.items() if text not in ("0 0 0", "1 0 0 0")}
 
 
@@ -167,5 +171,5 @@ def _rounded(values: Vector) -> tuple[float, ...]:
     return tuple((np.round(np.ravel(values).astype(float), 6) + 0.0).tolist())
 
 
-def _text(values: Vector) -> str:
+def numbers_text(values: Vector) -> str:
     return " ".join(f"{value:.7g}" for value in _rounded(values))

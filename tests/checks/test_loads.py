@@ -1,0 +1,56 @@
+"""What the gate and the completion check make of a body that the robot holds, or has held."""
+
+import numpy as np
+import pytest
+import stagecraft
+from sentences import Body, twin_of
+
+from dworld_cli import api
+from dworld_cli.agents.builtin.sense_evidence import toppled
+from dworld_cli.checks.review import start_of
+from dworld_cli.formats.records.predicates import On
+from dworld_cli.toolkit.motion import grasping
+from dworld_cli.toolkit.motion.search import Search
+
+BAR = """<body name="bar" pos="-0.08 -0.1 0"><freejoint name="bar"/>
+  <geom type="box" size="0.015 {} 0.02" pos="0 0 0.02" mass="0.03" rgba="0.8 0.1 0.1 1"/></body>"""
+
+
+def lift(session, body):
+    situation = session.situation
+    _, trial = next(grasping.lifts(Search(), start_of(situation, situation.current), body))
+    assert stagecraft.gated(session, trial.chunk).passed
+    api.execute(session)
+    assert session.situation.gripping.any()
+
+
+def test_a_load_that_is_longer_than_its_twin_is_no_obstacle_to_itself(tmp_path):
+    """Its ends are 22 mm off the twin's once it is in the air. On the table, the twin is right."""
+    with stagecraft.begin(tmp_path, *[stagecraft.table(BAR.format(0.07))] * 2) as session:
+        lift(session, "bar")
+        situation = session.situation
+        shorter = situation.current.replace(mjcf=stagecraft.table(BAR.format(0.048)))
+        stub = situation.current.replace(mjcf=stagecraft.table(BAR.format(0.015)))
+        centre = situation.current.state.bodies["bar"].pos
+        near = [
+            np.count_nonzero(np.linalg.norm(start_of(situation, twin).unexplained - centre, axis=1) < 0.08)
+            for twin in (shorter, stub)
+        ]
+    assert near[0] == 0 and near[1] > 4
+
+
+@pytest.fixture(scope="module")
+def lifted_bowl(tmp_path_factory):
+    twin = twin_of(Body("bowl", "bowl", "white", -0.08, -0.05, 0.05))
+    with stagecraft.begin(tmp_path_factory.mktemp("bowl"), twin.mjcf, twin) as session:
+        lift(session, "bowl")
+        return session.situation, twin
+
+
+def test_a_vessel_that_lies_on_its_side_or_has_lost_its_mouth_is_not_put_on_anything(lifted_bowl):
+    (situation, twin), goal = lifted_bowl, [On(body="bowl", support="table")]
+    pose = situation.current.state.bodies["bowl"]
+    lying = twin.replace(state=twin.state.replace(bodies={"bowl": pose.replace(quat=(0.7071, 0.7071, 0, 0))}))
+    lump = twin.replace(things=twin.things | {"bowl": twin.things["bowl"].replace(cavities=[])})
+    assert not toppled(situation, twin, goal)
+    assert toppled(situation, lying, goal) and toppled(situation, lump, goal)
