@@ -123,8 +123,8 @@ def _stranded(
         data.xipos[world.bodies[name]] if name in world.free else predicates.centre(world, data, name)
         for data in (start, end)
     )
-    # A workspace may keep the tool off the table, and what lay on that is no farther out at another place on it.
-    low = (*box.low[:2], min(box.low[2], before[2] - settings.moved_m))
+    # A workspace may keep the tool off the table, at the height 0, and what lies on that is not outside.
+    low = (*box.low[:2], min(box.low[2], 0.0, before[2] - settings.moved_m))
     was, now = (float(np.minimum(point - low, box.high - point).min()) for point in (before, after))
     # What lies outside already may be brought nearer.
     if now < min(0.0, was - settings.moved_m):

@@ -35,6 +35,7 @@ _SLIDING = 0.02
 """[rad/s] past which dry friction has its full size, against the motion."""
 _STICKING_TICKS = 2
 """By which the robot may stop, start or reverse sooner or later than its twin."""
+_STILL_RAD = 1e-5
 _NOISE_RATE = 0.03
 _SAG_ERROR = 0.1
 """The share of its weight by which an arm's model may be off. Reported efforts may hold all of it."""
@@ -232,8 +233,12 @@ class CollisionDetector:
                 allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
                 total = float(np.linalg.norm(expected + force))
                 growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
+                # An arm that is told to stand still drives no force up. The twin's jumps as it settles.
+                growth *= np.ptp(sent[:, columns], axis=0).max() > _STILL_RAD
                 # What the model of the servos gets wrong changes slowly, so it casts no doubt on a sudden rise.
-                evident = size > doubt or growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
+                # Nor does any doubt excuse a force that is near the cap by itself.
+                sudden = growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
+                evident = sudden or size > min(doubt, allowed - felt)
                 struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.

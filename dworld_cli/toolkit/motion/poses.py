@@ -227,10 +227,10 @@ def body_box(world: World, data: mujoco.MjData, name: str) -> OrientedBox:
         volumes = np.ptp(np.hstack(frames).T @ points.T, axis=1).reshape(-1, 3).prod(1)
         axes = frames[volumes.argmin()] if volumes.min() < 0.8 * volumes[0] else axes
     local = points @ axes
-    is_round = primitive and model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_BOX
-    return OrientedBox.upright(
-        axes @ (local.min(0) + local.max(0)) / 2, axes, np.ptp(local, axis=0) / 2, bool(is_round)
-    )
+    middle, half = (local.min(0) + local.max(0)) / 2, np.ptp(local, axis=0) / 2
+    turned_out = np.linalg.norm((local - middle)[:, :2], axis=1).max() < 1.06 * half[:2].min()
+    is_round = model.geom_type[own[0]] != mujoco.mjtGeom.mjGEOM_BOX if primitive else turned_out
+    return OrientedBox.upright(axes @ middle, axes, half, bool(is_round))
 
 
 def free_pose(world: World, qpos: Array, body: str) -> Array:

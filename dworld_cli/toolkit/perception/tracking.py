@@ -151,7 +151,9 @@ class _Search:
             best = self._bettered(best, nearby if here else close[0], tippings(solid))
         # Unless its edges pin it, only a clear gain is a move.
         better = best.merit > believed.merit + 0.1 or (best.outline > PINNED and not solid.roughness)
-        if believed.good and not (best.good and better):
+        # More of its colour beside it, as of a like bowl that it lies in, takes nothing from a plain view of it.
+        plain = believed.seen.share > 0.85 and believed.seen.shown > believed.seen.whole / 3
+        if (believed.good and not (best.good and better)) or (plain and not best.good):
             return BodyFinding("seen", 0, _evidence(believed)), solid
         if not best.good and believed.contradicted:
             reason = f"found nowhere; where the twin has it, {_evidence(believed)}"

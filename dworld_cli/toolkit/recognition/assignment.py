@@ -11,7 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from dworld_cli.toolkit.language.lexicon import LEXICON
-from dworld_cli.toolkit.language.scene_graph import Item
+from dworld_cli.toolkit.language.scene_graph import RESTING_M, Item
 from dworld_cli.toolkit.recognition.recogniser import PLAINLY, TIE, Likenesses
 from dworld_cli.toolkit.skills import Step
 
@@ -96,9 +96,15 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
         vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
         if likeness.plausible or ((covered or vague) and not excluded):
             scores[body] = logit + SHAPE_WORTH * shaped
+            if use is not Use.SEVERAL:
+                scores[body] -= max(likeness.rival_logit - logit, 0)
             if use is Use.LANDMARK:
-                doubled = any(_alike(item, other) for other in scene.values())
-                scores[body] -= DOUBLE_COST * doubled + max(likeness.rival_logit - logit, 0)
+                scores[body] -= DOUBLE_COST * any(_alike(item, other) for other in scene.values())
+    # A flat piece that Sense has drawn apart from its whole, as a hotplate from its stove, looks like that too.
+    for piece in [
+        body for body in scores if scene[body].height < RESTING_M and scene[body].on & scores.keys()
+    ]:
+        del scores[piece]
     least = (
         max(scores.values(), default=0) - PLAINLY * {Use.LANDMARK: 0.75, Use.ONE: 1, Use.SEVERAL: 1.5}[use]
     )

@@ -67,12 +67,9 @@ def _to_a_place(
 ) -> Iterator[tuple[Array, bool]]:
     for place in set_down.places_for(start, step, box.radius)[:MOST_PLACES]:
         way = (place - box.centre) * (1, 1, 0)
-        legs = [
-            leg
-            for leg in ([way] if box.round else axes * (axes @ way)[:, None])
-            if np.linalg.norm(leg) > LEAST_STROKE_M
-        ]
-        yield from ((leg, len(legs) == 1) for leg in legs)
+        for route in ([way], axes * (axes @ way)[:, None])[not box.round :]:
+            legs = [leg for leg in route if np.linalg.norm(leg) > LEAST_STROKE_M]
+            yield from ((leg, len(legs) == 1) for leg in legs)
 
 
 def _up_to(
@@ -122,6 +119,8 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
         for second, arrives in _strokes(first.end, step):
             if arrives and (final := _passing(search, first.end, step, second, True)):
                 return [first, final]
+    if not search.failures:
+        search.failures[f"no hand gets behind {step.object}"] += 1
     raise search.no_plan(f"push {step.object} to {step.target}")
 
 
