@@ -75,7 +75,7 @@ def misplace_cameras(
 
 
 class Pandas:
-    """It passes on joint readings and camera images, and nothing else of the simulation."""
+    """It passes on joint readings, motor torques and camera images, and nothing else of the simulation."""
 
     lockstep = True
     size = SIZE
@@ -92,7 +92,11 @@ class Pandas:
         self._env, self._rng = env, stereo
         self._stereo: dict[str, StereoCamera] = {}
         self._address = [env.sim.model.get_joint_qpos_addr(joint) for joint in joints]
+        self._dofs = [env.sim.model.get_joint_qvel_addr(joint) for joint in joints]
         self._targets, self.forces = self.read(), ForceGauge(env)
+        self._torques: list[np.ndarray] = []
+        # robosuite calls this after each physics step, and nothing here reads its observables.
+        env._update_observables = self._stepped
         self._frames: dict[str, tuple[Frame, np.ndarray]] = {}
         # A reset leaves the objects in the air above the table.
         for _ in range(SETTLING_STEPS):
@@ -109,11 +113,21 @@ class Pandas:
     def targets(self) -> np.ndarray:
         return self._targets
 
+    def efforts(self) -> np.ndarray:
+        """Means over the period. This controller's stiffness changes with the pose, so following errors mislead."""
+        return np.mean(self._torques, axis=0)
+
+    def _stepped(self, force: bool = False) -> None:
+        data = self._env.sim.data
+        self._torques.append((data.qfrc_actuator - data.qfrc_bias)[self._dofs])
+        self.forces.sample()
+
     def step(self, targets: np.ndarray) -> np.ndarray:
         actions = targets.reshape(-1, 8).copy()
         # The gripper's action only says open or close, and 0 keeps its setpoint; so that is set directly.
         fingers = np.outer(2 * actions[:, -1] / OPEN - 1, [1, -1])
         actions[:, -1] = 0
+        self._torques.clear()
         self._act(actions, fingers)
         self.forces.end_period()
         self._targets, self._frames = targets, {}

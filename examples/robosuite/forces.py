@@ -15,10 +15,9 @@ class ForceGauge:
         self._steps: list[np.ndarray] = []
         self.newtons: list[float] = []
         """For each period, of the arm that is loaded most."""
-        # robosuite calls this after each physics step, and nothing here reads its observables.
-        env._update_observables = self._sample
 
-    def _sample(self, force: bool = False) -> None:
+    def sample(self) -> None:
+        """After each physics step."""
         self._steps.append(self._arms @ self._data.cfrc_ext[:, 3:])
 
     def end_period(self) -> None:
