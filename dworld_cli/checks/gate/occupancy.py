@@ -67,11 +67,11 @@ def with_observation(cloud: MeasuredPoints, observation: Observation, situation:
     joints, targets = robot.vector(reading.joints), robot.vector(reading.targets)
     grips = robot.tools(joints[None])[0][0][robot.gripping(joints, targets, situation.settings.held_closure)]
     for view in observation.views:
-        cloud = _with_view(cloud, view, situation, grips)
+        cloud = with_view(cloud, view, situation, grips)
     return cloud
 
 
-def _with_view(
+def with_view(
     cloud: MeasuredPoints, view: View, situation: Situation, grips: Iterable[Array] = ()
 ) -> MeasuredPoints:
     """Drop what the view sees through, and add what it shows. At `grips`, fingers hold something."""
@@ -150,7 +150,7 @@ def standing(situation: Situation) -> MeasuredPoints:
         if (views := [*captures, *(view for each in observed for view in each.views)]) and len(cloud):
             cloud = _without_departed(cloud, views, Situation(record, index), entry.stage)
         for view in captures:
-            cloud = _with_view(cloud, view, situation)
+            cloud = with_view(cloud, view, situation)
         for observation in observed:
             cloud = with_observation(cloud, observation, situation)
     return record.memo.recall(MeasuredPoints, len(entries), lambda: cloud, 4)

@@ -238,7 +238,7 @@ class CollisionDetector:
                 # What the model of the servos gets wrong changes slowly, so it casts no doubt on a sudden rise.
                 # Nor does any doubt excuse a force that is near the cap by itself.
                 sudden = growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
-                evident = sudden or size > min(doubt, allowed - felt)
+                evident = sudden or size > np.minimum(doubt, allowed - felt)
                 struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.

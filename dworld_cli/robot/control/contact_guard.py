@@ -73,7 +73,7 @@ class ContactGuard:
         load = max(self._load(run, arm) for arm in self._robot.arms)
         if load <= self._least[0]:
             self._least = load, len(run.retreat) - 1
-        presses = load > max(self._least[0] + self._felt, self._cap / 2)
+        presses = load > max(self._least[0] + self._felt / 2, self._cap / 2)
         # The brisk start of a retreat feels like a load too.
         return self._least[1] if presses and retreat.steady(self._robot, np.array(run.sent[-50:])) else None
 

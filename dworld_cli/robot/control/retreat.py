@@ -10,8 +10,8 @@ from dworld_cli.robot.model import PERIOD, Robot
 
 STAGE_M, MOST_STAGES = 0.025, 4
 """The robot goes back this far, comes to rest and feels again, so many times at most."""
-SPEED = 0.1
-"""[m/s]"""
+SPEED, CRAWL = 0.1, 0.02
+"""[m/s] Between these, it goes as fast as it came: what the robot has moved may be in the way back."""
 _UNDER_WAY = 0.15
 """[rad/s]"""
 _LEVER_M = 0.15
@@ -66,7 +66,8 @@ def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
     here = recent[np.flatnonzero(apart <= apart.min() + 1e-9)[-1]]
 
     rows = np.arange(len(sent))
-    periods = np.cumsum(np.where(rows >= here, quick, np.maximum(quick, metres / (SPEED * PERIOD))) + 1e-9)
+    paced = np.clip(1, metres / (SPEED * PERIOD), metres / (CRAWL * PERIOD))
+    periods = np.cumsum(np.where(rows >= here, quick, np.maximum(quick, paced)) + 1e-9)
     along, now = np.cumsum(metres + 1e-12), periods[-1]
     rest = _resting(robot)
     for stage in range(1, MOST_STAGES + 1):

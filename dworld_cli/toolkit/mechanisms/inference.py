@@ -264,7 +264,7 @@ class _Attempt:
         """A bar that stayed behind would have forced the fingers apart. Cameras cannot tell that of a cross."""
         hand, turn = self.hand, min(abs(self.hand.measured), 1.25 * PLAY_RAD)
         firm = len(hand.way) > 0 and turn > 3 * LEAST_RAD and hand.pried < PRYING_M * turn
-        return firm and is_bar(self.before.part.handle[0])
+        return firm and is_bar(np.array(self.before.part.handle[0]))
 
     def _read(self, tracker: PartTracker) -> JointReading:
         joint, expected = tracker.joint, self.start + self.hand.measured

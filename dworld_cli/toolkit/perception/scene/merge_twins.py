@@ -78,4 +78,4 @@ def with_shim(twin: Twin, name: str, pose: Pose, half: Sequence[float]) -> Twin:
 
 
 def _attributes(vectors: Iterable[tuple[str, Sequence[float]]]) -> dict[str, str]:
-    return {key: numbers_text(vector) for key, vector in vectors}
+    return {key: numbers_text(tuple(vector)) for key, vector in vectors}
