@@ -124,7 +124,7 @@ class Profile(Document):
     keep_outs: list[Box] = []
     """No moving part of the robot enters these."""
     clear: list[Box] = Field(default=[], exclude_if=lambda boxes: not boxes)
-    """You vouch that nothing stands in these which the cameras miss, so the robot does not slow down there."""
+    """You vouch that nothing stands in these which the cameras miss, so the robot slows only near what they show."""
     joint_speed: Positive = 2.0
     """[rad/s]"""
     joint_acceleration: Positive = 35.0

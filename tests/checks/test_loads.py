@@ -1,5 +1,7 @@
 """What the gate and the completion check make of a body that the robot holds, or has held."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import stagecraft
@@ -7,10 +9,14 @@ from sentences import Body, twin_of
 
 from dworld_cli import api
 from dworld_cli.agents.builtin.sense_evidence import toppled
+from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.records.predicates import On
+from dworld_cli.robot.model import Robot
 from dworld_cli.toolkit.motion import grasping
+from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.twin.world import World
 
 BAR = """<body name="bar" pos="-0.08 -0.1 0"><freejoint name="bar"/>
   <geom type="box" size="0.015 {} 0.02" pos="0 0 0.02" mass="0.03" rgba="0.8 0.1 0.1 1"/></body>"""
@@ -54,3 +60,18 @@ def test_a_vessel_that_lies_on_its_side_or_has_lost_its_mouth_is_not_put_on_anyt
     lump = twin.replace(things=twin.things | {"bowl": twin.things["bowl"].replace(cavities=[])})
     assert not toppled(situation, twin, goal)
     assert toppled(situation, lying, goal) and toppled(situation, lump, goal)
+
+
+def test_a_load_may_be_set_on_the_table_under_a_workspace_that_keeps_the_tool_higher(tmp_path):
+    with stagecraft.begin(tmp_path, *[stagecraft.table(stagecraft.BLOCK)] * 2) as session:
+        lift(session, "block")
+        start = start_of(session.situation, session.situation.current)
+    file = start.robot.file
+    box = file.profile.workspace
+    raised = Robot(
+        file.replace(profile=file.profile.replace(workspace=box.replace(low=(*box.low[:2], 0.021))))
+    )
+    start = replace(start, world=World(start.world.twin, raised, sensing=True))
+    height = start.qpos[start.world.free["block"] + 2]
+    way = Path(start).shift("left", np.array([0, 0, 0.008 - height]), 0.05).grip("left", 0.2)
+    assert gate(start, api.Chunk(actions=way.actions, moves=["block"])).verdict.refusals == []

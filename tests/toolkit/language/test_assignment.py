@@ -6,10 +6,12 @@ from sentences import Body, twin_of
 
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import TaskReading
+from dworld_cli.formats.records.twin import Thing
 from dworld_cli.toolkit.language import grounding, scene_graph
 from dworld_cli.toolkit.recognition.assignment import Use, assigned
 from dworld_cli.toolkit.recognition.closer_looks import contenders
 from dworld_cli.toolkit.recognition.recogniser import Likeness
+from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 
 TWIN = twin_of(
@@ -49,3 +51,24 @@ def test_closer_looks_are_for_what_may_still_have_the_name():
     unread, apple = Likeness(-10, "can", -7, ()), Likeness(-12, "apple", 1, ())
     assert contenders({"a": unread, "b": apple, "c": Likeness(-5, "can", -7, ())}) == ["c", "a"]
     assert contenders({"a": unread, "b": apple, "c": Likeness(2, "can", -7, ())}) == []
+
+
+def named(twin, **likenesses):
+    scene, table = scene_graph.items(World(twin)), {"sauce": likenesses}
+    return assigned({"sauce": Use.ONE}, table, scene, lambda names: [Step("pick", *names["sauce"])]).names[
+        "sauce"
+    ]
+
+
+def test_a_body_that_looks_more_like_something_else_yields_to_one_that_does_not():
+    assert named(TWIN, high=Likeness(-1.6, "ketchup", 0.9, ()), low=Likeness(-2, "brush", -4, ())) == ["low"]
+
+
+def test_a_flat_piece_does_not_compete_with_the_whole_that_it_lies_on():
+    piece = (
+        '<body name="piece" pos="0 0 0.1215"><freejoint/><geom type="cylinder" size="0.04 0.0015"/></body>'
+    )
+    twin = twin_of(Body("large", "block", "green", 0, 0, 0.06))
+    mjcf = twin.mjcf.replace("</worldbody>", f"{piece}</worldbody>")
+    twin = twin.replace(mjcf=mjcf, things=twin.things | {"piece": Thing(category="can")})
+    assert named(twin, piece=Likeness(-1.3, "pan", -4, ()), large=Likeness(-2, "plate", -4, ())) == ["large"]
