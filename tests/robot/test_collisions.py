@@ -106,12 +106,20 @@ def test_a_stiff_arm_that_never_leaves_its_path_is_stopped_by_its_efforts():
     assert guard.load_left > 0, "this driver goes on reporting the load"
 
 
-def test_a_retreat_into_something_turns_round():
+@pytest.mark.parametrize("caught", [False, True])
+def test_a_retreat_into_something_turns_round(caught):
     class Hemmed(Ideal):
+        def behind(self):
+            waist = [step[0] for step in self.steps] or [ROBOT.home[0]]
+            return max(waist) - waist[-1]
+
+        def read(self):
+            """A wrist that is caught bends on the way back, and the driver's clamp takes its target along."""
+            return self.joints + np.eye(14)[3] * caught * 4 * self.behind()
+
         def efforts(self):
             """Its waist is held back from its 60th step on, and then a spring stands in the way back."""
-            waist = [step[0] for step in self.steps] or [ROBOT.home[0]]
-            met, behind = len(waist) >= 60, max(waist) - waist[-1]
+            met, behind = len(self.steps) >= 60, self.behind()
             return np.eye(14)[0] * met * (6.0 if behind < 0.005 else -60 * max(behind - 0.05, 0))
 
     targets = swing([0.3], 100)

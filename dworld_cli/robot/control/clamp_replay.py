@@ -39,10 +39,12 @@ def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, 
     A retreat follows the last of those targets, and has to go back along what was sent.
     """
     back = retreat.retraced(robot, motion.sent[: len(targets)], motion.retreat)
+    turn = retreat.turning_point(motion.retreat)
+    returned = retreat.rejoined(robot, motion.sent[len(targets) - 1 + turn], back[turn:])
     limits, sent = describe(robot).limits, joint_mapping.raw_targets(robot, motion.sent)
     measured = joint_mapping.raw_joints(robot, motion.joints)
     driver = _Recorded(measured, sent)
-    for part in (targets[1:], back):
+    for part in (targets[1:], back[:turn], returned):
         servo = TargetLimiter(cast(Driver, driver), limits, lockstep=True)
         for target in joint_mapping.raw_targets(robot, part):
             servo.step(target)

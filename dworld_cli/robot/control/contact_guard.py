@@ -75,7 +75,8 @@ class ContactGuard:
             self._least = load, len(run.retreat) - 1
         presses = load > max(self._least[0] + self._felt / 2, self._cap / 2)
         # The brisk start of a retreat feels like a load too.
-        return self._least[1] if presses and retreat.steady(self._robot, np.array(run.sent[-50:])) else None
+        presses = presses and retreat.steady(self._robot, np.array(run.sent), run.retreat)
+        return self._least[1] if presses else None
 
     def _load(self, run: Streamer, arm: str) -> float:
         (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)

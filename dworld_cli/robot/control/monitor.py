@@ -132,8 +132,8 @@ def _back_off(run: Streamer, robot: Robot, guards: Sequence[Guard]) -> None:
     run.stop()
     sent = np.array(run.sent)
 
-    def follow(path: Array, watching: Sequence[Guard]) -> int | None:
-        rows = deque(zip(retreat.retraced(robot, sent, path), path.tolist(), strict=True))
+    def follow(path: Array, way: Array, watching: Sequence[Guard]) -> int | None:
+        rows = deque(zip(way, path.tolist(), strict=True))
         while rows or run.waiting:
             while rows and run.has_room:
                 targets, row = rows.popleft()
@@ -145,10 +145,11 @@ def _back_off(run: Streamer, robot: Robot, guards: Sequence[Guard]) -> None:
         return None
 
     for stage in retreat.stages(robot, sent, run.joints[-1]):
-        if (period := follow(stage, guards)) is not None:
+        if (period := follow(stage, retreat.retraced(robot, sent, stage), guards)) is not None:
             # What the robot has slid off, or has moved, may now stand in the way by which it came.
             run.stop()
-            follow(retreat.returning(robot, run.retreat[period:]), ())
+            path = retreat.returning(robot, run.retreat[period:])
+            follow(path, retreat.rejoined(robot, run.sent[-1], retreat.retraced(robot, sent, path)), ())
         if all(guard.clear(run) for guard in guards) or period is not None:
             return
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
@@ -35,13 +36,30 @@ def _reversible(robot: Robot, sent: Array) -> Array:
 
 
 def returning(robot: Robot, rows: list[float]) -> Array:
-    """The last rows of a retreat the other way round, and then a rest."""
-    return np.array(rows[::-1] + rows[:1] * _resting(robot))
+    """The last rows of a retreat the other way round, from the first that differs, and then a rest."""
+    ahead = [row for row in reversed(rows) if row > rows[-1]]
+    return np.array(ahead + ahead[-1:] * _resting(robot))
 
 
-def steady(robot: Robot, sent: Array) -> bool:
-    """Whether the last of the (T, joints) targets have kept to a retreat's speed for as long as the robot lags."""
-    tools = robot.tools(sent[-1 - _resting(robot) // 2 :])[0]
+def turning_point(rows: Array) -> int:
+    """How many of a retreat's rows came before it turned round."""
+    return next((int(i) + 1 for i in np.flatnonzero(np.diff(rows) > 0)), len(rows))
+
+
+def rejoined(robot: Robot, held: Array, targets: Array) -> Array:
+    """Those targets within the speed limits, from the `held` ones. A driver holds a blocked joint's back."""
+    step = robot.speed_limits * PERIOD
+    reached = accumulate(
+        targets, lambda last, target: np.clip(target, last - step, last + step), initial=held
+    )
+    return np.array(list(reached))[1:]
+
+
+def steady(robot: Robot, sent: Array, rows: list[float]) -> bool:
+    """Whether a retreat through these rows has kept to its speed for as long as the robot lags."""
+    came = len(sent) - len(rows)
+    recent = np.r_[np.arange(came), rows][-1 - _resting(robot) // 2 :]
+    tools = robot.tools(retraced(robot, sent[:came], recent))[0]
     return bool(np.linalg.norm(np.diff(tools, axis=0), axis=-1).max() < 1.1 * SPEED * PERIOD)
 
 
