@@ -32,6 +32,7 @@ def test_a_valve_that_does_not_turn_one_way_is_turned_the_other(tmp_path):
     situation = bundled(tmp_path, "valve", 1)
     assert situation.current.state.joints["valve_knob"] < -1.4
     assert any(executed.chunk.label == "probe valve_knob" for executed in situation.history)
+    assert not any(executed.motion.contact for executed in situation.history), "the probe finds the stop"
 
 
 def test_only_what_was_seen_in_a_drawer_before_it_was_shut_counts_as_inside(tmp_path):

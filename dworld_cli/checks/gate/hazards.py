@@ -80,7 +80,7 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
     for check, values, names, cap, text in (
         (
             "contact_speed",
-            _impact_speeds(run, settings.contact_speed),
+            _impact_speeds(robot, stream, run, settings.contact_speed),
             contacts.bodies,
             settings.contact_speed,
             "the robot meets {} at {:.2f} m/s",
@@ -116,7 +116,7 @@ def _pushes(robot: Robot, stream: Stream, run: Rollout) -> Array:
     return forces
 
 
-def _impact_speeds(run: Rollout, cap: float) -> Array:
+def _impact_speeds(robot: Robot, stream: Stream, run: Rollout, cap: float) -> Array:
     """Contact speeds, of which only the robot's own counts: a slice that drops past a still finger is no impact.
 
     Nor is it one when a loose body that the robot has hold of already rattles in the fingers.
@@ -130,9 +130,9 @@ def _impact_speeds(run: Rollout, cap: float) -> Array:
     for tick in np.unique(np.flatnonzero((speeds > cap).any(1)) // STEPS_PER_TICK):
         ticks = np.arange(max(0, tick - 1), tick + 2)
         corners = np.array([distance.corners(run.world.model, data, own) for data in run.frames(ticks)])
-        if tick < SPRINGING_TICKS and run.world.robot:
-            # Measured fingers spring to the twin's body if that is thicker or thinner than the one they hold.
-            corners = run.world.robot.tools(run.joints[ticks])[0]
+        if tick < SPRINGING_TICKS:
+            # The robot rests. It springs only in a twin whose body is thinner, or gives way, where it presses.
+            corners = robot.tools(stream.targets[ticks])[0]
         steps = slice(tick * STEPS_PER_TICK, (tick + 1) * STEPS_PER_TICK)
         speeds[steps] = np.minimum(
             speeds[steps], np.linalg.norm(np.diff(corners, axis=0), axis=-1).max() / PERIOD

@@ -204,6 +204,8 @@ class _Attempt:
             abs(hand.measured) > ALONG * abs(hand.told) or abs(hand.measured) * lever > SLIP_M
         )
         there = seen.value if seen.found else start + hand.measured * kept_up
+        if joint.role is PartRole.KNOB and self._stayed_behind() and not gains.any():
+            there = start
         shifted = abs(there - start) * lever > MOVED_M
         stuck = hand.held and (
             not shifted or (joint.role is PartRole.KNOB and self._no_farther(there, lever))
@@ -265,6 +267,10 @@ class _Attempt:
         hand, turn = self.hand, min(abs(self.hand.measured), 1.25 * PLAY_RAD)
         firm = len(hand.way) > 0 and turn > 3 * LEAST_RAD and hand.pried < PRYING_M * turn
         return firm and is_bar(np.array(self.before.part.handle[0]))
+
+    def _stayed_behind(self) -> bool:
+        """Fingers that turn on a knob which does not are forced apart."""
+        return self.hand.pried > 2 * PRYING_M * max(abs(self.hand.measured), 3 * LEAST_RAD)
 
     def _read(self, tracker: PartTracker) -> JointReading:
         joint, expected = tracker.joint, self.start + self.hand.measured
