@@ -16,7 +16,7 @@ from dworld_cli.toolkit.language.noun_phrases import IT
 from dworld_cli.toolkit.language.referring import Discourse, Resolver
 from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.spatial import Bearings, Undecidable
-from dworld_cli.toolkit.language.syntax import Command, Compound, Phrase, Relation, Spatial
+from dworld_cli.toolkit.language.syntax import Command, Compound, Phrase, Rank, Relation, Spatial
 from dworld_cli.toolkit.mechanisms.parts import Shutter
 from dworld_cli.toolkit.motion import free_placement, poses
 from dworld_cli.toolkit.skills import Step
@@ -275,7 +275,14 @@ class Interpreter:
         if not (thing and thing.cavities):
             raise Ungrounded(f"{holder.name} has no compartments in the twin")
         places = {site: data.site(site).xpos for site in thing.cavities}
-        return referring.compartment(places, phrase, Bearings.of_arm(self.robot))
+        bearings = Bearings.of_arm(self.robot)
+        cavity = referring.compartment(places, phrase, bearings)
+        # Walls that enclose nothing are what the views showed of a further compartment.
+        widest = 2 * self.world.model.site(cavity).size[:2].max()
+        for rank in (rank for rank in phrase.part_ranks if rank is not Rank.MIDDLE):
+            if np.max((holder.points - places[cavity]) @ bearings.toward([rank])) > widest:
+                raise Ungrounded(f"{holder.name} goes on past {cavity}, which may not be {phrase.text!r}")
+        return cavity
 
 
 def is_done(step: Step, scene: dict[str, Item]) -> bool:

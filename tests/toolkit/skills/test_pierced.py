@@ -7,9 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from running import dworld_json
-from staging import Stage
+from staging import Stage, with_fixed_camera
 
-from dworld_cli.toolkit.perception.geometry.lattice import Lattice, holes, rectangles
+from dworld_cli.formats.errors import Ungrounded
+from dworld_cli.robot.conversion.loading import load_robot
+from dworld_cli.toolkit.language.grounding import ground
+from dworld_cli.toolkit.perception.geometry.lattice import Lattice, holes, lattice_at, rectangles
+from dworld_cli.toolkit.perception.mapping.range_image import range_images
 
 
 def body(name, x, y, yaw, rgb, boxes, free=True):
@@ -66,6 +70,26 @@ def test_a_block_goes_into_the_named_compartment(tmp_path):
     block = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
     x, y, z = done(tmp_path, "put the red block in the near compartment", bin_, block)["b"]
     assert -0.1 < x < 0 and 0 < y < 0.16 and z < 0.02
+
+
+def test_a_bin_is_followed_to_its_end_from_a_piece_of_it(tmp_path):
+    walls = [*frame(-90, 90, -250, 250, 0, 50, 20), *((-70, 70, y - 10, y + 10, 0, 50) for y in (-80, 80))]
+    scene = scene_of(tmp_path, body("a", 0, 0, 0, ".2 .6 .3", walls, free=False))
+    stage = Stage(scene, 0, with_fixed_camera(load_robot(), (0, -0.1, 0.62), 480, 400))
+    piece = np.c_[np.linspace(-0.08, 0.08, 30), np.full(30, -0.24)]
+    assert len(holes(lattice_at(piece, piece, 0.05, range_images(stage.observe().views, 0)))) == 3
+
+
+def test_no_compartment_is_the_far_one_of_a_bin_that_goes_on(tmp_path):
+    walls = [*frame(-200, 0, -80, 80, 0, 50, 16), (-108, -92, -64, 64, 0, 50)]
+    rails = [(0, 150, y, y + 16, 0, 50) for y in (-80, 64)]
+    block = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
+    stage = Stage(scene_of(tmp_path, body("a", 0.05, 0.08, 0, ".2 .6 .3", walls + rails, False), block), 0)
+    task = "put the red block in the {} compartment"
+    twin, _ = stage.sensed(task.format("near"))
+    assert ground(task.format("near"), twin, robot=stage.robot).steps[0].cavity
+    with pytest.raises(Ungrounded, match="goes on past"):
+        ground(task.format("far"), twin, robot=stage.robot)
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ SHORTEST_EDGE, THINNEST_CELL = 0.009, 0.005
 LINE_PRICE = 6.0
 """What a line has to explain, in patches as wide as the views' error."""
 _FINEST, _SURE, _BLURRED, _HIDDEN = 0.001, 0.003, 0.007, 0.03
+_REACH, _MOST_GROWTHS = 0.1, 5
 _SAMPLES, _COARSE_SAMPLES = 60_000, 25_000
 Cells = tuple[slice, slice]
 
@@ -81,6 +82,11 @@ class _Section:
     @cached_property
     def state(self) -> Array:
         return np.sign(self.evidence).astype(int)
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the face reaches the grid's border."""
+        return bool((self.evidence[[0, -1]] > 0).any() or (self.evidence[:, [0, -1]] > 0).any())
 
     @property
     def places(self) -> Array:
@@ -179,9 +185,14 @@ def _needed(integral: Array, cuts: list[Array]) -> list[Array]:
 def lattice_at(seeds: Array, level: Array, height: float, images: Sequence[RangeImage]) -> Lattice | None:
     """The face at `height` on which the (N, 2) seeds lie; None unless it is wide and has some gap in it.
 
-    It is looked for a little farther than the (M, 2) points of `level` reach.
+    It is looked for around the (M, 2) points of `level`, and as far beyond as it goes on.
     """
-    rough = _section(seeds, np.r_[seeds, level - 0.1, level + 0.1], height, 0.0, images, _COARSE_SAMPLES)
+    known = np.r_[seeds, level]
+    for _ in range(_MOST_GROWTHS):
+        rough = _section(seeds, np.r_[known - _REACH, known + _REACH], height, 0.0, images, _COARSE_SAMPLES)
+        if not rough.cut_off:
+            break
+        known = np.r_[known, rough.places]
     extent = np.r_[seeds, rough.places]
     if np.prod(np.ptp(extent, axis=0) + 0.06) < _COARSE_SAMPLES * rough.step**2 / 2:
         rough = _section(seeds, extent, height, 0.0, images, _COARSE_SAMPLES)
