@@ -203,13 +203,18 @@ def lattice_at(seeds: Array, level: Array, height: float, images: Sequence[Range
     if not len(section.places):
         return None
     cuts = [_lines(section.state, axis, section.step) for axis in (0, 1)]
-    integral = np.pad(section.evidence.cumsum(0, float).cumsum(1), ((1, 0), (1, 0)))
+    integral, votes = (
+        np.pad(each.cumsum(0, float).cumsum(1), ((1, 0), (1, 0)))
+        for each in (section.evidence, section.state)
+    )
     if min(map(len, cuts)) < 4 or min(map(len, cuts := _needed(integral, cuts))) < 4:
         return None
     sums = _cell_sums(integral, cuts)
     wrong = section.evidence.clip(0).sum() - sums.clip(0).sum()
     lines = section.low[0] + section.step * cuts[0], section.low[1] + section.step * cuts[1]
-    return Lattice(yaw, lines, sums > 0, float(wrong / section.evidence.clip(0).sum()))
+    # A wall that was seen only from afar must not be outvoted by a strip of the air beside it, seen from close by.
+    covered = _cell_sums(votes, cuts) > np.outer(*map(np.diff, cuts)) / 3
+    return Lattice(yaw, lines, (sums > 0) | covered, float(wrong / section.evidence.clip(0).sum()))
 
 
 def rectangles(cells: Array, lattice: Lattice) -> list[Cells]:
