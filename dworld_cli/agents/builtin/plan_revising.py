@@ -154,9 +154,8 @@ class _Inquiry:
         return None
 
     def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
-        """With a body where it has fallen, if that ends the task. No parameter of the fall matters then."""
-        purpose = self.last and self.last.chunk.purpose
-        if not (purpose and purpose.skill == "insert" and self.steps):
+        """With a body where it has come to rest, if that ends the task. No parameter of its way matters then."""
+        if self.situation.gripping.any() or not (self.steps and self.last and self.last.chunk.moves):
             return None
         seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
         if seen.lost or _refused(self.situation, seen.changes):
