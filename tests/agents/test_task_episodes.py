@@ -10,6 +10,7 @@ from sentences import Body, scene_options, twin_of
 
 from dworld_cli import api
 from dworld_cli.formats.records.journal import Record
+from dworld_cli.toolkit.language import correspondence
 from dworld_cli.toolkit.language.grounding import ground
 
 BOWL = Body("bowl", "bowl", "white", 0, 0.13, 0.07)
@@ -139,3 +140,15 @@ def test_a_thing_is_pushed_to_one_side_of_another(tmp_path, kind):
     x, y, z = ends["red"] - ends["bowl"]
     assert -0.17 < x < -0.09 and abs(y) < 0.05 and abs(z) < 0.002
     assert "left of bowl'" in printed and not any("grasp" in entry.detail for entry in entries)
+
+
+def test_a_name_that_passes_to_another_body_does_not_take_that_one_along(tmp_path):
+    def twin(near, far):
+        return twin_of(
+            BOWL, Body(near, "block", "red", RED.x, RED.y), Body(far, "can", "green", GREEN.x, GREEN.y)
+        )
+
+    with stagecraft.begin(tmp_path, twin("a", "b").mjcf, twin("a", "b"), "pick up the red block") as session:
+        for names in ("cb", "ca"):
+            api.sense(session, twin(*names))
+        assert correspondence.renamed(session.situation) == {"b": "a"}

@@ -1,10 +1,12 @@
 """Data association across an episode's twins: which body is the one that an earlier twin had."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
 from dworld_cli.checks.situation import Situation
+from dworld_cli.formats.records.journal import Entry
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.language import scene_graph
 from dworld_cli.toolkit.language.scene_graph import Item
@@ -17,11 +19,13 @@ def renamed(situation: Situation) -> dict[str, str]:
     """The present name of each body that a reconstruction has given another.
 
     That is the new body at the place where the old one was last, or else the only new one of its kind and colour.
+    A name that two bodies have had stands for the one that had it when the robot set to work.
     """
     names: dict[str, str] = {}
     lost: dict[str, Item] = {}
     before: Twin | None = None
-    for entry in situation.entries:
+    outset = len(_before_the_work(situation))
+    for index, entry in enumerate(situation.entries):
         if not (file := entry.files.get("twin")):
             continue
         twin = situation.record.read(file, Twin)
@@ -34,9 +38,20 @@ def renamed(situation: Situation) -> dict[str, str]:
                     new.remove(successor)
                     del lost[old.name]
                     names = {k: successor.name if v == old.name else v for k, v in names.items()}
-                    names[old.name] = successor.name
+                    names.setdefault(old.name, successor.name)
+            if index < outset:
+                names = {name: successor for name, successor in names.items() if name not in now}
         before = twin
     return names
+
+
+def _before_the_work(situation: Situation) -> list[Entry]:
+    executed = iter(situation.history)
+
+    def only_looks(entry: Entry) -> bool:
+        return "execution" not in entry.files or next(executed).chunk.only_looks
+
+    return list(takewhile(only_looks, situation.entries))
 
 
 def _successor(old: Item, new: list[Item]) -> Item | None:
@@ -68,10 +83,7 @@ def _successor(old: Item, new: list[Item]) -> Item | None:
 def guesses(situation: Situation, names: dict[str, str]) -> dict[str, tuple[str, ...]]:
     """For each body on whose category the twins disagreed before the robot set to work: what each of them said."""
     said: dict[str, list[str]] = {}
-    executed = iter(situation.history)
-    for entry in situation.entries:
-        if "execution" in entry.files and not next(executed).chunk.only_looks:
-            break
+    for entry in _before_the_work(situation):
         if entry.stage == "sense" and "twin" in entry.files:
             for name, thing in situation.record.read(entry.files["twin"], Twin).things.items():
                 if thing.category != "object":
