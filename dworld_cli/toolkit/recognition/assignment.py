@@ -5,7 +5,7 @@ A picture alone may not tell a jar from a cup, but "the spoon in the jar" leaves
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -85,9 +85,10 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
         # That it looks like a cup does not keep a bowl's shape from being some kind of bowl.
         rival = LEXICON.noun(likeness.rival)
         excluded = likeness.excluded and not (shaped and rival and item.thing.category in rival.may_be)
-        if use is Use.SEVERAL and shaped and not excluded:
-            # Of two like things, one is only seen worse.
+        if use is Use.SEVERAL and shaped and not (excluded and item.thing.category in PACKAGES):
+            # Of two like things, one is only seen worse. Two like packages may have other labels.
             logit = max(each.logit for b, each in table[name].items() if b == body or _alike(item, scene[b]))
+            excluded &= replace(likeness, logit=logit).excluded
         # What lies under another thing shows too little to be recognised. A package's label shows all round.
         covered = (
             use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category not in PACKAGES)
@@ -119,4 +120,10 @@ def _covered(item: Item, scene: Mapping[str, Item]) -> bool:
 def _alike(item: Item, other: Item) -> bool:
     """Nobody says "the jar" of one of two such things."""
     same = item.thing.category == other.thing.category and np.allclose(item.sides, other.sides, rtol=0.1)
-    return item is not other and same and 2 * len(item.tints & other.tints) >= len(item.tints | other.tints)
+    ours, theirs = _from_afar(item.tints), _from_afar(other.tints)
+    return item is not other and same and 2 * len(ours & theirs) >= len(ours | theirs)
+
+
+def _from_afar(tints: frozenset[str]) -> frozenset[str]:
+    """A pattern of black and white blurs into grey."""
+    return tints - {"black", "white"} | {"grey"} if tints >= {"black", "white"} else tints

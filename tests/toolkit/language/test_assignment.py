@@ -72,3 +72,16 @@ def test_a_flat_piece_does_not_compete_with_the_whole_that_it_lies_on():
     mjcf = twin.mjcf.replace("</worldbody>", f"{piece}</worldbody>")
     twin = twin.replace(mjcf=mjcf, things=twin.things | {"piece": Thing(category="can")})
     assert named(twin, piece=Likeness(-1.3, "pan", -4, ()), large=Likeness(-2, "plate", -4, ())) == ["large"]
+
+
+def test_of_two_like_things_the_one_that_is_seen_worse_keeps_the_name_unless_it_is_a_package():
+    def names(category):
+        scene = scene_graph.items(
+            World(twin_of(*(Body(n, category, "red", x, 0) for n, x in zip("ab", (0, 0.2), strict=True))))
+        )
+        table = {
+            (name := f"acme {category}"): {"a": Likeness(-3, "cup", -5, ()), "b": Likeness(-7, "pan", -1, ())}
+        }
+        return assigned({name: Use.SEVERAL}, table, scene, lambda names: []).names[name]
+
+    assert names("bowl") == ["a", "b"] and names("can") == ["a"]
