@@ -56,9 +56,8 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
         return list(landed.changes), []
     if lighter := inquiry.lighter(best, resting):
         return list(lighter.changes), []
-    if fitting:
-        best = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best])
-    best = inquiry.located(best, inquiry.doubted(best) - resting)
+    leader = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best]) if fitting else best
+    best = inquiry.first_admitted([leader] if leader is best else [leader, best], resting)
     stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
     # What the cameras show of a lost bystander bars the way as it is, so the task need not wait for it.
     lost = [name for name in best.lost if name in inquiry.concerned | inquiry.playing]
@@ -132,6 +131,17 @@ class _Inquiry:
     def located(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         twin = self.ranking().outcome(hypothesis)[0]
         return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
+
+    def first_admitted(self, hypotheses: Sequence[Explanation], resting: set[str]) -> Explanation:
+        """With the bodies where they are seen; the first anyway, if none is. A size that is fitted to make up for
+        a slip may leave the fingers nothing to hold there."""
+        refused = []
+        for hypothesis in hypotheses:
+            seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
+            if not (seen.lost or _refused(self.situation, seen.changes)):
+                return seen
+            refused.append(seen)
+        return refused[0]
 
     def lighter(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
         """With a load where it is seen, if the fingers could keep it so only at the least of its weights.
