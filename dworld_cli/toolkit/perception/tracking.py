@@ -195,11 +195,13 @@ class _Search:
         return best
 
     def _in_a_wall(self, solid: Solid) -> bool:
-        """What a rough neighbour's shape leaves out looks like the side of a body that is sunk into it."""
+        """What a neighbour's shape leaves out, as a handle or roughness, looks like a body that is sunk into it."""
         skin = skin_of(solid, 60)
         core = skin.mean(0) + np.linspace(0.3, 0.9, 3)[:, None, None] * (skin - skin.mean(0))
         return any(
-            np.mean(distance(o, core.reshape(-1, 3)) < 0) > 0.1 for o in self.others if o.roughness > COVER
+            np.mean(distance(o, core.reshape(-1, 3)) < 0) > (0.1 if o.roughness > COVER else 0.5)
+            for o in self.others
+            if o.roughness > COVER or o.reach > 2 * solid.reach
         )
 
     def _over_table(self, solid: Solid) -> Solid:

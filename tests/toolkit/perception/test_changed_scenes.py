@@ -114,6 +114,16 @@ def test_a_labelled_thing_is_found_again_and_a_plain_one_does_not_pass_for_it(sh
     assert not locate(twin, stage.observe().views).findings[name].found
 
 
+def test_a_block_that_has_gone_is_not_found_in_the_lid_of_a_carton(tmp_path):
+    patch = 'type="box" size=".02 .02 .002" pos="0 0 .039" rgba=".9 .1 .1 1"'
+    carton = thing("b", 0.02, 0.08, 0.04, 'type="box" size=".07 .07 .04" rgba=".1 .3 .9 1"', patch)
+    stage = Stage(scene_of(tmp_path, block("a", -0.08, -0.1, ".9 .1 .1"), carton), 0)
+    stage.model.geom_rgba[stage.model.body("b").geomadr[0] + 1, :3] = 0.1, 0.3, 0.9
+    twin = build_twin(stage.observe().views)
+    stage = Stage(scene_of(tmp_path, block("a", 2, 0, ".9 .1 .1"), carton), 0)
+    assert locate(twin, stage.observe().views).findings["red_block"].verdict == "missing"
+
+
 def test_a_bar_that_has_tipped_off_its_block_stays_free_and_leans():
     stage = Stage("ballast", 4)
     before, support = build_twin(stage.observe().views), stage.truth.geom("green_block")
