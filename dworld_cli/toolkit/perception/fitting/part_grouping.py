@@ -118,8 +118,9 @@ def _inside(shape: Hypothesis, other: Hypothesis) -> bool:
 
 
 def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
-    """Whether it is a second vessel that was drawn on the inside of another's wall, from a view of only that."""
-    if not (inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)):
+    """Whether it is a second vessel that was drawn on another's wall, from what a view showed beside that."""
+    round_ = inner.kind == outer.kind == "container" and alike_or_shaded(np.array(inner.rgb), outer.rgb)
+    if not (round_ or inner.kind == outer.kind == "walls"):
         return False
     (low, high), (least, most) = (span(np.vstack([p.corners for p in e.pieces]), 0) for e in (inner, outer))
     # One side of a wall gives its rim well, its axis less so, and its foot not at all.

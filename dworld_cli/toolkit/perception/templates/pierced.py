@@ -14,11 +14,15 @@ from dworld_cli.toolkit.perception.fitting.hypothesis import Hypothesis, Subject
 from dworld_cli.toolkit.perception.geometry import lattice as lattices
 from dworld_cli.toolkit.perception.geometry.lattice import EMPTY, Cells, Lattice
 from dworld_cli.toolkit.perception.geometry.solids import Part, Site, Solid, yawed
+from dworld_cli.toolkit.perception.geometry.surface_samples import distance
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 
 PRICE = -0.05
 NARROWEST_HOLE, THINNEST_BAR, WIDEST_BAR = 0.015, 0.008, 0.03
+WIDEST_LOOP = 0.12
+"""[m] across the hole of a handle, which is made for a hand."""
+WIDEST_SCATTER = 0.008
 BARE = 0.0025
 """A hole's floor that is lower than this [m] is the table, seen by a camera that is mounted a little off."""
 MOST_MISFIT, MOST_CELLS = 0.2, 400
@@ -100,7 +104,7 @@ def _handles(lattice: Lattice, over_air: Array, holes: Sequence[Cells]) -> tuple
         rim = lattice.full & (
             (lattice.middles > low - WIDEST_BAR) & (lattice.middles < high + WIDEST_BAR)
         ).all(2)
-        if np.average(over_air[rim], weights=lattice.areas[rim]) > 1 / 3:
+        if min(high - low) < WIDEST_LOOP and np.average(over_air[rim], weights=lattice.areas[rim]) > 1 / 3:
             hanging, loops = hanging | (rim & over_air), [*loops, hole]
     if not loops:
         return hanging, loops
@@ -154,4 +158,14 @@ def _built(
         sites.append(Site(f"cavity{number}", "cavity", "box", *box(cells, max(floor or 0, 0), height)))
     shape = "handled" if bars else "ring" if height < FLAT else "walls"
     pos = frame.pos + rotation(frame.quat) @ middle
-    return shape, frame.replace(parts=tuple(parts), sites=tuple(sites), pos=pos), 1 - lattice.misfit
+    solid = frame.replace(parts=tuple(parts), sites=tuple(sites), pos=pos)
+    if shape == "walls":
+        solid = solid.replace(roughness=_scatter(solid, around))
+    return shape, solid, 1 - lattice.misfit
+
+
+def _scatter(solid: Solid, around: PointCloud) -> float:
+    """How far past their noise the views put its walls. Cameras that are a little askew disagree on a large thing."""
+    beyond = distance(solid, around.points) - around.slack
+    near = beyond[beyond < 2 * WIDEST_SCATTER]
+    return float(np.clip(np.percentile(near, 99), 0, WIDEST_SCATTER)) if len(near) else 0.0
