@@ -78,7 +78,7 @@ def assigned(
 def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -> dict[str, float]:
     """Of the bodies that may have the name, best first."""
     noun = LEXICON.noun(name.split()[-1])
-    scores = {}
+    scores, borne_out, hidden = {}, False, []
     for body, likeness in table[name].items():
         item, logit = scene[body], likeness.logit
         shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
@@ -93,14 +93,19 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
         covered = (
             use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category not in PACKAGES)
         )
+        hidden += [body] * (use is Use.LANDMARK and _covered(item, scene) and not excluded)
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
         vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
         if likeness.plausible or ((covered or vague) and not excluded):
             scores[body] = logit + SHAPE_WORTH * shaped
+            borne_out |= shaped or logit > likeness.rival_logit
             if use is not Use.SEVERAL:
                 scores[body] -= max(likeness.rival_logit - logit, 0)
             if use is Use.LANDMARK:
                 scores[body] -= DOUBLE_COST * any(_alike(item, other) for other in scene.values())
+    # Where neither shape nor looks speak for a body, one that is hidden under its load is as good a guess.
+    if scores and not borne_out:
+        scores |= dict.fromkeys(hidden, max(scores.values()))
     # A flat piece that Sense has drawn apart from its whole, as a hotplate from its stove, looks like that too.
     for piece in [
         body for body in scores if scene[body].height < RESTING_M and scene[body].on & scores.keys()

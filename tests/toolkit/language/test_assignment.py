@@ -85,3 +85,9 @@ def test_of_two_like_things_the_one_that_is_seen_worse_keeps_the_name_unless_it_
         return assigned({name: Use.SEVERAL}, table, scene, lambda names: []).names[name]
 
     assert names("bowl") == ["a", "b"] and names("can") == ["a"]
+
+
+def test_a_landmark_that_nothing_speaks_for_ties_with_one_that_is_hidden():
+    task = "pick up the red block on the sponge", "sponge", Use.LANDMARK
+    assert moved(*task, large=-4.5, small=-9) == "high"
+    assert moved(*task, large=-5.5, small=-9) is None
