@@ -90,10 +90,9 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
             logit = max(each.logit for b, each in table[name].items() if b == body or _alike(item, scene[b]))
             excluded &= replace(likeness, logit=logit).excluded
         # What lies under another thing shows too little to be recognised. A package's label shows all round.
-        covered = (
-            use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category not in PACKAGES)
-        )
-        hidden += [body] * (use is Use.LANDMARK and _covered(item, scene) and not excluded)
+        if covered := use is Use.LANDMARK and _covered(item, scene) and not excluded:
+            hidden.append(body)
+        covered &= shaped or item.thing.category not in PACKAGES
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
         vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
         if likeness.plausible or ((covered or vague) and not excluded):
