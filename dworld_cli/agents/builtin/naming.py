@@ -113,11 +113,15 @@ def _wholes(scene: dict[str, Item]) -> list[Item]:
 
 
 def _may_have(item: Item, name: str) -> bool:
-    """Whatever the recogniser says, a drawer is no bowl, and a colour before a known noun is among the body's."""
+    """Whatever the recogniser says, a drawer is no bowl, a slab no cabinet, and a colour before a known noun is
+    among the body's."""
     *before, head = name.split()
-    if item.thing.shuts and not ((noun := LEXICON.noun(head)) and item.thing.category in noun.are):
+    noun = LEXICON.noun(head)
+    if not (noun and item.thing.category in noun.are) and (
+        item.thing.shuts or (noun and any(2 * item.sides < noun.least_sides))
+    ):
         return False
-    coloured = bool(LEXICON.noun(head)) and all(word in LEXICON.colours for word in before)
+    coloured = bool(noun) and all(word in LEXICON.colours for word in before)
     return not coloured or all(LEXICON.colours[word] in item.tints for word in before)
 
 

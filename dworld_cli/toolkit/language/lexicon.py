@@ -38,7 +38,7 @@ class Noun(Model):
     longest: float = 1e3
     """The most that its longest side is [m]."""
     least_sides: Vec3 = (0.0, 0.0, 0.0)
-    """The shortest first [m]."""
+    """The shortest first [m]. The recogniser may give the name to a body down to half of these."""
     slenderness: float = 0.0
     """The least that its longest side is of its second."""
     tallness: float = 0.0

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from sentences import Body, twin_of
 
+from dworld_cli.agents.builtin.naming import _may_have
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import TaskReading
 from dworld_cli.formats.records.twin import Thing
@@ -91,3 +92,8 @@ def test_a_landmark_that_nothing_speaks_for_ties_with_one_that_is_hidden():
     task = "pick up the red block on the sponge", "sponge", Use.LANDMARK
     assert moved(*task, large=-4.5, small=-9) == "high"
     assert moved(*task, large=-5.5, small=-9) is None
+
+
+def test_no_look_makes_a_cabinet_of_a_small_block():
+    scene = scene_graph.items(World(TWIN))
+    assert [name for name in ("large", "small") if _may_have(scene[name], "wooden cabinet")] == ["large"]
