@@ -64,7 +64,9 @@ def assigned(
             chosen = (
                 [scores[n][b] for b in used.intersection(own)] for n, own in names.items() if n not in single
             )
-            outcomes.append((score + sum(min(each, default=0) for each in chosen), names, tuple(done)))
+            # All of several have passed for their name, so only a plain difference between them breaks a tie.
+            looks = sum(min(each, default=0) for each in chosen) * TIE / PLAINLY
+            outcomes.append((score + looks, names, tuple(done)))
     if not outcomes:
         return Assignment({name: bodies for name, bodies in options[0][1].items() if bodies}, -np.inf)
     (best, names, done), *rest = sorted(outcomes, key=lambda outcome: -outcome[0])
