@@ -64,12 +64,14 @@ def assigned(
             chosen = (
                 [scores[n][b] for b in used.intersection(own)] for n, own in names.items() if n not in single
             )
-            # All of several have passed for their name, so only a plain difference between them breaks a tie.
-            looks = sum(min(each, default=0) for each in chosen) * TIE / PLAINLY
-            outcomes.append((score + looks, names, tuple(done)))
+            outcomes.append((score + sum(min(each, default=0) for each in chosen), names, tuple(done)))
     if not outcomes:
         return Assignment({name: bodies for name, bodies in options[0][1].items() if bodies}, -np.inf)
     (best, names, done), *rest = sorted(outcomes, key=lambda outcome: -outcome[0])
+    for name in (name for name in single if uses[name] is Use.LANDMARK):
+        for body in _hidden_rivals(name, *names[name], table, scene):
+            if tuple(steps(names | {name: [body]}) or done) != done:
+                return Assignment(names | {name: sorted([*names[name], body])}, 0.0)
     for score, other, _ in (outcome for outcome in rest if outcome[2] != done):
         if best - score < TIE:
             names = {name: sorted({*bodies, *other.get(name, ())}) for name, bodies in names.items()}
@@ -79,11 +81,10 @@ def assigned(
 
 def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -> dict[str, float]:
     """Of the bodies that may have the name, best first."""
-    noun = LEXICON.noun(name.split()[-1])
-    scores, borne_out, hidden = {}, False, []
+    scores = {}
     for body, likeness in table[name].items():
         item, logit = scene[body], likeness.logit
-        shaped = bool(noun and item.thing.category in (*noun.are, *noun.may_be))
+        shaped = _shaped(name, item)
         # That it looks like a cup does not keep a bowl's shape from being some kind of bowl.
         rival = LEXICON.noun(likeness.rival)
         excluded = likeness.excluded and not (shaped and rival and item.thing.category in rival.may_be)
@@ -92,21 +93,17 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
             logit = max(each.logit for b, each in table[name].items() if b == body or _alike(item, scene[b]))
             excluded &= replace(likeness, logit=logit).excluded
         # What lies under another thing shows too little to be recognised. A package's label shows all round.
-        if covered := use is Use.LANDMARK and _covered(item, scene) and not excluded:
-            hidden.append(body)
-        covered &= shaped or item.thing.category not in PACKAGES
+        covered = (
+            use is Use.LANDMARK and _covered(item, scene) and (shaped or item.thing.category not in PACKAGES)
+        )
         # A brand that the model has never met lowers the logits of all. The task's other words then choose.
         vague = use is Use.SEVERAL and " " in name and shaped and logit > UNKNOWN_LOGIT
         if likeness.plausible or ((covered or vague) and not excluded):
             scores[body] = logit + SHAPE_WORTH * shaped
-            borne_out |= shaped or logit > likeness.rival_logit
             if use is not Use.SEVERAL:
                 scores[body] -= max(likeness.rival_logit - logit, 0)
             if use is Use.LANDMARK:
                 scores[body] -= DOUBLE_COST * any(_alike(item, other) for other in scene.values())
-    # Where neither shape nor looks speak for a body, one that is hidden under its load is as good a guess.
-    if scores and not borne_out:
-        scores |= dict.fromkeys(hidden, max(scores.values()))
     # A flat piece that Sense has drawn apart from its whole, as a hotplate from its stove, looks like that too.
     for piece in [
         body for body in scores if scene[body].height < RESTING_M and scene[body].on & scores.keys()
@@ -118,6 +115,19 @@ def _scores(name: str, use: Use, table: Likenesses, scene: Mapping[str, Item]) -
     return {body: scores[body] for body in sorted(scores, key=lambda b: -scores[b]) if scores[body] > least}
 
 
+def _hidden_rivals(name: str, body: str, table: Likenesses, scene: Mapping[str, Item]) -> list[str]:
+    """If a body in plain sight has neither a name's shape nor its looks, any under a load is as good a guess."""
+    own, item = table[name], scene[body]
+    if _shaped(name, item) or own[body].logit > own[body].rival_logit or _covered(item, scene):
+        return []
+    return [other for other in own if _covered(scene[other], scene) and not own[other].excluded]
+
+
+def _shaped(name: str, item: Item) -> bool:
+    noun = LEXICON.noun(name.split()[-1])
+    return bool(noun and item.thing.category in (*noun.are, *noun.may_be))
+
+
 def _covered(item: Item, scene: Mapping[str, Item]) -> bool:
     loads = (other for other in scene.values() if item.name in other.on | other.inside)
     return any(load.sides[2] > item.sides[2] / 2 for load in loads)
@@ -126,8 +136,8 @@ def _covered(item: Item, scene: Mapping[str, Item]) -> bool:
 def _alike(item: Item, other: Item) -> bool:
     """Nobody says "the jar" of one of two such things."""
     same = item.thing.category == other.thing.category and np.allclose(item.sides, other.sides, rtol=0.1)
-    ours, theirs = _from_afar(item.tints), _from_afar(other.tints)
-    return item is not other and same and 2 * len(ours & theirs) >= len(ours | theirs)
+    tints = (item.tints, other.tints), (_from_afar(item.tints), _from_afar(other.tints))
+    return item is not other and same and any(2 * len(a & b) >= len(a | b) for a, b in tints)
 
 
 def _from_afar(tints: frozenset[str]) -> frozenset[str]:

@@ -92,6 +92,7 @@ def test_a_landmark_that_nothing_speaks_for_ties_with_one_that_is_hidden():
     task = "pick up the red block on the sponge", "sponge", Use.LANDMARK
     assert moved(*task, large=-4.5, small=-9) == "high"
     assert moved(*task, large=-5.5, small=-9) is None
+    assert moved(*task, small=-5.5, large=-9) == "low"
 
 
 def test_no_look_makes_a_cabinet_of_a_small_block():
