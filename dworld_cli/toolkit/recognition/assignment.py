@@ -69,7 +69,7 @@ def assigned(
         return Assignment({name: bodies for name, bodies in options[0][1].items() if bodies}, -np.inf)
     (best, names, done), *rest = sorted(outcomes, key=lambda outcome: -outcome[0])
     for name in (name for name in single if uses[name] is Use.LANDMARK):
-        for body in _hidden_rivals(name, *names[name], table, scene):
+        for body in _hidden_rivals(name, names[name][0], table, scene):
             if tuple(steps(names | {name: [body]}) or done) != done:
                 return Assignment(names | {name: sorted([*names[name], body])}, 0.0)
     for score, other, _ in (outcome for outcome in rest if outcome[2] != done):
