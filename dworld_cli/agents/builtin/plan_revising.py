@@ -132,13 +132,17 @@ class _Inquiry:
         twin = self.ranking().outcome(hypothesis)[0]
         return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
 
+    def _admitted(self, hypothesis: Explanation) -> bool:
+        """Whether it finds every body, and the harness takes all its changes."""
+        return not (hypothesis.lost or _refused(self.situation, hypothesis.changes))
+
     def first_admitted(self, hypotheses: Sequence[Explanation], resting: set[str]) -> Explanation:
         """With the bodies where they are seen; the first anyway, if none is. A size that is fitted to make up for
         a slip may leave the fingers nothing to hold there."""
         refused = []
         for hypothesis in hypotheses:
             seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
-            if not (seen.lost or _refused(self.situation, seen.changes)):
+            if self._admitted(seen):
                 return seen
             refused.append(seen)
         return refused[0]
@@ -159,7 +163,7 @@ class _Inquiry:
                 reason, evidence = "a heavier one would swing down", "it is seen higher in the fingers"
                 change = Change(field=field, value=mass.range[0], reason=reason, evidence=evidence)
                 seen = self.located(hypothesis.plus([change]), {name})
-                if not (seen.lost or _refused(situation, seen.changes)):
+                if self._admitted(seen):
                     return seen
         return None
 
@@ -168,7 +172,7 @@ class _Inquiry:
         if self.situation.gripping.any() or not (self.steps and self.last and self.last.chunk.moves):
             return None
         seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
-        if seen.lost or _refused(self.situation, seen.changes):
+        if not self._admitted(seen):
             return None
         start = start_of(self.situation, acceptance.select(self.situation, seen.changes)[0])
         return (

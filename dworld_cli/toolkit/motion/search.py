@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import compress, islice
 from typing import TypeVar
 
 import numpy as np
@@ -45,12 +45,8 @@ def gripping(start: ChunkStart) -> list[str]:
     """The arms that are commanded tighter than they are, whatever the twin has between their fingers."""
     robot, rig = start.robot, start.world.rig
     assert rig
-    squeezes = robot.closures(start.targets) - robot.closures(start.qpos[rig.qpos])
-    return [
-        arm
-        for arm, squeeze in zip(robot.arms, squeezes, strict=True)
-        if squeeze > start.settings.held_closure
-    ]
+    grips = robot.gripping(start.qpos[rig.qpos], start.targets, start.settings.held_closure)
+    return list(compress(robot.arms, grips))
 
 
 def holders(start: ChunkStart, body: str) -> list[str]:
