@@ -31,7 +31,7 @@ class Guards:
         contacts, settings = predicted_contacts(run, trial.chunk), trial.start.settings
         self.touch = ContactGuard(space.robot, stream.targets, run.joints, contacts, settings, learnt)
         self.sight = IntrusionGuard(trial, space, views)
-        self.both: list[monitor.Guard] = [self.touch, self.sight]
+        self.both: monitor.Guarded = (self.touch, self.sight)
 
     @classmethod
     def of(cls, session: Session, trial: GateTrial, fresh: Observation) -> "Guards":

@@ -132,7 +132,7 @@ class _Rig:
         assert trial.stream and trial.rollout
         stream, predicted, settings = trial.stream, trial.rollout.joints, Settings()
         # A nudge is safe by its size, and the arm's weight is not yet known well enough to feel by.
-        touch = [_sense_of_touch(self.robot, trial, settings)] if headroom_m else []
+        touch = (_sense_of_touch(self.robot, trial, settings),) if headroom_m else ()
         motion, failure = monitor.run_stream(
             self.link, self.robot, stream, predicted, {}, settings, self.stop_reason, guards=touch
         )

@@ -41,11 +41,13 @@ def swing(speeds, ticks=50):
     return targets
 
 
-def guarded(driver, targets, predicted=None):
+def guarded(driver, targets, predicted=None, declared_n=0.0):
+    """With `declared_n`, the twin has the left arm come to press that hard on something."""
     if predicted is None:
         predicted = rollout(ALONE, ALONE.qpos(joints=driver.read()), targets).joints
     nothing = np.zeros((len(targets), 2), bool)
-    guard = ContactGuard(ROBOT, targets, predicted, Prediction(nothing * 0.0, nothing, nothing), Settings())
+    force = np.outer(np.interp(range(len(targets)), (35, 55), (0, 1)), [declared_n, 0])
+    guard = ContactGuard(ROBOT, targets, predicted, Prediction(force, force > 0, nothing), Settings())
     driver.lockstep = True
     with in_thread(driver, describe(ROBOT)) as url:
         link = connect(url)[0]
@@ -53,7 +55,7 @@ def guarded(driver, targets, predicted=None):
         Consent(given=True).obtain(link, str)
         stream = Stream(targets, np.array([len(targets) - 1]))
         motion, failure = monitor.run_stream(
-            link, ROBOT, stream, predicted, {}, Settings(), str, guards=[guard]
+            link, ROBOT, stream, predicted, {}, Settings(), str, guards=(guard,)
         )
         link.close()
     assert not failure
@@ -134,8 +136,47 @@ def test_a_retreat_into_something_turns_round(caught):
     )
 
 
+class AtAMechanism(Ideal):
+    """Its waist meets a stop in its 60th step. A part then swings into the way back."""
+
+    def __init__(self, description, gripped=0.0):
+        super().__init__(description)
+        self.gripped, self.torques = gripped, []
+
+    def read(self):
+        return self.joints + np.isin(np.arange(14), ROBOT.grippers[0]) * self.gripped
+
+    def efforts(self):
+        waist = np.array([ROBOT.home[0], *(step[0] for step in self.steps)])
+        behind = np.maximum.accumulate(waist) - waist
+        torque = 8.0 * (behind[-1] < 0.004) - 200 * max(behind[-1] - 0.05, 0)
+        self.torques.append((len(self.steps) >= 60) * torque)
+        return np.eye(14)[0] * self.torques[-1]
+
+
+def test_a_retreat_from_a_mechanism_feels_its_whole_load():
+    targets, driver = swing([0.3], 100), AtAMechanism(describe(ROBOT))
+    motion, guard = guarded(driver, targets, targets, declared_n=18.0)
+    newtons_per_torque = np.linalg.norm(guard.collision.force) / abs(guard.collision.torques[0])
+    retreating = np.abs(driver.torques[-len(motion.retreat) + 5 :]) * newtons_per_torque
+    assert 60 <= guard.collision.tick <= 62 and retreat.turning_point(motion.retreat) < len(motion.retreat)
+    assert retreating.max() < 0.75 * Settings().contact_force and retreating[-1] < Settings().felt_force
+
+
+def test_a_hand_on_a_handle_backs_off_only_until_the_load_is_gone():
+    targets = swing([0.3], 100)
+    for row in targets:
+        ROBOT.set_closure(row, "left", 1.0)
+    driver = AtAMechanism(describe(ROBOT), gripped=0.005)
+    driver.joints = driver.held = targets[0].copy()
+    motion, guard = guarded(driver, targets, targets, declared_n=18.0)
+    tools = ROBOT.tools(motion.sent[[-len(motion.retreat) - 1, -1]])[0][:, 0]
+    assert 60 <= guard.collision.tick <= 62
+    assert guard.load_left == 0 and 0 < np.linalg.norm(np.diff(tools, axis=0)) < 0.008
+
+
 @given(st.integers(0, 999), st.integers(2, 80))
-def test_a_retreat_keeps_to_the_path_the_speed_limits_and_a_grip(seed, ticks):
+def test_a_retreat_keeps_to_the_path_the_speed_limits_and_a_grip_that_it_has_moved_with(seed, ticks):
     steps = np.random.default_rng(seed).uniform(-1, 1, (ticks, 14)) * ROBOT.speed_limits * PERIOD
     steps[:, ROBOT.grippers] = 0
     steps[ticks // 2] = -ROBOT.speed_limits * PERIOD * np.isin(np.arange(14), ROBOT.grippers)
@@ -144,7 +185,8 @@ def test_a_retreat_keeps_to_the_path_the_speed_limits_and_a_grip(seed, ticks):
     back = np.r_[sent[-1:], retreat.retraced(ROBOT, sent, rows)]
     assert np.all(np.diff(rows) <= 0) and 0 <= rows[-1] < ticks
     assert np.all(np.abs(np.diff(back, axis=0)) <= ROBOT.speed_limits * PERIOD)
-    assert np.all(back[:, ROBOT.grippers] == sent[-1, ROBOT.grippers])
+    moved_away = ticks // 2 < ticks - 1
+    assert np.all(back[-1, ROBOT.grippers] == sent[-1 if moved_away else 0, ROBOT.grippers])
 
 
 @pytest.fixture(scope="module")

@@ -97,10 +97,12 @@ def located(
         if name not in (*carried, "world") and (name in trial.chunk.declared or owners[best] in carried)
     }
     body = min(gaps, key=gaps.__getitem__) if min(gaps.values(), default=np.inf) < _DECLARED_M else ""
+    force = float(np.linalg.norm(collision.force))
     contact = Contact(
         arm=collision.arm,
         seconds=round(tick * PERIOD, 2),
-        force_n=round(float(np.linalg.norm(collision.force)), 1),
+        force_n=round(force, 1),
+        direction=geometry.vec3((collision.force / force).round(3)) if force else None,
         part=owners[best],
         place=geometry.vec3(place.round(3)),
         body=body,

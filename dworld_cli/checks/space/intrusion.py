@@ -100,12 +100,6 @@ class IntrusionGuard:
                     return f"camera {name} saw something in its path at {where}"
         return ""
 
-    def blocked(self, run: Streamer) -> None:
-        """Only touch can tell."""
-
-    def clear(self, run: Streamer) -> bool:
-        return True
-
     def _view(self, name: str, frame: Message, tick: int, joints: Array) -> View:
         """The robot's pixels are left out widely, and with them those that the twin says stereo cannot match."""
         import cv2

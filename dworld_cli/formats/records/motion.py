@@ -23,6 +23,8 @@ class Contact(Model):
     """Since the chunk began."""
     force_n: float
     """The unpredicted force when it was felt, as the joints tell it."""
+    direction: Vec3 | None = None
+    """Of that force on the arm, in the world frame."""
     part: str
     """The link or load that most probably met it."""
     place: Vec3

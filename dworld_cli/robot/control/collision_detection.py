@@ -1,7 +1,7 @@
 """Feeling a contact that the twin did not predict, one control period after it begins."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -63,6 +63,17 @@ class Collision:
     """The same on the arm's joints."""
     variances: Array
     """Of those torques."""
+
+
+class Load(NamedTuple):
+    """A force that cannot be told from noise is 0."""
+
+    whole: float
+    """[N]"""
+    unpredicted: float
+    """Beyond the twin's force there [N]."""
+    resists: bool
+    """Whether the motors work against it as they go."""
 
 
 @dataclass(eq=False)
@@ -255,18 +266,17 @@ class CollisionDetector:
             self._left = errors
         return max(found, key=lambda each: np.linalg.norm(each.force), default=None)
 
-    def load(self, tick: int, arm: str, joints: Array, sent: Array, efforts: Array | None = None) -> float:
-        """The force [N] on an arm that rests where the stream was at `tick`, beyond what the twin has there."""
+    def load(self, tick: int, arm: str, joints: Array, sent: Array, efforts: Array | None = None) -> Load:
+        """On an arm that rests, or moves steadily, where the stream was at `tick`."""
         a, at_rest = self._robot.arms.index(arm), self._terms[tick] * (np.arange(_TERMS) >= _STATIC)
         known, variances = self.errors.predict(at_rest)
-        motors = self._motors(joints, sent) if efforts is None else efforts.mean(0)
-        gain = self._force_gain(tick, a, variances + self._jitter(tick))
-        force = np.linalg.norm(gain @ (motors + known)[self._columns[a]]) - self._prediction.force[tick, a]
-        return (
-            float(force)
-            if force > SIGMAS / 2 * np.sqrt(np.sum(gain**2 @ variances[self._columns[a]]))
-            else 0.0
-        )
+        motors, columns = self._motors(joints, sent) if efforts is None else efforts.mean(0), self._columns[a]
+        gain, torques = self._force_gain(tick, a, variances + self._jitter(tick)), (motors + known)[columns]
+        whole = float(np.linalg.norm(gain @ torques))
+        beyond = whole - float(self._prediction.force[tick, a])
+        doubt = float(SIGMAS / 2 * np.sqrt(np.sum(gain**2 @ variances[columns])))
+        resists = bool(torques @ (sent[2] - sent[1])[columns] > 0)
+        return Load(whole * (whole > doubt), beyond * (beyond > doubt), resists)
 
     def _jitter(self, tick: int, mistiming: Array | float = 0.0) -> Array:
         """The variance of the torques that no term can explain."""

@@ -7,8 +7,13 @@ import numpy as np
 
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot.control import retreat
-from dworld_cli.robot.control.collision_detection import Collision, CollisionDetector, Prediction, ServoErrors
+from dworld_cli.robot.control.collision_detection import (
+    Collision,
+    CollisionDetector,
+    Load,
+    Prediction,
+    ServoErrors,
+)
 from dworld_cli.robot.control.dynamics import Dynamics
 from dworld_cli.robot.control.streaming import Streamer
 from dworld_cli.robot.model import Robot
@@ -30,10 +35,10 @@ class ContactGuard:
             CollisionDetector(robot, dynamics, targets, predicted, prediction, settings, errors, by_efforts)
             for errors, by_efforts in zip(earlier, (False, True), strict=False)
         )
-        self._felt, self._has_efforts = settings.felt_force, len(learnt) > 1
-        self._robot, self._cap, self._first = robot, settings.contact_force, 0
-        self._least = np.inf, 0
-        """The least load of a retreat so far [N], and its period."""
+        self._robot, self._prediction, self._settings = robot, prediction, settings
+        self._first, self._has_efforts = 0, len(learnt) > 1
+        self.cap, self.least_felt = settings.contact_force, settings.felt_force / 2
+        """[N] The second is the least load, or change of one, that counts in a retreat."""
         self.collision: Collision | None = None
         self.load_left = 0.0
         """[N] after backing off; 0 if none can be felt."""
@@ -61,24 +66,31 @@ class ContactGuard:
         self.collision = replace(found, tick=run.tick) if found else None
         return f"arm {self.collision.arm} felt a contact" if self.collision else ""
 
+    def handling(self, run: Streamer) -> bool:
+        """Whether an arm is at a body that it may touch."""
+        return bool(self._prediction.touching[run.tick - self._first].any())
+
+    def anchored(self, run: Streamer) -> bool:
+        """Whether the arm that felt the contact grips something that is not loose."""
+        if self.collision is None:
+            return False
+        at = run.tick - self._first, self._robot.arms.index(self.collision.arm)
+        gripping = self._robot.gripping(run.joints[-1], run.sent[-1], self._settings.held_closure)
+        return bool(gripping[at[1]] and self._prediction.touching[at] and not self._prediction.carrying[at])
+
     def clear(self, run: Streamer) -> bool:
+        """At rest in a retreat: whether the load of the contact is gone."""
         if self.collision is None:
             return True
-        load = self._load(run, self.collision.arm)
-        self.load_left = load if load > self._felt / 2 else 0.0
+        load = self._load(run, self.collision.arm).unpredicted
+        self.load_left = load if load > self.least_felt else 0.0
         return not self.load_left
 
-    def blocked(self, run: Streamer) -> int | None:
-        """A load that grows again, past half of the cap, sends the robot to where it last felt the least."""
-        load = max(self._load(run, arm) for arm in self._robot.arms)
-        if load <= self._least[0]:
-            self._least = load, len(run.retreat) - 1
-        presses = load > max(self._least[0] + self._felt / 2, self._cap / 2)
-        # The brisk start of a retreat feels like a load too.
-        presses = presses and retreat.steady(self._robot, np.array(run.sent), run.retreat)
-        return self._least[1] if presses else None
+    def greatest_load(self, run: Streamer) -> Load:
+        """In a retreat, of any arm."""
+        return max(self._load(run, arm) for arm in self._robot.arms)
 
-    def _load(self, run: Streamer, arm: str) -> float:
+    def _load(self, run: Streamer, arm: str) -> Load:
         (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)
         detector = self._following if efforts is None else self._efforts
         return detector.load(tick, arm, joints, sent, efforts)

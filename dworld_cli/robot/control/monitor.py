@@ -1,6 +1,5 @@
 """Running a stream on the robot under the monitor of Sec. 4.4, which hears from it in every period."""
 
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -13,7 +12,8 @@ from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import cameras
 from dworld_cli.robot.client.link import Link
-from dworld_cli.robot.control import consent, joint_mapping, retreat
+from dworld_cli.robot.control import consent, joint_mapping, unloading
+from dworld_cli.robot.control.contact_guard import ContactGuard
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.control.streaming import Keep, Streamer
 from dworld_cli.robot.model import Robot
@@ -31,11 +31,9 @@ class Guard(Protocol):
     def check(self, run: Streamer) -> str:
         """After each period: why to stop, if at all."""
 
-    def clear(self, run: Streamer) -> bool:
-        """At rest in a retreat: whether the robot has backed off far enough."""
 
-    def blocked(self, run: Streamer) -> int | None:
-        """After each period of a retreat: if it presses on something, the period of it to return to."""
+Guarded = tuple[ContactGuard, *tuple[Guard, ...]]
+"""Touch comes first, as every retreat goes by it."""
 
 
 class Leg(NamedTuple):
@@ -43,7 +41,7 @@ class Leg(NamedTuple):
 
     stream: Stream
     predicted: Array
-    guards: Sequence[Guard]
+    guards: Guarded
 
 
 class Splicer(Protocol):
@@ -68,7 +66,7 @@ def run_stream(
     settings: Settings,
     stop_reason: Callable[[], str],
     keep: Keep = lambda sent, joints, back_to: None,
-    guards: Sequence[Guard] = (),
+    guards: Guarded | tuple[()] = (),
     splicer: Splicer | None = None,
 ) -> tuple[Motion, OutsideFailure | None]:
     """Returns what ran, also when the robot failed part of the way, and then that failure.
@@ -103,9 +101,9 @@ def run_stream(
                         run.glance(camera)
                 run.advance()
                 tick, action = run.tick, stream.action_at(run.tick)
-                if danger := next(filter(None, (guard.check(run) for guard in guards)), ""):
+                if guards and (danger := next(filter(None, (guard.check(run) for guard in guards)), "")):
                     stopped = f"the monitor stopped the robot at action {action}: {danger}"
-                    _back_off(run, robot, guards)
+                    unloading.back_off(run, robot, guards[0])
                 elif not tick % DEVIATION_TICKS or tick == total:
                     both = np.array([run.joints[-1], predicted[tick]])
                     stopped = _deviation(robot, both, action, settings, alerts)
@@ -125,33 +123,6 @@ def run_stream(
     return Motion(
         robot.joints, sent, joints, ends, stopped, list(alerts.values()), taken, ticks, retreat=back
     ), failure
-
-
-def _back_off(run: Streamer, robot: Robot, guards: Sequence[Guard]) -> None:
-    """An operator's stop does not cut it short: that would leave the robot pushing."""
-    run.stop()
-    sent = np.array(run.sent)
-
-    def follow(path: Array, way: Array, watching: Sequence[Guard]) -> int | None:
-        rows = deque(zip(way, path.tolist(), strict=True))
-        while rows or run.waiting:
-            while rows and run.has_room:
-                targets, row = rows.popleft()
-                run.send(joint_mapping.raw_targets(robot, targets), row)
-            run.advance()
-            for period in (guard.blocked(run) for guard in watching):
-                if period is not None:
-                    return period
-        return None
-
-    for stage in retreat.stages(robot, sent, run.joints[-1]):
-        if (period := follow(stage, retreat.retraced(robot, sent, stage), guards)) is not None:
-            # What the robot has slid off, or has moved, may now stand in the way by which it came.
-            run.stop()
-            path = retreat.returning(robot, run.retreat[period:])
-            follow(path, retreat.rejoined(robot, run.sent[-1], retreat.retraced(robot, sent, path)), ())
-        if all(guard.clear(run) for guard in guards) or period is not None:
-            return
 
 
 def _deviation(

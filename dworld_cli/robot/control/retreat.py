@@ -1,7 +1,7 @@
 """Backing off along the path that the robot has just come, which is the only one known to be clear."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot.model import PERIOD, Robot
 
-STAGE_M, MOST_STAGES = 0.025, 4
-"""The robot goes back this far, comes to rest and feels again, so many times at most."""
+STAGES_M = (0.025, 0.05, 0.075, 0.1)
+"""The robot goes back so far, comes to rest and feels again."""
+GRIPPING_M = (0.001, 0.005, 0.025, 0.05)
+"""The same with a handle in its fingers, which it takes back with it."""
 SPEED, CRAWL = 0.1, 0.02
 """[m/s] Between these, it goes as fast as it came: what the robot has moved may be in the way back."""
 _UNDER_WAY = 0.15
 """[rad/s]"""
+_IN_PLACE_RAD = 0.01
 _LEVER_M = 0.15
 """A joint's turn counts as a move of this much for each radian."""
 
@@ -26,11 +29,18 @@ def retraced(robot: Robot, sent: Array, rows: Array) -> Array:
 
 
 def _reversible(robot: Robot, sent: Array) -> Array:
-    """Fingers go back only on what they did under way: a grasp or a release, made at rest, is not undone."""
+    """Fingers go back on what they did under way, and on a grasp that the arm has not yet moved away with.
+
+    Any other grasp or release is not undone.
+    """
     steps, path = np.diff(sent, axis=0, append=sent[-1:]), sent.copy()
-    for arm, gripper in zip(robot.arms, robot.grippers, strict=True):
-        under_way = np.abs(steps[:, robot.columns(arm)]).max(1) > _UNDER_WAY * PERIOD
-        undone = sent[-1, gripper] - np.cumsum((steps[:, gripper] * under_way)[::-1])[::-1]
+    closing = np.diff(robot.closures(np.r_[sent, sent[-1:]]), axis=0) > 0
+    for a, (arm, gripper) in enumerate(zip(robot.arms, robot.grippers, strict=True)):
+        columns = robot.columns(arm)
+        under_way = np.abs(steps[:, columns]).max(1) > _UNDER_WAY * PERIOD
+        since = np.maximum.accumulate(np.abs(sent - sent[-1])[::-1, columns].max(1))[::-1]
+        reversible = under_way | closing[:, a] & (since < _IN_PLACE_RAD)
+        undone = sent[-1, gripper] - np.cumsum((steps[:, gripper] * reversible)[::-1])[::-1]
         path[:, gripper] = np.clip(undone, sent[:, gripper].min(), sent[:, gripper].max())
     return path
 
@@ -67,7 +77,9 @@ def _resting(robot: Robot) -> int:
     return math.ceil(2 * robot.profile.lag_s / PERIOD)
 
 
-def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
+def stages(
+    robot: Robot, sent: Array, measured: Array, speed: float = SPEED, lengths: Sequence[float] = STAGES_M
+) -> Iterator[Array]:
     """Rows of `sent` to go back through, one each period; each stage ends at rest.
 
     The first begins as fast as the joints may, up to the `measured` joints: that takes the servos' push away.
@@ -79,17 +91,17 @@ def stages(robot: Robot, sent: Array, measured: Array) -> Iterator[Array]:
     quick = (turns / robot.speed_limits).max(1) / (0.95 * PERIOD)
     metres = np.maximum(moves, _LEVER_M * np.delete(turns, robot.grippers, axis=1).max(1))
     # Only the recent path is searched: it may have passed the same place before.
-    recent = np.flatnonzero(metres.sum() - np.cumsum(metres) <= STAGE_M * MOST_STAGES)
+    recent = np.flatnonzero(metres.sum() - np.cumsum(metres) <= STAGES_M[-1])
     apart = np.linalg.norm(np.delete(sent[recent] - measured, robot.grippers, axis=1), axis=1)
     here = recent[np.flatnonzero(apart <= apart.min() + 1e-9)[-1]]
 
     rows = np.arange(len(sent))
-    paced = np.clip(1, metres / (SPEED * PERIOD), metres / (CRAWL * PERIOD))
+    paced = np.clip(1, metres / (speed * PERIOD), metres / (CRAWL * PERIOD))
     periods = np.cumsum(np.where(rows >= here, quick, np.maximum(quick, paced)) + 1e-9)
     along, now = np.cumsum(metres + 1e-12), periods[-1]
     rest = _resting(robot)
-    for stage in range(1, MOST_STAGES + 1):
-        then = np.interp(along[here] - stage * STAGE_M, along, periods)
+    for length in lengths:
+        then = np.interp(along[here] - length, along, periods)
         clock = np.maximum(now - np.arange(1, math.ceil(now - then) + rest + 1), then)
         yield np.interp(clock, periods, rows)
         if (now := then) <= periods[0]:
