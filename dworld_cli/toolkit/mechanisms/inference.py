@@ -211,9 +211,11 @@ class _Attempt:
             not shifted or (joint.role is PartRole.KNOB and self._no_farther(there, lever))
         )
         slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
+        # A joint that is drawn wrongly pulls the hand sideways. Only a stop holds it straight back.
+        halted = shifted and same and joint.role is not PartRole.KNOB and hand.opposed > ALONG
         if same and seen.found and self._seated(there, lever):
             joint = joint.replace(range=(round(there, 4), joint.range[1]))
-        elif slipped or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
+        elif slipped or halted or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
             joint = _stopped(joint, there, hand.told)
         elif stuck:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)

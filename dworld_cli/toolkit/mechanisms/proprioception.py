@@ -12,7 +12,7 @@ from dworld_cli.robot import geometry
 from dworld_cli.toolkit.perception.mechanisms import boxes
 
 SHUT = 0.99
-RESISTED_M = 0.003
+RESISTED_M, STILL_M = 0.003, 0.001
 LEAST_TICKS = 5
 """Closing fingers trail their command for fewer control periods than this."""
 
@@ -29,6 +29,8 @@ class HandPath:
     """(N, 3) places of the tool while it had something between them, in the joint's frame."""
     pried: float
     """By how much its fingers were forced apart meanwhile [m]."""
+    opposed: float
+    """If the monitor stopped it while it had hold: the cosine between the force and the way back. Else 0."""
 
 
 def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHypothesis) -> HandPath:
@@ -63,7 +65,13 @@ def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHy
     felt = held or resisted or motion.contact is not None
     closures = robot.closures(motion.joints)[holding, arm][LEAST_TICKS:]
     pried = float(np.ptp(closures)) * robot.profile.arms[robot.arms[arm]].gripper.opening_m if held else 0.0
-    return HandPath(told, measured, felt, boxes.moved(np.linalg.inv(frame), way), pried)
+    opposed, last = 0.0, len(motion.sent) - len(motion.retreat) - 1
+    if held and motion.contact and motion.contact.direction and holding[last]:
+        earlier, stopped = robot.tools(motion.sent[[max(last - LEAST_TICKS, 0), last]])[0][:, arm]
+        opposed = (
+            (earlier - stopped) @ motion.contact.direction / max(np.linalg.norm(earlier - stopped), STILL_M)
+        )
+    return HandPath(told, measured, felt, boxes.moved(np.linalg.inv(frame), way), pried, float(opposed))
 
 
 def _across(pads: Array, joint: JointHypothesis) -> bool:
