@@ -270,13 +270,20 @@ class Interpreter:
         raise Undecidable(f"no skill puts a thing at that place: {kind.name.lower()} {phrase.text}")
 
     def _cavity(self, holder: Item, phrase: Phrase) -> str:
-        """Compartments are told apart as the first arm faces them."""
+        """Compartments are told apart as one faces their holder's front, or else as the first arm faces them."""
         thing, data = self.world.twin.things.get(holder.name), self.world.posed()
         if not (thing and thing.cavities):
             raise Ungrounded(f"{holder.name} has no compartments in the twin")
         places = {site: data.site(site).xpos for site in thing.cavities}
-        bearings = Bearings.of_arm(self.robot)
-        cavity = referring.compartment(places, phrase, bearings)
+        bearings = Bearings.facing(holder) or Bearings.of_arm(self.robot)
+        edges = places
+        if Rank.MIDDLE not in phrase.part_ranks:
+            # One that runs from the front to the back is neither, so each counts from where it begins.
+            way = bearings.toward(phrase.part_ranks)
+            edges = {
+                s: at - way * poses.site_box(self.world, data, s).extent(way) for s, at in places.items()
+            }
+        cavity = referring.compartment(edges, phrase, bearings)
         # Walls that enclose nothing are what the views showed of a further compartment.
         widest = 2 * self.world.model.site(cavity).size[:2].max()
         for rank in (rank for rank in phrase.part_ranks if rank is not Rank.MIDDLE):

@@ -14,6 +14,7 @@ from dworld_cli.toolkit.language.lexicon import Rank
 from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.syntax import Phrase, Relation, Spatial
 from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.perception.geometry import upright
 
 NEXT_TO_M = 0.12
 """The widest gap at which a thing is still described as next to another."""
@@ -57,6 +58,20 @@ class Bearings:
                     arm.middle,
                 )
         return arm
+
+    @classmethod
+    def facing(cls, item: Item) -> "Bearings | None":
+        """As one stands before a thing that has a front of its own: the side to which its walls step down."""
+        tops = item.points[item.points[:, 2] > item.bottom + item.height / 3]
+        centre, size, yaw = upright.footprint(item.points)
+        axes = np.array([poses.turned(np.array([1.0, 0, 0]), yaw + turn) for turn in (0, np.pi / 2)])
+        rises = np.linalg.lstsq(np.c_[(tops - np.r_[centre, 0]) @ axes.T, np.ones(len(tops))], tops[:, 2])[0][
+            :2
+        ]
+        axis = int(np.abs(rises).argmax())
+        if abs(rises[axis]) * size[axis] < item.height / 4:
+            return None
+        return cls(np.cross(np.sign(rises[axis]) * axes[axis], poses.UP))
 
     def toward(self, ranks: Sequence[Rank]) -> Array:
         ways = {Rank.TOP: poses.UP, Rank.BOTTOM: -poses.UP}

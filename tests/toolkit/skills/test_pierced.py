@@ -14,6 +14,7 @@ from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.toolkit.perception.geometry.lattice import Lattice, holes, lattice_at, rectangles
 from dworld_cli.toolkit.perception.mapping.range_image import range_images
+from dworld_cli.twin.world import World
 
 
 def body(name, x, y, yaw, rgb, boxes, free=True):
@@ -26,6 +27,9 @@ def body(name, x, y, yaw, rgb, boxes, free=True):
         f'<geom type="box" pos="{pos}" size="{size}" rgba="{rgb} 1" density="400"/>' for pos, size in texts
     )
     return f'<body name="{name}" pos="{x} {y} 0" euler="0 0 {yaw}">{"<freejoint/>" * free}{geoms}</body>'
+
+
+RED_BLOCK = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
 
 
 def frame(x0, x1, y0, y1, z0, z1, wall):
@@ -67,8 +71,7 @@ def test_a_nut_goes_over_its_peg(tmp_path):
 def test_a_block_goes_into_the_named_compartment(tmp_path):
     walls = [*frame(-110, 110, -100, 100, 0, 50, 16), (-8, 8, -84, 84, 0, 50)]
     bin_ = body("a", 0.0, 0.08, 8, ".2 .6 .3", walls, free=False)
-    block = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
-    x, y, z = done(tmp_path, "put the red block in the near compartment", bin_, block)["b"]
+    x, y, z = done(tmp_path, "put the red block in the near compartment", bin_, RED_BLOCK)["b"]
     assert -0.1 < x < 0 and 0 < y < 0.16 and z < 0.02
 
 
@@ -83,13 +86,30 @@ def test_a_bin_is_followed_to_its_end_from_a_piece_of_it(tmp_path):
 def test_no_compartment_is_the_far_one_of_a_bin_that_goes_on(tmp_path):
     walls = [*frame(-200, 0, -80, 80, 0, 50, 16), (-108, -92, -64, 64, 0, 50)]
     rails = [(0, 150, y, y + 16, 0, 50) for y in (-80, 64)]
-    block = body("b", -0.1, -0.14, 30, ".9 .2 .2", [(-16, 16, -16, 16, 0, 36)])
-    stage = Stage(scene_of(tmp_path, body("a", 0.05, 0.08, 0, ".2 .6 .3", walls + rails, False), block), 0)
+    stage = Stage(
+        scene_of(tmp_path, body("a", 0.05, 0.08, 0, ".2 .6 .3", walls + rails, False), RED_BLOCK), 0
+    )
     task = "put the red block in the {} compartment"
     twin, _ = stage.sensed(task.format("near"))
     assert ground(task.format("near"), twin, robot=stage.robot).steps[0].cavity
     with pytest.raises(Ungrounded, match="goes on past"):
         ground(task.format("far"), twin, robot=stage.robot)
+
+
+@pytest.mark.parametrize("yaw", [10, 100, 195])
+def test_an_organisers_back_is_where_its_walls_are_high(tmp_path, yaw):
+    across = [(x - 4, x + 4, -70, 70, 0, top) for x, top in ((-70, 40), (0, 75), (70, 110))]
+    sides = [(a, a + 70, y - 4, y + 4, 0, top) for a, top in ((-70, 60), (0, 100)) for y in (-70, 70)]
+    stage = Stage(
+        scene_of(tmp_path, body("a", 0, 0.08, yaw, ".2 .6 .3", across + sides, False), RED_BLOCK), 0
+    )
+    task = "put the red block in the {} compartment of the organiser"
+    twin, _ = stage.sensed(task.format("back"))
+    backward = np.array([np.cos(np.radians(yaw)), np.sin(np.radians(yaw))])
+    for word, sign in (("back", 1), ("front", -1)):
+        cavity = ground(task.format(word), twin, robot=stage.robot).steps[0].cavity
+        place = World(twin).posed().site(cavity).xpos[:2]
+        assert place == pytest.approx((0, 0.08) + sign * 0.035 * backward, abs=0.008)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ The more particular ones come first, since a hypothesis that leaves no doubt end
 from dworld_cli.toolkit.perception.fitting.hypothesis import Template
 from dworld_cli.toolkit.perception.templates import (
     annulus,
+    compartments,
     holder,
     pierced,
     primitives,
@@ -16,6 +17,7 @@ from dworld_cli.toolkit.perception.templates import (
 
 TEMPLATES: list[Template] = [
     annulus.propose,
+    compartments.propose,
     vessel.propose,
     revolution.propose,
     slotted.propose,
