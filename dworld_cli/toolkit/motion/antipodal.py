@@ -22,7 +22,8 @@ CONE_RAD = 0.45
 """The friction cone: how far a face may be turned from a pad."""
 SPARE_M = 0.012
 """Between each open finger and the body, where there is room."""
-LEAST_SPARE_M = 0.002
+LEAST_SPARE_M, TIGHT_M = 0.002, 0.0065
+"""With less than the second, the error of a twin and of an arm may put a finger on top of the body."""
 FINGER_M = 0.014
 """No finger fits into a narrower gap."""
 BITES_M = (0.034, 0.017, 0.008)
@@ -215,6 +216,7 @@ class AntipodalSampler:
             np.maximum(skew[rows] - 0.07, 0) * (1.5 + 2 * self._load / self._gripper.force_n) / CONE_RAD
             + (1 - bearing[..., rows].mean((0, 1))) * 0.4
             + np.maximum(1 - spare[rows] / SPARE_M, 0) ** 2
+            + np.maximum(1 - spare[rows] / TIGHT_M, 0) * 3
             + np.maximum(1 - bites[rows] / BITES_M[0], 0) ** 2 * 0.3
             + np.maximum(bites[rows] - BITES_M[0], 0) * 4
             + (twist + arm / 3) * (5 + self._load / grip)

@@ -71,7 +71,7 @@ def _basket(subject: Subject) -> Solid | None:
     roughness = float(np.percentile(np.abs(terms @ fit - inset[wall]), 97)) - 2 * around[wall].sigma
     if max(inner - outer - WALL, abs(taper) * height, 2 * roughness) < WALL:
         return None
-    floor = _floor(around[around.z < top - height / 2], centre, size[1] / 2)
+    floor = _floor(around[around.z < top - height / 2], centre, 1.3 * size[1] / 2)
     deepest = floor or float(np.percentile(around.z[wall & (outward < 0)], 1))
     vessel = Vessel(centre, deepest, top, size / 2 - inner, yaw, bool(floor))
     thick = replace(vessel, wall=max(inner - outer, WALL), taper=max(taper, 0))
