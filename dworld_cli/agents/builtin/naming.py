@@ -17,6 +17,7 @@ from dworld_cli.toolkit.language.referring import Discourse, Resolver, UnknownWo
 from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.spatial import Bearings
 from dworld_cli.toolkit.language.syntax import Phrase
+from dworld_cli.toolkit.perception.mechanisms import boxes
 from dworld_cli.toolkit.recognition import closer_looks
 from dworld_cli.toolkit.recognition.assignment import Assignment, Names, Use, assigned
 from dworld_cli.toolkit.recognition.recogniser import PLAINLY, Likenesses, Recogniser
@@ -62,10 +63,16 @@ class ByLooks:
     def inquiry(self, situation: Situation, twin: Twin) -> tuple[TaskReading, list[Viewpoint]]:
         """The likeliest names so far, and the looks that may change them."""
         (uses, table, assignment), scene = self._assigned(situation, twin), scene_graph.items(World(twin))
-        wanted: list[Viewpoint] = []
+        wanted, workspace = list[Viewpoint](), situation.machine.profile.workspace
+        near = {
+            b for b, item in scene.items() if boxes.inside((workspace.low, workspace.high), item.points).any()
+        }
         # Which of several is meant may be plain once the landmarks are.
         for name, use in sorted(uses.items(), key=lambda pair: pair[1] is Use.SEVERAL):
-            own, named = table[name], assignment.names.get(name, [])
+            own = {
+                b: each for b, each in table[name].items() if b in assignment.names.get(name, []) or b in near
+            }
+            named = assignment.names.get(name, [])
             if use is not Use.ONE:
                 # The task's other words have vouched for a landmark, and for the one of several that they pick.
                 looks_it = use is Use.SEVERAL or all(own[b].logit > own[b].rival_logit for b in named)

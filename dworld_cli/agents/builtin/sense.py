@@ -20,6 +20,7 @@ from dworld_cli.toolkit.language.grounding import named_scene
 from dworld_cli.toolkit.library_recall import recalled
 from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
+from dworld_cli.toolkit.perception.mechanisms import boxes
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.updating import rebuild_twin
 from dworld_cli.twin.world import World
@@ -27,6 +28,8 @@ from dworld_cli.twin.world import World
 MOST_VIEWPOINTS = 4
 MOST_LOOKS = 3
 """Chunks in a row that only look."""
+OUT_OF_REACH_M = 0.15
+"""What lies farther than this outside the workspace is worth no look."""
 
 
 class BuiltinSense:
@@ -87,12 +90,14 @@ def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:
     # Plan says what is wrong with a name.
     with suppress(Ungrounded):
         scene = named_scene(World(twin), situation, reading or situation.reading or TaskReading())[0]
-    wanted = wanted_viewpoints(twin, situation.still_views, task, situation.machine.profile.workspace, scene)
+    workspace = situation.machine.profile.workspace
+    around = boxes.grown((workspace.low, workspace.high), OUT_OF_REACH_M)
+    wanted = wanted_viewpoints(twin, situation.still_views, task, workspace, scene)
     wanted = sense_mechanisms.viewpoints(situation, twin, wanted)
     fresh = [
         v
         for v in sense_cloth.viewpoints(situation, twin) + wanted
-        if times[v.subject] < sense_judging.MOST_TRIES
+        if times[v.subject] < sense_judging.MOST_TRIES and boxes.inside(around, np.array(v.look_at))
     ]
     # Looks for a name show the shapes too.
     return closer + fresh[: MOST_VIEWPOINTS if not closer else 1]
