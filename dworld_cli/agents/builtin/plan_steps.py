@@ -19,7 +19,7 @@ from dworld_cli.toolkit.mechanisms import parts
 from dworld_cli.toolkit.motion import free_placement, looking
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
-from dworld_cli.toolkit.skills import Step
+from dworld_cli.toolkit.skills import Step, place
 
 DEEPEST = 3
 CROWDING_M = 0.04
@@ -33,13 +33,22 @@ def remaining(
     """The chunks that are left of the task, as far as a probe or a look on which the rest depends."""
     purposes = (executed.chunk.purpose for executed in situation.history)
     reached = max((purpose.step or 0 for purpose in purposes if purpose), default=0)
+    begun = any(not executed.chunk.only_looks for executed in situation.history)
     agenda = _Agenda(situation, search, start)
     for index, wanted in enumerate(steps):
         if not (
             (wanted.passing and index < reached) or agenda.waits or _finished(search, agenda.start, wanted)
         ):
             agenda.index, agenda.settled = index, {step.object for step in steps[:index] if not step.passing}
-            agenda.achieve(wanted)
+            planned = list(agenda.trials)
+            try:
+                agenda.achieve(wanted)
+            except NoPlan:
+                if not (begun and planned):
+                    raise
+                # A step that is under way is finished first, and what it shows may open a way for the next.
+                agenda.trials = planned
+                agenda.take_stock()
     return agenda.trials
 
 
@@ -90,7 +99,7 @@ class _Agenda:
             # A fresh look comes first: the twin is likelier wrong than the way blocked.
             looked = self.situation.history and not self.situation.chunks
             if step.skill in ("open", "close") and not all(trial.chunk.only_looks for trial in self.trials):
-                self._take_stock()
+                self.take_stock()
             elif not (looked and depth == 0 and self._without_a_neighbour(step)):
                 raise
 
@@ -101,7 +110,12 @@ class _Agenda:
             self.get_into(part, depth)
         for name in [] if self.waits else list(_in_the_way(self.start, step, self.settled)):
             if not self.waits:
-                self.achieve(_putting_away(self.start, name), depth)
+                own = (
+                    each
+                    for each in skills.named(step.skill).clearings(self.start, step)
+                    if each.object == name
+                )
+                self.achieve(next(own, None) or _putting_away(self.start, name), depth)
         if (
             step.skill == "close"
             and not self.waits
@@ -141,19 +155,28 @@ class _Agenda:
                 meant_for(t, purpose.replace(left=len(planned) - i)) for i, t in enumerate(planned, 1)
             ]
             if step.skill == "open" and not plan_mechanisms.is_open(self.start, step.object):
-                self._take_stock()
+                self.take_stock()
 
-    def _take_stock(self) -> None:
+    def take_stock(self) -> None:
         """The rest of a stroke is planned once what comes before has run, and has shown more of the part."""
         look = looking.look(self.search, self.start, [], "reconstruct")
         self.trials.append(meant_for(look, Purpose(aim=Aim.LOOK, step=self.index)))
 
     def _without_a_neighbour(self, step: Step) -> bool:
-        """Try the step again after putting each of the nearest loose things aside. True if one of them helps."""
-        before = list(self.trials)
-        for name in _neighbours(self.start, step, self.settled)[:MOST_NEIGHBOURS]:
+        """Try the step again after putting aside each loose thing in its way, or beside it. True if one helps."""
+        before, start = list(self.trials), self.start
+        barring = [
+            each
+            for each in skills.named(step.skill).clearings(start, step)
+            if each.object not in self.settled
+        ]
+        beside = (
+            replace(_putting_away(start, name), skill="aside")
+            for name in _neighbours(start, step, self.settled)
+        )
+        for clearing in [*barring, *beside][:MOST_NEIGHBOURS]:
             with suppress(NoPlan):
-                self.achieve(replace(_putting_away(self.start, name), skill="aside"), 1)
+                self.achieve(clearing, 1)
                 self._perform(step)
                 return True
             self.trials = list(before)
@@ -182,7 +205,8 @@ def _in_the_way(start: ChunkStart, step: Step, settled: set[str]) -> Iterator[st
     if not skills.named(step.skill).in_place or (step.skill == "open" and body.thing.category == "lid"):
         items += scene_graph.load(scene, body.name)
     if step.skill in ("place", "balance"):
-        there = [item for item in scene_graph.load(scene, step.target) if item is not body]
+        mat = place.surface(start.world, step)
+        there = [item for item in scene_graph.load(scene, step.target) if item.name not in (body.name, mat)]
         if scene[step.target].sides[2] < body.width + max((item.width for item in there), default=0):
             items += [item for item in there if item.name not in settled]
     names = [*(item.name for item in items), *plan_mechanisms.in_its_way(start, step)]

@@ -1,4 +1,4 @@
-"""Free places on the table."""
+"""Free places on the table, and free ways over it."""
 
 import numpy as np
 
@@ -17,6 +17,8 @@ EDGE_M = 0.05
 """Of the workspace."""
 AMPLE_M = 0.04
 """More room than this is worth no detour."""
+DETOUR_M, PASSING_M, SAMPLES = 0.3, 0.012, 16
+"""Of a sliding body: how far from the middle of its way it may turn, its room, and the places tried in a stroke."""
 
 
 def table_of(world: World) -> str:
@@ -63,9 +65,43 @@ def free_places(start: ChunkStart, body: str, radius: float, near: Array, away: 
         room = np.minimum(room, np.linalg.norm(grid[:, None, :2] - some, axis=-1).min(1, initial=1.0))
     usable &= room > radius
 
-    places: list[Array] = []
     costs = ways - 3 * np.minimum(room - radius, AMPLE_M)
-    for point in grid[usable][np.argsort(costs[usable], kind="stable")]:
-        if all(np.linalg.norm(point - other) > APART_M for other in places):
+    return _spread(grid[usable][np.argsort(costs[usable], kind="stable")], APART_M)
+
+
+def room_at(start: ChunkStart, body: str, points: Array, geoms: Array | None = None) -> Array:
+    """How far the geoms are from a body's axis if it stands at (N, 3) points; by default, all but its own and
+    the table's."""
+    world, data = start.world, start.world.posed(start.qpos)
+    if geoms is None:
+        own = world.geoms_of(body) if body in world.bodies else np.zeros(0, int)
+        geoms = np.setdiff1d(world.geoms, np.r_[world.geoms_of(table_of(world)), own])
+    heights = np.linspace(0.005, float(np.ptp(points_of(world, data, body)[:, 2])), 3)
+    each = (distance.point_distances(world.model, data, geoms, points + poses.UP * up) for up in heights)
+    return np.asarray(np.min([distances.min(0, initial=1.0) for distances in each], axis=0))
+
+
+def waypoints(start: ChunkStart, body: str, radius: float, here: Array, there: Array) -> list[Array]:
+    """Points through which a round body slides from one place to another in two free strokes; the shortest first."""
+    box, line = start.robot.profile.workspace, np.arange(-DETOUR_M, DETOUR_M, GRID_M)
+    grid = (here + there) / 2 + np.stack([*np.meshgrid(line, line, [0.0])], -1).reshape(-1, 3)
+    world, shares = start.world, np.linspace(0, 1, SAMPLES)[:, None, None]
+    table = distance.point_distances(
+        world.model, world.posed(start.qpos), world.geoms_of(table_of(world)), grid
+    )
+    inside = np.all((grid[:, :2] - radius > box.low[:2]) & (grid[:, :2] + radius < box.high[:2]), axis=1)
+    grid = grid[inside & (table.min(0) < 0.005) & (room_at(start, body, grid) > radius + PASSING_M)]
+    for end in (here, there):
+        rooms = room_at(start, body, (end + shares * (grid - end)).reshape(-1, 3)).reshape(SAMPLES, -1)
+        # It may stand nearer than that to a neighbour already.
+        grid = grid[rooms.min(0) >= np.minimum(rooms[0], radius + PASSING_M)]
+    lengths = np.linalg.norm(grid - here, axis=1) + np.linalg.norm(grid - there, axis=1)
+    return _spread(grid[np.argsort(lengths, kind="stable")], APART_M / 2)
+
+
+def _spread(points: Array, apart: float) -> list[Array]:
+    places: list[Array] = []
+    for point in points:
+        if all(np.linalg.norm(point - other) > apart for other in places):
             places.append(point)
     return places

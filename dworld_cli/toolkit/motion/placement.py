@@ -23,6 +23,8 @@ ROOM_M = 0.002
 STEP_M, FALL_STEP_M = 0.004, 0.015
 LEVEL_M = 0.003
 """Surfaces this near in height count as one."""
+SHARED_M = 0.012
+"""From the middle of a support to the side of each of two bodies that share it."""
 CELLS, MOST_LEVELS, MOST_PLACES = 41, 3, 6
 SLOT_M = 0.05
 """A narrower cavity takes a flat body one way only, and hides its floor from the cameras."""
@@ -64,7 +66,9 @@ def _turns(direction: Array, askew: bool = False) -> list[Array]:
     return [poses.turned(direction, (i + askew / 2) * np.pi / 2) for i in range(4)]
 
 
-def _ledges(start: ChunkStart, load: Sequence[str], box: OrientedBox, support: str) -> Iterator[Array]:
+def _ledges(
+    start: ChunkStart, load: Sequence[str], box: OrientedBox, support: str, sharing: bool
+) -> Iterator[Array]:
     """Points of a support's level surfaces that have room above them, far from any edge or neighbour first."""
     world, workspace = start.world, start.robot.profile.workspace
     data = world.posed(start.qpos)
@@ -106,13 +110,13 @@ def _ledges(start: ChunkStart, load: Sequence[str], box: OrientedBox, support: s
         best = margins > margins.max() - cell / 2
         centre, chosen = points[best].mean(0), list[Array]()
         whole = half.max() <= (high - low).max() / 2 + 1e-9
-        if whole and best[np.linalg.norm(points - centre, axis=1).argmin()]:
+        if whole and not sharing and best[np.linalg.norm(points - centre, axis=1).argmin()]:
             chosen.append(centre)
         ways = np.linalg.norm((points - box.centre)[:, :2], axis=1)
         usable = margins >= min(0.6 * margins.max(), box.half[0] + cell)
-        for point in points[usable][
-            np.argsort((0.1 * ways - np.minimum(margins, ample))[usable], kind="stable")
-        ]:
+        off_centre = np.abs(np.linalg.norm(points - centre, axis=1) - box.half[0] - SHARED_M)
+        costs = 0.1 * ways + (off_centre if sharing else -np.minimum(margins, ample))
+        for point in points[usable][np.argsort(costs[usable], kind="stable")]:
             if all(np.linalg.norm(point - other) > 0.6 * ample for other in chosen):
                 chosen.append(point)
             if len(chosen) == MOST_PLACES:
@@ -120,8 +124,13 @@ def _ledges(start: ChunkStart, load: Sequence[str], box: OrientedBox, support: s
         yield from (point + UP * height for point in chosen)
 
 
-def on(start: ChunkStart, body: str, box: OrientedBox, support: str) -> Iterator[list[Spot]]:
-    """With the body's weight over a level surface of the support: its top, a plate's well, a shelf's board."""
+def on(
+    start: ChunkStart, body: str, box: OrientedBox, support: str, sharing: bool = False
+) -> Iterator[list[Spot]]:
+    """With the body's weight over a level surface of the support: its top, a plate's well, a shelf's board.
+
+    One that is `sharing` it with others still to come keeps off its middle.
+    """
     world, fitter = start.world, _Fitter(start, body, box)
     data = world.posed(start.qpos)
     frame, weight = poses.body_box(world, data, support), data.subtree_com[world.body(body)]
@@ -132,7 +141,7 @@ def on(start: ChunkStart, body: str, box: OrientedBox, support: str) -> Iterator
         return Spot(point + UP * DROP_M - aside, narrow)
 
     groups = []
-    for point, askew in itertools.product(_ledges(start, fitter.load, box, support), (False, True)):
+    for point, askew in itertools.product(_ledges(start, fitter.load, box, support, sharing), (False, True)):
         spots = [over(point, narrow) for narrow in _turns(frame.narrow, askew)]
         groups.append(fitter.lowest(spots, frame.top + DROP_M + STEP_M, world.top_level(support)))
         yield groups[-1]

@@ -88,6 +88,8 @@ class Skill:
     hidden: Callable[[World, Step], list[str]] = lambda world, step: []
     """The parameters that it depends on and that no camera shows."""
     probes: Prober | None = None
+    clearings: Callable[[ChunkStart, Step], list[Step]] = lambda start, step: []
+    """Steps, each of which may clear its way if it has no plan."""
     keeps_hold: bool = False
     """It ends with the object in the gripper."""
     in_place: bool = False

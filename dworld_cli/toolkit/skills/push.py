@@ -1,4 +1,4 @@
-"""Slide a body up to another one, to one side of it or between two, in one stroke or in two at right angles."""
+"""Slide a body up to another one, to one side of it or between two, in one stroke or in two."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,9 +12,9 @@ from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Beside, Near, Predicate
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import poses, pushing
+from dworld_cli.toolkit.motion import free_placement, handover, poses, pushing
 from dworld_cli.toolkit.motion.pushing import Stroke
-from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.motion.search import Search, held_by
 from dworld_cli.toolkit.skills import Skill, Step, set_down
 from dworld_cli.twin.world import World
 
@@ -25,6 +25,8 @@ EDGE_M = 0.012
 """The least way from a finger to the end of the side that it pushes."""
 LEAST_STROKE_M = 0.013
 MOST_PLACES = 4
+OFF_THE_WAY_M = 0.05
+"""Room for the hand, and for a way that bends."""
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
@@ -67,9 +69,14 @@ def _to_a_place(
 ) -> Iterator[tuple[Array, bool]]:
     for place in set_down.places_for(start, step, box.radius)[:MOST_PLACES]:
         way = (place - box.centre) * (1, 1, 0)
-        for route in ([way], axes * (axes @ way)[:, None])[not box.round :]:
-            legs = [leg for leg in route if np.linalg.norm(leg) > LEAST_STROKE_M]
-            yield from ((leg, len(legs) == 1) for leg in legs)
+        if box.round:
+            yield way, True
+            corners = free_placement.waypoints(start, step.object, box.radius, place - way, place)
+            legs = ((corner - box.centre) * (1, 1, 0) for corner in corners[:MOST_PLACES])
+            yield from ((leg, False) for leg in legs if np.linalg.norm(leg) > LEAST_STROKE_M)
+        else:
+            sides = [leg for leg in axes * (axes @ way)[:, None] if np.linalg.norm(leg) > LEAST_STROKE_M]
+            yield from ((leg, len(sides) == 1) for leg in sides)
 
 
 def _up_to(
@@ -105,9 +112,33 @@ def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last
 
     # With its weight near one end, the body goes straight only for closer fingers that stand there.
     weight = pushing.weight_offset(start, step.object)
-    variants = (stroke, replace(stroke, offset=weight, spread=stroke.spread / 3))
+    variants = [stroke, replace(stroke, offset=weight, spread=stroke.spread / 3)]
+    if (thing := start.world.twin.things.get(step.object)) and thing.cavities:
+        # Pulled, it follows the fingers, where a pushed one veers off.
+        variants.insert(0, replace(stroke, inside=True, spread=0.0))
     options = (option for variant in variants for option in pushing.reachable(start, variant)[:2])
     return next(search.passing(start, options, write), None)
+
+
+def clearings(start: ChunkStart, step: Step) -> list[Step]:
+    """For each loose body on the straight way to a place, or in a hand, the step that sets it down well off that way."""
+    world, data = start.world, start.world.posed(start.qpos)
+    box = poses.body_box(world, data, step.object)
+    if not ((step.direction or step.other) and (places := set_down.places_for(start, step, box.radius))):
+        return []
+    way, found = np.linspace(box.along_height(-1), places[0], free_placement.SAMPLES), []
+    for name in sorted(world.free.keys() - {step.object, step.target, step.other}):
+        room = free_placement.room_at(start, step.object, way, world.geoms_of(name)).min()
+        if room < box.radius or held_by(start, name):
+            own = poses.body_box(world, data, name)
+            free = free_placement.free_places(start, name, radius := handover.room_for(own), own.centre)
+            off = (
+                p for p in free if np.linalg.norm(way - p, axis=1).min() > box.radius + radius + OFF_THE_WAY_M
+            )
+            if (point := next(off, None)) is not None:
+                there = Step("set_down", name, free_placement.table_of(world), point=geometry.vec3(point))
+                found.append((room, there))
+    return [there for _, there in sorted(found, key=lambda pair: pair[0])]
 
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
@@ -124,4 +155,4 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     raise search.no_plan(f"push {step.object} to {step.target}")
 
 
-SKILL = Skill(goal, plan, hidden=hidden)
+SKILL = Skill(goal, plan, hidden=hidden, clearings=clearings)

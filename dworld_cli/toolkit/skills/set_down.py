@@ -69,15 +69,7 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
     box = start.robot.profile.workspace
     grid = grid[np.all((grid[:, :2] > box.low[:2]) & (grid[:, :2] < box.high[:2]), axis=1)]
     grid = grid[distance.point_distances(world.model, data, world.geoms_of(table), grid).min(0) < 0.005]
-    heights = np.linspace(0.005, float(np.ptp(predicates.points_of(world, data, step.object)[:, 2])), 3)
-
-    def room(geoms: Array) -> Array:
-        each = (distance.point_distances(world.model, data, geoms, grid + poses.UP * up) for up in heights)
-        return np.min([distances.min(0, initial=1.0) for distances in each], axis=0) - radius
-
-    own = world.geoms_of(step.object) if step.object in world.bodies else np.zeros(0, int)
-    others = np.setdiff1d(world.geoms, np.r_[world.geoms_of(table), own])
-    free, offsets = room(others), grid - middle
+    free, offsets = free_placement.room_at(start, step.object, grid) - radius, grid - middle
     if step.point or step.other:
         margins = (
             predicates.betweenness(grid, target, second)
@@ -86,13 +78,13 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
         )
         costs = np.linalg.norm(offsets, axis=1)
     elif step.direction:
-        gaps = room(world.geoms_of(step.target))
+        gaps = free_placement.room_at(start, step.object, grid, world.geoms_of(step.target)) - radius
         margins = np.minimum(
             predicates.sidedness(offsets, np.array(step.direction)), REACH_M - SLACK_M - gaps
         )
         costs = np.abs(gaps - GAP_M) + np.abs(np.cross(offsets, step.direction)[:, 2])
     else:
-        gaps = room(world.geoms_of(step.target))
+        gaps = free_placement.room_at(start, step.object, grid, world.geoms_of(step.target)) - radius
         # `radius` is to the body's corners, so the gap to its sides may be wider.
         margins = NEXT_TO_M - SLACK_M - gaps
         costs = np.abs(gaps - GAP_M) + 0.05 * np.linalg.norm(grid - step.origin, axis=1)

@@ -7,7 +7,8 @@ import pytest
 from stagecraft import BLOCK, table
 from true_twins import at_end, body, box, performed, start_in
 
-from dworld_cli.formats.records.predicates import Inside
+from dworld_cli.formats.records.predicates import Inside, On
+from dworld_cli.formats.records.twin import Thing
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator import building
 from dworld_cli.toolkit.motion import grasping, handover, placement, poses
@@ -72,6 +73,25 @@ def test_the_first_of_two_things_leaves_the_second_room_on_the_floor():
     first = performed(start, "insert", "block", "bin", goal=goal)
     _, data = at_end(performed(first[-1].end, "insert", "slab", "bin"))
     assert max(data.body(name).xpos[2] for name in ("block", "slab")) < 0.01
+
+
+def test_the_first_of_two_things_leaves_the_second_room_on_a_support():
+    stand = body("stand", 0, 0.12, box((-0.06, -0.06, 0), (0.06, 0.06, 0.03)), free=False)
+    start = start_in(
+        table(stand, BLOCK, body("other", 0.1, -0.1, box((-0.02, -0.02, 0), (0.02, 0.02, 0.04))))
+    )
+    first = performed(start, "place", "block", "stand", goal=[On(body="other", support="stand")])
+    assert np.linalg.norm(at_end(first)[1].body("block").xpos[:2] - (0, 0.12)) > 0.025
+    _, data = at_end(performed(first[-1].end, "place", "other", "stand"))
+    assert [data.body(name).xpos[2] for name in ("block", "other")] == pytest.approx([0.03] * 2, abs=0.002)
+
+
+def test_a_thing_goes_on_the_mat_that_covers_its_support():
+    stand = body("stand", 0, 0.12, box((-0.07, -0.07, 0), (0.07, 0.07, 0.03)), free=False)
+    mat = body("mat", 0, 0.12, box((-0.06, -0.06, 0), (0.06, 0.06, 0.004)), z=0.03)
+    start = start_in(table(stand, mat, BLOCK), things={"mat": Thing()})
+    _, data = at_end(performed(start, "place", "block", "stand"))
+    assert data.body("block").xpos[2] == pytest.approx(0.034, abs=0.002)
 
 
 def test_a_bin_is_carried_with_what_it_holds():
