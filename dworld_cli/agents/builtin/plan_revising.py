@@ -148,7 +148,7 @@ class _Inquiry:
         return refused[0]
 
     def lighter(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
-        """With a load where it is seen, if the fingers could keep it so only at the least of its weights.
+        """With the least of a load's weights, if the fingers then keep it where it is seen, or nearer to that.
 
         The replay hardly tells: a heavy load that has swung down may stay as it is, too.
         """
@@ -162,9 +162,11 @@ class _Inquiry:
             if _refused(situation, self.located(hypothesis, {name}).changes):
                 reason, evidence = "a heavier one would swing down", "it is seen higher in the fingers"
                 change = Change(field=field, value=mass.range[0], reason=reason, evidence=evidence)
-                seen = self.located(hypothesis.plus([change]), {name})
+                seen = self.located(light := hypothesis.plus([change]), {name})
                 if self._admitted(seen):
                     return seen
+                if self.ranking().best([hypothesis, light]) is light:
+                    return light
         return None
 
     def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:

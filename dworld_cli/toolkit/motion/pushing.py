@@ -1,8 +1,7 @@
-"""Sliding a body over the table with the finger tips, from behind it or from inside it."""
+"""Sliding a body over the table with the finger tips."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Action
 from dworld_cli.toolkit.motion import grasping, poses
-from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
 from dworld_cli.toolkit.motion.poses import UP
 from dworld_cli.toolkit.motion.search import clearance, ranked
@@ -19,9 +17,7 @@ from dworld_cli.twin.world import World
 
 STAND_OFF_M = 0.012
 """Between the fingers and the body as they come down."""
-FLOOR_M, OVER_A_FLOOR_M = 0.007, 0.004
-"""Under the finger tips: on the table, and in a dish."""
-STEP_M = 0.002
+FLOOR_M = 0.007
 RETREAT_M = 0.15
 """High enough for the wrist camera to see the whole body."""
 
@@ -38,8 +34,6 @@ class Stroke:
     """From the middle of the box to a point on the line of the push."""
     spread: float
     """Between the fingers [m]. A body whose weight lies between them slides without turning."""
-    inside: bool = False
-    """Whether the fingers stand in a dish and pull it by its leading wall, for want of room behind it."""
     arm: str = ""
     pose: Array | None = None
     """Of the tool as the fingers meet the side."""
@@ -75,40 +69,19 @@ def _front(start: ChunkStart, arm: str, joints: Array, direction: Array, top: fl
     return float(np.max((corners[near] - tool) @ direction, initial=0))
 
 
-def _at_inner_wall(start: ChunkStart, arm: str, stroke: Stroke, closing: Array) -> Array | None:
-    """The pose in which shut fingers, just over a dish's floor, meet its leading wall."""
-    world, gripper = start.world, start.robot.profile.arms[arm].gripper
-    cavity = poses.site_box(world, world.posed(start.qpos), world.twin.things[stroke.body].cavities[0])
-    checker = CollisionChecker(start, arm, alone=True)
-    floor = cavity.along_height(-1) + UP * (gripper.reach_m + OVER_A_FLOOR_M)
-    ways = np.arange(0, cavity.extent(stroke.direction), STEP_M)
-    places = (poses.tool_pose(floor + stroke.direction * way, closing) for way in ways)
-    free = list(takewhile(lambda pose: checker.hand_room(pose, 1.0) > 0, places))
-    return free[-1] if STEP_M * len(free) > STAND_OFF_M else None
-
-
-def _behind(start: ChunkStart, arm: str, stroke: Stroke, closing: Array) -> Array:
-    """The pose in which the tool is at the side that is pushed."""
-    box, along = (
-        poses.body_box(start.world, start.world.posed(start.qpos), stroke.body),
-        np.cross(UP, stroke.direction),
-    )
-    # A round body bulges in between the fingers.
-    behind = np.sqrt(box.extent(stroke.direction) ** 2 - box.round * (stroke.spread / 2) ** 2)
-    side = box.centre + along * (along @ stroke.offset) - stroke.direction * behind
-    return poses.tool_pose(
-        [*side[:2], box.bottom + start.robot.profile.arms[arm].gripper.reach_m + FLOOR_M], closing
-    )
-
-
 def reachable(start: ChunkStart, wanted: Stroke) -> list[Stroke]:
     """The stroke with each arm and pose that can make it without touching anything else; best first."""
     robot, direction = start.robot, wanted.direction
     box = poses.body_box(start.world, start.world.posed(start.qpos), wanted.body)
-    along, options = np.cross(UP, direction), []
+    along = np.cross(UP, direction)
+    # A round body bulges in between the fingers.
+    behind = np.sqrt(box.extent(direction) ** 2 - box.round * (wanted.spread / 2) ** 2)
+    side = box.centre + along * (along @ wanted.offset) - direction * behind
+    options = []
     for arm, closing in ((arm, sign * along) for arm in robot.arms for sign in (1, -1)):
-        if (pose := (_at_inner_wall if wanted.inside else _behind)(start, arm, wanted, closing)) is None:
-            continue
+        pose = poses.tool_pose(
+            [*side[:2], box.bottom + robot.profile.arms[arm].gripper.reach_m + FLOOR_M], closing
+        )
         first = poses.reach(robot, arm, poses.shifted(pose, -direction * 2 * STAND_OFF_M), start.targets)
         if (
             first is None
@@ -117,8 +90,7 @@ def reachable(start: ChunkStart, wanted: Stroke) -> list[Stroke]:
             continue
         closure = grasping.closure_for(start, arm, wanted.spread)
         robot.set_closure(first, arm, closure)
-        if not wanted.inside:
-            pose = poses.shifted(pose, -direction * _front(start, arm, first, direction, box.top))
+        pose = poses.shifted(pose, -direction * _front(start, arm, first, direction, box.top))
         options.append(
             (replace(wanted, arm=arm, pose=pose), clearance(start, arm, first, [wanted.body]), first)
         )
@@ -133,4 +105,4 @@ def actions(start: ChunkStart, stroke: Stroke) -> Sequence[Action]:
     path = Path(start).park_others(arm)
     path.travel(arm, poses.shifted(behind, UP * 0.03), grasping.closure_for(start, arm, stroke.spread))
     path.line(arm, behind).line(arm, poses.shifted(stroke.pose, direction * stroke.length), CAREFUL_SPEED)
-    return path.wait().shift(arm, -direction * STAND_OFF_M).rise(arm, RETREAT_M).actions
+    return path.wait().shift(arm, -direction * STAND_OFF_M).shift(arm, UP * RETREAT_M).actions
