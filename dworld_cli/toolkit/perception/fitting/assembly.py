@@ -60,10 +60,10 @@ def assemble(
             left = []
         if isinstance(best.shape, Convex) and best.evidence.segment is segment and not best.pinned:
             # What its shape leaves out, such as a bottle's neck, is still part of it and in a gripper's way.
-            things[-1].parts += [
-                hull_hypothesis(evidence_of(each, images, table)) for each in associated(left)
-            ]
-            left = []
+            pieces = associated(left)
+            own = [each for each in pieces if not _off_to_the_side(each, best.shape)]
+            things[-1].parts += [hull_hypothesis(evidence_of(each, images, table)) for each in own]
+            left = [patch for each in pieces if each not in own for patch in each.patches]
         on = {other: _explained(best, other.cloud) for other in queue}
         taken = [other for other in queue if on[other].mean() > 0.3]
         queue = [_without(other, best, on[other]) for other in queue if other not in taken]
@@ -73,6 +73,12 @@ def assemble(
 
 def _lumps(segment: Segment) -> list[Segment]:
     return associated(lump for patch in segment.patches for lump in patch.lumps(patch.pixels >= 0))
+
+
+def _off_to_the_side(piece: Segment, shape: Convex) -> bool:
+    """Whether it is a neighbour's, which one view had in the same patch."""
+    level = np.c_[piece.cloud.points[:, :2], np.full(len(piece.cloud), shape.centre[2])]
+    return bool(np.percentile(shape.distance(level), 5) > 2 * GAP)
 
 
 def _with_support(load: Hypothesis, queue: list[Segment], table: float) -> list[Segment]:

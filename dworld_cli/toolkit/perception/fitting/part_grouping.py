@@ -14,6 +14,7 @@ from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.segmentation.association import seen_between
 from dworld_cli.toolkit.perception.segmentation.patches import CRUMB, HANDLE, SMALL
+from dworld_cli.toolkit.perception.templates.primitives import hull_hypothesis
 
 SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
@@ -50,6 +51,11 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
     trees = {shape: KDTree(shape.evidence.points) for thing in things for shape in (thing.main, *thing.parts)}
     for thing in sorted(things, key=lambda thing: thing.area):
         others = [other for other in things if other is not thing and other.area >= thing.area]
+        if vessel := next((other for other in others if _bulges(thing.main, other.main)), None):
+            vessel.parts.append(lining := hull_hypothesis(thing.main.evidence))
+            trees[lining] = trees[thing.main]
+            things.remove(thing)
+            continue
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
         hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
         double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
@@ -130,6 +136,20 @@ def _lines(inner: Hypothesis, outer: Hypothesis) -> bool:
     return bool(within and ((high - low) > 0.7 * (most - least))[:2].all())
 
 
+def _bulges(ours: Hypothesis, vessel: Hypothesis) -> bool:
+    """Whether it is a lining that sags into a cavity. A whole shape with that surface would pierce the wall."""
+    shape = vessel.shape
+    if not (isinstance(shape, Solid) and isinstance(ours.shape, Convex)) or ours.sure:
+        return False
+    seen, skin = shape.local(ours.evidence.points), shape.local(ours.shape.skin)
+    return any(
+        (np.abs(seen - site.pos) < site.size + FLAT_M).all(1).mean() > 0.9
+        and (np.abs(skin - site.pos) - site.size)[:, :2].max() > 6 * FLAT_M
+        for site in shape.sites
+        if site.role == "cavity" and site.shape == "box"
+    )
+
+
 def _scrap(thing: Assembly) -> bool:
     """Whether it is small, and no more than a face."""
     if isinstance(thing.main.shape, Solid):
@@ -169,7 +189,7 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
         or _ear(thing, theirs)
     ):
         return True
-    if (ours.sure and ours.pinned and theirs.pinned) or _contained(ours, theirs):
+    if (ours.sure and ours.pinned and theirs.pinned) or _contained(ours, theirs) or _neighbours(thing, host):
         return False
     entwined = seam.length > 0.2 * len(ours.evidence.cloud) and not any(
         e.sure or e.pinned for e in (ours, theirs)
@@ -188,6 +208,17 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     return joined and (
         (all(rough) and not two) or (plain and (bends or rough[0] or (thing.area < HANDLE and not ours.sure)))
     )
+
+
+def _neighbours(thing: Assembly, other: Assembly) -> bool:
+    """Whether two tall primitives stand on the table with a gap between them, which their rims may bridge."""
+    ours, theirs = thing.main.shape, other.main.shape
+    if not (isinstance(ours, Convex) and isinstance(theirs, Convex) and thing.stands and other.stands):
+        return False
+    tall = all(
+        each.kind != "hull" and np.ptp(each.corners[:, 2]) > 0.7 * each.size.max() for each in (ours, theirs)
+    )
+    return bool(tall and thing.area > HANDLE and theirs.distance(ours.skin).min() > FLAT_M)
 
 
 def _hafted(shaft: Assembly, head: Assembly) -> bool:

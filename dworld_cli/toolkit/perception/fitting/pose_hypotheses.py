@@ -103,6 +103,8 @@ def layings(solid: Solid, piece: PointCloud, camera: Array, toppled: bool = Fals
     for tilted, frame in enumerate(frames_of(piece)):
         options = sorted(frame @ TURNS, key=lambda turn: -np.trace(was.T @ turn))
         if len(solid.parts) > 1:
+            # A tall thing does not land on its head, however well its two ends match.
+            options = [turn for turn in options if turn[2, 2] > -0.9 or np.ptp(own, axis=0).argmin() == 2]
             turns += [turn for turn in options if (turn[2, 2] > 0.9 and not tilted) != toppled]
         else:
             # Half turns leave such a shape as it is, so take the one nearest to how it stood.
