@@ -119,10 +119,11 @@ def depth_in(world: World, data: mujoco.MjData, body: str, cavity: str) -> float
     return margin
 
 
-def sidedness(offsets: Array, direction: Array) -> Array:
-    """How far (..., 3) offsets lie within the horizontal quadrant around a direction."""
+def sidedness(offsets: Array, direction: Array, aside: float | None = None) -> Array:
+    """How far (..., 3) offsets lie within the horizontal quadrant around a direction, and `aside` of its axis."""
     x, y = direction[:2] / np.hypot(*direction[:2])
-    return (offsets[..., :2] @ (x, y) - np.abs(offsets[..., :2] @ (-y, x))) / np.sqrt(2)
+    along, across = offsets[..., :2] @ (x, y), np.abs(offsets[..., :2] @ (-y, x))
+    return np.minimum((along - across) / np.sqrt(2), (aside or np.inf) - across)
 
 
 def betweenness(points: Array, first: Array, second: Array) -> Array:
@@ -169,11 +170,11 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
             return gap(world, data, body, other, by + 0.1) - by
         case kinds.Beside(body=body, other=other, within=within):
             return within - gap(world, data, body, other, 1.0)
-        case kinds.Side(body=body, other=other, direction=direction):
+        case kinds.Side(body=body, other=other, direction=direction, aside=aside):
             if not any(direction[:2]):
                 raise BadInput("the direction of `side` has no horizontal part")
             return float(
-                sidedness(centre(world, data, body) - centre(world, data, other), np.array(direction))
+                sidedness(centre(world, data, body) - centre(world, data, other), np.array(direction), aside)
             )
         case kinds.Between(body=body, other=other, second=second):
             return float(betweenness(*(centre(world, data, name) for name in (body, other, second))))

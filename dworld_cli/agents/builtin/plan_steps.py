@@ -163,7 +163,7 @@ class _Agenda:
         self.trials.append(meant_for(look, Purpose(aim=Aim.LOOK, step=self.index)))
 
     def _without_a_neighbour(self, step: Step) -> bool:
-        """Try the step again after putting aside each loose thing in its way, or beside it. True if one helps."""
+        """Try the step again without the loose things in its way, or else without one beside it. True if that helps."""
         before, start = list(self.trials), self.start
         barring = [
             each
@@ -171,12 +171,13 @@ class _Agenda:
             if each.object not in self.settled
         ]
         beside = (
-            replace(_putting_away(start, name), skill="aside")
+            [replace(_putting_away(start, name), skill="aside")]
             for name in _neighbours(start, step, self.settled)
         )
-        for clearing in [*barring, *beside][:MOST_NEIGHBOURS]:
+        for clearings in [*([barring] if barring else []), *beside][:MOST_NEIGHBOURS]:
             with suppress(NoPlan):
-                self.achieve(clearing, 1)
+                for clearing in clearings:
+                    self.achieve(clearing, 1)
                 self._perform(step)
                 return True
             self.trials = list(before)

@@ -106,6 +106,8 @@ class Side(_Predicate):
     body: str
     other: str
     direction: Vec3
+    aside: Positive | None = None
+    """If given, also within this distance of the line that runs that way through the other's centre [m]."""
 
 
 class Between(_Predicate):

@@ -34,6 +34,8 @@ class Stroke:
     """From the middle of the box to a point on the line of the push."""
     spread: float
     """Between the fingers [m]. A body whose weight lies between them slides without turning."""
+    lean: float = 0.0
+    """Of the hand, forwards over the body, which keeps the wrist from what stands behind [rad]."""
     arm: str = ""
     pose: Array | None = None
     """Of the tool as the fingers meet the side."""
@@ -77,10 +79,10 @@ def reachable(start: ChunkStart, wanted: Stroke) -> list[Stroke]:
     # A round body bulges in between the fingers.
     behind = np.sqrt(box.extent(direction) ** 2 - box.round * (wanted.spread / 2) ** 2)
     side = box.centre + along * (along @ wanted.offset) - direction * behind
-    options = []
+    approach, options = -UP * np.cos(wanted.lean) - direction * np.sin(wanted.lean), []
     for arm, closing in ((arm, sign * along) for arm in robot.arms for sign in (1, -1)):
         pose = poses.tool_pose(
-            [*side[:2], box.bottom + robot.profile.arms[arm].gripper.reach_m + FLOOR_M], closing
+            [*side[:2], box.bottom + robot.profile.arms[arm].gripper.reach_m + FLOOR_M], closing, approach
         )
         first = poses.reach(robot, arm, poses.shifted(pose, -direction * 2 * STAND_OFF_M), start.targets)
         if (
@@ -105,4 +107,4 @@ def actions(start: ChunkStart, stroke: Stroke) -> Sequence[Action]:
     path = Path(start).park_others(arm)
     path.travel(arm, poses.shifted(behind, UP * 0.03), grasping.closure_for(start, arm, stroke.spread))
     path.line(arm, behind).line(arm, poses.shifted(stroke.pose, direction * stroke.length), CAREFUL_SPEED)
-    return path.wait().shift(arm, -direction * STAND_OFF_M).shift(arm, UP * RETREAT_M).actions
+    return path.wait().shift(arm, -direction * STAND_OFF_M).rise(arm, RETREAT_M).actions

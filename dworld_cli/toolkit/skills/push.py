@@ -25,6 +25,7 @@ EDGE_M = 0.012
 """The least way from a finger to the end of the side that it pushes."""
 LEAST_STROKE_M = 0.013
 MOST_PLACES = 4
+LEAN_RAD = 0.35
 OFF_THE_WAY_M = 0.05
 """Room for the hand, and for a way that bends."""
 
@@ -102,8 +103,10 @@ def _up_to(
 def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last: bool) -> GateTrial | None:
     centre = predicates.centre(start.world, start.world.posed(start.qpos), step.object)
     there = geometry.vec3(centre + stroke.direction * stroke.length)
-    on_the_way: list[Predicate] = [Near(subject=step.object, point=there, within=0.02)]
-    expect = goal(start.world, step) if last else on_the_way
+    arrival: list[Predicate] = [Near(subject=step.object, point=there, within=0.02)]
+    # A place is a wide goal, which a body that slips off the fingers may still reach the edge of.
+    expect = arrival if not last or step.direction or step.other else []
+    expect += goal(start.world, step) if last else []
 
     def write(option: Stroke) -> Chunk:
         label = f"push {step.object} {'to' if last else 'in line with'} {step.target}"
@@ -113,9 +116,7 @@ def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last
     # With its weight near one end, the body goes straight only for closer fingers that stand there.
     weight = pushing.weight_offset(start, step.object)
     variants = [stroke, replace(stroke, offset=weight, spread=stroke.spread / 3)]
-    if (thing := start.world.twin.things.get(step.object)) and thing.cavities:
-        # Pulled, it follows the fingers, where a pushed one veers off.
-        variants.insert(0, replace(stroke, inside=True, spread=0.0))
+    variants.append(replace(stroke, lean=LEAN_RAD))
     options = (option for variant in variants for option in pushing.reachable(start, variant)[:2])
     return next(search.passing(start, options, write), None)
 

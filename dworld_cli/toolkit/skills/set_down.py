@@ -47,13 +47,21 @@ def goal(world: World, step: Step) -> list[Predicate]:
     if step.other:
         return [*down, Between(body=body, other=step.target, second=step.other)]
     if step.direction:
-        side = Side(body=body, other=step.target, direction=step.direction)
+        side = Side(body=body, other=step.target, direction=step.direction, aside=_lane(world, step))
         return [*down, side, Beside(body=body, other=step.target, within=REACH_M)]
     return (
         down
         if step.target in ("", table)
         else [*down, Beside(body=body, other=step.target, within=NEXT_TO_M)]
     )
+
+
+def _lane(world: World, step: Step) -> float:
+    """How far a body may lie off the line through its target: no farther than that the two overlap along it."""
+    halves = (
+        predicates.size(world, world.posed(), name)[:2].max() / 2 for name in (step.object, step.target)
+    )
+    return round(max(float(sum(halves)), MIDDLE_M), 3)
 
 
 def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
@@ -80,7 +88,8 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
     elif step.direction:
         gaps = free_placement.room_at(start, step.object, grid, world.geoms_of(step.target)) - radius
         margins = np.minimum(
-            predicates.sidedness(offsets, np.array(step.direction)), REACH_M - SLACK_M - gaps
+            predicates.sidedness(offsets, np.array(step.direction), _lane(world, step)),
+            REACH_M - SLACK_M - gaps,
         )
         costs = np.abs(gaps - GAP_M) + np.abs(np.cross(offsets, step.direction)[:, 2])
     else:

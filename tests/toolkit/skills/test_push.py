@@ -23,12 +23,18 @@ def dish():
     )
 
 
-def test_a_dish_with_no_room_behind_it_is_pulled_from_inside():
-    fence = body("fence", 0, -0.205, box((-0.2, -0.01, 0), (0.2, 0.01, 0.06)), free=False)
+def test_a_hand_leans_to_get_behind_a_dish_that_stands_under_an_overhang():
+    fence = body("fence", 0, -0.28, box((-0.3, -0.05, 0.08), (0.3, 0.07, 0.2)), free=False)
     start, push = start_in(table(dish(), fence, WALL)), skills.named("push")
     trials = push.plan(Search(), start, STEP)
     assert holds(trials[-1].end, push.goal(start.world, STEP))
     assert at_end(trials)[1].body("dish").xpos[1] > 0.05
+
+
+@pytest.mark.parametrize(("x", "there"), [(0.0, True), (0.1, True), (0.13, False)])
+def test_in_front_of_a_thing_is_not_diagonally_off_it(x, there):
+    start = start_in(table(dish().replace('pos="0 -0.12 0"', f'pos="{x} 0.03 0"'), WALL))
+    assert holds(start, skills.named("push").goal(start.world, STEP)) == there
 
 
 def test_only_what_stands_on_the_way_is_cleared_and_well_off_it():
