@@ -32,10 +32,10 @@ BITE, BITES_M = 3.6, (0.018, 0.025)
 more turns over the corner of a thin one."""
 CORNER_M = 0.014
 """From a corner to the hand that takes it."""
-SHORT_M = 0.006
-"""By which the hem is aimed short: the loop of the crease gives way a little."""
-SLACK_M, LOWEST_ARC_M = 0.06, 0.055
-"""The arc is this much lower than the half is long, so that the crease rolls into its place last of all."""
+SHORT_M = 0.012
+"""By which the hem is aimed short: the crease stands as a loop, which takes up that much."""
+SLACK_M, LOWEST_ARC_M = 0.03, 0.055
+"""The arc is this much lower than the half is long. With more slack the cloth lies down, and creases where it may."""
 ABOVE_M = 0.006
 """Of the tips over the two layers, where they let go."""
 RELEASE_M, BRUSH_M = 0.028, 0.03
