@@ -87,7 +87,8 @@ class Travel:
         way = self.velocity(grasp.pose[:3, 3])
         if not way.any() or (joints := poses.reach(robot, grasp.arm, grasp.pose, self.start.targets)) is None:
             return STEP_M
-        cap = self.start.settings.contact_force
+        # The blow adds to the load across the way, which a joint that is drawn a little off has built up.
+        cap = self.start.settings.contact_force / np.sqrt(2)
         return min(STEP_M, pacing.guarded_speed(robot, grasp.arm, joints, poses.unit(way), cap) * ACTION_S)
 
     @cached_property

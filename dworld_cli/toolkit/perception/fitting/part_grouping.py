@@ -143,7 +143,7 @@ def _bulges(ours: Hypothesis, vessel: Hypothesis) -> bool:
         return False
     seen, skin = shape.local(ours.evidence.points), shape.local(ours.shape.skin)
     return any(
-        (np.abs(seen - site.pos) < site.size + FLAT_M).all(1).mean() > 0.9
+        (np.abs(seen - site.pos) < np.add(site.size, FLAT_M)).all(1).mean() > 0.9
         and (np.abs(skin - site.pos) - site.size)[:, :2].max() > 6 * FLAT_M
         for site in shape.sites
         if site.role == "cavity" and site.shape == "box"
