@@ -162,7 +162,10 @@ def standing(
     if role is PartRole.BUTTON:
         rated = [(score, rotor, base) for score, rotor, base in rated if not rotor.overhang]
     found, taken = list[Mechanism](), list[Array]()
-    for score, rotor, base in (each for each in rated if each[0] > rated[0][0] - 0.5):
+    rated = [each for each in rated if each[0] > rated[0][0] - 0.5]
+    # The stem of one that lies over another would stand in that one's way.
+    free = apart(rotor for _, rotor, _ in rated)
+    for score, rotor, base in (each for each in rated if each[1] in free):
         middle = rotor.hub
         if any(
             boxes.inside(boxes.grown(box, LAYER), middle * (1, 1, 0) + (0, 0, rotor.outline[1, 2]))
