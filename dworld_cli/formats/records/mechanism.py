@@ -38,6 +38,8 @@ class JointHypothesis(Model):
     hollow: Bounds | None = None
     """The space that it shuts. A drawer's moves with it."""
     log_prior: float = 0.0
+    centred: bool = False
+    """Whether the pivot is the middle of a disc that was seen, which no small turn could place better."""
 
 
 class MovingPart(Model):

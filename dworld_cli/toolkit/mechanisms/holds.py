@@ -212,7 +212,10 @@ def _pushes(travel: Travel) -> Iterator[Hold]:
 
 
 def holds_for(travel: Travel, probing: bool = False) -> Iterator[Hold]:
-    """First those that last all the way: on the handle, then pushes, then anywhere. Then the longest of the rest."""
+    """First those that last all the way: on the handle, then pushes, then anywhere. Then the longest of the rest.
+
+    A knob is pushed last of all: a finger tip soon slips off it.
+    """
     partial: list[Hold] = []
 
     def lasting(holds: Iterator[Hold], most: int) -> Iterator[Hold]:
@@ -232,8 +235,10 @@ def holds_for(travel: Travel, probing: bool = False) -> Iterator[Hold]:
     )
     if not pressed:
         yield from lasting(_by_the_handle(travel, probing), RIVALS)
-    if not probing:
-        yield from lasting(_pushes(travel), 2)
+    pushes = lasting(_pushes(travel), 2) if not probing else iter(())
+    if travel.slides or travel.lever(travel.handle) > LEVER_M:
+        yield from pushes
     if not any(hold.share >= LEAST_SHARE and hold.grasp.width for hold in partial):
         yield from lasting(_anywhere(travel), 2)
     yield from sorted((hold for hold in partial if hold.share >= LEAST_SHARE), key=lambda hold: -hold.share)
+    yield from pushes

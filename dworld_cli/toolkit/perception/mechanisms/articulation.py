@@ -139,6 +139,8 @@ class PartTracker:
 
     def with_pivot(self, seen: JointReading) -> tuple[JointHypothesis, JointReading]:
         """The cross-entropy method on a hinge's place and angle, from a reading. The guess is a Gaussian prior."""
+        if self.joint.centred:
+            return self.joint, seen
         across, radius = np.eye(3)[np.abs(self.joint.axis) < 0.5], lever(self.part, self.joint)
         # A hinge lies in its panel, wherever along that it is, and a knob's stem has been seen.
         thin = (

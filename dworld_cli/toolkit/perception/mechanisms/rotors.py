@@ -70,7 +70,7 @@ class Rotor:
             role=role, kind=JointKind.HINGE, axis=(0, 0, 1), range=(-TURN_RAD, TURN_RAD)
         )
         joints = [
-            turning.replace(pivot=geometry.vec3((*p, 0)), log_prior=-2.0 * bool(i))
+            turning.replace(pivot=geometry.vec3((*p, 0)), log_prior=-2.0 * bool(i), centred=self.skirt > 0)
             for i, p in enumerate(self.pivots)
         ]
         if role is PartRole.BUTTON:
