@@ -108,11 +108,16 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
 
 
 def _pushes(robot: Robot, stream: Stream, run: Rollout) -> Array:
-    """Contact forces, without the first jolt of a twin that is drawn into an arm which only holds its place."""
+    """Contact forces, without those of a twin that is drawn into an arm which only holds its place or lets go."""
     assert run.contacts
-    forces, shifts = run.contacts.force.copy(), np.ptp(stream.targets[: SPRINGING_TICKS + 1], axis=0)
+    forces, shifts = run.contacts.force.copy(), np.abs(stream.targets - stream.targets[0])
+    closing = np.diff(robot.closures(stream.targets), axis=0, prepend=np.inf) > _STILL_RAD
+    closing[: SPRINGING_TICKS + 1] = False
     for a, arm in enumerate(robot.arms):
-        forces[:HOLDING_STEPS, a] *= shifts[robot.columns(arm)].max() > _STILL_RAD
+        acts = (shifts[:, robot.columns(arm)].max(1) > _STILL_RAD) | closing[:, a]
+        if (ticks := int(np.append(acts, True).argmax()) - 1) >= min(SPRINGING_TICKS, len(acts) - 1):
+            resting = forces[: ticks * STEPS_PER_TICK, a]
+            resting[resting <= resting[:HOLDING_STEPS].max(initial=0)] = 0
     return forces
 
 
