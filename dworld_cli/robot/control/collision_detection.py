@@ -23,6 +23,8 @@ MODEL_ERROR = 0.03
 """The share of a joint's following error in motion that no term explains. A joint that is blocked shows all of it."""
 _WRENCH_PRIOR = np.array([30.0, 30.0, 30.0, 4.0, 4.0, 4.0]) ** 2
 """Variances of a contact's force [N] and of its moment about the tool [N m]."""
+_LEAST_KEPT = 0.7
+"""Of a force, by its estimate. Where the joints feel less of it than this, scaling up would only amplify noise."""
 _TERMS, _STATIC = 8, 5
 """How many terms `ServoErrors` has, and the first of those that remain at rest."""
 _FORGETTING = np.diag([1e-9] * (_TERMS - 1) + [1e-6])
@@ -242,7 +244,9 @@ class CollisionDetector:
                 expected = gain @ self._expected[tick, columns]
                 expected *= self._prediction.force[tick, a] / max(np.linalg.norm(expected), 1e-9)
                 allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
-                total = float(np.linalg.norm(expected + force))
+                # Its prior draws the estimate towards zero, the more so the noisier the torques are.
+                kept = force @ gain @ self._jacobians[a][tick, :3].T @ force / size**2
+                total = float(np.linalg.norm(expected + force / max(kept, _LEAST_KEPT)))
                 growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
                 # An arm that is told to stand still drives no force up. The twin's jumps as it settles.
                 growth *= np.ptp(sent[:, columns], axis=0).max() > _STILL_RAD
