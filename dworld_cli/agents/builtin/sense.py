@@ -9,6 +9,7 @@ import numpy as np
 
 from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging, sense_mechanisms
 from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched, with_felt_widths
+from dworld_cli.checks import physics
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.library import Library
@@ -22,7 +23,10 @@ from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
 from dworld_cli.toolkit.perception.mechanisms import boxes
 from dworld_cli.toolkit.perception.pipeline import build_twin
+from dworld_cli.toolkit.perception.scene.merge_twins import fixed
+from dworld_cli.toolkit.perception.scene.static_stability import UNSUPPORTED
 from dworld_cli.toolkit.perception.updating import rebuild_twin
+from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World
 
 MOST_VIEWPOINTS = 4
@@ -39,6 +43,7 @@ class BuiltinSense:
         twin = sense_cloth.reconstruct(
             situation, partial(sense_mechanisms.reconstruct, situation, partial(_rigid, situation))
         )
+        twin = _at_rest(situation, twin)
         twin = recalled(with_felt_widths(situation, twin), situation.latest("library", Library))
         return twin.replace(viewpoints=_viewpoints(situation, twin))
 
@@ -58,6 +63,15 @@ def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> 
         return _with_gaps(build_twin(views, before), views)
     grips = list(gripping_tools(situation))
     return _with_gaps(rebuild_twin(views, before, touched(situation, before), grips), views)
+
+
+def _at_rest(situation: Situation, twin: Twin) -> Twin:
+    """By the harness's own test. One body that is only just balanced would have the gate refuse every motion."""
+    world = World(twin, situation.machine)
+    run = hold_still(world, world.qpos(joints=situation.joints), physics.STILL_S)
+    restless = physics.drifts(run, physics.DRIFT_M).keys() & world.free.keys()
+    loose = sorted(restless - set(touched(situation, twin))) if restless else []
+    return fixed(twin, loose, UNSUPPORTED) if loose else twin
 
 
 def _with_gaps(twin: Twin, views: Sequence[View], by_colour: bool = False) -> Twin:
