@@ -236,7 +236,7 @@ class CollisionDetector:
         for a, columns in enumerate(self._columns):
             gain = self._force_gain(tick, a, variances)
             force = gain @ errors[columns]
-            size = max(np.linalg.norm(force), 1e-9)
+            size = max(float(np.linalg.norm(force)), 1e-9)
             shares = (force / size @ gain) ** 2
             doubt = SIGMAS * np.sqrt(shares @ variances[columns])
             if self._prediction.touching[tick, a]:
