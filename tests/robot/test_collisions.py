@@ -108,6 +108,16 @@ def test_a_stiff_arm_that_never_leaves_its_path_is_stopped_by_its_efforts():
     assert guard.load_left > 0, "this driver goes on reporting the load"
 
 
+@pytest.mark.parametrize(("speed", "stopped"), [(0.05, False), (1.2, True)])
+def test_a_steady_load_is_borne_only_at_a_pace_that_leaves_room_for_a_blow(speed, stopped):
+    class Leant(Ideal):
+        def efforts(self):
+            return np.eye(14)[2] * np.interp(len(self.steps), (36, 66), (0, 7.0))
+
+    targets = swing([0, 0, -speed], 120)
+    assert bool(guarded(Leant(describe(ROBOT)), targets, targets, 0.1)[0].stopped) == stopped
+
+
 @pytest.mark.parametrize("caught", [False, True])
 def test_a_retreat_into_something_turns_round(caught):
     class Hemmed(Ideal):

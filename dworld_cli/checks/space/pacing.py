@@ -10,47 +10,18 @@ from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, load_sh
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
-from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
+from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians
+from dworld_cli.robot.control.impact import MARGIN, blows, hand_blow, impedances
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.world import World
 
-MARGIN = 1.25
-"""The median of a true blow over `blows`, for plates that are put in the simulated arm's way."""
-_GIVE = 2e-4
-"""[m/s per N] of the contact itself. Without it, a link would be rigid where no joint moves it."""
 _MOST_POINTS = 12
 """Of one link in one step, at which a blow is worked out."""
 
 
-def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
-    """[N] when points meet something fixed: it stops them, or else they slide with a friction of 1.
-
-    `admittance` is (N, 3, 3) [m/s per N] over one control period, and `normals` point out of the robot.
-    """
-    admittance = admittance + _GIVE * np.eye(3)
-    sticking = np.linalg.solve(admittance, velocities[..., None])[..., 0]
-    pressing = np.vecdot(sticking, normals)[:, None]
-    sideways = sticking - pressing * normals
-    ways = normals + sideways / np.maximum(np.linalg.norm(sideways, axis=1, keepdims=True), pressing).clip(
-        1e-9
-    )
-    ways /= np.linalg.norm(ways, axis=1, keepdims=True)
-    return np.vecdot(ways, velocities) / np.vecdot(ways, np.matvec(admittance, ways))
-
-
-def _impedance(robot: Robot, dynamics: Dynamics) -> Array:
-    stiffness, damping = servo_gains(robot)
-    return dynamics.inertia / PERIOD + np.diag(damping + stiffness * PERIOD)
-
-
 def guarded_speed(robot: Robot, arm: str, joints: Array, direction: Array, cap: float) -> float:
     """[m/s] at which a hand may be stopped dead along a unit direction, with a blow under the force cap [N]."""
-    dynamics, columns = Dynamics.along(robot, joints[None]), robot.columns(arm)
-    jacobian = point_jacobians(dynamics.twists[:, :, columns], dynamics.tools[:, robot.arms.index(arm)])
-    admittance = (
-        jacobian @ np.linalg.inv(_impedance(robot, dynamics)[:, columns][:, :, columns]) @ jacobian.mT
-    )
-    return cap / MARGIN / float(blows(admittance, direction[None], direction[None])[0])
+    return cap / hand_blow(robot, Dynamics.along(robot, joints[None]), 0, arm, direction)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +58,7 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
         np.minimum.at(entered, index[rows].ravel(), rows.repeat(index.shape[1]))
 
     dynamics = Dynamics.along(robot, path)
-    impedance = _impedance(robot, dynamics)
+    impedance = impedances(robot, dynamics.inertia)
     found = [(np.zeros(0, int), np.zeros((0, 3)), np.zeros(0))]
     for (shell, rows), points, index in zip(moving, places, voxels, strict=True):
         normals = poses.turned(shell, shell.normals)[rows]

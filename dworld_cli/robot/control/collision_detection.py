@@ -8,10 +8,13 @@ import numpy as np
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
+from dworld_cli.robot.control.impact import hand_blow
 from dworld_cli.robot.model import PERIOD, Robot
 
 CAP_SHARE, REACTION_TICKS = 0.9, 2.5
 """A declared contact is stopped if it would grow past that share of the force cap before the robot can give way."""
+PRELOAD_SHARE = 0.45
+"""Of the cap: an unpredicted force that any blow at a guarded pace leaves room for."""
 SIGMAS = 4.0
 ENCODER_NOISE = 1.5e-4
 """[rad] until the robot's own motion has shown more, or less."""
@@ -255,6 +258,7 @@ class CollisionDetector:
                 sudden = growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
                 evident = sudden or size > np.minimum(doubt, allowed - felt)
                 struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
+                struck |= evident and size > PRELOAD_SHARE * cap and self._no_room(tick, a, sent, size)
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.
                 limits = np.hypot(felt * self._levers[tick, columns], SIGMAS * np.sqrt(variances[columns]))
@@ -269,6 +273,13 @@ class CollisionDetector:
             )
             self._left = errors
         return max(found, key=lambda each: np.linalg.norm(each.force), default=None)
+
+    def _no_room(self, tick: int, a: int, sent: Array, preload: float) -> bool:
+        """Whether a stop would now take the force past the cap. Its blow is along the way, and a load that the
+        arm slides against is across it."""
+        velocity = self._jacobians[a][tick, :3] @ _speed(sent)[self._columns[a]]
+        blow = hand_blow(self._robot, self._dynamics, tick, self._robot.arms[a], velocity)
+        return bool(np.hypot(preload, blow) > self._settings.contact_force)
 
     def load(self, tick: int, arm: str, joints: Array, sent: Array, efforts: Array | None = None) -> Load:
         """On an arm that rests, or moves steadily, where the stream was at `tick`."""
