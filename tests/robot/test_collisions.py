@@ -118,6 +118,16 @@ def test_a_steady_load_is_borne_only_at_a_pace_that_leaves_room_for_a_blow(speed
     assert bool(guarded(Leant(describe(ROBOT)), targets, targets, 0.1)[0].stopped) == stopped
 
 
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_loaded_hand_is_not_kept_from_letting_go(moves):
+    class Loaded(Ideal):
+        def efforts(self):
+            return np.eye(14)[2] * 20.0 * (len(self.steps) >= 40)
+
+    targets = swing([0, 0, -0.05 * moves], 80)
+    assert bool(guarded(Loaded(describe(ROBOT)), targets, targets, 0.1)[0].stopped) == moves
+
+
 @pytest.mark.parametrize("caught", [False, True])
 def test_a_retreat_into_something_turns_round(caught):
     class Hemmed(Ideal):

@@ -14,17 +14,16 @@ from dworld_cli.formats.robot import Box
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.control.resting import SPRINGING_TICKS, resting_ticks
 from dworld_cli.robot.model import PERIOD, PREFIX, Robot
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 
 SWEEP_TICKS = 2
 """At full speed the robot moves a centimetre in this many periods."""
-SPRINGING_TICKS = 4
 HOLDING_STEPS = SPRINGING_TICKS * STEPS_PER_TICK
 KEEP_OUT_SPACING_M = 0.01
 _ROUNDING = 1.01
-_STILL_RAD = 1e-4
 
 
 def step_limits(
@@ -110,13 +109,10 @@ def contact_caps(robot: Robot, stream: Stream, run: Rollout, settings: Settings)
 def _pushes(robot: Robot, stream: Stream, run: Rollout) -> Array:
     """Contact forces, without those of a twin that is drawn into an arm which only holds its place or lets go."""
     assert run.contacts
-    forces, shifts = run.contacts.force.copy(), np.abs(stream.targets - stream.targets[0])
-    closing = np.diff(robot.closures(stream.targets), axis=0, prepend=np.inf) > _STILL_RAD
-    closing[: SPRINGING_TICKS + 1] = False
-    for a, arm in enumerate(robot.arms):
-        acts = (shifts[:, robot.columns(arm)].max(1) > _STILL_RAD) | closing[:, a]
-        if (ticks := int(np.append(acts, True).argmax()) - 1) >= min(SPRINGING_TICKS, len(acts) - 1):
-            resting = forces[: ticks * STEPS_PER_TICK, a]
+    forces = run.contacts.force.copy()
+    for own, ticks in zip(forces.T, resting_ticks(robot, stream.targets), strict=True):
+        if ticks >= min(SPRINGING_TICKS, len(stream.targets) - 1):
+            resting = own[: ticks * STEPS_PER_TICK]
             resting[resting <= resting[:HOLDING_STEPS].max(initial=0)] = 0
     return forces
 

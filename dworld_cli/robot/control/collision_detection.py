@@ -9,6 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
 from dworld_cli.robot.control.impact import hand_blow
+from dworld_cli.robot.control.resting import STILL_RAD, resting_ticks
 from dworld_cli.robot.model import PERIOD, Robot
 
 CAP_SHARE, REACTION_TICKS = 0.9, 2.5
@@ -40,7 +41,6 @@ _SLIDING = 0.02
 """[rad/s] past which dry friction has its full size, against the motion."""
 _STICKING_TICKS = 2
 """By which the robot may stop, start or reverse sooner or later than its twin."""
-_STILL_RAD = 1e-5
 _NOISE_RATE = 0.03
 _SAG_ERROR = 0.1
 """The share of its weight by which an arm's model may be off. Reported efforts may hold all of it."""
@@ -164,7 +164,7 @@ class CollisionDetector:
         self.errors.forget_load(np.arange(len(robot.joints)))
         self._columns = [np.array(robot.columns(arm)) for arm in robot.arms]
         self._stiffness, self._damping = stiffness, damping = servo_gains(robot)
-        self._dynamics = dynamics
+        self._dynamics, self._resting = dynamics, resting_ticks(robot, targets)
         joints, sent = _windows(predicted), _windows(targets)
         inertial = self._inertial(joints, np.s_[:])
         self._expected = inertial - self._motors(joints, sent)
@@ -252,13 +252,15 @@ class CollisionDetector:
                 total = float(np.linalg.norm(expected + force / max(kept, _LEAST_KEPT)))
                 growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
                 # An arm that is told to stand still drives no force up. The twin's jumps as it settles.
-                growth *= np.ptp(sent[:, columns], axis=0).max() > _STILL_RAD
+                growth *= np.ptp(sent[:, columns], axis=0).max() > STILL_RAD
                 # What the model of the servos gets wrong changes slowly, so it casts no doubt on a sudden rise.
                 # Nor does any doubt excuse a force that is near the cap by itself.
                 sudden = growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
                 evident = sudden or size > np.minimum(doubt, allowed - felt)
                 struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
                 struck |= evident and size > PRELOAD_SHARE * cap and self._no_room(tick, a, sent, size)
+                # A stop would keep a hand from letting go of what loads it.
+                struck &= tick > self._resting[a]
             else:
                 # Near the joints' axes a contact gives more of a moment than of a force at the tool.
                 limits = np.hypot(felt * self._levers[tick, columns], SIGMAS * np.sqrt(variances[columns]))
