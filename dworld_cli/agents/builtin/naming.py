@@ -25,6 +25,7 @@ from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 
 MOST_VIEWPOINTS = 5
+FRINGE_M = 0.02
 
 
 class Namer(Protocol):
@@ -63,16 +64,10 @@ class ByLooks:
     def inquiry(self, situation: Situation, twin: Twin) -> tuple[TaskReading, list[Viewpoint]]:
         """The likeliest names so far, and the looks that may change them."""
         (uses, table, assignment), scene = self._assigned(situation, twin), scene_graph.items(World(twin))
-        wanted, workspace = list[Viewpoint](), situation.machine.profile.workspace
-        near = {
-            b for b, item in scene.items() if boxes.inside((workspace.low, workspace.high), item.points).any()
-        }
+        wanted = list[Viewpoint]()
         # Which of several is meant may be plain once the landmarks are.
         for name, use in sorted(uses.items(), key=lambda pair: pair[1] is Use.SEVERAL):
-            own = {
-                b: each for b, each in table[name].items() if b in assignment.names.get(name, []) or b in near
-            }
-            named = assignment.names.get(name, [])
+            own, named = table[name], assignment.names.get(name, [])
             if use is not Use.ONE:
                 # The task's other words have vouched for a landmark, and for the one of several that they pick.
                 looks_it = use is Use.SEVERAL or all(own[b].logit > own[b].rival_logit for b in named)
@@ -90,7 +85,8 @@ class ByLooks:
 
     def _assigned(self, situation: Situation, twin: Twin) -> tuple[dict[str, Use], Likenesses, Assignment]:
         uses, scene = _open_names(situation, twin), scene_graph.items(World(twin))
-        table = self.recogniser.likenesses(list(uses), _wholes(scene), situation.still_views)
+        near = [item for item in _wholes(scene) if _within_reach(situation, item)]
+        table = self.recogniser.likenesses(list(uses), near, situation.still_views)
         table = {
             name: {b: each for b, each in own.items() if _may_have(scene[b], name)}
             for name, own in table.items()
@@ -117,6 +113,14 @@ def inquiry(situation: Situation, twin: Twin) -> tuple[TaskReading | None, list[
 
 def _wholes(scene: dict[str, Item]) -> list[Item]:
     return [item for item in scene.values() if not (item.is_table or item.is_part)]
+
+
+def _within_reach(situation: Situation, item: Item) -> bool:
+    """What lies mostly outside the workspace, as the table's rim does, is not what a task is about."""
+    if situation.robot is None:
+        return True
+    box = situation.robot.profile.workspace
+    return bool(boxes.inside(boxes.grown((box.low, box.high), FRINGE_M), item.points).mean() > 0.5)
 
 
 def _may_have(item: Item, name: str) -> bool:
