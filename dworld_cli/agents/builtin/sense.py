@@ -69,7 +69,7 @@ def _at_rest(situation: Situation, twin: Twin) -> Twin:
     """By the harness's own test. One body that is only just balanced would have the gate refuse every motion."""
     world = World(twin, situation.machine)
     run = hold_still(world, world.qpos(joints=situation.joints), physics.STILL_S)
-    restless = physics.drifts(run, physics.DRIFT_M).keys() & world.free.keys()
+    restless = physics.drifts(run, situation.settings.moved_m).keys() & world.free.keys()
     loose = sorted(restless - set(touched(situation, twin))) if restless else []
     return fixed(twin, loose, UNSUPPORTED) if loose else twin
 
