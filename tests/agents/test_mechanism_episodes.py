@@ -35,6 +35,12 @@ def test_a_valve_that_does_not_turn_one_way_is_turned_the_other(tmp_path):
     assert not any(executed.motion.contact for executed in situation.history), "the probe finds the stop"
 
 
+def test_a_cross_that_slips_in_the_fingers_is_not_claimed_a_spoke_too_far(tmp_path):
+    options = ["--scene", "valve", "--seeds", 9888, "--condition", "default", "--out", tmp_path / "b"]
+    (row,) = dworld_json("bench", *options)["tasks"]
+    assert row["claimed"] <= row["successes"]
+
+
 def test_only_what_was_seen_in_a_drawer_before_it_was_shut_counts_as_inside(tmp_path):
     situation = bundled(tmp_path, "drawer", 2)
     assert sense_evidence.shut_in(situation, Inside(body="red_block", container="cabinet_front"))

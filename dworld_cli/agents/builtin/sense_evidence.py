@@ -17,7 +17,7 @@ from dworld_cli.toolkit.skills.place import TOPPLED_RAD
 from dworld_cli.twin.world import World
 
 
-def located(twin: Twin, views: Sequence[View], names: Collection[str]) -> Located:
+def located(situation: Situation, twin: Twin, views: Sequence[View], names: Collection[str]) -> Located:
     """As `tracking.locate`, with the parts of Sense's mechanisms found by their shapes. A knob's value is from
     where it stood in the first views; of several that look alike, it is the nearest to where the hand took it."""
     own = {
@@ -30,7 +30,11 @@ def located(twin: Twin, views: Sequence[View], names: Collection[str]) -> Locate
     for name, (mechanism, part) in own.items():
         revised = part.replace(hypotheses=[inference.as_compiled(world, part)], chosen=0)
         seen = inference.reading(twin, mechanism, revised, views, joints[name])
-        if seen.found:
+        if inference.believed(situation, mechanism, part).lost_count:
+            findings[name] = BodyFinding(
+                "hidden", 0, "it has slipped in the fingers, and its spokes look alike"
+            )
+        elif seen.found:
             reason = f"its surfaces fit best at {seen.value:.3f}"
             findings[name], joints[name] = (
                 BodyFinding("seen", abs(seen.value - joints[name]), reason),
@@ -60,7 +64,9 @@ def shut_in(situation: Situation, wanted: Inside) -> str | None:
         if not shut or wanted.body not in world.free:
             continue
         joints = [name for name in shutters if name in world.joints]
-        seen = located(executed.twin, Situation(situation.record, index).still_views, [wanted.body, *joints])
+        seen = located(
+            situation, executed.twin, Situation(situation.record, index).still_views, [wanted.body, *joints]
+        )
         if (finding := seen.findings[wanted.body]).found:
             data = world.posed(world.qpos(seen.state))
             if predicates.margin(world, data, wanted, situation.settings) <= 0:

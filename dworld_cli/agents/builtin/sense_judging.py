@@ -83,7 +83,7 @@ def judge(situation: Situation, twin: Twin, goal: list[Predicate]) -> Completion
     """Evaluate the predicates where the views show the bodies and joints, not where the twin has them."""
     world = World(twin, situation.robot)
     names = _subjects(world, goal)
-    located = sense_evidence.located(twin, situation.still_views, names)
+    located = sense_evidence.located(situation, twin, situation.still_views, names)
     data = world.posed(world.qpos(located.state, situation.joints if situation.robot else None))
     findings = {name: located.findings[name] for name in names}
     holding = []
@@ -138,7 +138,7 @@ def answer(situation: Situation, question: str) -> str:
         return f"The question names nothing that I know. The twin has: {', '.join(twin.things)}."
     joints = {name: [j for j in world.joints if world.moved_by(j) in world.family(name)] for name in names}
     moving = [*(name for name in names if name in world.free), *(j for each in joints.values() for j in each)]
-    located = sense_evidence.located(twin, situation.still_views, moving)
+    located = sense_evidence.located(situation, twin, situation.still_views, moving)
     data, lines = world.posed(world.qpos(located.state)), []
     for name in names:
         thing, place = twin.things[name], ", ".join(f"{x:.3f}" for x in predicates.centre(world, data, name))

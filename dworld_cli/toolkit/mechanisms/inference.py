@@ -62,6 +62,8 @@ class PartBelief:
     moved: bool = False
     """Whether the part has been seen to move."""
     attempts: int = 0
+    lost_count: bool = False
+    """Whether a cross or wheel has slipped through the fingers, so that it may stand a spoke from where it seems to."""
 
     @property
     def confidence(self) -> float:
@@ -221,10 +223,19 @@ class _Attempt:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
             best, there = int(weights.argmax()), 0.0
             joint = part.hypotheses[best]
-        hypotheses = [joint if i == best else each for i, each in enumerate(part.hypotheses)]
-        after = part.replace(chosen=best, hypotheses=hypotheses)
+        # A knob's stops are the same wherever its axis is.
+        shared = {"range": joint.range} if joint.role is PartRole.KNOB else {}
+        hypotheses = [
+            joint if i == best else each.replace(**shared) for i, each in enumerate(part.hypotheses)
+        ]
+        spoked = joint.role is PartRole.KNOB and part.grips > 1
         return PartBelief(
-            after, weights, start if returned else there, before.moved or shifted, before.attempts + 1
+            part.replace(chosen=best, hypotheses=hypotheses),
+            weights,
+            start if returned else there,
+            before.moved or shifted,
+            before.attempts + 1,
+            before.lost_count or (spoked and shifted and not self.probes and hand.pried > PRYING_M),
         )
 
     def _strayed(self, joint: JointHypothesis) -> float:
