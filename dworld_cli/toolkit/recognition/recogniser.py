@@ -120,13 +120,16 @@ class Recogniser:
         return table
 
     def _embedded(self, crop: Crop) -> Array:
-        """Each twin draws a body a little differently, and that is no new picture."""
-        known = crop.view.derived.setdefault((Recogniser, self.source), [])
-        for bounds, embedding in known:
-            if np.abs(bounds - crop.bounds).max() < 0.08 * max(crop.mask.shape):
+        """Each twin draws a body a little differently, and that is no new picture, unless more or less of it shows."""
+        known, area = crop.view.derived.setdefault((Recogniser, self.source), []), int(crop.mask.sum())
+        for bounds, shown, embedding in known:
+            if (
+                np.abs(bounds - crop.bounds).max() < 0.08 * max(crop.mask.shape)
+                and abs(shown - area) < 0.15 * area
+            ):
                 return np.asarray(embedding)
-        known.append((crop.bounds, self.model.pictures(crop.pictures())))
-        return np.asarray(known[-1][1])
+        known.append((crop.bounds, area, self.model.pictures(crop.pictures())))
+        return np.asarray(known[-1][-1])
 
 
 def _ruled_out(label: str, item: Item) -> bool:
