@@ -137,6 +137,8 @@ class Profile(Document):
     """Whether the robot's own controller holds up its weight. By default, as the model's `gravcomp` says."""
     servos: dict[str, Servo] = {}
     """By joint, in place of what the model's actuators give."""
+    blow_factor: float = Field(default=1.0, ge=1, le=5, exclude_if=lambda factor: factor == 1)
+    """By how much a true blow may exceed the model's. Left out, it is more than 1 if the servos' gains are guessed."""
 
     @model_validator(mode="after")
     def _joints_once(self) -> Self:

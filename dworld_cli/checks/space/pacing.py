@@ -73,7 +73,7 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
         )
         # As if the step took one period. A blow is in proportion to the speed.
         forces = blows(admittance, np.matvec(jacobians, steps[at - 1][:, columns]) / PERIOD, normals[r, p])
-        found.append((at - 1, points[at, p], MARGIN * forces / cap))
+        found.append((at - 1, points[at, p], MARGIN * robot.profile.blow_factor * forces / cap))
     return Entries(*map(np.concatenate, zip(*found, strict=True)))
 
 

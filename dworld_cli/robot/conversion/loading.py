@@ -61,7 +61,8 @@ def converted(model: mujoco.MjModel, profile: Profile) -> RobotFile:
         profile = profile_validation.aimed(profile)
         robot = Robot(RobotFile(profile=profile, mjcf=prepare(model, profile)))
         profile_validation.check(robot)
-        return robot.file.replace(profile=servos.allowing_for(profile_validation.spanned(robot), robot.model))
+        profile = servos.allowing_for(profile_validation.spanned(robot), robot.model)
+        return robot.file.replace(profile=servos.wary_of_guesses(profile, model))
 
 
 def _holds_robot(path: Path) -> bool:

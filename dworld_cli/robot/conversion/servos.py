@@ -14,6 +14,8 @@ DEAD_BAND = 0.005
 """The most by which dry friction may hold such a servo off its target [rad]."""
 _PHYSICS_STEP_S = 0.002
 LAG_MARGIN = 1.25
+GUESSED_BLOW = 1.6
+"""A torque-controlled Panda has met an edge this much harder than its stand-in servos would."""
 STIFFEST_FINGER = 4000.0
 """[N/m]"""
 
@@ -95,6 +97,16 @@ def _steady(servo: Servo, inertia: float, speed: float) -> Servo:
         return servo
     share = min(1.0, servo.force / (servo.kp * speed * PERIOD))
     return servo.replace(kp=share * servo.kp, kv=share * servo.kv)
+
+
+def wary_of_guesses(profile: Profile, source: mujoco.MjModel) -> Profile:
+    """With headroom in guarded moves if neither the profile nor the source model says how stiff a joint is."""
+    on_joints = source.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    driven = source.actuator_trnid[on_joints & (source.actuator_biasprm[:, 1] < 0), 0]
+    joints = {joint for arm in profile.arms.values() for joint in arm.joints} - profile.servos.keys()
+    if "blow_factor" in profile.model_fields_set or all(source.joint(name).id in driven for name in joints):
+        return profile
+    return profile.replace(blow_factor=GUESSED_BLOW)
 
 
 def allowing_for(profile: Profile, model: mujoco.MjModel) -> Profile:
