@@ -76,6 +76,7 @@ def test_the_page_leads_from_an_mjcf_to_an_episode(tmp_path):
     assert sorted(encoder.sign for encoder in kept.joints.values()) == [-1, 1, 1, 1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_result_that_the_fixed_camera_cannot_see_is_unconfirmed(tmp_path):
     walls = "".join(
         f'<frame euler="0 0 {i * 22.5}"><geom type="box" size="0.002 0.012 0.05" pos="0.057 0 0.05"/></frame>'

@@ -37,6 +37,7 @@ def test_block_in_the_bowl(tmp_path):
     assert solved(tmp_path / "truth.json")
 
 
+@pytest.mark.slow
 def test_the_stages_one_by_one_give_the_same_episode(tmp_path):
     options = ["--task", STACK, "--seed", "2"]
     dworld("episode", *options, "--out", tmp_path / "whole", "--truth-out", tmp_path / "whole.json")
