@@ -145,6 +145,11 @@ class Situation:
             self._executed(i) for i in range(first, len(self.entries)) if "execution" in self.entries[i].files
         ]
 
+    @property
+    def begun(self) -> bool:
+        """Whether the robot has done more than look."""
+        return any(not executed.chunk.only_looks for executed in self.history)
+
     def _executed(self, index: int) -> Executed:
         read, files = self.record.read, self.entries[index].files
         return Situation(self.record, index).executed(

@@ -103,7 +103,7 @@ def _steps(situation: Situation, twin: Twin, names: Names) -> Sequence[Step] | N
 def inquiry(situation: Situation, twin: Twin) -> tuple[TaskReading | None, list[Viewpoint]]:
     """For Sense, until the robot first touches something: see `ByLooks.inquiry`."""
     recogniser = Recogniser.of(situation.settings, situation.record.memo)
-    if recogniser and all(executed.chunk.only_looks for executed in situation.history):
+    if recogniser and not situation.begun:
         # A model may plan a task that the grammar cannot read.
         with suppress(BadInput, Ungrounded):
             if (namer := ByLooks(recogniser)).needed(situation, twin):

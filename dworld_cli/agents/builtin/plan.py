@@ -82,8 +82,9 @@ class BuiltinPlan:
 
     def _grounded(self, situation: Situation, twin: Twin) -> Grounded | Ungrounded:
         """Or why the task has no meaning in this twin, if a further view may give it one."""
-        begun = any(not executed.chunk.only_looks for executed in situation.history)
-        namer = self.namer if self.namer and not begun and self.namer.needed(situation, twin) else None
+        namer = (
+            self.namer if self.namer and not situation.begun and self.namer.needed(situation, twin) else None
+        )
         if namer and _views_pending(situation):
             return Ungrounded("the bodies are named once Sense has had its views")
         try:
@@ -102,7 +103,7 @@ class BuiltinPlan:
                 hopeless &= not plan_mechanisms.to_search(
                     situation, start_of(situation, twin), everywhere=True
                 )
-            if hopeless and not begun and not _views_pending(situation):
+            if hopeless and not situation.begun and not _views_pending(situation):
                 raise Stopped(Status.STALLED, str(error)) from error
             return error
 

@@ -33,7 +33,6 @@ def remaining(
     """The chunks that are left of the task, as far as a probe or a look on which the rest depends."""
     purposes = (executed.chunk.purpose for executed in situation.history)
     reached = max((purpose.step or 0 for purpose in purposes if purpose), default=0)
-    begun = any(not executed.chunk.only_looks for executed in situation.history)
     agenda = _Agenda(situation, search, start)
     for index, wanted in enumerate(steps):
         if not (
@@ -44,7 +43,7 @@ def remaining(
             try:
                 agenda.achieve(wanted)
             except NoPlan:
-                if not (begun and planned):
+                if not (situation.begun and planned):
                     raise
                 # A step that is under way is finished first, and what it shows may open a way for the next.
                 agenda.trials = planned

@@ -43,8 +43,7 @@ def _survey(situation: Situation, views: Sequence[View], table: float, sought: S
 
 def reconstruct(situation: Situation, plain: Plain, views: Sequence[View], before: Twin | None) -> Twin:
     """`plain` makes a twin without mechanisms of views and the twin before."""
-    untouched = all(executed.chunk.only_looks for executed in situation.history)
-    if before and before.mechanisms and not untouched:
+    if before and before.mechanisms and situation.begun:
         return _updated(situation, views, before)
     if not (sought := mechanism_words.sought(_task(situation))).roles:
         return plain(views, before)
@@ -56,7 +55,9 @@ def reconstruct(situation: Situation, plain: Plain, views: Sequence[View], befor
         twin = plain(views, before)
         if mechanism_words.is_met_by(_task(situation), twin):
             return twin
-    return _around(situation, views, _bare(table, found) if untouched or not before else before, found, {})
+    return _around(
+        situation, views, _bare(table, found) if not situation.begun or not before else before, found, {}
+    )
 
 
 def _bare(table: Table, mechanisms: Mapping[str, Mechanism]) -> Twin:
@@ -164,10 +165,9 @@ def viewpoints(situation: Situation, twin: Twin, others: list[Viewpoint]) -> lis
         not sought.roles or (not sought.certain and mechanism_words.is_met_by(task, twin))
     ):
         return others
-    untouched = all(executed.chunk.only_looks for executed in situation.history)
     own = (
         _survey(situation, situation.still_views, table_height(twin), sought).viewpoints()
-        if untouched
+        if not situation.begun
         else []
     )
     world = World(twin)
