@@ -21,6 +21,7 @@ from dworld_cli.robot.control.consent import Consent
 from dworld_cli.robot.control.contact_guard import ContactGuard
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.control.driver_limits import describe
+from dworld_cli.robot.control.dynamics import servo_gains
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.robot.model import PERIOD
 from dworld_cli.simulator.world import SimulatedRobot
@@ -154,6 +155,24 @@ def test_a_retreat_into_something_turns_round(caught):
         )
         is None
     )
+
+
+def test_a_load_that_backing_off_leaves_is_given_way_to():
+    stiffness = servo_gains(ROBOT)[0][2]
+
+    class Wedged(Ideal):
+        def efforts(self):
+            """From its 60th step on, its elbow is held a little off the path, wherever on that it is."""
+            off = self.steps[-1][2] - ROBOT.home[2] if self.steps else 0
+            return np.eye(14)[2] * (len(self.steps) >= 60) * (8.0 + stiffness * off)
+
+    targets, driver = swing([0.3], 100), Wedged(describe(ROBOT))
+    motion, guard = guarded(driver, targets, targets)
+    assert guard.collision and guard.load_left == 0 and abs(driver.efforts()[2]) < 2
+    sent = targets[: len(motion.sent) - len(motion.retreat)]
+    assert clamp_replay.first_departure(ROBOT, sent, motion) is None
+    motion.sent[-1, 1] += 2 * retreat.MOST_GIVE_RAD
+    assert clamp_replay.first_departure(ROBOT, sent, motion)
 
 
 class AtAMechanism(Ideal):

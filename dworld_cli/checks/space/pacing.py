@@ -1,7 +1,7 @@
 """Guarded moves: in unknown space and at measured surfaces, slow enough that a blow stays under the cap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from dworld_cli.robot.control.impact import MARGIN, blows, hand_blow, impedances
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.world import World
 
+HANGS_M = (0.025, 0.05, 0.075, 0.1)
+"""A load may reach so much lower than the twin has it."""
 _MOST_POINTS = 12
 """Of one link in one step, at which a blow is worked out."""
 
@@ -77,12 +79,25 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
     return Entries(*map(np.concatenate, zip(*found, strict=True)))
 
 
+def _with_hang(robot: Robot, load: LinkSurface, path: Array) -> LinkSurface:
+    """With its underside repeated below it. What it seemed to stand on may be the rest of it."""
+    assert load.rows
+    down = -robot.glimpsed(path[load.rows.start]).xmat[load.link].reshape(3, 3)[2]
+    under = load.normals @ down > 0.7
+    lower = [load.points[under] + drop * down for drop in HANGS_M]
+    normals = [load.normals, *[load.normals[under]] * len(lower)]
+    return replace(load, points=np.vstack([load.points, *lower]), normals=np.vstack(normals))
+
+
 def paced(
     space: KnownSpace, world: World, qpos: Array, settings: Settings, path: Array, planned: Array
 ) -> Array:
     """The controller's `Pace`, for a chunk that starts with the twin at `qpos`."""
     if settings.unseen_slowdown == 1:
         return planned
-    shells = [*space.shells, *load_shells(world, qpos, path)]
+    shells = [
+        *space.shells,
+        *(_with_hang(space.robot, load, path) for load in load_shells(world, qpos, path)),
+    ]
     found = entries(space.robot, space.voxels, shells, path, settings.contact_force)
     return found.stretched(planned, settings.unseen_slowdown)

@@ -36,7 +36,8 @@ class _Recorded:
 def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, str, float] | None:
     """The row, joint and distance [rad or m] at which `motion.sent` strays from the clamped (T + 1, joints).
 
-    A retreat follows the last of those targets, and has to go back along what was sent.
+    A retreat follows the last of those targets, and has to go back along what was sent. Where it ends, it may
+    give way a little.
     """
     back = retreat.retraced(robot, motion.sent[: len(targets)], motion.retreat)
     turn = retreat.turning_point(motion.retreat)
@@ -57,6 +58,8 @@ def first_departure(robot: Robot, targets: Array, motion: Motion) -> tuple[int, 
     meanwhile = np.abs(np.diff(measured, axis=0, prepend=measured[:1])) / 2
     for origin, slack in ((measured, resolution + meanwhile), (sent, resolution)):
         gaps[_clipped(asked, sent, np.r_[sent[:1], origin[:-1]], slack)] = 0
+    ended = len(targets) + np.flatnonzero(motion.retreat == motion.retreat[-1:])[1:]
+    gaps[ended] -= retreat.MOST_GIVE_RAD
     for row, column in np.argwhere(gaps > resolution):
         return int(row), robot.joints[column], float(gaps[row, column])
     return None

@@ -79,6 +79,8 @@ class Load(NamedTuple):
     """Beyond the twin's force there [N]."""
     resists: bool
     """Whether the motors work against it as they go."""
+    deflection: Array
+    """(joints,) by how much it holds each servo off its target [rad]."""
 
 
 @dataclass(eq=False)
@@ -289,11 +291,13 @@ class CollisionDetector:
         known, variances = self.errors.predict(at_rest)
         motors, columns = self._motors(joints, sent) if efforts is None else efforts.mean(0), self._columns[a]
         gain, torques = self._force_gain(tick, a, variances + self._jitter(tick)), (motors + known)[columns]
+        deflection = np.zeros(len(motors))
+        deflection[columns] = -torques / self._stiffness[columns]
         whole = float(np.linalg.norm(gain @ torques))
         beyond = whole - float(self._prediction.force[tick, a])
         doubt = float(SIGMAS / 2 * np.sqrt(np.sum(gain**2 @ variances[columns])))
         resists = bool(torques @ (sent[2] - sent[1])[columns] > 0)
-        return Load(whole * (whole > doubt), beyond * (beyond > doubt), resists)
+        return Load(whole * (whole > doubt), beyond * (beyond > doubt), resists, deflection)
 
     def _jitter(self, tick: int, mistiming: Array | float = 0.0) -> Array:
         """The variance of the torques that no term can explain."""

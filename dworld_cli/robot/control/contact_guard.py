@@ -88,7 +88,12 @@ class ContactGuard:
 
     def greatest_load(self, run: Streamer) -> Load:
         """In a retreat, of any arm."""
-        return max(self._load(run, arm) for arm in self._robot.arms)
+        return max((self._load(run, arm) for arm in self._robot.arms), key=lambda load: load.whole)
+
+    def deflection(self, run: Streamer) -> Array:
+        """At rest in a retreat: (joints,) of the arm that felt the contact."""
+        assert self.collision
+        return self._load(run, self.collision.arm).deflection
 
     def _load(self, run: Streamer, arm: str) -> Load:
         (joints, sent, efforts), tick = run.recent(), max(0, round(run.retreat[-1]) - self._first)

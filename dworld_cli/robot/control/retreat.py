@@ -15,6 +15,8 @@ GRIPPING_M = (0.001, 0.005, 0.025, 0.05)
 """The same with a handle in its fingers, which it takes back with it."""
 SPEED, CRAWL = 0.1, 0.02
 """[m/s] Between these, it goes as fast as it came: what the robot has moved may be in the way back."""
+MOST_GIVE_RAD = 0.04
+"""How far off the path a joint's target may end, in giving way to a load that backing off has left."""
 _UNDER_WAY = 0.15
 """[rad/s]"""
 _IN_PLACE_RAD = 0.01
@@ -63,6 +65,12 @@ def rejoined(robot: Robot, held: Array, targets: Array) -> Array:
         targets, lambda last, target: np.clip(target, last - step, last + step), initial=held
     )
     return np.array(list(reached))[1:]
+
+
+def giving_way(robot: Robot, held: Array, goal: Array) -> Array:
+    """Targets from the `held` ones to a `goal` beside them, and then a rest."""
+    rest = _resting(robot)
+    return rejoined(robot, held, np.r_[np.linspace(held, goal, rest + 1)[1:], np.tile(goal, (rest, 1))])
 
 
 def steady(robot: Robot, sent: Array, rows: list[float]) -> bool:

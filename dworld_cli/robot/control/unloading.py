@@ -17,12 +17,15 @@ PRESSING, OVERSHOOT = 0.5, 0.25
 
 
 def back_off(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
-    """An operator's stop does not cut it short: that would leave the robot pushing.
-
-    What the robot was handling may have moved, and now stand in the way by which it came. So it crawls there,
-    and feels its whole load: the twin's force is of the way out, and says nothing of the way back.
-    """
+    """An operator's stop does not cut it short: that would leave the robot pushing."""
     run.stop()
+    _retrace(run, robot, touch)
+    _give_way(run, robot, touch)
+
+
+def _retrace(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
+    """What the robot was handling may have moved, and now stand in the way by which it came. So it crawls there,
+    and feels its whole load: the twin's force is of the way out, and says nothing of the way back."""
     sent, least, best = np.array(run.sent), np.inf, 0
     speed = retreat.CRAWL if touch.handling(run) else retreat.SPEED
     lengths = retreat.GRIPPING_M if touch.anchored(run) else retreat.STAGES_M
@@ -34,10 +37,22 @@ def back_off(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
             # The brisk start of a retreat feels like a load too.
             if presses and retreat.steady(robot, np.array(run.sent), run.retreat):
                 _turn_round(run, robot, touch, sent, best, load.whole)
-                touch.clear(run)
                 return
         if touch.clear(run):
             return
+
+
+def _give_way(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
+    """Admittance control, for a load that the path does not undo: the targets go to where it holds the joints.
+
+    The arm itself then moves only by what springs back. A load that does not fall with that is a weight.
+    """
+    on_path, before = run.sent[-1], np.inf
+    while not touch.clear(run) and touch.load_left < before - touch.least_felt / 2:
+        before, off = touch.load_left, run.sent[-1] + touch.deflection(run) - on_path
+        off /= max(1, np.abs(off).max() / retreat.MOST_GIVE_RAD)
+        way = retreat.giving_way(robot, run.sent[-1], on_path + off)
+        list(_loads(run, robot, touch, np.full(len(way), run.retreat[-1]), way))
 
 
 def _turn_round(run: Streamer, robot: Robot, touch: ContactGuard, sent: Array, best: int, met: float) -> None:
