@@ -9,7 +9,7 @@ from dworld_cli.checks.gate import static_scene
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.observation import Observation, View
-from dworld_cli.formats.records.decision import Chunk, Completion, Decision, Splice, TaskReading
+from dworld_cli.formats.records.decision import Aim, Chunk, Completion, Decision, Splice, TaskReading
 from dworld_cli.formats.records.journal import Entry, File, Record, Stored
 from dworld_cli.formats.records.motion import Motion
 from dworld_cli.formats.records.progress import Progress, progress
@@ -149,6 +149,14 @@ class Situation:
     def begun(self) -> bool:
         """Whether the robot has done more than look."""
         return any(not executed.chunk.only_looks for executed in self.history)
+
+    def carried_out(self, step: int, skill: str) -> bool:
+        """Whether the latest attempt at one of the task's steps ran to the end of its last chunk."""
+        for executed in reversed(self.history):
+            purpose = executed.chunk.purpose
+            if purpose and (purpose.aim, purpose.step, purpose.skill) == (Aim.ACT, step, skill):
+                return not (purpose.left or executed.motion.stopped)
+        return False
 
     def _executed(self, index: int) -> Executed:
         read, files = self.record.read, self.entries[index].files

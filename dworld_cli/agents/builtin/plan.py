@@ -169,6 +169,10 @@ def _trajectory(
         if plan_steps.waits(_within_attempts(situation, trials)):
             return trials, grounded.goal
         start = trials[-1].end
+    if grounded.unverifiable:
+        if not trials:
+            raise Ungrounded(grounded.unverifiable)
+        return [*trials, _look(search, start, [], "reconstruct")], grounded.goal
     objection = None if trials else situation.objection
     if objection and (not objection.viewpoints or _looks_in_a_row(situation) >= MOST_LOOKS):
         raise NoPlan(f"the twin has the task done, but Sense says: {'; '.join(objection.reasons)}")

@@ -235,6 +235,6 @@ def _remeasured(situation: Situation) -> list[Change]:
 
 def _steps(situation: Situation, twin: Twin) -> list[Step]:
     try:
-        return grounding.ground(situation.task, twin, situation).steps
+        return [s for s in grounding.ground(situation.task, twin, situation).steps if not s.untraceable]
     except (Ungrounded, Unreadable):
         return []

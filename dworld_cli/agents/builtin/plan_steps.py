@@ -35,9 +35,8 @@ def remaining(
     reached = max((purpose.step or 0 for purpose in purposes if purpose), default=0)
     agenda = _Agenda(situation, search, start)
     for index, wanted in enumerate(steps):
-        if not (
-            (wanted.passing and index < reached) or agenda.waits or _finished(search, agenda.start, wanted)
-        ):
+        left_behind = wanted.untraceable or (wanted.passing and index < reached)
+        if not (left_behind or agenda.waits or _finished(search, agenda.start, wanted)):
             agenda.index, agenda.settled = index, {step.object for step in steps[:index] if not step.passing}
             planned = list(agenda.trials)
             try:
@@ -109,12 +108,7 @@ class _Agenda:
             self.get_into(part, depth)
         for name in [] if self.waits else list(_in_the_way(self.start, step, self.settled)):
             if not self.waits:
-                own = (
-                    each
-                    for each in skills.named(step.skill).clearings(self.start, step)
-                    if each.object == name
-                )
-                self.achieve(next(own, None) or _putting_away(self.start, name), depth)
+                self.achieve(self._clearing(step, name) or _putting_away(self.start, name), depth)
         if (
             step.skill == "close"
             and not self.waits
@@ -126,6 +120,11 @@ class _Agenda:
             last_look = Purpose(aim=Aim.LOOK, skill=step.skill, body=step.object, step=self.index)
             if last_look not in done[-2:]:
                 self._look_inside(last_look, "continue")
+
+    def _clearing(self, step: Step, name: str) -> Step | None:
+        """The skill's own way to be rid of a body, as things are after the chunks so far."""
+        clearings = skills.named(step.skill).clearings(self.start, step)
+        return next((each for each in clearings if each.object == name), None)
 
     def get_into(self, part: str, depth: int) -> None:
         for other in plan_mechanisms.overhanging(self.start, part):
@@ -164,19 +163,14 @@ class _Agenda:
     def _without_a_neighbour(self, step: Step) -> bool:
         """Try the step again without the loose things in its way, or else without one beside it. True if that helps."""
         before, start = list(self.trials), self.start
-        barring = [
-            each
-            for each in skills.named(step.skill).clearings(start, step)
-            if each.object not in self.settled
-        ]
-        beside = (
-            [replace(_putting_away(start, name), skill="aside")]
-            for name in _neighbours(start, step, self.settled)
-        )
-        for clearings in [*([barring] if barring else []), *beside][:MOST_NEIGHBOURS]:
+        clearings = skills.named(step.skill).clearings(start, step)
+        barring = [each.object for each in clearings if each.object not in self.settled]
+        beside = ([name] for name in _neighbours(start, step, self.settled))
+        for names in [*([barring] if barring else []), *beside][:MOST_NEIGHBOURS]:
             with suppress(NoPlan):
-                for clearing in clearings:
-                    self.achieve(clearing, 1)
+                for name in names:
+                    aside = replace(_putting_away(start, name), skill="aside")
+                    self.achieve(self._clearing(step, name) or aside, 1)
                 self._perform(step)
                 return True
             self.trials = list(before)

@@ -70,8 +70,10 @@ def _at_rest(situation: Situation, twin: Twin) -> Twin:
     world = World(twin, situation.machine)
     run = hold_still(world, world.qpos(joints=situation.joints), physics.STILL_S)
     restless = physics.drifts(run, situation.settings.moved_m).keys() & world.free.keys()
-    loose = sorted(restless - set(touched(situation, twin))) if restless else []
-    return fixed(twin, loose, UNSUPPORTED) if loose else twin
+    # A load that the twin's fingers drop knocks over what would stand.
+    if not restless or restless.intersection(touched(situation, twin)):
+        return twin
+    return fixed(twin, sorted(restless), UNSUPPORTED)
 
 
 def _with_gaps(twin: Twin, views: Sequence[View], by_colour: bool = False) -> Twin:

@@ -75,9 +75,9 @@ def giving_way(robot: Robot, held: Array, goal: Array) -> Array:
 
 def steady(robot: Robot, sent: Array, rows: list[float]) -> bool:
     """Whether a retreat through these rows has kept to its speed for as long as the robot lags."""
-    came = len(sent) - len(rows)
-    recent = np.r_[np.arange(came), rows][-1 - _resting(robot) // 2 :]
-    tools = robot.tools(retraced(robot, sent[:came], recent))[0]
+    if len(rows) <= (lag := _resting(robot) // 2) + 1:
+        return False
+    tools = robot.tools(retraced(robot, sent[: -len(rows)], np.array(rows[-1 - lag :])))[0]
     return bool(np.linalg.norm(np.diff(tools, axis=0), axis=-1).max() < 1.1 * SPEED * PERIOD)
 
 

@@ -74,7 +74,11 @@ def _successor(old: Item, new: list[Item]) -> Item | None:
         if np.linalg.norm(item.centre - old.centre) < SAME_PLACE_M / 2
         and abs(item.size - old.size) < old.size / 4
     ]
-    alike = [item for item in coloured if item.thing.category == old.thing.category]
+    alike = [
+        item
+        for item in coloured
+        if item.thing.category == old.thing.category and old.size / 2 < item.size < 2 * old.size
+    ]
     if there:
         return min(there, key=lambda item: abs(item.size - old.size))
     return alike[0] if len(alike) == 1 else None

@@ -16,8 +16,11 @@ def to_confirm(situation: Situation) -> list[Predicate]:
     decision = situation.latest("decision", Decision) if current else None
     stated = [each for each in decision.goal if each.when == "end"] if decision else []
     try:
-        return list(dict.fromkeys([*ground(situation.task, situation.current, situation).goal, *stated]))
+        grounded = ground(situation.task, situation.current, situation)
     except (BadInput, Ungrounded) as error:
         if not stated:
             raise Ungrounded(str(error)) from error
         return stated
+    if grounded.unverifiable:
+        raise Ungrounded(grounded.unverifiable)
+    return list(dict.fromkeys([*grounded.goal, *stated]))

@@ -36,6 +36,8 @@ class Grounded:
     steps: list[Step]
     goal: list[Predicate]
     reading: TaskReading
+    unverifiable: str = ""
+    """Why a step that the robot has carried out is not in the goal. The task cannot be confirmed like that."""
 
 
 def ground(
@@ -62,10 +64,17 @@ def ground(
             stages.append(kept)
     listed = _let_go(replace(read, steps=mechanism_words.on_shutters(read.steps, world)), scene)
     steps = ordering.ordered([listed[i:j] for i, j in zip(stages, [*stages[1:], None], strict=True)])
-    goals = [_goal(world, step) for step in steps]
-    lasting = [each for step, goal in zip(steps, goals, strict=True) if not step.passing for each in goal]
     text = paraphrase.spelled_out(steps, dict(reversed(read.called)), scene, resolver.bearings)
-    return Grounded(steps, list(dict.fromkeys(lasting)), reading.replace(text=text))
+    lasting, unverifiable = list[Predicate](), ""
+    for index, step in enumerate(steps):
+        try:
+            goal = _goal(world, step)
+            lasting += [] if step.passing else goal
+        except Ungrounded as error:
+            if not (situation and situation.carried_out(index, step.skill)):
+                raise
+            steps[index], unverifiable = replace(step, untraceable=True), str(error)
+    return Grounded(steps, list(dict.fromkeys(lasting)), reading.replace(text=text), unverifiable)
 
 
 def named_scene(

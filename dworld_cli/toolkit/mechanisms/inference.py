@@ -38,6 +38,8 @@ ALONG = 0.7
 """The cosine between two directions of the handle that count as one."""
 LEAST_RAD = 0.08
 """A smaller turn says nothing of a hinge's place."""
+LEAST_TRAVEL_RAD = 0.5
+"""Between the two stops of any knob."""
 WIDEST_RAD, PLAY_RAD = 2.4, 0.4
 PRYING_M = 0.01
 """For a radian, half of what a bar that stays behind forces pads of 2 cm apart."""
@@ -298,9 +300,9 @@ class _Attempt:
 
 
 def _stopped(joint: JointHypothesis, value: float, direction: float) -> JointHypothesis:
-    """With a stop at a value. If a knob then could turn neither way, the hand was at fault."""
+    """With a stop at a value. If a knob then could hardly turn either way, the hand was at fault."""
     low, high = joint.range
     if joint.role is not PartRole.KNOB:
         return joint.replace(range=(low, round(value, 4))) if direction > 0 and value > high / 5 else joint
     low, high = (low, round(max(value, 0), 3)) if direction > 0 else (round(min(value, 0), 3), high)
-    return joint.replace(range=(low, high) if high - low > 2 * LEAST_RAD else (-np.pi, np.pi))
+    return joint.replace(range=(low, high) if high - low > LEAST_TRAVEL_RAD else (-np.pi, np.pi))

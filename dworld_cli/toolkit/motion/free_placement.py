@@ -66,7 +66,7 @@ def free_places(start: ChunkStart, body: str, radius: float, near: Array, away: 
     usable &= room > radius
 
     costs = ways - 3 * np.minimum(room - radius, AMPLE_M)
-    return _spread(grid[usable][np.argsort(costs[usable], kind="stable")], APART_M)
+    return spread(grid[usable][np.argsort(costs[usable], kind="stable")], APART_M)
 
 
 def room_at(start: ChunkStart, body: str, points: Array, geoms: Array | None = None) -> Array:
@@ -96,12 +96,13 @@ def waypoints(start: ChunkStart, body: str, radius: float, here: Array, there: A
         # It may stand nearer than that to a neighbour already.
         grid = grid[rooms.min(0) >= np.minimum(rooms[0], radius + PASSING_M)]
     lengths = np.linalg.norm(grid - here, axis=1) + np.linalg.norm(grid - there, axis=1)
-    return _spread(grid[np.argsort(lengths, kind="stable")], APART_M / 2)
+    return spread(grid[np.argsort(lengths, kind="stable")], APART_M / 2)
 
 
-def _spread(points: Array, apart: float) -> list[Array]:
+def spread(points: Array, apart: float, most: float = np.inf) -> list[Array]:
+    """Of (N, 3) points, in their order, those that are `apart` from every one before."""
     places: list[Array] = []
     for point in points:
-        if all(np.linalg.norm(point - other) > apart for other in places):
+        if len(places) < most and all(np.linalg.norm(point - other) > apart for other in places):
             places.append(point)
     return places

@@ -9,7 +9,7 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
-from dworld_cli.toolkit.motion import grasping, poses
+from dworld_cli.toolkit.motion import free_placement, grasping, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.poses import UP, OrientedBox
@@ -116,11 +116,8 @@ def _ledges(
         usable = margins >= min(0.6 * margins.max(), box.half[0] + cell)
         off_centre = np.abs(np.linalg.norm(points - centre, axis=1) - box.half[0] - SHARED_M)
         costs = 0.1 * ways + (off_centre if sharing else -np.minimum(margins, ample))
-        for point in points[usable][np.argsort(costs[usable], kind="stable")]:
-            if all(np.linalg.norm(point - other) > 0.6 * ample for other in chosen):
-                chosen.append(point)
-            if len(chosen) == MOST_PLACES:
-                break
+        ranked = np.vstack([*chosen, points[usable][np.argsort(costs[usable], kind="stable")]])
+        chosen = free_placement.spread(ranked, 0.6 * ample, MOST_PLACES)
         yield from (point + UP * height for point in chosen)
 
 

@@ -1,5 +1,6 @@
 """Where the views show a twin's free bodies and joints, whatever the twin believes."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -35,6 +36,9 @@ CONVINCING = 1.19
 """The score of a placing that ends the search."""
 PINNED = 0.7
 """The share of a body's edges that the images must show for a small move to be believed."""
+EXPECTED_M = 0.03
+SINKS_M = 0.01
+"""How far a body may lie below a support's visible surface, as in a basket's lining."""
 OVERTRAVEL_M = 0.04
 """How far past its range a slide joint is looked for, as the range is itself a guess."""
 
@@ -141,6 +145,8 @@ class _Search:
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
         plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
         for piece in (here if plausible else pieces)[:5]:
+            if best.good and best.expected and piece not in here:
+                break
             camera = min(self.images, key=lambda image: image.noise_at(piece.points[0])).origin
             best = self._bettered(best, piece, layings(solid, piece, camera))
             if not best.good and 1 < len(solid.parts) < STAVES / 2:
@@ -195,13 +201,18 @@ class _Search:
         return best
 
     def _in_a_wall(self, solid: Solid) -> bool:
-        """What a neighbour's shape leaves out, as a handle or roughness, looks like a body that is sunk into it."""
-        skin = skin_of(solid, 60)
-        core = skin.mean(0) + np.linspace(0.3, 0.9, 3)[:, None, None] * (skin - skin.mean(0))
+        """What a neighbour's shape leaves out, as a handle or roughness, looks like a body that is sunk into it.
+        So does a neighbour of about its size that is itself seen there."""
+        skin = skin_of(solid, 60) + np.array([0, 0, SINKS_M])
+        core = (skin.mean(0) + np.linspace(0.3, 0.9, 3)[:, None, None] * (skin - skin.mean(0))).reshape(-1, 3)
         return any(
-            np.mean(distance(o, core.reshape(-1, 3)) < 0) > (0.1 if o.roughness > COVER else 0.5)
+            np.mean(distance(o, core) < 0) > (0.1 if o.roughness > COVER else 0.5)
+            and (
+                o.roughness > COVER
+                or o.reach > 2 * solid.reach
+                or PoseHypothesis(o, agreement(o, self.images), 1).good
+            )
             for o in self.others
-            if o.roughness > COVER or o.reach > 2 * solid.reach
         )
 
     def _over_table(self, solid: Solid) -> Solid:
@@ -223,9 +234,9 @@ class _Search:
         def fitted(solid: Solid, motions: np.ndarray) -> PoseHypothesis:
             match = refine(solid, seen_by, motions=motions, samples=self.samples)
             placed = self._over_table(self._rested(levelled(match.solid, SAME_M / 2), SAME_M))
-            return replace(
-                judged(placed, piece, self.images, self.samples, self.beside), outline=match.outline
-            )
+            expected = len(piece) > 0 and math.dist(placed.pos, self.solid.pos) < EXPECTED_M
+            found = judged(placed, piece, self.images, self.samples, self.beside)
+            return replace(found, outline=match.outline, expected=expected)
 
         free = fitted(start, FREE)
         flat = fitted(self._rested(levelled(free.solid, 0.008), 0.008), STANDING)

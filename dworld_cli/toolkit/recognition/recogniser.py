@@ -93,10 +93,12 @@ class Recogniser:
         return labels, self.model.stored_names(labels), PACKAGE_HANDICAP * np.isin(labels, rivals.packages)
 
     def likenesses(self, names: Sequence[str], items: Sequence[Item], views: Sequence[View]) -> Likenesses:
-        if new := [name for name in names if name not in self._names]:
-            self._names |= zip(new, self.model.names(new), strict=True)
+        for name in set(names) - self._names.keys():
+            noun = LEXICON.noun(name)
+            self._names[name] = self.model.names([name, *(noun.captions if noun else ())])
         rivals, texts, handicaps = self._rivals
-        labels, texts = [*names, *rivals], np.vstack([*(self._names[name] for name in names), texts])
+        labels, captions = [*names, *rivals], [*(self._names[name] for name in names), *texts[:, None]]
+        texts, firsts = np.vstack(captions), np.cumsum([0, *map(len, captions[:-1])])
         handicaps = np.r_[np.zeros(len(names)), handicaps]
         unlike = np.array([[not _akin(name, label) for label in labels] for name in names])
         table: dict[str, dict[str, Likeness]] = {name: {} for name in names}
@@ -105,7 +107,8 @@ class Recogniser:
             logits, shown = np.full(len(labels), -np.inf), crops(item, views, MOST_SIDES, loads)
             evident, against = logits, unlike & [not _ruled_out(label, item) for label in labels]
             for crop in shown:
-                own = self.model.logits(self._embedded(crop), texts).max(0) - handicaps
+                own = np.maximum.reduceat(self.model.logits(self._embedded(crop), texts).max(0), firsts)
+                own -= handicaps
                 logits = np.maximum(logits, own)
                 # A picture that is mostly painted in may bear a name out, but speaks against none.
                 evident = evident if crop.hidden.sum() > crop.mask.sum() else np.maximum(evident, own)

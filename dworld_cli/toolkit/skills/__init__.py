@@ -46,6 +46,8 @@ class Step:
     """Whether a later step undoes it, so that its goal need not hold at the end."""
     hands: int | None = None
     """If the task says with how many arms: that number."""
+    untraceable: bool = False
+    """Whether it has been carried out, and the twin has since lost hold of one of its bodies."""
 
     def require_suited(self, world: World) -> None:
         if self.object in world.cloths and not named(self.skill).takes_cloth:

@@ -25,7 +25,7 @@ EDGE_M = 0.012
 """The least way from a finger to the end of the side that it pushes."""
 LEAST_STROKE_M = 0.013
 MOST_PLACES = 4
-LEAN_RAD = 0.35
+LEANS_RAD = 0.35, 0.6
 OFF_THE_WAY_M = 0.05
 """Room for the hand, and for a way that bends."""
 
@@ -116,26 +116,26 @@ def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last
     # With its weight near one end, the body goes straight only for closer fingers that stand there.
     weight = pushing.weight_offset(start, step.object)
     variants = [stroke, replace(stroke, offset=weight, spread=stroke.spread / 3)]
-    variants.append(replace(stroke, lean=LEAN_RAD))
+    variants += [replace(stroke, lean=lean) for lean in LEANS_RAD]
     options = (option for variant in variants for option in pushing.reachable(start, variant)[:2])
     return next(search.passing(start, options, write), None)
 
 
 def clearings(start: ChunkStart, step: Step) -> list[Step]:
-    """For each loose body on the straight way to a place, or in a hand, the step that sets it down well off that way."""
+    """For each loose body in the way of the body or the hand, or in a hand, the step that sets it down well off that way."""
     world, data = start.world, start.world.posed(start.qpos)
     box = poses.body_box(world, data, step.object)
     if not ((step.direction or step.other) and (places := set_down.places_for(start, step, box.radius))):
         return []
-    way, found = np.linspace(box.along_height(-1), places[0], free_placement.SAMPLES), []
+    behind = box.along_height(-1) - poses.level(places[0] - box.centre) * box.radius
+    way, found = np.linspace(behind, places[0], free_placement.SAMPLES), []
+    lane = max(box.radius, pushing.half_width(start))
     for name in sorted(world.free.keys() - {step.object, step.target, step.other}):
         room = free_placement.room_at(start, step.object, way, world.geoms_of(name)).min()
-        if room < box.radius or held_by(start, name):
+        if room < lane or held_by(start, name):
             own = poses.body_box(world, data, name)
             free = free_placement.free_places(start, name, radius := handover.room_for(own), own.centre)
-            off = (
-                p for p in free if np.linalg.norm(way - p, axis=1).min() > box.radius + radius + OFF_THE_WAY_M
-            )
+            off = (p for p in free if np.linalg.norm(way - p, axis=1).min() > lane + radius + OFF_THE_WAY_M)
             if (point := next(off, None)) is not None:
                 there = Step("set_down", name, free_placement.table_of(world), point=geometry.vec3(point))
                 found.append((room, there))

@@ -99,11 +99,9 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
         costs = np.abs(gaps - GAP_M) + 0.05 * np.linalg.norm(grid - step.origin, axis=1)
     usable = (margins > SLACK_M) & (free > SLACK_M)
     costs = costs + 3 * np.maximum(0, GAP_M - free)
-    places: list[Array] = []
-    for point in grid[usable][np.argsort(costs[usable], kind="stable")]:
-        if len(places) < PLACES and all(np.linalg.norm(point - other) > PLACES_APART_M for other in places):
-            places.append(point)
-    return places
+    return free_placement.spread(
+        grid[usable][np.argsort(costs[usable], kind="stable")], PLACES_APART_M, PLACES
+    )
 
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:

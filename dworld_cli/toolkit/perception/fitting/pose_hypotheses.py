@@ -37,6 +37,8 @@ class PoseHypothesis:
     """The share of the points of its colour there that lie on its surface."""
     outline: float = 0.0
     """See `Refinement`; 0 unless it was refined."""
+    expected: bool = False
+    """Whether it is about where the body was believed to be, which takes less evidence."""
 
     @property
     def merit(self) -> float:
@@ -56,6 +58,9 @@ class PoseHypothesis:
     def good(self) -> bool:
         # Staves only come near the curve of a bowl, and the far side of a rough shape was guessed.
         least = 0.6 if len(self.solid.parts) > STAVES or self.solid.roughness else 0.75
+        # Of a body that is mostly hidden, the one face that shows may be the one that is drawn worst.
+        if self.expected and self.covered > 0.9 and self.seen.shown + self.seen.against < self.seen.whole / 4:
+            least = 0.3
         return self.amount >= 1 and self.seen.share > least and self.covered > min(least, 0.7)
 
     @property

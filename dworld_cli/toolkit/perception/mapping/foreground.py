@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dworld_cli.checks.residuals.colour_similarity import alike
 from dworld_cli.formats.arrays import Array
 from dworld_cli.toolkit.perception.mapping.planes import fit_plane, tightened
 from dworld_cli.toolkit.perception.mapping.range_image import FEWEST, RangeImage
@@ -10,6 +11,8 @@ from dworld_cli.toolkit.perception.mapping.table import DROP, Table, top_mask
 
 WALL = 0.45
 """An upright plane that is longer than this [m], with no table behind it, is a wall or furniture."""
+LIP, LIP_LENGTH = 0.04, 0.15
+"""What has the table's colour, runs along its edge, and is lower and longer than these [m] is its lip."""
 
 
 def foreground(image: RangeImage, table: Table) -> Array:
@@ -41,7 +44,12 @@ def foreground(image: RangeImage, table: Table) -> Array:
     close = count((inside > -0.12) & (heights < 0.15)) > 0.9 * counts
     close &= count(widened(heights < -DROP, 4)) == 0
     close &= (count(border) > 0) | (count(hides) > 0.5 * counts)
-    return np.asarray(raised & (over | footed | close)[blobs])
+    things = over | footed | close
+    same = alike(image.rgb / 255, image.table_rgb) & (heights < LIP)
+    outer = count(widened(heights < -DROP, 4) | (inside < 0.01)) > np.sqrt(counts)
+    for blob in np.flatnonzero(things & outer & (count(same) > 0.9 * counts)):
+        things[blob] = np.hypot(*np.ptp(image.points[blobs == blob][:, :2], axis=0)) < LIP_LENGTH
+    return np.asarray(raised & things[blobs])
 
 
 def _walls(surface: Surface, outer: Array, table: Array, noise: Array) -> Array:
