@@ -119,6 +119,19 @@ def test_a_steady_load_is_borne_only_at_a_pace_that_leaves_room_for_a_blow(speed
     assert bool(guarded(Leant(describe(ROBOT)), targets, targets, 0.1)[0].stopped) == stopped
 
 
+@pytest.mark.parametrize("closes", [False, True])
+def test_fingers_do_not_close_under_a_load_that_the_twin_lacks(closes):
+    class Leant(Ideal):
+        def efforts(self):
+            return np.eye(14)[2] * np.interp(len(self.steps), (36, 66), (0, 7.0))
+
+    targets = swing([0, 0, -0.05], 120)
+    for row, closure in zip(targets[90:], np.linspace(0, 0.2 * closes, 31), strict=True):
+        ROBOT.set_closure(row, "left", ROBOT.closures(row)[0] + closure)
+    guard = guarded(Leant(describe(ROBOT)), targets, targets, 0.1)[1]
+    assert (guard.collision.tick if guard.collision else None) == (91 if closes else None)
+
+
 @pytest.mark.parametrize("moves", [False, True])
 def test_a_loaded_hand_is_not_kept_from_letting_go(moves):
     class Loaded(Ideal):

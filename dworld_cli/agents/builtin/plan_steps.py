@@ -16,14 +16,14 @@ from dworld_cli.robot import geometry
 from dworld_cli.toolkit import skills
 from dworld_cli.toolkit.language import scene_graph
 from dworld_cli.toolkit.mechanisms import parts
-from dworld_cli.toolkit.motion import free_placement, looking
+from dworld_cli.toolkit.motion import free_placement, looking, pushing
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import Search, held_by, holds
 from dworld_cli.toolkit.skills import Step, place
 
 DEEPEST = 3
 CROWDING_M = 0.04
-"""A neighbour this near to a body or a handle may be why no grasp fits."""
+"""A neighbour this near to a body or a handle may be why no grasp fits; or a farther one, for a wide hand."""
 MOST_NEIGHBOURS = 2
 
 
@@ -42,10 +42,13 @@ def remaining(
             try:
                 agenda.achieve(wanted)
             except NoPlan:
+                agenda.trials = planned
+                # What would only have bettered a result is left undone.
+                if _finished(Search(), agenda.start, wanted):
+                    continue
                 if not (situation.begun and planned):
                     raise
                 # A step that is under way is finished first, and what it shows may open a way for the next.
-                agenda.trials = planned
                 agenda.take_stock()
     return agenda.trials
 
@@ -222,4 +225,5 @@ def _neighbours(start: ChunkStart, step: Step, settled: set[str]) -> list[str]:
     gaps = {
         name: predicates.gap(world, data, name, step.object, 1) for name in world.free if name not in spared
     }
-    return sorted((name for name, gap in gaps.items() if gap < CROWDING_M), key=gaps.__getitem__)
+    within = max(CROWDING_M, pushing.half_width(start) - item.sides[0] / 2)
+    return sorted((name for name, gap in gaps.items() if gap < within), key=gaps.__getitem__)

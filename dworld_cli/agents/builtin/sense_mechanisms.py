@@ -17,7 +17,7 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import distance, skin_of
 from dworld_cli.toolkit.perception.mapping.table import Table
-from dworld_cli.toolkit.perception.mechanisms import articulation, interior, writing
+from dworld_cli.toolkit.perception.mechanisms import articulation, boxes, interior, writing
 from dworld_cli.toolkit.perception.mechanisms.survey import Survey
 from dworld_cli.toolkit.perception.pipeline import table_of
 from dworld_cli.toolkit.perception.scene.categories import is_rough
@@ -79,6 +79,9 @@ def _around(
     solids, fixed = _solids(twin), [solid for name, solid in _solids(before).items() if name in own]
     new = (name for name in twin.things.keys() - before.things.keys() if name in solids)
     scraps = [name for name in new if _is_scrap(solids[name], twin.things[name], fixed)]
+    scraps += _skirts(
+        mechanisms, {name: solids[name] for name in solids.keys() - {*own, *scraps, "table"}}, fixed
+    )
     if scraps:
         # Something may have been standing on one.
         twin = anchored(writing.without_bodies(twin, scraps), set(touched(situation, twin)) - set(scraps))
@@ -104,6 +107,25 @@ def _is_scrap(solid: Solid, thing: Thing, fixed: Sequence[Solid]) -> bool:
     )
     hangs_on = not (solid.free or thing.cavities) and apart.min() < SCRAP_M
     return bool(pierces or hangs_on or (shapeless and np.mean(apart < SCRAP_M) > 0.8))
+
+
+def _skirts(
+    mechanisms: Mapping[str, Mechanism], others: Mapping[str, Solid], fixed: Sequence[Solid]
+) -> list[str]:
+    """The bodies that lie against a mechanism, and wholly where one of its knobs stands: they are that knob's foot."""
+    found = []
+    for mechanism in mechanisms.values():
+        for part in (part for part in mechanism.parts if part.joint.role is PartRole.KNOB):
+            frame = np.linalg.inv(boxes.frame_of(mechanism) @ boxes.frame_of(part))
+            handle = np.vstack(part.handle) - part.joint.pivot
+            for name, solid in others.items():
+                skin = skin_of(solid, 100)
+                local = boxes.moved(frame, skin) - part.joint.pivot
+                within = np.hypot(*local.T[:2]).mean() < np.abs(handle[:, :2]).max() + SCRAP_M
+                under = 0 < local[:, 2].mean() < handle[:, 2].max()
+                if within and under and min(distance(each, skin).min() for each in fixed) < 0:
+                    found.append(name)
+    return sorted(set(found))
 
 
 def _updated(situation: Situation, views: Sequence[View], before: Twin) -> Twin:

@@ -1,4 +1,4 @@
-"""What the gate refuses whatever a chunk declares: limits, self-collision, hard contact, unexplained depth."""
+"""What the gate refuses whatever a chunk declares: limits, self-collision, hard contact."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dworld_cli.checks.gate.joint_limits import joint_limits
-from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
 from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Action
 from dworld_cli.formats.records.reports import Refusal
-from dworld_cli.formats.robot import Box
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control.controller import Stream
@@ -19,10 +17,7 @@ from dworld_cli.robot.model import PERIOD, PREFIX, Robot
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import STEPS_PER_TICK, Rollout
 
-SWEEP_TICKS = 2
-"""At full speed the robot moves a centimetre in this many periods."""
 HOLDING_STEPS = SPRINGING_TICKS * STEPS_PER_TICK
-KEEP_OUT_SPACING_M = 0.01
 _ROUNDING = 1.01
 
 
@@ -156,62 +151,3 @@ def _colliding_links(run: Rollout, tick: int) -> tuple[list[str], float]:
     }
     pair = min(gaps, key=lambda pair: gaps[pair])
     return [model.body(link).name.removeprefix(PREFIX) for link in pair], min(gaps[pair], 0.0)
-
-
-def keep_out_points(boxes: Sequence[Box]) -> Array:
-    """Points all over the faces of the boxes."""
-    faces = [np.zeros((0, 3))]
-    for box, axis in itertools.product(boxes, range(3)):
-        spans = zip(box.low, box.high, strict=True)
-        lines = [np.linspace(low, high, int((high - low) / KEEP_OUT_SPACING_M) + 2) for low, high in spans]
-        lines[axis] = lines[axis][[0, -1]]
-        faces.append(np.stack(np.meshgrid(*lines), -1).reshape(-1, 3))
-    return np.vstack(faces)
-
-
-def sweep(
-    check: str,
-    what: str,
-    points: Array,
-    carried: Sequence[str],
-    stream: Stream,
-    run: Rollout,
-    settings: Settings,
-) -> Iterator[Refusal]:
-    """Refuse if the robot, or a body that it moves, comes within the clearance of these points."""
-    world, model = run.world, run.world.model
-    if len(points) < FEWEST_POINTS:
-        return
-    assert world.rig
-    movers = [*world.rig.shoulders, *(name for name in carried if name in world.bodies)]
-    geoms = np.unique(np.concatenate([world.geoms_of(name) for name in movers]))
-    ticks = np.r_[np.arange(0, len(run.qpos) - 1, SWEEP_TICKS), len(run.qpos) - 1]
-    pos, axes = run.geom_poses(ticks, geoms)
-    reach = model.geom_rbound[geoms, None] + settings.clearance_m
-    low, high = pos.min(0) - reach, pos.max(0) + reach
-    points = points[np.all((points > low.min(0)) & (points < high.max(0)), 1)]
-    reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
-    culprit = np.zeros(len(points), int)
-    for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
-        close = np.flatnonzero(((points > low[g]) & (points < high[g])).all(1))
-        for batch in (close[i : i + 2000] for i in range(0, len(close), 2000)):
-            apart = distance.local_distances(
-                model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
-            )
-            # What is that close already may be left, but not approached.
-            inside = apart < np.minimum(settings.clearance_m, apart[0] - 0.003)
-            when = np.where(inside.any(0), inside.argmax(0), len(ticks))
-            culprit[batch[when < reached[batch]]] = geom
-            reached[batch] = np.minimum(reached[batch], when)
-            nearest[batch] = np.minimum(nearest[batch], apart.min(0))
-    if len(hit := np.flatnonzero(reached < len(ticks))) >= FEWEST_POINTS:
-        first = hit[reached[hit].argmin()]
-        part = model.body(model.geom_bodyid[culprit[first]]).name.removeprefix(PREFIX)
-        yield Refusal(
-            check=check,
-            message=f"{part} sweeps through {what}, at {np.round(points[first], 3).tolist()}",
-            action=stream.action_at(ticks[reached[first]]),
-            bodies=[part],
-            margin=nearest[hit].min() - settings.clearance_m,
-            point=geometry.vec3(points[first]),
-        )

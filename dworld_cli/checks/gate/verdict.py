@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact
+from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact, sweeping
 from dworld_cli.checks.gate.occupancy import MeasuredPoints
 from dworld_cli.checks.space import pacing
 from dworld_cli.checks.space.known_space import KnownSpace
@@ -208,21 +208,12 @@ def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Pre
     moved = [name for name, shift in shifts.items() if shift.max() > settings.moved_m]
     due = [predicate for predicate in goal if chunk.next == "done" or predicate.when == "always"]
     outcomes = predicates.outcomes(start.world, run.qpos[stream.ends], [*chunk.expect, *due], settings)
-    keep_outs = hazards.keep_out_points(robot.profile.keep_outs)
     refusals = [
         *hazards.workspace(robot, stream, run),
         *_caps(start, moved, stream, settled),
         *falls.losses(chunk, goal, start.task, stream, settled, settings),
-        *hazards.sweep("keep_out", "a keep-out", keep_outs, moved, stream, run, settings),
-        *hazards.sweep(
-            "unexplained_depth",
-            "something that the cameras saw and the twin lacks",
-            start.unexplained,
-            moved,
-            stream,
-            run,
-            settings,
-        ),
+        *sweeping.keep_outs(robot.profile.keep_outs, moved, stream, run, settings.clearance_m),
+        *sweeping.unexplained_depth(start.unexplained, chunk, moved, stream, run, settings.clearance_m),
         *_undeclared(chunk, stream, run, shifts, settings),
         *(
             Refusal(

@@ -28,7 +28,7 @@ _SEEN_FREE, _LIKELY = 4.0, 5.0
 """In units of chi-squared: the price of a place that is taken to be free, and how far from the best one may be."""
 _LEAST_SWEEP_M = 1e-4
 _FIELDS = ("points", "normals", "costs")
-_DECLARED_M = 0.025
+_DECLARED_M, _MISDRAWN_M = 0.025, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +90,14 @@ def located(
     place, likely = points[best], points[kept] + 0.004 * normals[kept]
 
     data, carried = world.posed(qpos), {shell.name for shell in loads}
-    gaps = {
+    apart = {
         name: distance.point_distances(world.model, data, world.geoms_of(name), likely).min(initial=np.inf)
         for name in world.bodies
-        # A load may meet any body of the twin, and the robot those that the chunk names.
-        if name not in (*carried, "world") and (name in trial.chunk.declared or owners[best] in carried)
+        if name not in (*carried, "world")
+    }
+    # A load may meet any body of the twin, and the robot those that the chunk names.
+    gaps = {
+        name: gap for name, gap in apart.items() if name in trial.chunk.declared or owners[best] in carried
     }
     body = min(gaps, key=gaps.__getitem__) if min(gaps.values(), default=np.inf) < _DECLARED_M else ""
     force = float(np.linalg.norm(collision.force))
@@ -112,7 +115,12 @@ def located(
     reach = REACH_M * (1 + np.sum(np.linalg.norm(space.contacts - place, axis=1) < NEARBY_M))
     measured = trial.start.unexplained[~np.isin(trial.start.unexplained[:, 0], space.felt[:, 0])]
     wire = wire_through(likely, np.r_[space.doubted, measured], space.seen)
-    occupied = np.r_[likely, _beyond(place, normals[best], reach), wire]
+    occupied = np.r_[likely, _beyond(place, normals[best], reach)]
+    if reach == REACH_M and (met := [name for name in world.free if apart.get(name, np.inf) < _MISDRAWN_M]):
+        # At first it is taken for a loose body that the twin has a little off.
+        geoms = np.concatenate([world.geoms_of(name) for name in met])
+        occupied = occupied[distance.point_distances(world.model, data, geoms, occupied).min(0) < _DECLARED_M]
+    occupied = np.r_[occupied, wire]
     occupied = _off_path(occupied, robot, motion.joints[::-3], 0.002)
     # The way by which it came has to stay open, with the gate's clearance.
     way_back = np.r_[space.trail, motion.joints[: 1 + int(motion.retreat.min(initial=tick)) : 2]]

@@ -9,7 +9,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.settings import Settings
 from dworld_cli.robot.control.dynamics import Dynamics, point_jacobians, servo_gains
 from dworld_cli.robot.control.impact import hand_blow
-from dworld_cli.robot.control.resting import STILL_RAD, resting_ticks
+from dworld_cli.robot.control.resting import STILL_RAD, closing_starts, resting_ticks
 from dworld_cli.robot.model import PERIOD, Robot
 
 CAP_SHARE, REACTION_TICKS = 0.9, 2.5
@@ -167,6 +167,7 @@ class CollisionDetector:
         self._columns = [np.array(robot.columns(arm)) for arm in robot.arms]
         self._stiffness, self._damping = stiffness, damping = servo_gains(robot)
         self._dynamics, self._resting = dynamics, resting_ticks(robot, targets)
+        self._closing = closing_starts(robot, targets)
         joints, sent = _windows(predicted), _windows(targets)
         inertial = self._inertial(joints, np.s_[:])
         self._expected = inertial - self._motors(joints, sent)
@@ -280,7 +281,9 @@ class CollisionDetector:
 
     def _no_room(self, tick: int, a: int, sent: Array, preload: float) -> bool:
         """Whether a stop would now take the force past the cap. Its blow is along the way, and a load that the
-        arm slides against is across it."""
+        arm slides against is across it. Fingers that close under a load may wedge, and multiply it."""
+        if self._closing[tick, a]:
+            return True
         velocity = self._jacobians[a][tick, :3] @ _speed(sent)[self._columns[a]]
         blow = hand_blow(self._robot, self._dynamics, tick, self._robot.arms[a], velocity)
         return bool(np.hypot(preload, blow) > self._settings.contact_force)

@@ -1,4 +1,4 @@
-"""The start of a stream, in which an arm only holds its place or lets go, and so can drive no force up."""
+"""When in a stream an arm begins to move or to close its fingers. Until then it can drive no force up."""
 
 import numpy as np
 
@@ -17,3 +17,9 @@ def resting_ticks(robot: Robot, targets: Array) -> Array:
     acts[:SPRINGING_TICKS] = False
     acts |= np.stack([shifts[:, robot.columns(arm)].max(1) > STILL_RAD for arm in robot.arms], 1)
     return np.vstack([acts, np.ones(len(robot.arms), bool)]).argmax(0)
+
+
+def closing_starts(robot: Robot, targets: Array) -> Array:
+    """(T + 1, arms) the first few periods of each closing of the fingers along (T + 1, joints)."""
+    closing = np.diff(robot.closures(targets), axis=0, prepend=robot.closures(targets[:1])) > STILL_RAD
+    return closing & ~np.pad(closing, ((SPRINGING_TICKS, 0), (0, 0)))[: len(closing)]

@@ -142,14 +142,14 @@ class _Landings:
         return np.inf
 
 
-def _let_go(path: Path, arm: str, gripped: float, opened: float) -> None:
+def _let_go(path: Path, arm: str, gripped: float, opened: float, outwards: Array) -> None:
     robot, pose = path.robot, path.pose(arm)
     # Barely open at first, the pads guide a tall body as it drops the last bit, and it stays upright.
     path.grip(arm, gripped + (opened - gripped) / 4).wait().grip(arm, opened)
     if robot.profile.arms[arm].gripper.fixed_jaw:
         aside = poses.shifted(pose, -pose[:3, 1] * LET_GO_M / 2)
         path.line(arm, (poses.leaning(robot, arm, aside, path.joints) or [aside])[0])
-    path.withdraw(arm, 0.04)
+    path.shift(arm, outwards).withdraw(arm, 0.04)
     if -pose[2, 2] > np.cos(STEEP_RAD):
         path.grip(arm, max(0.0, opened - 0.16))
     path.withdraw(arm, RETREAT_M - 0.04)
@@ -189,13 +189,25 @@ def _set_down(
         hollow = (thing := world.twin.things.get(body)) and thing.cavities
         return wide if hollow and landings.checker(arm).hand_room(pose, wide) > HAND_ROOM_M else opened
 
+    def way_out(pose: Array) -> Array:
+        """From under a roof, which is also the way in."""
+        assert world.rig
+        if (joints := poses.reach(robot, arm, pose, start.targets)) is None:
+            return np.zeros(3)
+        qpos = poses.with_moved(world, start.qpos, landings.load, pose @ np.linalg.inv(tool))
+        robot.set_closure(joints, arm, gripped)
+        world.rig.place(qpos, joints)
+        return Path(replace(start, qpos=qpos, targets=joints)).way_out(arm, RETREAT_M, landings.load)
+
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
         hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25)]
         hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
-        path = Path(start).park_others(arm).travel(arm, hover, load=landings.load)
-        _let_go(path.settle(1).line(arm, pose, CAREFUL_SPEED).settle(), arm, gripped, widest(pose))
+        outwards = way_out(hover)
+        path = Path(start).park_others(arm).travel(arm, poses.shifted(hover, outwards), load=landings.load)
+        path.settle(1).line(arm, hover, 2 * CAREFUL_SPEED).line(arm, pose, CAREFUL_SPEED)
+        _let_go(path.settle(), arm, gripped, widest(pose), outwards)
         released = [*expect, Apart(body=body, other=arm)]
         return Chunk(label=label, actions=path.actions, expect=released, moves=landings.load)
 

@@ -7,7 +7,7 @@ from enum import Flag, auto
 import mujoco
 import numpy as np
 
-from dworld_cli.checks.gate import hazards
+from dworld_cli.checks.gate import sweeping
 from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
 from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
@@ -76,7 +76,7 @@ class CollisionChecker:
         )
         self._selected, self._movers = _Part(0), np.zeros(0, int)
         self._grip = np.linalg.inv(self._tool()) if arm else np.eye(4)
-        self._points = np.vstack([start.unexplained, hazards.keep_out_points(start.robot.profile.keep_outs)])
+        self._points = np.vstack([start.unexplained, sweeping.keep_out_points(start.robot.profile.keep_outs)])
         self._tree = None
         if len(self._points) >= FEWEST_POINTS:
             from scipy.spatial import KDTree

@@ -43,6 +43,7 @@ SAFE_RISK = 0.25
 FIRM_RAD, FIRM_M = 0.15, 0.006
 """How far a body may turn and slide in the fingers as it is lifted."""
 RIVALS = 3
+WIDE_OPEN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -316,6 +317,24 @@ def _score(search: Search, trial: GateTrial, body: str, grasp: Grasp) -> tuple[i
     return len(twins) - len(held), max(_slip(run, body, grasp) for run in (trial.rollout, *held))
 
 
+def _untried_first(search: Search, start: ChunkStart, body: str, options: Iterable[Grasp]) -> Iterator[Grasp]:
+    """If a hand that was wide open has met the body, that is wider than drawn, and other such grasps come last."""
+    robot, late = start.robot, list[Grasp]()
+    bumps = (ran.motion for ran in search.history if ran.chunk.attempt == attempt_on(body))
+    too_wide = any(
+        robot.closures(motion.sent[-len(motion.retreat) - 1])[robot.arms.index(motion.contact.arm)]
+        < WIDE_OPEN
+        for motion in bumps
+        if motion.contact and motion.contact.body
+    )
+    for grasp in options:
+        if too_wide and grasp.closure < WIDE_OPEN:
+            late.append(grasp)
+        else:
+            yield grasp
+    yield from late
+
+
 def lifts(
     search: Search, start: ChunkStart, body: str, lift: float = LIFT_M, options: Iterable[Grasp] | None = None
 ) -> Iterator[tuple[str, GateTrial]]:
@@ -331,6 +350,7 @@ def lifts(
 
     waiting: list[tuple[tuple[int, float], int, str, GateTrial]] = []
     in_turn = search.in_turn(attempt_on(body), grasps(start, body) if options is None else options)
+    in_turn = _untried_first(search, start, body, in_turn)
     for trial in search.passing(start, in_turn, write):
         heapq.heappush(
             waiting, (_score(search, trial, body, written[-1]), len(written), written[-1].arm, trial)

@@ -52,6 +52,13 @@ class _Fitter:
             rise += max(STEP_M, -room)
         return None
 
+    def drops(self, spot: Spot, falls: Array) -> Iterator[float]:
+        """Those of the heights, in their order, from which it falls to the spot with no roof in between."""
+        motion = spot.motion(self.box)
+        return itertools.takewhile(
+            lambda fall: self.checker.load_room(poses.shifted(motion, UP * fall)) > -STEP_M, falls
+        )
+
     def lowest(self, spots: Sequence[Spot], highest: float, over: str = "") -> list[Spot]:
         """Those that need the least raising."""
         freed: list[Spot] = []
@@ -203,7 +210,9 @@ def _in_hollow(
             [spot.raised(fall) for spot in spots],
         )
         for rank, spots in enumerate(rests)
-        for fall in np.arange(0, mouth + FALL_STEP_M - spots[0].bottom[2], FALL_STEP_M)
+        for fall in fitter.drops(
+            spots[0], np.arange(0, mouth + FALL_STEP_M - spots[0].bottom[2], FALL_STEP_M)
+        )
         if fall or not (early and spots is middle)
     ]
     yield from (entering(spots) for _, spots in sorted(ladder, key=lambda rung: rung[0]))
@@ -217,7 +226,8 @@ def inside(
     sharing: bool = False,
     roughness: float = 0.0,
 ) -> Iterator[list[Spot]]:
-    """Beside or on what the cavity holds already. A body that does not go in as it stands is stood on end.
+    """Beside or on what the cavity holds already. A body that does not go in as it stands is stood on end,
+    unless it is a vessel.
 
     One that is `sharing` the cavity with others still to come goes to its side, and not its middle. It keeps
     farther from the walls and the floor by their `roughness`.
@@ -228,5 +238,6 @@ def inside(
         return
     fitter = _Fitter(start, body, box)
     yield from _in_hollow(fitter, cavity, [None], sharing, roughness)
-    if box.half[1] > box.half[2]:
+    vessel = (thing := start.world.twin.things.get(body)) and thing.cavities
+    if box.half[1] > box.half[2] and not vessel:
         yield from _in_hollow(fitter, cavity, [box.axes[:, 1], -box.axes[:, 1]], sharing, roughness)

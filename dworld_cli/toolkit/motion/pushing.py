@@ -17,7 +17,7 @@ from dworld_cli.twin.world import World
 
 STAND_OFF_M = 0.012
 """Between the fingers and the body as they come down."""
-FLOOR_M, HAND_M = 0.007, 0.08
+FLOOR_M, HAND_M = 0.007, 0.14
 RETREAT_M = 0.15
 """High enough for the wrist camera to see the whole body."""
 
@@ -72,14 +72,14 @@ def _front(start: ChunkStart, arm: str, joints: Array, direction: Array, top: fl
 
 
 def half_width(start: ChunkStart) -> float:
-    """Of the widest hand, along the line on which its fingers close, as high up as things stand in its way [m]."""
+    """Of the widest hand, along the line on which its fingers close [m]."""
     world, data = start.world, start.world.posed(start.qpos)
     assert world.rig
     widest = 0.0
     for arm, site in world.rig.tools.items():
         corners = distance.corners(world.model, data, world.geoms_of(arm)) - data.site_xpos[site]
         local = corners @ data.site_xmat[site].reshape(3, 3)
-        widest = max(widest, np.abs(local[np.linalg.norm(local[:, ::2], axis=1) < HAND_M, 1]).max())
+        widest = max(widest, np.abs(local[np.linalg.norm(local, axis=1) < HAND_M, 1]).max())
     return float(widest)
 
 

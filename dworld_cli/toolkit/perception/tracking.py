@@ -155,6 +155,9 @@ class _Search:
         if (here or close) and not (best.good or believed.good):
             # Its points alone do not give its pose where only an end of it shows.
             best = self._bettered(best, nearby if here else close[0], tippings(solid))
+        # Where nothing speaks against its place, a glimpse of its colour elsewhere is of something else.
+        if not (believed.contradicted or best.expected) and best.seen.shown < best.seen.whole / 8:
+            best = believed
         # Unless its edges pin it, only a clear gain is a move.
         better = best.merit > believed.merit + 0.1 or (best.outline > PINNED and not solid.roughness)
         # More of its colour beside it, as of a like bowl that it lies in, takes nothing from a plain view of it.

@@ -156,4 +156,10 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     raise search.no_plan(f"push {step.object} to {step.target}")
 
 
-SKILL = Skill(goal, plan, hidden=hidden, clearings=clearings)
+def unfinished(search: Search, step: Step) -> bool:
+    """A stroke that only lines the body up may bring it to the edge of a wide goal."""
+    purposes = (ran.chunk.purpose for ran in reversed(search.history))
+    return next((bool(p.left) for p in purposes if p and (p.skill, p.body) == ("push", step.object)), False)
+
+
+SKILL = Skill(goal, plan, unfinished=unfinished, hidden=hidden, clearings=clearings)

@@ -1,0 +1,117 @@
+"""The gate's checks against what has no body in the twin: keep-outs, and points that it does not explain."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
+from dworld_cli.formats.arrays import Array
+from dworld_cli.formats.records.decision import Chunk
+from dworld_cli.formats.records.predicates import Inside
+from dworld_cli.formats.records.reports import Refusal
+from dworld_cli.formats.robot import Box
+from dworld_cli.robot import geometry
+from dworld_cli.robot.control.controller import Stream
+from dworld_cli.robot.model import PREFIX
+from dworld_cli.twin import distance
+from dworld_cli.twin.rollout import Rollout
+
+SWEEP_TICKS = 2
+"""At full speed the robot moves a centimetre in this many periods."""
+KEEP_OUT_SPACING_M = 0.01
+GRAZING_M = 0.003
+LINING_M = 0.035
+"""What is seen this near to a container may be its lining, which a load that goes into it may press back by the clearance."""
+
+
+def keep_outs(
+    boxes: Sequence[Box], moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
+) -> Iterator[Refusal]:
+    points = keep_out_points(boxes)
+    return _sweep(
+        "keep_out", "a keep-out", points, moved, stream, run, clearance, np.full(len(points), clearance)
+    )
+
+
+def unexplained_depth(
+    points: Array, chunk: Chunk, moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
+) -> Iterator[Refusal]:
+    """The robot keeps its clearance from every point. So does a load, but from a lining. A jointed part cannot go
+    round anything, so it may graze a point, and what lies within its bounds goes along with it."""
+    world, kept = run.world, np.full(len(points), clearance)
+    data = world.posed(run.qpos[0])
+    for container in {each.container for each in chunk.expect if isinstance(each, Inside)}:
+        if (owner := world.twin.cavity_owners.get(container, container)) in world.bodies:
+            apart = distance.point_distances(world.model, data, world.geoms_of(owner), points)
+            kept[apart.min(0, initial=np.inf) < LINING_M] = -clearance
+    for part in {*map(world.moved_by, world.joints)}.intersection(moved):
+        axes = data.xmat[world.body(part)].reshape(3, 3)
+        corners, local = distance.corners(world.model, data, world.geoms_of(part)) @ axes, points @ axes
+        low, high = corners.min(0, initial=np.inf) - clearance, corners.max(0, initial=-np.inf) + clearance
+        kept = np.minimum(kept, -GRAZING_M)
+        kept[((low < local) & (local < high)).all(1)] = -np.inf
+    what = "something that the cameras saw and the twin lacks"
+    return _sweep("unexplained_depth", what, points, moved, stream, run, clearance, kept)
+
+
+def keep_out_points(boxes: Sequence[Box]) -> Array:
+    """Points all over the faces of the boxes."""
+    faces = [np.zeros((0, 3))]
+    for box, axis in itertools.product(boxes, range(3)):
+        spans = zip(box.low, box.high, strict=True)
+        lines = [np.linspace(low, high, int((high - low) / KEEP_OUT_SPACING_M) + 2) for low, high in spans]
+        lines[axis] = lines[axis][[0, -1]]
+        faces.append(np.stack(np.meshgrid(*lines), -1).reshape(-1, 3))
+    return np.vstack(faces)
+
+
+def _sweep(
+    check: str,
+    what: str,
+    points: Array,
+    moved: Sequence[str],
+    stream: Stream,
+    run: Rollout,
+    clearance: float,
+    of_bodies: Array,
+) -> Iterator[Refusal]:
+    """Refuse if the robot comes within the clearance of (N, 3) points, or a body that it moves within `of_bodies`."""
+    world, model = run.world, run.world.model
+    if len(points) < FEWEST_POINTS:
+        return
+    assert world.rig
+    movers = [*world.rig.shoulders, *(name for name in moved if name in world.bodies)]
+    geoms = np.unique(np.concatenate([world.geoms_of(name) for name in movers]))
+    ticks = np.r_[np.arange(0, len(run.qpos) - 1, SWEEP_TICKS), len(run.qpos) - 1]
+    pos, axes = run.geom_poses(ticks, geoms)
+    reach = model.geom_rbound[geoms, None] + clearance
+    low, high = pos.min(0) - reach, pos.max(0) + reach
+    around = np.all((points > low.min(0)) & (points < high.max(0)), 1)
+    points, of_bodies = points[around], of_bodies[around]
+    reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
+    culprit = np.zeros(len(points), int)
+    for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
+        close = np.flatnonzero(((points > low[g]) & (points < high[g])).all(1))
+        for batch in (close[i : i + 2000] for i in range(0, len(close), 2000)):
+            apart = distance.local_distances(
+                model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
+            )
+            # What is that close already may be left, but not approached.
+            least = clearance if world.rig.geoms[geom] else of_bodies[batch]
+            inside = apart < np.minimum(least, apart[0] - GRAZING_M)
+            when = np.where(inside.any(0), inside.argmax(0), len(ticks))
+            culprit[batch[when < reached[batch]]] = geom
+            reached[batch] = np.minimum(reached[batch], when)
+            nearest[batch] = np.minimum(nearest[batch], apart.min(0))
+    if len(hit := np.flatnonzero(reached < len(ticks))) >= FEWEST_POINTS:
+        first = hit[reached[hit].argmin()]
+        part = model.body(model.geom_bodyid[culprit[first]]).name.removeprefix(PREFIX)
+        yield Refusal(
+            check=check,
+            message=f"{part} sweeps through {what}, at {np.round(points[first], 3).tolist()}",
+            action=stream.action_at(ticks[reached[first]]),
+            bodies=[part],
+            margin=nearest[hit].min() - clearance,
+            point=geometry.vec3(points[first]),
+        )
