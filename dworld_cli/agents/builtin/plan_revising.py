@@ -130,7 +130,12 @@ class _Inquiry:
 
     def located(self, hypothesis: Explanation, bodies: set[str]) -> Explanation:
         twin = self.ranking().outcome(hypothesis)[0]
-        return hypothesis.plus(*state_correction.correct_state(self.situation, twin, bodies))
+        changes, lost = state_correction.correct_state(self.situation, twin, bodies)
+        seen = hypothesis.plus(changes, lost)
+        if self.situation.gripping.any() or not (changes and _refused(self.situation, seen.changes)):
+            return seen
+        rested = seen.plus(state_correction.settled(self.situation, twin, changes))
+        return seen if _refused(self.situation, rested.changes) else rested
 
     def _admitted(self, hypothesis: Explanation) -> bool:
         """Whether it finds every body, and the harness takes all its changes."""

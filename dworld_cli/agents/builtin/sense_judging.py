@@ -13,6 +13,8 @@ from dworld_cli.formats.records.twin import Twin, Viewpoint
 from dworld_cli.toolkit.language.goals import to_confirm
 from dworld_cli.toolkit.language.lexicon import LEXICON
 from dworld_cli.toolkit.perception.active.viewpoints import looking_at
+from dworld_cli.toolkit.perception.scene.merge_twins import loosened
+from dworld_cli.toolkit.perception.scene.static_stability import UNSUPPORTED
 from dworld_cli.toolkit.perception.tracking import Located
 from dworld_cli.twin.world import World
 
@@ -75,6 +77,9 @@ def confirm(situation: Situation) -> Completion:
         return Completion(verdict="objection", reasons=[str(error)])
     if objections := naming.mistaken(situation):
         return Completion(verdict="objection", reasons=objections)
+    placed = {each.body for each in goal if isinstance(each, (Inside, On, Beside))}
+    if stuck := [name for name in placed if name in twin.things and twin.things[name].note == UNSUPPORTED]:
+        twin = loosened(twin, stuck)
     seen = sense_cloth.as_seen(situation, twin, goal, _tries(situation))
     return seen if isinstance(seen, Completion) else judge(situation, seen, goal)
 

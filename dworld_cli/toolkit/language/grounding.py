@@ -27,6 +27,7 @@ from dworld_cli.toolkit.language.scene_graph import Item
 from dworld_cli.toolkit.language.spatial import Bearings, Undecidable
 from dworld_cli.toolkit.language.syntax import Clause, Phrase
 from dworld_cli.toolkit.language.task_parser import parse
+from dworld_cli.toolkit.perception.scene.merge_twins import loosened
 from dworld_cli.toolkit.skills import Step
 from dworld_cli.twin.world import World
 
@@ -69,11 +70,16 @@ def ground(
     for index, step in enumerate(steps):
         try:
             goal = _goal(world, step)
-            lasting += [] if step.passing else goal
-        except Ungrounded as error:
+        except Ungrounded:
             if not (situation and situation.carried_out(index, step.skill)):
                 raise
-            steps[index], unverifiable = replace(step, untraceable=True), str(error)
+            steps[index], goal = replace(step, untraceable=True), []
+            try:
+                # Sense fixes a body in place if the twin cannot hold it where it is seen.
+                goal = _goal(World(loosened(twin, [step.object])), step)
+            except Ungrounded as error:
+                unverifiable = str(error)
+        lasting += [] if step.passing else goal
     return Grounded(steps, list(dict.fromkeys(lasting)), reading.replace(text=text), unverifiable)
 
 

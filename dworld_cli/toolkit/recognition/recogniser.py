@@ -59,7 +59,12 @@ class Rivals(Model):
     """What else a body may be. Without them, the least unlike body would pass for a thing that is not there."""
 
     things: list[str]
+    slender: list[str]
+    """Those of the things that a flat body looks like from its edge."""
     packages: list[str]
+
+
+RIVALS = Rivals.model_validate_json((KNOWLEDGE / "rivals.json").read_bytes())
 
 
 class Recogniser:
@@ -88,9 +93,8 @@ class Recogniser:
     @cached_property
     def _rivals(self) -> tuple[list[str], Array, Array]:
         """With their embeddings and handicaps."""
-        rivals = Rivals.model_validate_json((KNOWLEDGE / "rivals.json").read_bytes())
-        labels = [*rivals.things, *rivals.packages]
-        return labels, self.model.stored_names(labels), PACKAGE_HANDICAP * np.isin(labels, rivals.packages)
+        labels = [*RIVALS.things, *RIVALS.packages]
+        return labels, self.model.stored_names(labels), PACKAGE_HANDICAP * np.isin(labels, RIVALS.packages)
 
     def likenesses(self, names: Sequence[str], items: Sequence[Item], views: Sequence[View]) -> Likenesses:
         for name in set(names) - self._names.keys():
@@ -137,6 +141,8 @@ class Recogniser:
 
 def _ruled_out(label: str, item: Item) -> bool:
     """A can looks much like a cup, but depth has shown its lid."""
+    if label in RIVALS.slender:
+        return bool(item.sides[2] < 2 * item.sides[1])
     noun = LEXICON.noun(label)
     return bool(noun and "container" in noun.may_be and item.thing.category == "can")
 

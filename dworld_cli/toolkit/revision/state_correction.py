@@ -1,14 +1,15 @@
 """State corrections: putting bodies and joints where the cameras show them (Sec. 4.3)."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dworld_cli.checks import revision
+from dworld_cli.checks import physics, revision
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.twin import Twin
+from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 LEAST_JOINT_SHIFT = 0.003
 """[m or rad]"""
+SETTLING_M = 0.025
 
 
 def out_of_sight(situation: Situation, twin: Twin, bodies: Collection[str]) -> list[str]:
@@ -42,6 +44,25 @@ def correct_state(
     located = locate(twin, situation.still_views, names)
     missing = [name for name, f in located.findings.items() if f.verdict == "missing" and not f.misshapen]
     return corrections_of(world, located), missing
+
+
+def settled(situation: Situation, twin: Twin, changes: Sequence[Change]) -> list[Change]:
+    """The corrections of bodies among `changes`, each where its body comes to rest, if that is near by.
+
+    A shape that is drawn a little off cannot lie just as the real one does.
+    """
+    world = World(twin, situation.machine)
+    start = world.qpos(revision.with_corrections(twin.state, changes), situation.joints)
+    run = hold_still(world, start, physics.STILL_S)
+    if run.diverged:
+        return []
+    shifts, poses = run.displacements(np.arange(len(run.qpos))), world.state(run.qpos[-1]).bodies
+    names = {change.field.removeprefix(revision.BODY): change for change in changes}
+    return [
+        change.replace(value=poses[name])
+        for name, change in names.items()
+        if name in world.free and situation.settings.moved_m < shifts[name].max() < SETTLING_M
+    ]
 
 
 def corrections_of(world: World, located: "Located") -> list[Change]:

@@ -47,7 +47,7 @@ class Step:
     hands: int | None = None
     """If the task says with how many arms: that number."""
     untraceable: bool = False
-    """Whether it has been carried out, and the twin has since lost hold of one of its bodies."""
+    """Whether it has been carried out, and the twin has since lost one of its bodies, or fixed its object."""
 
     def require_suited(self, world: World) -> None:
         if self.object in world.cloths and not named(self.skill).takes_cloth:

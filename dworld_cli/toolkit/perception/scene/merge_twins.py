@@ -66,6 +66,15 @@ def fixed(twin: Twin, names: Collection[str], note: str) -> Twin:
     return twin.replace(mjcf=mjcf_text(root), state=twin.state.replace(bodies=poses), things=things)
 
 
+def loosened(twin: Twin, names: Collection[str]) -> Twin:
+    """With these top-level bodies free, whether or not they would stay where they are."""
+    root = ElementTree.fromstring(twin.mjcf)
+    for body in root.findall("worldbody/body"):
+        if body.get("name") in names and body.find("freejoint") is None and body.find("joint") is None:
+            body.insert(0, ElementTree.Element("freejoint"))
+    return twin.replace(mjcf=mjcf_text(root))
+
+
 def with_shim(twin: Twin, name: str, pose: Pose, half: Sequence[float]) -> Twin:
     """With a weightless box added to a body, at a pose in its frame, in the colour of its first geom."""
     root = ElementTree.fromstring(twin.mjcf)

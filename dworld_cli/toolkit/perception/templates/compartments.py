@@ -79,6 +79,10 @@ def _wall_lines(flat: Array) -> list[Array]:
     long = cv2.erode(plan, np.ones((1, int(SHORTEST / CELL) | 1), np.uint8), borderValue=0)
     edges = np.flatnonzero(np.diff(np.r_[0, long.any(1), 0])).reshape(-1, 2)
     lines = [span(flat[(rows >= a) & (rows < b) & (long[rows, columns] > 0), 0], 5) for a, b in edges]
+    for i in reversed(range(1, len(lines))):
+        # The two faces of a thick wall, or the top and foot of one that leans.
+        if lines[i][1] - lines[i - 1][0] < THICKEST:
+            lines[i - 1 : i + 1] = [np.array([lines[i - 1][0], lines[i][1]])]
     if any(np.ptp(line) > THICKEST for line in lines):
         return []
     # Where the crossing walls go on, an outer one may have gone unseen.
