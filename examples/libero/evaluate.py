@@ -53,7 +53,8 @@ def run_task(options: Options, suite: str, index: int) -> list[dict]:
             description = description or described(env.env, task, options.dworld, folder, Panda)
             record = folder / f"{state}-{len(list(folder.glob(f'{state}-*.log')))}"
             driver = Panda(env.env, description.limits.joints, None)
-            result = episode(env.env, driver, description, command, record) | {"task": task.sentence}
+            result = episode(env.env, driver, description, command, record)
+            result |= {"task": task.sentence, "reached": driver.reached}
             (partly := saved[state].with_suffix(".part")).write_text(json.dumps(result))
             partly.replace(saved[state])
             verdict = "solved" if result["solved"] else "NOT solved"
@@ -65,7 +66,8 @@ def run_task(options: Options, suite: str, index: int) -> list[dict]:
 def summary(suite: str, results: list[dict]) -> str:
     claimed = [result["solved"] for result in results if result["status"] == "success"]
     return (
-        f"{suite}: {sum(result['solved'] for result in results)} of {len(results)} solved by LIBERO's check, "
+        f"{suite}: {sum(result['solved'] for result in results)} of {len(results)} solved by LIBERO's check at the end "
+        f"({sum(result['reached'] for result in results)} at some step), "
         f"{sum(claimed)} of them confirmed; {len(claimed) - sum(claimed)} false claims of success"
     )
 

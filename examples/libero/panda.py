@@ -9,12 +9,14 @@ from libero.libero.envs.env_wrapper import ControlEnv
 class Panda(Pandas):
     size = 640, 480
     hand = "gripper{}"
+    reached = False
+    """Whether the goal has held at any step. LIBERO's own evaluation ends there, with a success."""
 
     def _act(self, actions: np.ndarray, fingers: np.ndarray) -> None:
         """robosuite 1.4's joint controller takes changes from the measured joints."""
         actions[0, :-1] -= self.read()[:-1]
         self._env.robots[0].gripper.current_action = fingers[0]
-        self._env.step(actions[0])
+        self.reached |= bool(self._env.step(actions[0])[2])
 
     def close(self) -> None:
         """The environment serves the task's next initial state too."""

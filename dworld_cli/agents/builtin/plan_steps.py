@@ -18,7 +18,7 @@ from dworld_cli.toolkit.language import scene_graph
 from dworld_cli.toolkit.mechanisms import parts
 from dworld_cli.toolkit.motion import free_placement, looking, pushing
 from dworld_cli.toolkit.motion.path import NoPlan
-from dworld_cli.toolkit.motion.search import Search, held_by, holds
+from dworld_cli.toolkit.motion.search import Search, held_by, holds, surely_loose
 from dworld_cli.toolkit.skills import Step, place
 
 DEEPEST = 3
@@ -223,7 +223,9 @@ def _neighbours(start: ChunkStart, step: Step, settled: set[str]) -> list[str]:
     item = scene_graph.items(world, start.qpos)[step.object]
     spared |= item.inside | item.on
     gaps = {
-        name: predicates.gap(world, data, name, step.object, 1) for name in world.free if name not in spared
+        name: predicates.gap(world, data, name, step.object, 1)
+        for name in world.free
+        if name not in spared and surely_loose(world, name)
     }
     within = max(CROWDING_M, pushing.half_width(start) - item.sides[0] / 2)
     return sorted((name for name, gap in gaps.items() if gap < within), key=gaps.__getitem__)

@@ -13,6 +13,7 @@ from dworld_cli.toolkit.perception.mechanisms import boxes
 
 SHUT = 0.99
 RESISTED_M, STILL_M = 0.003, 0.001
+STILL_CLOSURE = 1e-4
 LEAST_TICKS = 5
 """Closing fingers trail their command for fewer control periods than this."""
 
@@ -39,7 +40,9 @@ def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHy
     shut = robot.closures(motion.sent) > SHUT
     arm = int(shut.sum(0).argmax())
     holding = shut[:, arm] & (1 - robot.closures(motion.joints)[:, arm] > situation.settings.held_closure)
-    held = bool(holding.sum() > LEAST_TICKS)
+    # Slow fingers go on closing on nothing well after they were told to shut.
+    closing = np.diff(robot.closures(motion.joints)[:, arm], prepend=1) > STILL_CLOSURE
+    held = bool((holding & ~closing).sum() > LEAST_TICKS)
 
     def farthest(rows: Array) -> float:
         if not len(rows):

@@ -17,7 +17,7 @@ from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.grasping import Grasp
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, STEEP_RAD, Path
 from dworld_cli.toolkit.motion.poses import UP, OrientedBox
-from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, held_by, ranked
+from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, deferring, held_by, ranked
 
 LET_GO_M = 0.007
 """How far each finger opens to let go."""
@@ -32,6 +32,8 @@ RETREAT_M = 0.09
 """Far enough back for a wrist camera to see what was set down."""
 FALL_COST = 10.0
 """In units of a grasp's risk, for each metre that it makes the body fall."""
+SAME_SPOT_M = 0.015
+"""A spot this near to where the load has met something is tried last."""
 MOST_MISSES = 8
 """Poses out of reach, after which a grasp counts as one from which the body cannot be set down."""
 
@@ -189,32 +191,39 @@ def _set_down(
         hollow = (thing := world.twin.things.get(body)) and thing.cavities
         return wide if hollow and landings.checker(arm).hand_room(pose, wide) > HAND_ROOM_M else opened
 
-    def way_out(pose: Array) -> Array:
-        """From under a roof, which is also the way in."""
+    def ways_out(pose: Array) -> tuple[Array, Array]:
+        """The hand's from under a roof; and with the load, which is also the way in."""
         assert world.rig
         if (joints := poses.reach(robot, arm, pose, start.targets)) is None:
-            return np.zeros(3)
+            return np.zeros(3), np.zeros(3)
         qpos = poses.with_moved(world, start.qpos, landings.load, pose @ np.linalg.inv(tool))
         robot.set_closure(joints, arm, gripped)
         world.rig.place(qpos, joints)
-        return Path(replace(start, qpos=qpos, targets=joints)).way_out(arm, RETREAT_M, landings.load)
+        there = Path(replace(start, qpos=qpos, targets=joints))
+        out = there.way_out(arm, RETREAT_M, landings.load)
+        return out, out if out.any() else there.sidestep(arm, 2 * RETREAT_M, landings.load)
 
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
         hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25)]
         hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
-        outwards = way_out(hover)
-        path = Path(start).park_others(arm).travel(arm, poses.shifted(hover, outwards), load=landings.load)
+        outwards, inwards = ways_out(hover)
+        path = Path(start).park_others(arm).travel(arm, poses.shifted(hover, inwards), load=landings.load)
         path.settle(1).line(arm, hover, 2 * CAREFUL_SPEED).line(arm, pose, CAREFUL_SPEED)
         _let_go(path.settle(), arm, gripped, widest(pose), outwards)
         released = [*expect, Apart(body=body, other=arm)]
         return Chunk(label=label, actions=path.actions, expect=released, moves=landings.load)
 
+    stopped = [ran.motion for ran in search.history if ran.chunk.label == label and ran.motion.contact]
+    bumps = [poses.tool_of(robot, arm, each.sent[-len(each.retreat) - 1])[:2, 3] for each in stopped]
+    elsewhere = deferring(
+        options(), lambda option: any(np.linalg.norm(option[0][:2, 3] - at) < SAME_SPOT_M for at in bumps)
+    )
     containers = [each.container for each in expect if isinstance(each, Inside)]
     owners = [world.twin.cavity_owners.get(name, name) for name in containers]
     nudged = [name for owner in owners for name in grasping.contents(start, owner)]
-    for trial in search.passing(start, options(), write, nudged):
+    for trial in search.passing(start, elsewhere, write, nudged):
         if _comes_to_rest(trial):
             return [trial]
         search.failures[f"{body} would not lie still there"] += 1

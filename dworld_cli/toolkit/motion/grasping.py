@@ -19,7 +19,7 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.antipodal import FLOORS_M, SPARE_M, AntipodalGrasps, AntipodalSampler
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import CAREFUL_SPEED, Path
-from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.motion.search import Search, deferring
 from dworld_cli.twin.rollout import Rollout
 
 PITCHES = ((0.0,), (0.55, -0.55), (1.05, -1.05), (1.57, -1.57, 2.36, -2.36, 3.14))
@@ -317,22 +317,15 @@ def _score(search: Search, trial: GateTrial, body: str, grasp: Grasp) -> tuple[i
     return len(twins) - len(held), max(_slip(run, body, grasp) for run in (trial.rollout, *held))
 
 
-def _untried_first(search: Search, start: ChunkStart, body: str, options: Iterable[Grasp]) -> Iterator[Grasp]:
-    """If a hand that was wide open has met the body, that is wider than drawn, and other such grasps come last."""
-    robot, late = start.robot, list[Grasp]()
-    bumps = (ran.motion for ran in search.history if ran.chunk.attempt == attempt_on(body))
-    too_wide = any(
-        robot.closures(motion.sent[-len(motion.retreat) - 1])[robot.arms.index(motion.contact.arm)]
-        < WIDE_OPEN
-        for motion in bumps
-        if motion.contact and motion.contact.body
+def _wider_than_drawn(search: Search, start: ChunkStart, body: str) -> bool:
+    """Whether a hand that was wide open has met it on the way in."""
+    robot = start.robot
+    motions = (ran.motion for ran in search.history if ran.chunk.attempt == attempt_on(body))
+    return any(
+        robot.closures(each.sent[-len(each.retreat) - 1])[robot.arms.index(each.contact.arm)] < WIDE_OPEN
+        for each in motions
+        if each.contact and each.contact.body
     )
-    for grasp in options:
-        if too_wide and grasp.closure < WIDE_OPEN:
-            late.append(grasp)
-        else:
-            yield grasp
-    yield from late
 
 
 def lifts(
@@ -350,7 +343,8 @@ def lifts(
 
     waiting: list[tuple[tuple[int, float], int, str, GateTrial]] = []
     in_turn = search.in_turn(attempt_on(body), grasps(start, body) if options is None else options)
-    in_turn = _untried_first(search, start, body, in_turn)
+    if _wider_than_drawn(search, start, body):
+        in_turn = deferring(in_turn, lambda grasp: grasp.closure < WIDE_OPEN)
     for trial in search.passing(start, in_turn, write):
         heapq.heappush(
             waiting, (_score(search, trial, body, written[-1]), len(written), written[-1].arm, trial)

@@ -21,7 +21,7 @@ from dworld_cli.twin import distance
 ACTION_S = controller.ACTION_TICKS * PERIOD
 CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
-HEADROOM_M = 0.03
+HEADROOM_M, SIDESTEP_M = 0.03, 0.05
 MOST_LEAN = 1.1
 CHECKED_TICKS = 5
 MOST_PAUSE = 2
@@ -114,12 +114,7 @@ class Path:
         pose = self.pose(arm)
         if -pose[2, 2] > math.cos(STEEP_RAD):
             return np.zeros(3)
-        checker = CollisionChecker(self._scene, arm, load)
-
-        def free(offset: Array) -> bool:
-            hand = checker.hand_room(poses.shifted(pose, offset), self.closure(arm))
-            return min(hand, checker.load_room(geometry.matrix(offset, np.eye(3)))) > planning.LEAST_ROOM_M
-
+        free = self._room_to_shift(arm, load)
         for way in (-poses.level(pose[:3, 2]), -pose[:3, 2]):
             for back in np.arange(0, 0.3, 0.015):
                 if back and not free(way * back + poses.UP * 0.01):
@@ -127,6 +122,23 @@ class Path:
                 if all(free(poses.UP * rise + way * back) for rise in np.arange(metres, 0.01, -0.025)):
                     return way * (back + 0.02 * (back > 0 and free(way * (back + 0.02) + poses.UP * 0.01)))
         return np.zeros(3)
+
+    def sidestep(self, arm: str, metres: float, load: Sequence[str]) -> Array:
+        """The least level shift, to any side, after which a load rises by `metres` past what overhangs it."""
+        free, rises = self._room_to_shift(arm, load), poses.UP * np.arange(0, metres, 0.02)[::-1, None]
+        ways = [poses.turned(np.eye(3)[0], angle) for angle in np.arange(8) * np.pi / 4]
+        offsets = [np.zeros(3), *(way * far for far in np.arange(0.005, SIDESTEP_M, 0.005) for way in ways)]
+        return next((each for each in offsets if all(map(free, each + rises))), offsets[0])
+
+    def _room_to_shift(self, arm: str, load: Sequence[str]) -> Callable[[Array], bool]:
+        pose, checker = self.pose(arm), CollisionChecker(self._scene, arm, load)
+
+        def free(offset: Array) -> bool:
+            if checker.load_room(geometry.matrix(offset, np.eye(3))) <= planning.LEAST_ROOM_M:
+                return False
+            return checker.hand_room(poses.shifted(pose, offset), self.closure(arm)) > planning.LEAST_ROOM_M
+
+        return free
 
     def settle(self, at_least: int = 0) -> Self:
         """Wait for servos that trail their targets by more than an action makes up for."""

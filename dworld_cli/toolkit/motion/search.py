@@ -22,6 +22,7 @@ from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.overlapping import overlapped
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.twin import distance
+from dworld_cli.twin.world import World
 
 COMFORTABLE_M = 0.006
 """A twin is good to a few millimetres, so a candidate that clears everything by this much is safe."""
@@ -52,6 +53,11 @@ def gripping(start: ChunkStart) -> list[str]:
 def holders(start: ChunkStart, body: str) -> list[str]:
     """The arms that grip and touch a body."""
     return [arm for arm in gripping(start) if holds(start, [Held(body=body, arm=arm)])]
+
+
+def surely_loose(world: World, body: str) -> bool:
+    """One that needs props to stand, or has another note of Sense's, may be a piece of something else."""
+    return not ((thing := world.twin.things.get(body)) and thing.note)
 
 
 def held_by(start: ChunkStart, body: str) -> str | None:
@@ -152,6 +158,17 @@ class Search:
     def no_plan(self, what: str) -> NoPlan:
         causes = "; ".join(cause for cause, _ in self.failures.most_common(3))
         return NoPlan(f"found no way to {what}" + (f" ({causes})" if causes else ""))
+
+
+def deferring(options: Iterable[Option], doubted: Callable[[Option], bool]) -> Iterator[Option]:
+    """In their order, but the doubted ones last."""
+    late = []
+    for option in options:
+        if doubted(option):
+            late.append(option)
+        else:
+            yield option
+    yield from late
 
 
 def barriers(verdict: Verdict) -> list[Vec3]:

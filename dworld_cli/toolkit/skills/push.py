@@ -14,7 +14,7 @@ from dworld_cli.formats.records.predicates import Beside, Near, Predicate
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import free_placement, handover, poses, pushing
 from dworld_cli.toolkit.motion.pushing import Stroke
-from dworld_cli.toolkit.motion.search import Search, held_by
+from dworld_cli.toolkit.motion.search import Search, held_by, surely_loose
 from dworld_cli.toolkit.skills import Skill, Step, set_down
 from dworld_cli.twin.world import World
 
@@ -25,9 +25,10 @@ EDGE_M = 0.012
 """The least way from a finger to the end of the side that it pushes."""
 LEAST_STROKE_M = 0.013
 MOST_PLACES = 4
+VEERS_RAD = 0.5, -0.5
 LEANS_RAD = 0.35, 0.6
-OFF_THE_WAY_M = 0.05
-"""Room for the hand, and for a way that bends."""
+OFF_THE_WAY_M = 0.04
+"""Room for a way that bends."""
 
 
 def goal(world: World, step: Step) -> list[Predicate]:
@@ -73,7 +74,9 @@ def _to_a_place(
         if box.round:
             yield way, True
             corners = free_placement.waypoints(start, step.object, box.radius, place - way, place)
-            legs = ((corner - box.centre) * (1, 1, 0) for corner in corners[:MOST_PLACES])
+            # The shortest ways all begin alike, and what stands behind the body may bar just that.
+            legs = [poses.turned(way, angle) * np.cos(angle) for angle in VEERS_RAD]
+            legs += [(corner - box.centre) * (1, 1, 0) for corner in corners[:MOST_PLACES]]
             yield from ((leg, False) for leg in legs if np.linalg.norm(leg) > LEAST_STROKE_M)
         else:
             sides = [leg for leg in axes * (axes @ way)[:, None] if np.linalg.norm(leg) > LEAST_STROKE_M]
@@ -122,7 +125,8 @@ def _passing(search: Search, start: ChunkStart, step: Step, stroke: Stroke, last
 
 
 def clearings(start: ChunkStart, step: Step) -> list[Step]:
-    """For each loose body in the way of the body or the hand, or in a hand, the step that sets it down well off that way."""
+    """For each loose body on the table that is in the way of the body or the hand, or in a hand, the step that sets
+    it down off that way. The largest is first, as it has the fewest places."""
     world, data = start.world, start.world.posed(start.qpos)
     box = poses.body_box(world, data, step.object)
     if not ((step.direction or step.other) and (places := set_down.places_for(start, step, box.radius))):
@@ -131,14 +135,20 @@ def clearings(start: ChunkStart, step: Step) -> list[Step]:
     way, found = np.linspace(behind, places[0], free_placement.SAMPLES), []
     lane = max(box.radius, pushing.half_width(start))
     for name in sorted(world.free.keys() - {step.object, step.target, step.other}):
-        room = free_placement.room_at(start, step.object, way, world.geoms_of(name)).min()
-        if room < lane or held_by(start, name):
-            own = poses.body_box(world, data, name)
-            free = free_placement.free_places(start, name, radius := handover.room_for(own), own.centre)
-            off = (p for p in free if np.linalg.norm(way - p, axis=1).min() > lane + radius + OFF_THE_WAY_M)
+        own, room = (
+            poses.body_box(world, data, name),
+            free_placement.room_at(start, step.object, way, world.geoms_of(name)),
+        )
+        if (room.min() < lane and own.bottom < box.bottom + GAP_M and surely_loose(world, name)) or held_by(
+            start, name
+        ):
+            free = free_placement.free_places(start, name, handover.room_for(own), own.centre)
+            off = (
+                p for p in free if np.linalg.norm(way - p, axis=1).min() > lane + own.radius + OFF_THE_WAY_M
+            )
             if (point := next(off, None)) is not None:
                 there = Step("set_down", name, free_placement.table_of(world), point=geometry.vec3(point))
-                found.append((room, there))
+                found.append((-own.radius, there))
     return [there for _, there in sorted(found, key=lambda pair: pair[0])]
 
 
