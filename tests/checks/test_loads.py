@@ -11,11 +11,15 @@ from dworld_cli import api
 from dworld_cli.agents.builtin.sense_evidence import toppled
 from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.checks.review import start_of
+from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import On
 from dworld_cli.robot.model import Robot
+from dworld_cli.toolkit.language.grounding import ground
 from dworld_cli.toolkit.motion import grasping
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.search import Search
+from dworld_cli.toolkit.perception.scene.merge_twins import fixed, grafted
+from dworld_cli.toolkit.perception.scene.static_stability import UNSUPPORTED
 from dworld_cli.twin.world import World
 
 BAR = """<body name="bar" pos="-0.08 -0.1 0"><freejoint name="bar"/>
@@ -75,3 +79,23 @@ def test_a_load_may_be_set_on_the_table_under_a_workspace_that_keeps_the_tool_hi
     height = start.qpos[start.world.free["block"] + 2]
     way = Path(start).shift("left", np.array([0, 0, 0.008 - height]), 0.05).grip("left", 0.2)
     assert gate(start, api.Chunk(actions=way.actions, moves=["block"])).verdict.refusals == []
+
+
+def test_a_step_that_was_carried_out_stays_done_when_the_twin_fixes_or_loses_its_body(tmp_path):
+    bodies = [Body("red_block", "block", "red", -0.1, -0.1), Body("blue_block", "block", "blue", -0.1, 0.1)]
+    twin = twin_of(*bodies, Body("bowl", "bowl", "white", 0.03, 0.0, 0.07))
+    task = "put the red block in the bowl, then put the blue block in the bowl"
+    with stagecraft.begin(tmp_path, twin.mjcf, twin, task, settings=stagecraft.UNGUARDED) as session:
+        with pytest.raises(Ungrounded, match="red_block is fixed"):
+            ground(task, fixed(twin, ["red_block"], UNSUPPORTED), session.situation)
+        while not session.situation.carried_out(0, "insert"):
+            api.plan(session)
+            assert api.gate(session).passed
+            api.execute(session)
+        situation = session.situation
+    stuck = ground(task, fixed(situation.current, ["red_block"], UNSUPPORTED), situation)
+    lost = ground(task, grafted(situation.current, ["red_block"], twin, []), situation)
+    for grounded in (stuck, lost):
+        assert [step.untraceable for step in grounded.steps] == [True, False]
+    assert len(stuck.goal) == 2 and not stuck.unverifiable
+    assert len(lost.goal) == 1 and "no longer has" in lost.unverifiable

@@ -1,8 +1,9 @@
 """The gate's checks against what has no body in the twin: keep-outs, and points that it does not explain."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import mujoco
 import numpy as np
 
 from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
@@ -16,6 +17,7 @@ from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.model import PREFIX
 from dworld_cli.twin import distance
 from dworld_cli.twin.rollout import Rollout
+from dworld_cli.twin.world import World
 
 SWEEP_TICKS = 2
 """At full speed the robot moves a centimetre in this many periods."""
@@ -29,30 +31,41 @@ def keep_outs(
     boxes: Sequence[Box], moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
 ) -> Iterator[Refusal]:
     points = keep_out_points(boxes)
-    return _sweep(
-        "keep_out", "a keep-out", points, moved, stream, run, clearance, np.full(len(points), clearance)
-    )
+    kept = dict.fromkeys(moved, np.full(len(points), clearance))
+    return _sweep("keep_out", "a keep-out", points, kept, stream, run, clearance)
 
 
 def unexplained_depth(
     points: Array, chunk: Chunk, moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
 ) -> Iterator[Refusal]:
-    """The robot keeps its clearance from every point. So does a load, but from a lining. A jointed part cannot go
-    round anything, so it may graze a point, and what lies within its bounds goes along with it."""
-    world, kept = run.world, np.full(len(points), clearance)
-    data = world.posed(run.qpos[0])
+    """The robot keeps its clearance from every point. So does what it moves, but for a container's lining, what
+    lies within a jointed part and goes along with it, and what that part slides by."""
+    world, common = run.world, np.full(len(points), clearance)
+    data, by_part = world.posed(run.qpos[0]), {}
     for container in {each.container for each in chunk.expect if isinstance(each, Inside)}:
         if (owner := world.twin.cavity_owners.get(container, container)) in world.bodies:
             apart = distance.point_distances(world.model, data, world.geoms_of(owner), points)
-            kept[apart.min(0, initial=np.inf) < LINING_M] = -clearance
-    for part in {*map(world.moved_by, world.joints)}.intersection(moved):
-        axes = data.xmat[world.body(part)].reshape(3, 3)
-        corners, local = distance.corners(world.model, data, world.geoms_of(part)) @ axes, points @ axes
-        low, high = corners.min(0, initial=np.inf) - clearance, corners.max(0, initial=-np.inf) + clearance
-        kept = np.minimum(kept, -GRAZING_M)
-        kept[((low < local) & (local < high)).all(1)] = -np.inf
+            common[apart.min(0, initial=np.inf) < LINING_M] = -clearance
+    for joint in world.joints:
+        if (part := world.moved_by(joint)) in moved and len(world.geoms_of(part)):
+            within, by_part[part] = _against_part(world, data, joint, points, clearance)
+            common[within] = -np.inf
+    kept = {name: np.where(by_part.get(name, False), -np.inf, common) for name in moved}
     what = "something that the cameras saw and the twin lacks"
-    return _sweep("unexplained_depth", what, points, moved, stream, run, clearance, kept)
+    return _sweep("unexplained_depth", what, points, kept, stream, run, clearance)
+
+
+def _against_part(
+    world: World, data: mujoco.MjData, joint: str, points: Array, clearance: float
+) -> tuple[Array, Array]:
+    """Which points lie within its bounds; and which at or past an end of it that its joint keeps in one plane."""
+    part, axis = world.moved_by(joint), data.joint(joint).xaxis
+    axes = data.xmat[world.body(part)].reshape(3, 3)
+    corners, local = distance.corners(world.model, data, world.geoms_of(part)) @ axes, points @ axes
+    outside = np.maximum(corners.min(0) - local, local - corners.max(0))
+    slides = world.model.joint(joint).type[0] == mujoco.mjtJoint.mjJNT_SLIDE
+    unchanged = np.isclose(np.abs(axis @ axes), 0 if slides else 1, atol=1e-3)
+    return (outside < clearance).all(1), (outside[:, unchanged] > -GRAZING_M).any(1)
 
 
 def keep_out_points(boxes: Sequence[Box]) -> Array:
@@ -70,13 +83,12 @@ def _sweep(
     check: str,
     what: str,
     points: Array,
-    moved: Sequence[str],
+    moved: Mapping[str, Array],
     stream: Stream,
     run: Rollout,
     clearance: float,
-    of_bodies: Array,
 ) -> Iterator[Refusal]:
-    """Refuse if the robot comes within the clearance of (N, 3) points, or a body that it moves within `of_bodies`."""
+    """Refuse if the robot comes within the clearance of (N, 3) points, or a body that it has `moved` within its own (N,)."""
     world, model = run.world, run.world.model
     if len(points) < FEWEST_POINTS:
         return
@@ -88,7 +100,10 @@ def _sweep(
     reach = model.geom_rbound[geoms, None] + clearance
     low, high = pos.min(0) - reach, pos.max(0) + reach
     around = np.all((points > low.min(0)) & (points < high.max(0)), 1)
-    points, of_bodies = points[around], of_bodies[around]
+    points, own = (
+        points[around],
+        {world.body(name): moved[name][around] for name in moved if name in world.bodies},
+    )
     reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
     culprit = np.zeros(len(points), int)
     for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
@@ -98,7 +113,7 @@ def _sweep(
                 model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
             )
             # What is that close already may be left, but not approached.
-            least = clearance if world.rig.geoms[geom] else of_bodies[batch]
+            least = own[body][batch] if (body := model.geom_bodyid[geom]) in own else clearance
             inside = apart < np.minimum(least, apart[0] - GRAZING_M)
             when = np.where(inside.any(0), inside.argmax(0), len(ticks))
             culprit[batch[when < reached[batch]]] = geom

@@ -15,8 +15,8 @@ from dworld_cli.robot.control.impact import MARGIN, blows, hand_blow, impedances
 from dworld_cli.robot.model import PERIOD, Robot
 from dworld_cli.twin.world import World
 
-HANGS_M = (0.025, 0.05, 0.075, 0.1)
-"""A load may reach so much lower than the twin has it."""
+HANGS_M = np.linspace(0, 0.1, 8)[1:]
+"""A load may reach so much lower than the twin has it. No layer of voxels fits between two of these."""
 _MOST_POINTS = 12
 """Of one link in one step, at which a blow is worked out."""
 
@@ -83,7 +83,8 @@ def _with_hang(robot: Robot, load: LinkSurface, path: Array) -> LinkSurface:
     """With its underside repeated below it. What it seemed to stand on may be the rest of it."""
     assert load.rows
     down = -robot.glimpsed(path[load.rows.start]).xmat[load.link].reshape(3, 3)[2]
-    under = load.normals @ down > 0.7
+    under = np.flatnonzero(load.normals @ down > 0.7)
+    under = under[:: 1 + len(under) // _MOST_POINTS]
     lower = [load.points[under] + drop * down for drop in HANGS_M]
     normals = [load.normals, *[load.normals[under]] * len(lower)]
     return replace(load, points=np.vstack([load.points, *lower]), normals=np.vstack(normals))

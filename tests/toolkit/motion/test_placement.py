@@ -9,10 +9,11 @@ from true_twins import at_end, body, box, performed, start_in
 
 from dworld_cli.formats.records.predicates import Inside, On
 from dworld_cli.formats.records.twin import Thing
+from dworld_cli.robot import geometry
 from dworld_cli.robot.conversion.loading import load_robot
 from dworld_cli.simulator import building
 from dworld_cli.toolkit.motion import grasping, handover, placement, poses
-from dworld_cli.toolkit.motion.path import NoPlan
+from dworld_cli.toolkit.motion.path import NoPlan, Path
 
 STEPS = {
     "mug": ("place", "mug", "plate"),
@@ -155,3 +156,30 @@ def test_a_lumpy_thing_is_in_a_bin_although_the_box_around_it_reaches_below():
     asset = f'<asset><mesh name="lump" vertex="{corners}"/></asset><worldbody>'
     start = start_in(table(bin_(0.06, 0.06, 0.06), lump).replace("<worldbody>", asset))
     assert grasping.contents(start, "bin") == ["lump"]
+
+
+def test_a_thing_is_lowered_past_what_overhangs_its_place():
+    stand = body("stand", 0, 0.12, box((-0.03, -0.03, 0), (0.03, 0.03, 0.02)), free=False)
+    ledge = body("ledge", 0, 0.12, box((-0.1, 0.045, 0.1), (0.1, 0.15, 0.11)), free=False)
+    plank = body("plank", -0.1, -0.1, box((-0.015, -0.06, 0), (0.015, 0.06, 0.03), 'density="300"'))
+    held = performed(start_in(table(stand, ledge, plank)), "pick", "plank")[-1].end
+    tool = poses.tool_of(held.robot, "left", held.targets)
+    there = geometry.matrix((0, 0.12, 0.05), tool[:3, :3])
+    joints = poses.reach(held.robot, "left", there, held.targets)
+    qpos = poses.with_moved(held.world, held.qpos, ["plank"], there @ np.linalg.inv(tool))
+    held.world.rig.place(qpos, joints)
+    x, y, z = Path(replace(held, qpos=qpos, targets=joints)).sidestep("left", 0.15, ["plank"])
+    assert -0.03 < y < -0.015 and abs(x) < 1e-9 and z == 0
+
+
+def test_a_vessel_is_not_stood_on_end_to_get_it_in():
+    site = '<site name="dish" type="box" size="0.03 0.045 0.004" pos="0 0 0.02"/>'
+    slab = box((-0.035, -0.05, 0), (0.035, 0.05, 0.02))
+
+    def spots(*geoms):
+        start = start_in(table(bin_(0.03, 0.045, 0.08), body("dish", -0.1, -0.1, *geoms)))
+        data = start.world.posed(start.qpos)
+        dish, cavity = poses.body_box(start.world, data, "dish"), poses.site_box(start.world, data, "bin")
+        return [spot for group in placement.inside(start, "dish", dish, cavity) for spot in group]
+
+    assert spots(slab) and not spots(slab, site)

@@ -11,6 +11,7 @@ from dworld_cli.toolkit.perception.mapping.table import Table
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.scene.naming import named
 from dworld_cli.toolkit.perception.scene.writer import write_twin
+from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.twin.world import World
 
 POSES = studio.looking((0.1, -0.45, 0.45), (0, 0, 0.04)), studio.looking((-0.15, 0.3, 0.5), (0, 0, 0.04))
@@ -82,3 +83,26 @@ def test_a_washer_keeps_its_round_hole():
     world = World(build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES]))
     assert world.free.keys() == {"nut"}
     assert world.model.site("nut_cavity").size[0] == pytest.approx(0.023, abs=0.003)
+
+
+@pytest.mark.parametrize(("rgb", "things"), [((0.7, 0.6, 0.5), 0), ((0.1, 0.2, 0.8), 1)])
+def test_a_tables_lip_is_no_thing_and_a_bar_along_its_edge_is(rgb, things):
+    assert len(sensed(thing("box", (0.12, 0.015, 0.01), (0, 0.335, 0.01), rgb))) == things
+
+
+def located(believed, *things):
+    """The red box of a twin, in views of other things."""
+    scene = room(TABLE, FLOOR, *things)
+    found = locate(believed, [studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES], ["red_box"])
+    return found.findings["red_box"].verdict, found.state.bodies["red_box"].pos
+
+
+def test_a_body_that_has_sunk_into_a_lining_is_still_found_there():
+    tray = thing("tray", (0.08, 0.08, 0.03), (0, 0, 0), (0.1, 0.2, 0.8))
+    lining = thing("box", (0.075, 0.075, 0.008), (0, 0, 0.012), (0.1, 0.2, 0.8))
+    scene = room(TABLE, FLOOR, tray, lining, thing("box", (0.035, 0.02, 0.012), (0, 0, 0.032)))
+    twin = build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES])
+    rough = {name: each.replace(roughness=0.006) for name, each in twin.things.items() if each.cavities}
+    sunk = thing("box", (0.035, 0.02, 0.012), (0.01, 0.012, 0.026))
+    verdict, pos = located(twin.replace(things=twin.things | rough), tray, lining, sunk)
+    assert rough and verdict == "moved" and pos[:2] == pytest.approx((0.01, 0.012), abs=0.004)
