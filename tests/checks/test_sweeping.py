@@ -43,6 +43,16 @@ def test_a_load_may_brush_the_lining_of_its_container_and_nothing_else():
     assert regated(trial, pose.xpos + side * (0.3, 0, 5)) == {"unexplained_depth"}
 
 
+@pytest.mark.parametrize(("z", "refused"), [(0.018, False), (0.06, True)])
+def test_what_lies_in_a_vessel_is_lifted_with_it(z, refused):
+    site = '<site name="cup" type="box" size="0.04 0.04 0.018" pos="0 0 0.022"/>'
+    walls = [box((s * 0.05 - 0.002, -0.05, 0), (s * 0.05 + 0.002, 0.05, 0.04)) for s in (-1, 1)]
+    cup = body("cup", -0.1, 0, site, box((-0.05, -0.05, 0), (0.05, 0.05, 0.002)), *walls)
+    (trial,) = performed(start_in(table(cup)), "pick", "cup")
+    points = np.array([(-0.1, y, z) for y in np.linspace(-0.01, 0.01, 5)])
+    assert ("unexplained_depth" in regated(trial, points)) == refused
+
+
 @pytest.mark.parametrize(("y", "refused"), [(0.13, False), (0.19, True)])
 def test_what_lies_within_a_part_goes_with_it_and_what_lies_in_its_way_does_not(y, refused):
     trial = performed(start_in(table(SLIDER)), "actuate", "slider", value=0.055)[-1]

@@ -39,13 +39,19 @@ def unexplained_depth(
     points: Array, chunk: Chunk, moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
 ) -> Iterator[Refusal]:
     """The robot keeps its clearance from every point. So does what it moves, but for a container's lining, what
-    lies within a jointed part and goes along with it, and what that part slides by."""
+    lies in a vessel or within a jointed part and goes along with it, and what such a part slides by."""
     world, common = run.world, np.full(len(points), clearance)
     data, by_part = world.posed(run.qpos[0]), {}
     for container in {each.container for each in chunk.expect if isinstance(each, Inside)}:
         if (owner := world.twin.cavity_owners.get(container, container)) in world.bodies:
             apart = distance.point_distances(world.model, data, world.geoms_of(owner), points)
             common[apart.min(0, initial=np.inf) < LINING_M] = -clearance
+    for cavity in (
+        site for site, owner in world.twin.cavity_owners.items() if owner in moved and owner in world.free
+    ):
+        site, pose = world.model.site(cavity), data.site(cavity)
+        local = (points - pose.xpos) @ pose.xmat.reshape(3, 3)
+        common[distance.shape_distance(site.type[0], site.size, local) < 0] = -np.inf
     for joint in world.joints:
         if (part := world.moved_by(joint)) in moved and len(world.geoms_of(part)):
             within, by_part[part] = _against_part(world, data, joint, points, clearance)
