@@ -18,8 +18,8 @@ MARGIN = 0.06
 """Around the body's outline, as a share of its size."""
 LEAST_SHOWN = 0.6
 """The share of its outline that has to be in the picture."""
-RELIEF = 0.06
-"""How far a thing's ribs and studs may stand out of its shape in the twin, as a share of its length."""
+RELIEF_M, BROAD_M = 0.012, 0.17
+"""How far ribs and studs may stand out of the shape in the twin, of a thing that carries another or is so broad."""
 SAME_SIDE = np.cos(np.radians(35))
 BACKGROUND, BRIGHTEST, MOST_GAIN = 127, 235, 2.5
 _WAYS = np.r_[directions(60), np.eye(3), -np.eye(3)]
@@ -97,7 +97,7 @@ def _inpaint(rgb: Array, known: Array, hole: Array) -> None:
 
 def crops(item: Item, views: Sequence[View], most: int, loads: Sequence[Item] = ()) -> list[Crop]:
     """The largest from each side, largest first. `loads` lie on it; one that is within its relief is a part."""
-    loads = [load for load in loads if load.height > RELIEF * item.sides[2]]
+    loads = [load for load in loads if load.height > RELIEF_M]
     found = [crop for view in views if view.image and (crop := _crop(item, view, loads))]
     kept: list[Crop] = []
     for crop in sorted(found, key=lambda crop: -crop.size):
@@ -134,7 +134,10 @@ def _crop(item: Item, view: View, loads: Sequence[Item]) -> Crop | None:
     points = view.origin + depths[:, None] * rays @ view.camera_to_world[:3, :3].T
     slack, hidden = 0.003 + item.thing.roughness + view.margin(depths), np.zeros_like(mask)
     beyond, heights = _beyond(item, points), points[:, 2] - item.bottom
-    own = beyond < slack + RELIEF * item.sides[2] * (heights > slack)
+    if loads or item.sides[1] > BROAD_M:
+        own = beyond < slack + RELIEF_M * (heights > slack)
+    else:
+        own = (beyond < slack) & (heights < item.height + 0.003 + 2 * view.sigma(depths))
     if loads:
         own &= np.min([_beyond(load, points) for load in loads], axis=0) >= np.minimum(beyond, slack)
         hidden[mask] = ~own & (heights > slack)

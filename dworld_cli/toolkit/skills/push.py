@@ -129,12 +129,16 @@ def clearings(start: ChunkStart, step: Step) -> list[Step]:
     it down off that way. The largest is first, as it has the fewest places."""
     world, data = start.world, start.world.posed(start.qpos)
     box = poses.body_box(world, data, step.object)
-    if not ((step.direction or step.other) and (places := set_down.places_for(start, step, box.radius))):
+    others = sorted(world.free.keys() - {step.object, step.target, step.other})
+    bare = replace(
+        start, qpos=poses.with_moved(world, start.qpos, others, geometry.matrix(poses.UP, np.eye(3)))
+    )
+    if not ((step.direction or step.other) and (places := set_down.places_for(bare, step, box.radius))):
         return []
     behind = box.along_height(-1) - poses.level(places[0] - box.centre) * box.radius
     way, found = np.linspace(behind, places[0], free_placement.SAMPLES), []
     lane = max(box.radius, pushing.half_width(start))
-    for name in sorted(world.free.keys() - {step.object, step.target, step.other}):
+    for name in others:
         own, room = (
             poses.body_box(world, data, name),
             free_placement.room_at(start, step.object, way, world.geoms_of(name)),
