@@ -186,8 +186,10 @@ def mistaken(situation: Situation) -> list[str]:
         ]
         if not any(each.excluded for each in recogniser.likenesses([name], own, views)[name].values()):
             continue
+        # A picture of what carries the body shows that too.
+        spared = {*bodies, *(holder for item in own for holder in item.inside | item.on)}
         others = recogniser.likenesses(
-            [name], [item for item in _wholes(scene) if item.name not in bodies], views
+            [name], [item for item in _wholes(scene) if item.name not in spared], views
         )
         if better := [body for body, each in others[name].items() if each.plausible and body not in moved]:
             objections.append(f"{better[0]} looks like the {name}, and {own[0].name} does not")
