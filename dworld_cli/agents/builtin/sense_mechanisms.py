@@ -26,10 +26,12 @@ from dworld_cli.toolkit.perception.scene.static_stability import anchored
 from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.toolkit.perception.tracking import locate
 from dworld_cli.toolkit.perception.updating import rebuild_twin
+from dworld_cli.twin.distance import gap
 from dworld_cli.twin.world import World
 
 SCRAP_M = 0.014
 """A shapeless body that keeps this near to a mechanism is a piece of it that its boxes have missed."""
+WEDGED_M = 0.001
 Plain = Callable[[Sequence[View], Twin | None], Twin]
 
 
@@ -85,7 +87,19 @@ def _around(
     if scraps:
         # Something may have been standing on one.
         twin = anchored(writing.without_bodies(twin, scraps), set(touched(situation, twin)) - set(scraps))
-    return writing.with_mechanisms(writing.without_bodies(twin, own), mechanisms, lids)
+    twin = writing.with_mechanisms(writing.without_bodies(twin, own), mechanisms, lids)
+    return writing.without_bodies(twin, _wedged(twin, own))
+
+
+def _wedged(twin: Twin, own: Collection[str]) -> list[str]:
+    """The fixed bodies that are drawn into a jointed part, and would drive it along its joint."""
+    world = World(twin)
+    data, moving = world.posed(), [world.geoms_of(world.moved_by(joint)) for joint in world.joints]
+    return [
+        name
+        for name in sorted(twin.things.keys() & world.bodies.keys() - {*own, *world.free, "table"})
+        if any(gap(world.model, data, world.geoms_of(name), part, 0.0) < -WEDGED_M for part in moving)
+    ]
 
 
 def _solids(twin: Twin) -> dict[str, Solid]:
