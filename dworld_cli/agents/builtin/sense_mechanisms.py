@@ -88,7 +88,7 @@ def _around(
         # Something may have been standing on one.
         twin = anchored(writing.without_bodies(twin, scraps), set(touched(situation, twin)) - set(scraps))
     twin = writing.with_mechanisms(writing.without_bodies(twin, own), mechanisms, lids)
-    return writing.without_bodies(twin, _wedged(twin, own))
+    return writing.without_bodies(twin, _wedged(twin, own)).replace(mechanisms=twin.mechanisms)
 
 
 def _wedged(twin: Twin, own: Collection[str]) -> list[str]:
