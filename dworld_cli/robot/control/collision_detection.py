@@ -252,14 +252,15 @@ class CollisionDetector:
                 allowed = max(CAP_SHARE * cap, np.linalg.norm(expected) + felt / 2)
                 # Its prior draws the estimate towards zero, the more so the noisier the torques are.
                 kept = force @ gain @ self._jacobians[a][tick, :3].T @ force / size**2
-                total = float(np.linalg.norm(expected + force / max(kept, _LEAST_KEPT)))
+                unbiased = force / max(kept, _LEAST_KEPT)
+                total = float(np.linalg.norm(expected + unbiased))
                 growth, self._totals[a] = (total - self._totals[a, 0]) / 2, (self._totals[a, 1], total)
                 # An arm that is told to stand still drives no force up. The twin's jumps as it settles.
                 growth *= np.ptp(sent[:, columns], axis=0).max() > STILL_RAD
                 # What the model of the servos gets wrong changes slowly, so it casts no doubt on a sudden rise.
                 # Nor does any doubt excuse a force that is near the cap by itself.
                 sudden = growth > SIGMAS * np.sqrt(shares @ jitter[columns] / 2)
-                evident = sudden or size > np.minimum(doubt, allowed - felt)
+                evident = sudden or size > doubt or np.linalg.norm(unbiased) > allowed - felt
                 struck = evident and total + REACTION_TICKS * max(growth, 0) > allowed
                 struck |= evident and size > PRELOAD_SHARE * cap and self._no_room(tick, a, sent, size)
                 # A stop would keep a hand from letting go of what loads it.

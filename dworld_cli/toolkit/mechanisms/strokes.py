@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -168,17 +168,16 @@ def letting_go(search: Search, start: ChunkStart) -> list[GateTrial]:
         within = NEAR_M if told > 0.99 else NEAR_M / 3
         near = [part for part in handled if predicates.gap(world, data, part, arm, 2 * NEAR_M) < within]
         if near and arm not in busy:
-            write = partial(_off, start, arm, near)
+            # A folded arm may have no room to draw back far.
+            options = product((2 * HOVER_M, 0.0), (2 * LET_GO_M, LET_GO_M, 4 * LET_GO_M))
             return [
-                search.first(
-                    start, (2 * LET_GO_M, LET_GO_M, 4 * LET_GO_M), write, f"let go of {near[0]}", near
-                )
+                search.first(start, options, partial(_off, start, arm, near), f"let go of {near[0]}", near)
             ]
     return []
 
 
-def _off(start: ChunkStart, arm: str, near: list[str], spare: float) -> Chunk:
-    robot = start.robot
+def _off(start: ChunkStart, arm: str, near: list[str], option: tuple[float, float]) -> Chunk:
+    robot, (farther, spare) = start.robot, option
     assert start.world.rig
     closure = robot.closures(start.qpos[start.world.rig.qpos])[robot.arms.index(arm)]
     path = Path(start).grip(arm, max(closure - 2 * spare / robot.profile.arms[arm].gripper.opening_m, 0))
@@ -186,7 +185,7 @@ def _off(start: ChunkStart, arm: str, near: list[str], spare: float) -> Chunk:
     expect: list[Predicate] = [Apart(body=name, other=arm) for name in near]
     return Chunk(
         label=f"let go of {near[0]}",
-        actions=path.withdraw(arm, 2 * HOVER_M).actions,
+        actions=(path.withdraw(arm, farther) if farther else path).actions,
         expect=expect,
         touches=near,
     )
