@@ -46,9 +46,8 @@ def unexplained_depth(
         if (owner := world.twin.cavity_owners.get(container, container)) in world.bodies:
             apart = distance.point_distances(world.model, data, world.geoms_of(owner), points)
             common[apart.min(0, initial=np.inf) < LINING_M] = -clearance
-    for cavity in (
-        site for site, owner in world.twin.cavity_owners.items() if owner in moved and owner in world.free
-    ):
+    carried = world.free.keys() & moved
+    for cavity in (site for site, owner in world.twin.cavity_owners.items() if owner in carried):
         site, pose = world.model.site(cavity), data.site(cavity)
         local = (points - pose.xpos) @ pose.xmat.reshape(3, 3)
         common[distance.shape_distance(site.type[0], site.size, local) < 0] = -np.inf
@@ -106,10 +105,8 @@ def _sweep(
     reach = model.geom_rbound[geoms, None] + clearance
     low, high = pos.min(0) - reach, pos.max(0) + reach
     around = np.all((points > low.min(0)) & (points < high.max(0)), 1)
-    points, own = (
-        points[around],
-        {world.body(name): moved[name][around] for name in moved if name in world.bodies},
-    )
+    own = {world.body(name): moved[name][around] for name in moved if name in world.bodies}
+    points = points[around]
     reached, nearest = np.full(len(points), len(ticks)), np.full(len(points), np.inf)
     culprit = np.zeros(len(points), int)
     for g, geom in enumerate(geoms if len(points) >= FEWEST_POINTS else ()):
@@ -118,8 +115,8 @@ def _sweep(
             apart = distance.local_distances(
                 model, geom, (points[batch] - pos[:, g, None]) @ axes[:, g].reshape(-1, 3, 3)
             )
-            # What is that close already may be left, but not approached.
             least = own[body][batch] if (body := model.geom_bodyid[geom]) in own else clearance
+            # What is that close already may be left, but not approached.
             inside = apart < np.minimum(least, apart[0] - GRAZING_M)
             when = np.where(inside.any(0), inside.argmax(0), len(ticks))
             culprit[batch[when < reached[batch]]] = geom
