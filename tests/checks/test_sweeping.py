@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from stagecraft import BLOCK, checks, table
+from stagecraft import BLOCK, checks, down_at, table
 from true_twins import body, box, performed, start_in
 
 from dworld_cli.checks.gate.verdict import gate
@@ -58,6 +58,18 @@ def test_what_lies_within_a_part_goes_with_it_and_what_lies_in_its_way_does_not(
     trial = performed(start_in(table(SLIDER)), "actuate", "slider", value=0.055)[-1]
     points = np.array([(x, y, 0.02) for x in np.linspace(-0.13, -0.07, 6)])
     assert ("unexplained_depth" in regated(trial, points)) == refused
+
+
+def test_a_hand_slows_beside_a_body_of_the_twin_although_the_map_has_it_free():
+    def periods(*bodies):
+        start = start_in(table(*bodies))
+        known = KnownSpace.nothing(start.robot)
+        space = replace(known, seen=known.seen.with_voxels(np.arange(known.seen.cells.size), Space.FREE))
+        path = Path(start).grip("left", 1).line("left", down_at(-0.1, 0.1, 0.175))
+        rows = np.array([path.joints, path.line("left", down_at(-0.1, 0.1, 0.155)).joints])
+        return pacing.paced(space, start.world, start.qpos, start.settings, rows, np.ones(1))[0]
+
+    assert periods() == 1 and periods(body("post", -0.1, 0.1, box((-0.03, -0.03, 0), (0.03, 0.03, 0.14)))) > 2
 
 
 def test_a_load_is_lowered_at_a_guarded_pace_well_before_the_twin_has_it_land():

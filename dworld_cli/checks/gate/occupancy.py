@@ -102,7 +102,7 @@ def with_view(
     return both[sharpest[np.unique(_voxels(both.points[sharpest]), return_index=True)[1]]]
 
 
-def _far_from(
+def far_from(
     world: World, data: mujoco.MjData, cloud: MeasuredPoints, geoms: Array, cloths: list[str]
 ) -> Array:
     """Indices of the points that none of these geoms and cloths explains."""
@@ -127,7 +127,7 @@ def _far_from(
 
 def unexplained(world: World, cloud: MeasuredPoints) -> Array:
     """Indices of the points that lie off every surface of the twin, as it stands."""
-    return _far_from(world, world.posed(), cloud, world.geoms, list(world.cloths))
+    return far_from(world, world.posed(), cloud, world.geoms, list(world.cloths))
 
 
 def standing(situation: Situation) -> MeasuredPoints:
@@ -171,10 +171,10 @@ def _without_departed(
     passed = cloud[through]
     for name in world.free:
         geoms = world.geoms_of(name)
-        if len(passed) - len(_far_from(world, data, passed, geoms, [])) < FEWEST_DEPARTED:
+        if len(passed) - len(far_from(world, data, passed, geoms, [])) < FEWEST_DEPARTED:
             continue
-        on = np.delete(np.arange(len(cloud)), _far_from(world, data, cloud, geoms, []))
-        own = on[_far_from(world, data, cloud[on], np.setdiff1d(world.geoms, geoms), list(world.cloths))]
+        on = np.delete(np.arange(len(cloud)), far_from(world, data, cloud, geoms, []))
+        own = on[far_from(world, data, cloud[on], np.setdiff1d(world.geoms, geoms), list(world.cloths))]
         kept[own] &= through[own].sum() < max(FEWEST_DEPARTED, len(own) / 2)
     return cloud[kept]
 
@@ -194,4 +194,4 @@ def _without_moved(cloud: MeasuredPoints, situation: Situation) -> MeasuredPoint
     moved = [*verdict.moved, *(name for name in verdict.touched if not world.is_fixed(name))]
     geoms = [world.geoms_of(name) for name in moved if name in world.bodies]
     cloths = [name for name in moved if name in world.cloths]
-    return cloud[_far_from(world, world.posed(), cloud, np.concatenate([np.zeros(0, int), *geoms]), cloths)]
+    return cloud[far_from(world, world.posed(), cloud, np.concatenate([np.zeros(0, int), *geoms]), cloths)]

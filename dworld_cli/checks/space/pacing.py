@@ -1,10 +1,11 @@
 """Guarded moves: in unknown space and at measured surfaces, slow enough that a blow stays under the cap."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dworld_cli.checks.gate.occupancy import MeasuredPoints, far_from
 from dworld_cli.checks.space.known_space import KnownSpace
 from dworld_cli.checks.space.swept_volume import LinkPoses, LinkSurface, load_shells
 from dworld_cli.checks.space.voxel_map import Space, VoxelMap
@@ -47,8 +48,18 @@ class Entries:
         return np.clip(np.maximum(periods, np.r_[periods[1:], 0]), planned, most * planned)
 
 
-def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: Array, cap: float) -> Entries:
-    """Along (N + 1, joints), for the force cap [N]. What the robot sweeps early on is known when it gets there again."""
+def entries(
+    robot: Robot,
+    space: VoxelMap,
+    shells: Sequence[LinkSurface],
+    path: Array,
+    cap: float,
+    at_bodies: Callable[[Array], Array] = lambda voxels: voxels[:0],
+) -> Entries:
+    """Along (N + 1, joints), for the force cap [N]. What the robot sweeps early on is known when it gets there again.
+
+    `at_bodies` picks from some voxels those that count as occupied, whatever the map says.
+    """
     poses, steps = LinkPoses(robot, path), np.diff(path, axis=0)
     moving = [(shell, rows) for shell in shells if len(rows := poses.rows(shell))]
     places = [poses.points(shell) for shell, _ in moving]
@@ -56,8 +67,11 @@ def entries(robot: Robot, space: VoxelMap, shells: Sequence[LinkSurface], path: 
     entered = np.where(space.cells.ravel() == Space.UNKNOWN.value, len(path), -1)
     # The twin may have a body some millimetres off, and then it is met where no contact is predicted.
     occupied = space.cells.ravel() == Space.OCCUPIED.value
+    swept = np.zeros(len(occupied), bool)
     for (_, rows), index in zip(moving, voxels, strict=True):
         np.minimum.at(entered, index[rows].ravel(), rows.repeat(index.shape[1]))
+        swept[index[rows]] = True
+    occupied[at_bodies(np.flatnonzero(swept & ~occupied))] = True
 
     dynamics = Dynamics.along(robot, path)
     impedance = impedances(robot, dynamics.inertia)
@@ -96,9 +110,15 @@ def paced(
     """The controller's `Pace`, for a chunk that starts with the twin at `qpos`."""
     if settings.unseen_slowdown == 1:
         return planned
-    shells = [
-        *space.shells,
-        *(_with_hang(space.robot, load, path) for load in load_shells(world, qpos, path)),
-    ]
-    found = entries(space.robot, space.voxels, shells, path, settings.contact_force)
+    loads = load_shells(world, qpos, path)
+    shells = [*space.shells, *(_with_hang(space.robot, load, path) for load in loads)]
+    held = [world.geoms_of(load.name) for load in loads if load.rows and 0 in load.rows]
+    others = np.setdiff1d(world.geoms, np.concatenate([world.geoms[:0], *held]))
+
+    def at_bodies(voxels: Array) -> Array:
+        """A view may have freed a thin board by mistake, and a table may lie below the map."""
+        cloud = MeasuredPoints(space.voxels.centres(voxels), np.full(len(voxels), space.voxels.voxel_m))
+        return np.delete(voxels, far_from(world, world.posed(qpos), cloud, others, []))
+
+    found = entries(space.robot, space.voxels, shells, path, settings.contact_force, at_bodies)
     return found.stretched(planned, settings.unseen_slowdown)
