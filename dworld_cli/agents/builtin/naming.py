@@ -128,8 +128,6 @@ def _may_have(item: Item, name: str) -> bool:
     among the body's."""
     *before, head = name.split()
     noun = LEXICON.noun(head)
-    if noun and item.thing.category in noun.never:
-        return False
     if not (noun and item.thing.category in noun.are) and (
         item.thing.shuts or (noun and any(2 * item.sides < noun.least_sides))
     ):

@@ -47,8 +47,6 @@ class Noun(Model):
     """It has one of these; empty for any."""
     geometric: bool = False
     """It names a shape alone, of which a picture tells no more than depth does."""
-    never: list[str] = []
-    """The categories that it does not mean, whatever the recogniser says."""
     captions: list[str] = []
     """What else a picture of one that stands on a table would be called."""
 
