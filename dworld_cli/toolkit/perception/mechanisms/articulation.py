@@ -146,10 +146,7 @@ class PartTracker:
         thin = (
             across[:, np.ptp(self.joint.panel, axis=0).argmin()] > 0 if self.joint.panel else np.ones(2, bool)
         )
-        sigmas, rng = (
-            np.where(thin, PIVOT_M / (6 if self.joint.role is PartRole.DOOR else 3), PIVOT_M),
-            np.random.default_rng(0),
-        )
+        sigmas, rng = np.where(thin, PIVOT_M / 3, PIVOT_M), np.random.default_rng(0)
         best, spread = np.zeros(3), np.eye(3) * (PIVOT_M / 2) ** 2
         mean = best
         for _ in range(ROUNDS):
