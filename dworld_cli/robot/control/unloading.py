@@ -28,7 +28,7 @@ def _retrace(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
     and feels its whole load: the twin's force is of the way out, and says nothing of the way back."""
     sent, least, best = np.array(run.sent), np.inf, 0
     speed = retreat.CRAWL if touch.handling(run) else retreat.SPEED
-    lengths = retreat.GRIPPING_M if touch.anchored(run) else retreat.STAGES_M
+    lengths = retreat.GRIPPING_M if (anchored := touch.anchored(run)) else retreat.STAGES_M
     for stage in retreat.stages(robot, sent, run.joints[-1], speed, lengths):
         for load in _loads(run, robot, touch, stage, retreat.retraced(robot, sent, stage)):
             if load.whole <= least:
@@ -37,6 +37,15 @@ def _retrace(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
             # The brisk start of a retreat feels like a load too.
             if presses and retreat.steady(robot, np.array(run.sent), run.retreat):
                 _turn_round(run, robot, touch, sent, best, load.whole)
+                return
+            # A part that has come back to where it was taken hold of goes no farther.
+            if (
+                anchored
+                and load.whole < touch.least_felt
+                and retreat.steady(robot, np.array(run.sent), run.retreat)
+            ):
+                run.stop()
+                _ease(run, robot, touch, run.sent[-1])
                 return
         if touch.clear(run):
             return
@@ -51,8 +60,13 @@ def _give_way(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
     while not touch.clear(run) and touch.load_left < before - touch.least_felt / 2:
         before, off = touch.load_left, run.sent[-1] + touch.deflection(run) - on_path
         off /= max(1, np.abs(off).max() / retreat.MOST_GIVE_RAD)
-        way = retreat.giving_way(robot, run.sent[-1], on_path + off)
-        list(_loads(run, robot, touch, np.full(len(way), run.retreat[-1]), way))
+        _ease(run, robot, touch, on_path + off)
+
+
+def _ease(run: Streamer, robot: Robot, touch: ContactGuard, targets: Array) -> None:
+    """To targets at or beside the place that the retreat has come to, and to rest."""
+    way = retreat.giving_way(robot, run.sent[-1], targets)
+    list(_loads(run, robot, touch, np.full(len(way), run.retreat[-1]), way))
 
 
 def _turn_round(run: Streamer, robot: Robot, touch: ContactGuard, sent: Array, best: int, met: float) -> None:
