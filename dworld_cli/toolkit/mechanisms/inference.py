@@ -217,10 +217,14 @@ class _Attempt:
         slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
         # A joint that is drawn wrongly pulls the hand sideways. Only a stop holds it straight back.
         halted = shifted and same and joint.role is not PartRole.KNOB and hand.opposed > ALONG
+        reached = there
+        if same and joint.role is not PartRole.KNOB and hand.told > 0 and executed.motion.contact and start:
+            # The retreat has taken the part back from where the hand was stopped.
+            reached, stuck = max(there, start + hand.measured), stuck and hand.opposed > ALONG
         if same and seen.found and self._seated(there, lever):
             joint = joint.replace(range=(round(there, 4), joint.range[1]))
         elif slipped or halted or (stuck and (before.moved or start or joint.role is PartRole.KNOB)):
-            joint = _stopped(joint, there, hand.told)
+            joint = _stopped(joint, reached, hand.told)
         elif stuck:
             weights = weights - STUCK * (self._cosines(part.hypotheses) * np.sign(hand.told) > ALONG)
             best, there = int(weights.argmax()), 0.0
