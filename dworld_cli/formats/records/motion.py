@@ -81,6 +81,11 @@ class Motion:
     servo_errors: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
     """What the monitor had learnt of the robot's free motion by the end, for the next chunk."""
 
+    @property
+    def last_forward(self) -> int:
+        """The last row before any retreat."""
+        return len(self.sent) - len(self.retreat) - 1
+
     def encode(self) -> bytes:
         views, content = flatten_views([*self.captures, *self.frames])
         header = _Header(

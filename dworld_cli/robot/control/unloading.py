@@ -34,18 +34,15 @@ def _retrace(run: Streamer, robot: Robot, touch: ContactGuard) -> None:
             if load.whole <= least:
                 least, best = load.whole, len(run.retreat) - 1
             presses = load.resists and load.whole > max(least + touch.least_felt, PRESSING * touch.cap)
-            # The brisk start of a retreat feels like a load too.
-            if presses and retreat.steady(robot, np.array(run.sent), run.retreat):
-                _turn_round(run, robot, touch, sent, best, load.whole)
-                return
             # A part that has come back to where it was taken hold of goes no farther.
-            if (
-                anchored
-                and load.whole < touch.least_felt
-                and retreat.steady(robot, np.array(run.sent), run.retreat)
-            ):
-                run.stop()
-                _ease(run, robot, touch, run.sent[-1])
+            slack = anchored and load.whole < touch.least_felt
+            # The brisk start of a retreat feels like a load too.
+            if (presses or slack) and retreat.steady(robot, np.array(run.sent), run.retreat):
+                if presses:
+                    _turn_round(run, robot, touch, sent, best, load.whole)
+                else:
+                    run.stop()
+                    _ease(run, robot, touch, run.sent[-1])
                 return
         if touch.clear(run):
             return

@@ -68,7 +68,7 @@ def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHy
     felt = held or resisted or motion.contact is not None
     closures = robot.closures(motion.joints)[holding, arm][LEAST_TICKS:]
     pried = float(np.ptp(closures)) * robot.profile.arms[robot.arms[arm]].gripper.opening_m if held else 0.0
-    opposed, last = 0.0, len(motion.sent) - len(motion.retreat) - 1
+    opposed, last = 0.0, motion.last_forward
     if held and motion.contact and motion.contact.direction and holding[last]:
         earlier, stopped = robot.tools(motion.sent[[max(last - LEAST_TICKS, 0), last]])[0][:, arm]
         opposed = (

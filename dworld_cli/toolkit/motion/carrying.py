@@ -216,7 +216,7 @@ def _set_down(
         return Chunk(label=label, actions=path.actions, expect=released, moves=landings.load)
 
     stopped = [ran.motion for ran in search.history if ran.chunk.label == label and ran.motion.contact]
-    bumps = [poses.tool_of(robot, arm, each.sent[-len(each.retreat) - 1])[:2, 3] for each in stopped]
+    bumps = [poses.tool_of(robot, arm, each.sent[each.last_forward])[:2, 3] for each in stopped]
     elsewhere = deferring(
         options(), lambda option: any(np.linalg.norm(option[0][:2, 3] - at) < SAME_SPOT_M for at in bumps)
     )

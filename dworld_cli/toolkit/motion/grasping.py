@@ -322,7 +322,7 @@ def _wider_than_drawn(search: Search, start: ChunkStart, body: str) -> bool:
     robot = start.robot
     motions = (ran.motion for ran in search.history if ran.chunk.attempt == attempt_on(body))
     return any(
-        robot.closures(each.sent[-len(each.retreat) - 1])[robot.arms.index(each.contact.arm)] < WIDE_OPEN
+        robot.closures(each.sent[each.last_forward])[robot.arms.index(each.contact.arm)] < WIDE_OPEN
         for each in motions
         if each.contact and each.contact.body
     )

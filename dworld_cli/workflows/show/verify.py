@@ -158,7 +158,7 @@ class _Chunk:
 
 
 def _departures(robot: Robot, targets: Array, motion: Motion) -> Iterator[str]:
-    count = len(motion.sent) - len(motion.retreat)
+    count = motion.last_forward + 1
     if count > len(targets) or (count < len(targets) and not motion.stopped):
         yield f"{count - 1} targets were sent, and the chunk has {len(targets) - 1}"
     elif departure := clamp_replay.first_departure(robot, targets[:count], motion):
