@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dworld_cli.checks import physics, predicates, revision
+from dworld_cli.checks import predicates, revision
 from dworld_cli.checks.evidence import RevisedTwin, favours
 from dworld_cli.checks.gate import occupancy
 from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
@@ -84,24 +84,28 @@ class _Judge:
 
     def _restless(self, revised: RevisedTwin, changes: Sequence[Change]) -> Iterator[str]:
         """The corrected bodies and joints that do not stay where they are put while the robot holds still."""
-        world, most = revised.world, self.situation.settings.moved_m
         if not (corrections := [c for c in changes if c.field.startswith((revision.BODY, revision.JOINT))]):
             return
         state = revision.with_corrections(revised.twin.state, corrections)
-        run = replace(revised, twin=revised.twin.replace(state=state)).still
-        if run.diverged:
+        corrected = replace(revised, twin=revised.twin.replace(state=state))
+        if corrected.still.diverged:
             yield "it cannot rest there: the simulation diverges"
             return
-        for name, text in physics.drifts(run, most).items():
-            if name in (revision.corrected_body(world, change) for change in corrections):
+        for name, text in corrected.drifts.items():
+            if name in (revision.corrected_body(revised.world, change) for change in corrections):
                 yield f"it cannot rest there: {text}"
 
     def _follows(self, change: Change, without: RevisedTwin) -> bool:
         """Whether the other changes take its support away, so that it has to move with them."""
-        name, most = revision.corrected_body(without.world, change), self.situation.settings.moved_m
-        return name in physics.drifts(without.still, most) and name not in physics.drifts(
-            self.applied([]).still, most
+        name = revision.corrected_body(without.world, change)
+        return name in without.drifts and name not in self.applied([]).drifts
+
+    def _upholds(self, changes: Sequence[Change], without: RevisedTwin) -> bool:
+        """Whether a body that is seen at rest would leave its place without a change, as a heavier load swings down."""
+        seen = (
+            revision.corrected_body(without.world, c) for c in changes if c.field.startswith(revision.BODY)
         )
+        return any(name in without.drifts for name in seen)
 
     def _weighed(self, revised: RevisedTwin, changes: Sequence[Change], least: float) -> _Trial:
         """Leave-one-out: what the measurements like no better than what it replaces has no evidence.
@@ -128,7 +132,9 @@ class _Judge:
                 old = declare(self.twin, change.field).parameters[change.field]
                 earlier = old.value if old.unrevised is None else old.unrevised
                 without = self.applied([*others, change.replace(value=earlier, range=None)])
-                if change.value != earlier and not favours(revised, without, least):
+                if change.value != earlier and not (
+                    favours(revised, without, least) or self._upholds(others, without)
+                ):
                     parameters[change.field] = parameters[change.field].replace(unrevised=earlier)
         return _Trial(revised.twin.replace(parameters=parameters), revised.replay, objections)
 

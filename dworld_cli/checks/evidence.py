@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dworld_cli.checks import physics
 from dworld_cli.checks.gate import occupancy
 from dworld_cli.checks.residuals.replay import Replay
 from dworld_cli.checks.situation import Situation
@@ -34,6 +35,11 @@ class RevisedTwin:
         """While the robot holds its targets, and so its grip."""
         start = self.world.qpos(self.twin.state, self.situation.joints)
         return rollout(self.world, start, np.tile(self.situation.targets, (STILL_TICKS + 1, 1)))
+
+    @cached_property
+    def drifts(self) -> dict[str, str]:
+        """In words, each body that does not stay where the twin has it."""
+        return physics.drifts(self.still, self.situation.settings.moved_m)
 
     @cached_property
     def standing(self) -> Replay:

@@ -154,7 +154,8 @@ class Robot:
         option.density, option.viscosity = option.density or self._air[0], option.viscosity or self._air[1]
         option.integrator = integrators.mjINT_DISCRETE if scene.flexes else integrators.mjINT_IMPLICITFAST
         # With MuJoCo's defaults a pinched object creeps at 9 mm/s.
-        option.cone, option.impratio, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 10, 2
+        option.cone, option.noslip_iterations = mujoco.mjtCone.mjCONE_ELLIPTIC, 2
+        option.impratio = max(option.impratio, 10)
         if scene.flexes:
             option.enableflags |= int(mujoco.mjtEnableBit.mjENBL_PRIMALNOSLIP)
             option.solver, option.tolerance = mujoco.mjtSolver.mjSOL_CG, 1e-6

@@ -153,7 +153,11 @@ def _trajectory(
         # Only Sense knows to leave a held body in the fingers.
         revisable &= not any(held_by(start, body) for body in start.world.free)
         return [_look(search, start, twin.viewpoints, "continue" if revisable else "reconstruct")], []
-    if fresh := [point for _, verdict in situation.refusals[-1:] for point in barriers(verdict)]:
+    # A body that is knocked away sweeps through things too, and no look helps that.
+    barred = (
+        v for _, v in situation.refusals[-1:] if all(r.check == "unexplained_depth" for r in v.refusals)
+    )
+    if fresh := [point for verdict in barred for point in barriers(verdict)]:
         search.barriers += fresh
         # Plan's own chunks pass the gate, so it was the fresh view, which is not kept. It would refuse them again.
         raise NoPlan("a camera shows something in the way from where it is")

@@ -18,6 +18,7 @@ from dworld_cli.checks.review import start_of
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.decision import Change
+from dworld_cli.formats.records.predicates import Apart
 from dworld_cli.formats.records.reports import Residuals
 from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
@@ -175,18 +176,16 @@ class _Inquiry:
         return None
 
     def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
-        """With a body where it has come to rest, if that ends the task. No parameter of its way matters then."""
+        """With a body where it has come to rest, if the chunk has put it right. No parameter of its way matters then."""
         if self.situation.gripping.any() or not (self.steps and self.last and self.last.chunk.moves):
             return None
         seen = self.located(hypothesis, self.doubted(hypothesis) - resting)
         if not self._admitted(seen):
             return None
         start = start_of(self.situation, acceptance.select(self.situation, seen.changes)[0])
-        return (
-            seen
-            if holds(start, grounding.ground(self.situation.task, start.world.twin, self.situation).goal)
-            else None
-        )
+        goal = grounding.ground(self.situation.task, start.world.twin, self.situation).goal
+        released = any(isinstance(each, Apart) for each in self.last.chunk.expect)
+        return seen if holds(start, goal) or (released and holds(start, self.last.chunk.expect)) else None
 
     def misshapen(self, hypothesis: Explanation, resting: set[str]) -> set[str]:
         """The bodies whose parameters may explain what a hypothesis leaves."""

@@ -185,7 +185,9 @@ def _set_down(
                 yield from ranked(start, itertools.islice(rated, 3))[:2]
 
     def has_headroom(pose: Array) -> bool:
-        return min(loaded.hand_room(pose, gripped), loaded.load_room(pose @ np.linalg.inv(tool))) > 0
+        return (
+            min(loaded.hand_room(pose, gripped), loaded.load_room(pose @ np.linalg.inv(tool))) > HAND_ROOM_M
+        )
 
     def widest(pose: Array) -> float:
         hollow = (thing := world.twin.things.get(body)) and thing.cavities
@@ -205,7 +207,7 @@ def _set_down(
 
     def write(option: tuple[Array, Spot]) -> Chunk:
         pose, spot = option
-        hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25)]
+        hovers = [poses.shifted(pose, UP * spot.run_in * share) for share in (1, 0.5, 0.25, 0)]
         hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
         outwards, inwards = ways_out(hover)

@@ -11,7 +11,7 @@ from dworld_cli.checks.gate import sweeping
 from dworld_cli.checks.gate.occupancy import FEWEST_POINTS
 from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.formats.arrays import Array
-from dworld_cli.twin import distance
+from dworld_cli.twin import distance, polytopes
 
 AMPLE_M = 0.015
 _DISABLED = mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value | mujoco.mjtDisableBit.mjDSBL_MULTICCD.value
@@ -96,7 +96,17 @@ class CollisionChecker:
         self.start.robot.set_closure(joints, self.arm, closure)
         self._pose(joints)
         self._move(self._hand, pose @ np.linalg.inv(self._tool()))
-        return self._room(_Part.HAND)
+        return min(self._room(_Part.HAND), self._over_the_floor())
+
+    def _over_the_floor(self) -> float:
+        """The workspace ends above what no camera shows, such as a glass top. A slanted hand reaches lower than its tool."""
+        profile = self.start.robot.profile
+        floor = profile.workspace.low[2] - profile.arms[self.arm].gripper.reach_m
+        data, hand = self._data, self._hand[self._model.geom_contype[self._hand] > 0]
+        low = hand[data.geom_xpos[hand, 2] - self._model.geom_rbound[hand] < floor + self.ample]
+        return (
+            float(polytopes.vertices(self._model, data, low)[:, 2].min() - floor) if len(low) else self.ample
+        )
 
     def load_room(self, motion: Array) -> float:
         """Of the load alone, after a rigid (4, 4) motion in the world."""

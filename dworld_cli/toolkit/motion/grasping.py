@@ -30,12 +30,12 @@ LEVELLING_RAD = 0.38
 """Or they close more nearly level than a flared wall leans, so that the hand stays over the body."""
 SLANT_COST, TURN_COST, LEAN_COST = 0.5, 0.06, 0.5
 """In units of a grasp's risk: for a radian off the vertical, a radian of the arm's joints, and a lean."""
-DOUBT_COST = 0.3
+DOUBT_COST, DEAD_END_COST = 0.3, 5.0
 FIXED_JAW_SPARE_M = 0.008
 MOST_LEAN = 0.3
 HOVER_M, DEEPEST_M = 0.035, 0.06
 LIFT_M = 0.06
-MOST_CHECKED, MOST_SOLVED = 200, 20
+MOST_CHECKED, MOST_SOLVED = 1200, 20
 """For each arm and group of pitches: hands put in place, and poses given to inverse kinematics."""
 ALIKE_M, ALIKE_RAD = 0.012, 0.35
 SAFE_RISK = 0.25
@@ -95,6 +95,7 @@ class _BestFirst:
         self._sampled: dict[tuple[float, float, int], AntipodalGrasps] = {}
         self._checkers: dict[str, CollisionChecker] = {}
         self._tried: dict[str, list[Array]] = {arm: [] for arm in start.robot.arms}
+        self._dead_ends = Counter[tuple[str, bytes]]()
 
     def run(self, arms: Sequence[str]) -> Iterator[Grasp]:
         for arm, (group, pitches) in itertools.product(arms, enumerate(PITCHES)):
@@ -157,7 +158,20 @@ class _BestFirst:
             grasp = Grasp(
                 arm, pose, float(found.widths[own]), 0.0, risk=float(found.risks[own]), tips=_angles(group)[2]
             )
-            self._push(costs[row], partial(self._fit_hand, grasp, group))
+            self._push(costs[row], partial(self._consider, grasp, group))
+
+    def _sort(self, grasp: Grasp) -> tuple[str, bytes]:
+        """The same for grasps that differ only by a turn about the body's plumb line, as those along a rim do."""
+        offset = grasp.pose[:3, 3] - self.data.subtree_com[self.start.world.body(self.body)]
+        lengths = np.array([np.hypot(*offset[:2]), offset[2], grasp.width]) / (2 * ALIKE_M)
+        return grasp.arm, np.round(np.r_[lengths, grasp.pose[2, 2] / ALIKE_RAD]).astype(int).tobytes()
+
+    def _consider(self, grasp: Grasp, group: int, cost: float) -> None:
+        """Those of a sort that leads nowhere wait, or they would use up the tests before a handle has had one."""
+        if self._dead_ends[self._sort(grasp)] >= RIVALS:
+            self._push(cost + DEAD_END_COST, partial(self._fit_hand, grasp, group))
+        else:
+            self._fit_hand(grasp, group, cost)
 
     def _affords(self, test: str, grasp: Grasp, group: int, most: int) -> bool:
         """Whether a test is left for it, and nothing like it has been given to inverse kinematics."""
@@ -221,7 +235,9 @@ class _BestFirst:
         self._push(cost + LEAN_COST * float(leaned), partial(self._look_ahead, grasp))
 
     def _look_ahead(self, grasp: Grasp, cost: float) -> None:
-        self._push(cost + (self.sequel(grasp) if self.sequel else 0.0), grasp)
+        added = self.sequel(grasp) if self.sequel else 0.0
+        self._dead_ends[self._sort(grasp)] += added == np.inf
+        self._push(cost + added, grasp)
 
 
 def _likeness(one: Grasp, other: Grasp) -> float:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,7 @@ ARMS_APART_M = 0.03
 MOST_OFFERS = 3
 HEAD_RATIO = 1.5
 """Of a tool's width to that of its handle."""
-LIFT_M = 0.08
+LIFT_M, DROP_M = 0.08, 0.002
 
 
 def _box(start: ChunkStart, body: str) -> OrientedBox:
@@ -164,7 +165,7 @@ def _far_end(start: ChunkStart, body: str, arm: str) -> Array:
 
 def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
     """From where the giver holds it now, by any grasp that leaves room between the arms."""
-    robot, world = start.robot, start.world
+    robot, world, label, reached = start.robot, start.world, f"reach for {body}", list[Grasp]()
     middle = world.posed(start.qpos).subtree_com[world.body(body)].copy()
 
     def crowding(grasp: Grasp) -> float:
@@ -177,19 +178,33 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
         twist = abs(float(np.cross(middle - grasp.pose[:3, 3], UP) @ grasp.pose[:3, 1]))
         return 1 - room / ARMS_APART_M + twist / HANDS_APART_M if room > ARMS_APART_M / 3 else np.inf
 
-    def write(grasp: Grasp) -> Chunk:
+    def reach(grasp: Grasp) -> Chunk:
+        reached.append(grasp)
         path = Path(start).travel(taker, grasp.hover, grasp.closure).settle()
+        return Chunk(label=label, actions=path.actions, expect=[Held(body=body, arm=giver)], touches=[body])
+
+    def take(there: ChunkStart, grasp: Grasp) -> Chunk:
+        path = Path(there).travel(taker, grasp.hover, grasp.closure)
         path.line(taker, grasp.pose, 2 * CAREFUL_SPEED).settle().grip(taker, 1.0)
         expect = _felt(start, body, taker, grasp.width)
         return Chunk(label=f"hand {body} to {taker}", actions=path.actions, expect=expect, touches=[body])
+
+    def ways(grasps: Iterable[Grasp]) -> Iterator[list[GateTrial]]:
+        """A load creeps in the fingers while the other hand is on its way, so a chunk ends there, with a view."""
+        if any(executed.chunk.label == label for executed in search.history[-1:]):
+            yield from ([taken] for taken in search.passing(start, grasps, partial(take, start), [body]))
+            return
+        for near in search.passing(start, grasps, reach, [body]):
+            for taken in search.passing(near.end, reached[-1:], partial(take, near.end), [body]):
+                yield [near, taken]
 
     # No farther from the giver than it takes, or the body would swing down.
     tool = poses.tool_of(robot, giver, start.targets)[:3, 3]
     way = _far_end(start, body, giver) - tool
     near = tool + poses.unit(way) * min(float(np.linalg.norm(way)), 1.5 * HANDS_APART_M)
-    for taken in search.passing(start, grasping.grasps(start, body, [taker], near, crowding), write, [body]):
+    for trials in ways(grasping.grasps(start, body, [taker], near, crowding)):
         with suppress(NoPlan):
-            return [taken, _let_go(search, taken.end, body, giver, taker)]
+            return [*trials, _let_go(search, trials[-1].end, body, giver, taker)]
     return []
 
 
@@ -228,7 +243,7 @@ def _lifts(search: Search, start: ChunkStart, body: str, grasps: Iterable[Grasp]
 def spots_at(places: list[Array], box: OrientedBox) -> list[list[Spot]]:
     """At each place, as the body is turned now or by quarter turns."""
     turns = [poses.turned(box.narrow, quarter * np.pi / 2) for quarter in range(4)]
-    return [[Spot(place + UP * 0.002, narrow) for narrow in turns] for place in places]
+    return [[Spot(place + UP * DROP_M, narrow) for narrow in turns] for place in places]
 
 
 def room_for(box: OrientedBox) -> float:
@@ -288,7 +303,7 @@ def _staged(start: ChunkStart, body: str, wanted: Spots) -> Array | None:
     places = free_placement.free_places(start, body, room_for(box), box.centre)
     if spot is None or not places:
         return None
-    place, held = places[0] + UP * 0.002, bool(held_by(start, body))
+    place, held = places[0] + UP * DROP_M, bool(held_by(start, body))
     outwards = poses.level(-poses.near_side(start.robot, place))
     stages = [Spot(place, box.narrow)] * held
     if spot.up is not None:

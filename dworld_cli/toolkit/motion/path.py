@@ -1,5 +1,6 @@
 """Writing a chunk's actions, one motion after another."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -115,12 +116,13 @@ class Path:
         if -pose[2, 2] > math.cos(STEEP_RAD):
             return np.zeros(3)
         free = self._room_to_shift(arm, load)
-        for way in (-poses.level(pose[:3, 2]), -pose[:3, 2]):
+        # Off the floor first, if the roof allows.
+        for lift, way in itertools.product((poses.UP * 0.01, 0), (-poses.level(pose[:3, 2]), -pose[:3, 2])):
             for back in np.arange(0, 0.3, 0.015):
-                if back and not free(way * back + poses.UP * 0.01):
+                if back and not free(way * back + lift):
                     break
                 if all(free(poses.UP * rise + way * back) for rise in np.arange(metres, 0.01, -0.025)):
-                    return way * (back + 0.02 * (back > 0 and free(way * (back + 0.02) + poses.UP * 0.01)))
+                    return way * (back + 0.02 * (back > 0 and free(way * (back + 0.02) + lift)))
         return np.zeros(3)
 
     def sidestep(self, arm: str, metres: float, load: Sequence[str]) -> Array:

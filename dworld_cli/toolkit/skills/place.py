@@ -5,34 +5,56 @@ from collections.abc import Iterator
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
+from dworld_cli.formats.records.mechanism import PartRole
 from dworld_cli.formats.records.predicates import On, Predicate, Upright
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import pinching, placement, poses
+from dworld_cli.toolkit.motion import free_placement, pinching, placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
 from dworld_cli.toolkit.motion.handover import deliver
 from dworld_cli.toolkit.motion.search import Search, holds
 from dworld_cli.toolkit.skills import Skill, Step
+from dworld_cli.twin import distance
 from dworld_cli.twin.world import World
 
 TALL, TOPPLED_RAD = 1.5, 0.6
+ADJOINS_M = 0.025
 MAT_M = 0.008
 """What is thinner than this is a mat to put things on, and is not in their way."""
+
+
+def _appliance(world: World, step: Step) -> str:
+    """The target; or, if that is only a knob on its own foot, the widest thing that it adjoins."""
+    mechanism, data = world.twin.mechanisms.get(step.target), world.posed()
+    if not mechanism or any(part.joint.role is not PartRole.KNOB for part in mechanism.parts):
+        return step.target
+    others = world.twin.things.keys() & world.bodies.keys() - {step.object, free_placement.table_of(world)}
+    widths = {
+        name: poses.body_box(world, data, name).half[0]
+        for name in sorted(others)
+        if not world.twin.things[name].cavities
+        if distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(step.target), ADJOINS_M)
+        < ADJOINS_M
+    }
+    bare = widths.get(step.target, np.inf) < 1.5 * max(
+        np.ptp(np.vstack(part.handle), axis=0)[:2].max() / 2 for part in mechanism.parts
+    )
+    return max(widths, key=widths.__getitem__) if bare else step.target
 
 
 def surface(world: World, step: Step) -> str:
     """The target, or the mat, coaster or hotplate that covers its middle."""
     if step.target not in world.bodies:
         return step.target
-    data = world.posed()
-    under = poses.body_box(world, data, step.target)
+    data, target = world.posed(), _appliance(world, step)
+    under = poses.body_box(world, data, target)
     for name in sorted(
-        (world.twin.things.keys() & world.bodies.keys()) - {step.object, *world.family(step.target)}
+        (world.twin.things.keys() & world.bodies.keys()) - {step.object, *world.family(target)}
     ):
         box = poses.body_box(world, data, name)
         covers = np.linalg.norm((box.centre - under.centre)[:2]) < box.half[0] / 2
         if covers and box.top - box.bottom < MAT_M and abs(box.bottom - under.top) < MAT_M / 2:
             return name
-    return step.target
+    return target
 
 
 def goal(world: World, step: Step) -> list[Predicate]:

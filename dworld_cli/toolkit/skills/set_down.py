@@ -9,6 +9,7 @@ from dworld_cli.formats.records.predicates import Apart, Beside, Between, Near, 
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import free_placement, handover, pinching, poses
 from dworld_cli.toolkit.motion.carrying import Spot
+from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.search import Search
 from dworld_cli.toolkit.skills import Skill, Step
 from dworld_cli.twin import distance
@@ -104,6 +105,20 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
     )
 
 
+def _broadside(start: ChunkStart, step: Step, box: poses.OrientedBox) -> list[list[Spot]]:
+    """With its broad side to the target, a long body stands nearer to it than its corners would allow."""
+    if box.round or step.point or step.other:
+        return []
+    world, checker = start.world, CollisionChecker(start, load=[step.object])
+    target, groups = predicates.centre(world, world.posed(start.qpos), step.target), []
+    for place in places_for(start, step, float(box.half[0]))[:2]:
+        outwards = np.array(step.direction) if step.direction else poses.level(place - target)
+        spots = [Spot(place + poses.UP * handover.DROP_M, side * outwards) for side in (1, -1)]
+        # Raised, so that the table does not count.
+        groups.append([s for s in spots if checker.load_room(s.raised(SLACK_M).motion(box)) > SLACK_M])
+    return groups
+
+
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     anywhere = step.target in ("", free_placement.table_of(start.world)) and not step.point
 
@@ -116,7 +131,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
             places = places_for(held, step, box.radius)
         if not places:
             search.failures[f"the table has no free place for {step.object} there"] += 1
-        return handover.spots_at(places[:PLACES], box)
+        return [*([] if anywhere else _broadside(held, step, box)), *handover.spots_at(places[:PLACES], box)]
 
     def for_cloth(held: ChunkStart) -> list[Array]:
         if anywhere:

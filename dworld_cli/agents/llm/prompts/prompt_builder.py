@@ -25,7 +25,9 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.world import World
 
 T = TypeVar("T")
-EMPTY = Twin(mjcf="<mujoco><compiler angle='radian'/><option fricmix='min'/><worldbody/></mujoco>")
+EMPTY = Twin(
+    mjcf="<mujoco><compiler angle='radian'/><option fricmix='min' impratio='100'/><worldbody/></mujoco>"
+)
 MAP_MARGIN_M = 0.1
 
 

@@ -36,7 +36,8 @@ def write_twin(table: Table, solids: Sequence[Solid], notes: str = "") -> Twin:
     root = Element("mujoco", model="twin")
     SubElement(root, "compiler", angle="radian")
     # With the smaller friction of each pair, an object's own value governs how it slides on the table.
-    SubElement(root, "option", fricmix="min", cone="elliptic", impratio="10")
+    # With less `impratio`, a load that is held off its centre creeps round during a slow carry, as no real one does.
+    SubElement(root, "option", fricmix="min", cone="elliptic", impratio="100")
     SubElement(SubElement(root, "default"), "geom", friction=f"1 0.005 {ROLLING}")
     assets, world = SubElement(root, "asset"), SubElement(root, "worldbody")
     SubElement(world, "light", pos="0 0 2", dir="0 0 -1", type="directional", castshadow="false")
