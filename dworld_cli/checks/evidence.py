@@ -65,8 +65,16 @@ def favours(revised: RevisedTwin, other: RevisedTwin, least: float) -> bool:
     def better(ours: Array, theirs: Array) -> bool:
         return bool(theirs @ theirs - ours @ ours > least)
 
+    # A body may leave one camera's view for the place where another shows it, which `errors` gives no credit for.
+    ours, theirs = revised.replay.residuals, other.replay.residuals
+    put_right = any(
+        ours[name].excess < 1
+        and better(np.array([ours[name].excess]), np.array([theirs[name].excess - 1]).clip(0))
+        for name in ours.keys() & theirs.keys()
+    )
     return (
-        better(revised.replay.errors(other.replay), other.replay.errors())
+        put_right
+        or better(revised.replay.errors(other.replay), other.replay.errors())
         or better(revised.standing.errors(other.standing), other.standing.errors())
         or other.unexplained - revised.unexplained >= occupancy.FEWEST_POINTS
         or better(revised.grips, other.grips)

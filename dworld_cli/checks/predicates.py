@@ -53,6 +53,14 @@ def size(world: World, data: mujoco.MjData, name: str) -> Array:
     return np.ptp(points_of(world, data, name) @ data.xmat[world.seen_as[name]].reshape(3, 3), axis=0)
 
 
+def _from_tool(world: World, data: mujoco.MjData, name: str, arm: str) -> float:
+    """A neighbour that brushes the side of a hand is not in it."""
+    tool = points_of(world, data, arm)
+    if name in world.cloths:
+        return float(np.linalg.norm(points_of(world, data, name) - tool, axis=1).min())
+    return float(distance.point_distances(world.model, data, world.geoms_of(name), tool).min(initial=1.0))
+
+
 def gap(world: World, data: mujoco.MjData, name: str, other: str, farthest: float) -> float:
     """Between the surfaces of two bodies, arms or cloths, or `farthest` if it is more than that."""
     if other in world.cloths:
@@ -164,8 +172,9 @@ def margin(world: World, data: mujoco.MjData, predicate: Predicate, settings: Se
         case kinds.Held(body=body, arm=arm):
             deficit = 1 - _closure(world, data, arm) - settings.held_closure
             assert world.robot
-            width = deficit * world.robot.profile.arms[arm].gripper.opening_m
-            return min(width, TOUCHING_M - gap(world, data, body, arm, 1.0))
+            opening = world.robot.profile.arms[arm].gripper.opening_m
+            touch = TOUCHING_M - gap(world, data, body, arm, 1.0)
+            return min(deficit * opening, touch, opening / 2 - _from_tool(world, data, body, arm))
         case kinds.Apart(body=body, other=other, by=by):
             return gap(world, data, body, other, by + 0.1) - by
         case kinds.Beside(body=body, other=other, within=within):

@@ -53,7 +53,10 @@ def validate_decision(situation: Situation, decision: Decision) -> None:
                 raise unknown("body", name, world.seen_as)
             for name in {arm for action in chunk.actions for arm in action.arms} - set(robot.arms):
                 raise unknown("arm", name, robot.arms)
-            for name in {joint for action in chunk.actions for joint in action.joints} - set(robot.joints):
+            postures = (target.posture for action in chunk.actions for target in action.arms.values())
+            for name in set().union(*postures, *(action.joints for action in chunk.actions)) - set(
+                robot.joints
+            ):
                 raise unknown("joint", name, robot.joints)
             for name in {camera for action in chunk.actions for camera in action.capture} - set(
                 robot.profile.cameras

@@ -23,6 +23,8 @@ class Target(Model):
     quat: Quat
     closure: Share
     """0 is open and 1 is closed."""
+    posture: dict[str, float] = Field(default={}, exclude_if=lambda joints: not joints)
+    """For a redundant arm: joints [rad or m] from which inverse kinematics sets out, in place of the last ones."""
 
 
 class Action(Model):

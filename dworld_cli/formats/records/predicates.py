@@ -74,7 +74,7 @@ class Inside(_Predicate):
 
 
 class Held(_Predicate):
-    """An arm touches a body, and its fingers are held open."""
+    """An arm touches a body that reaches between its fingers, and those are held open."""
 
     kind: Literal["held"] = "held"
     body: str

@@ -19,6 +19,8 @@ SETTLE_LAGS = 1.8
 """Time for the servos to come to rest at a chunk's end and before a capture, in the profile's `lag_s`."""
 PACE_STEPS = 4
 """An action is paced in this many parts."""
+POSTURE_STEP = 0.5
+"""[rad] by which a target's `posture` may move a joint in one action. A leap to another branch would fling the tool."""
 Pace = Callable[[Array, Array], Array]
 """Gets (N + 1, joints) and the (N,) periods that each step would take; returns those that it is to take."""
 
@@ -57,7 +59,14 @@ def waypoints(robot: Robot, start: Array, actions: Sequence[Action]) -> Array:
         row[[robot.joints.index(joint) for joint in action.joints]] = list(action.joints.values())
         for arm, target in action.arms.items():
             columns = robot.columns(arm)
-            solution = ik.solve(robot, arm, tuple(row[columns]), target.pos, target.quat)
+            seed = row[columns]
+            if target.posture:
+                wanted = np.clip(
+                    [target.posture.get(robot.joints[c], row[c]) for c in columns],
+                    *robot.rig.range[columns].T,
+                )
+                seed = seed + (wanted - seed).clip(-POSTURE_STEP, POSTURE_STEP)
+            solution = ik.solve(robot, arm, tuple(seed), target.pos, target.quat)
             if not solution.reached:
                 raise Unreachable(index, arm, solution)
             row[columns] = solution.joints

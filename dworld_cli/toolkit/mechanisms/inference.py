@@ -36,6 +36,8 @@ LEAST_GAIN = 0.06
 PROBE_REACH_M = 0.06
 ALONG = 0.7
 """The cosine between two directions of the handle that count as one."""
+ASKEW = 0.4
+"""With a smaller one to the way back, the force that halts a hand comes from an axis that is off, not from a stop."""
 LEAST_RAD = 0.08
 """A smaller turn says nothing of a hinge's place."""
 LEAST_TRAVEL_RAD = 0.5
@@ -217,7 +219,7 @@ class _Attempt:
         slipped = shifted and same and seen.found and self._slipped_at_its_stop(joint, there)
         # A joint that is drawn wrongly pulls the hand sideways. Only a stop holds it straight back.
         halted = shifted and same and joint.role is not PartRole.KNOB and hand.opposed > ALONG
-        reached = there
+        reached, stuck = there, stuck and not (joint.role is PartRole.KNOB and self._pulled_sideways())
         if same and joint.role is not PartRole.KNOB and hand.told > 0 and executed.motion.contact and start:
             # The retreat has taken the part back from where the hand was stopped.
             reached, stuck = max(there, start + hand.measured), stuck and hand.opposed > ALONG
@@ -257,6 +259,13 @@ class _Attempt:
         )
         play = np.ptp(part.handle[0], axis=0) * (1, 1, 0)
         return float(np.linalg.norm(offsets - offsets.clip(-play, play), axis=-1).min(1).max())
+
+    def _pulled_sideways(self) -> bool:
+        """Whether a hand that went round the axis was halted by a force across its way."""
+        radii = np.linalg.norm(np.cross(self.tried.axis, self.hand.way - self.tried.pivot), axis=1)
+        return (
+            bool(self.executed.motion.contact and radii.max(initial=0) > SLIP_M) and self.hand.opposed < ASKEW
+        )
 
     def _no_farther(self, value: float, lever: float) -> bool:
         """Whether a knob was sent past where it has been, and has not gone there. Letting go may turn it back."""

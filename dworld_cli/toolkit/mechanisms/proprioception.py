@@ -37,9 +37,13 @@ class HandPath:
 def hand_path(situation: Situation, motion: Motion, frame: Array, joint: JointHypothesis) -> HandPath:
     """`frame` is the (4, 4) pose in the world of the frame that `joint` is given in."""
     robot = situation.machine
-    shut = robot.closures(motion.sent) > SHUT
-    arm = int(shut.sum(0).argmax())
-    holding = shut[:, arm] & (1 - robot.closures(motion.joints)[:, arm] > situation.settings.held_closure)
+    sent = robot.closures(motion.sent)
+    squeezing = sent - robot.closures(motion.joints) > situation.settings.held_closure
+    # A light grip is told to close only a little past the handle.
+    lasting = squeezing & (np.abs(np.diff(sent, axis=0, prepend=0)) < STILL_CLOSURE)
+    shut = sent > SHUT * (1 if sent.max() > SHUT or not lasting.any() else sent[lasting].max())
+    arm = int((shut & squeezing if sent.max() <= SHUT else shut).sum(0).argmax())
+    holding = shut[:, arm] & squeezing[:, arm]
     # Slow fingers go on closing on nothing well after they were told to shut.
     closing = np.diff(robot.closures(motion.joints)[:, arm], prepend=1) > STILL_CLOSURE
     held = bool((holding & ~closing).sum() > LEAST_TICKS)

@@ -34,14 +34,31 @@ LATCH_RADS = (1.35, 0.6)
 """How far a door's lever is pressed down; less, once that has failed."""
 AJAR_M = 0.1
 """Of the handle: a bolt is past its frame."""
+LIGHT_M = 0.004
+"""By which a light grip is told to close past the handle's width."""
 NEAR_M = 0.012
 """Fingers this near to a part, as the twin has it, may be on it."""
 
 
-def _taken(travel: Travel, hold: Hold) -> Path:
+def _light_grip(travel: Travel, hold: Hold) -> float:
+    """Where one finger pushes a knob round, the pads may slide along it. A firm grip would fight an axis that is
+    a little off."""
+    pose, world = hold.grasp.pose, travel.start.world
+    pushed = abs(poses.unit(travel.velocity(pose[:3, 3])) @ pose[:3, 1]) > 0.9
+    if (
+        travel.slides
+        or travel.part in world.twin.things
+        or not (hold.grasp.width and pushed)
+        or travel.lever(pose[:3, 3]) < NEAR_M
+    ):
+        return 1.0
+    return grasping.closure_for(travel.start, hold.grasp.arm, hold.grasp.width - LIGHT_M)
+
+
+def _taken(travel: Travel, hold: Hold, grip: float = 1.0) -> Path:
     grasp = hold.grasp
     back = np.zeros(3) if grasp.width else -poses.unit(travel.velocity(grasp.pose[:3, 3])) * STAND_OFF_M
-    path = grasping.close_on(Path(travel.start), replace(grasp, pose=poses.shifted(grasp.pose, back)))
+    path = grasping.close_on(Path(travel.start), replace(grasp, pose=poses.shifted(grasp.pose, back)), grip)
     return path.line(grasp.arm, grasp.pose, CAREFUL_SPEED)
 
 
@@ -68,16 +85,18 @@ def _left(path: Path, travel: Travel, hold: Hold, amount: float) -> Path:
 def _stroke(search: Search, travel: Travel, wanted: Joint, seat: bool) -> GateTrial:
     label, part = f"move the joint {travel.joint}", travel.part
     attempt = Attempt(manoeuvre=Manoeuvre.STROKE, body=part)
+    strained = any(ran.motion.contact for ran in search.history if ran.chunk.attempt == attempt)
 
     def write(option: tuple[Hold, float]) -> Chunk:
         hold, beyond = option
         arm, amount = hold.grasp.arm, travel.amount * hold.share
         farther = np.sign(amount) * beyond / max(travel.lever(hold.grasp.pose[:3, 3]), 0.05)
         farther = farther if seat else np.clip(farther, *(wanted.max - wanted.min) * np.array([-0.5, 0.5]))
-        path = _along(_taken(travel, hold), arm, travel.tools(hold, amount + farther)).settle(1)
+        grip = _light_grip(travel, hold) if strained else 1.0
+        path = _along(_taken(travel, hold, grip), arm, travel.tools(hold, amount + farther), grip).settle(1)
         if seat and hold.share == 1:
             # Or the hand would spring forward as it lets go.
-            _along(path, arm, [travel.tool(hold, amount)])
+            _along(path, arm, [travel.tool(hold, amount)], grip)
         early = travel.amount - amount
         expect: list[Predicate] = [parts.between(wanted.joint, wanted.min - early, wanted.max - early)]
         expect.append(Apart(body=part, other=arm))

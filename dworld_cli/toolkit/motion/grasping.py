@@ -279,13 +279,13 @@ def contents(start: ChunkStart, body: str) -> list[str]:
     ]
 
 
-def close_on(path: Path, grasp: Grasp) -> Path:
+def close_on(path: Path, grasp: Grasp, closure: float = 1.0) -> Path:
     """Add the way to a grasp, and the fingers' closing."""
     arm, pose = grasp.arm, grasp.pose
     hover = (poses.leaning(path.robot, arm, grasp.hover, path.joints) or [grasp.hover])[0]
     path.park_others(arm).travel(arm, hover, grasp.closure).settle()
     # Commanded past the body's width, so that the fingers squeeze.
-    return path.line(arm, pose, 2 * CAREFUL_SPEED).settle().grip(arm, 1.0)
+    return path.line(arm, pose, 2 * CAREFUL_SPEED).settle().grip(arm, closure)
 
 
 def attempt_on(body: str) -> Attempt:

@@ -180,17 +180,18 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
 
     def reach(grasp: Grasp) -> Chunk:
         reached.append(grasp)
-        path = Path(start).travel(taker, grasp.hover, grasp.closure).settle()
+        path = Path(start).travel(taker, grasp.hover, 0.0).settle()
         return Chunk(label=label, actions=path.actions, expect=[Held(body=body, arm=giver)], touches=[body])
 
     def take(there: ChunkStart, grasp: Grasp) -> Chunk:
-        path = Path(there).travel(taker, grasp.hover, grasp.closure)
+        path = Path(there).travel(taker, grasp.hover, 0.0)
         path.line(taker, grasp.pose, 2 * CAREFUL_SPEED).settle().grip(taker, 1.0)
         expect = _felt(start, body, taker, grasp.width)
         return Chunk(label=f"hand {body} to {taker}", actions=path.actions, expect=expect, touches=[body])
 
     def ways(grasps: Iterable[Grasp]) -> Iterator[list[GateTrial]]:
-        """A load creeps in the fingers while the other hand is on its way, so a chunk ends there, with a view."""
+        """A load creeps in the fingers while the other hand is on its way, so that comes wide open, and a
+        chunk ends before it goes in."""
         if any(executed.chunk.label == label for executed in search.history[-1:]):
             yield from ([taken] for taken in search.passing(start, grasps, partial(take, start), [body]))
             return

@@ -24,6 +24,7 @@ CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
 HEADROOM_M, SIDESTEP_M = 0.03, 0.05
 MOST_LEAN = 1.1
+POSE_JOINTS = 6
 CHECKED_TICKS = 5
 MOST_PAUSE = 2
 """Actions of rest at each corner of a planned path, for a robot that would cut them too far."""
@@ -52,10 +53,17 @@ class Path:
     def closure(self, arm: str) -> float:
         return float(np.clip(self.robot.closures(self.joints)[self.robot.arms.index(arm)], 0, 1))
 
-    def add(self, targets: Mapping[str, tuple[Array, float]]) -> Self:
-        """One action: a pose and a closure for each arm that moves."""
+    def add(self, targets: Mapping[str, tuple[Array, float]], joints: Array | None = None) -> Self:
+        """One action: a pose and a closure for each arm that moves, and perhaps the `joints` that give them."""
+
+        def posture(arm: str) -> dict[str, float]:
+            # By poses alone, a redundant arm's elbow drifts off the planned way, and may stay twisted for good.
+            if joints is None or len(columns := self.robot.columns(arm)) <= POSE_JOINTS:
+                return {}
+            return {self.robot.joints[column]: round(float(joints[column]), 4) for column in columns}
+
         arms = {
-            arm: Target(**dict(geometry.as_pose(pose)), closure=round(closure, 4) + 0.0)
+            arm: Target(**dict(geometry.as_pose(pose)), closure=round(closure, 4) + 0.0, posture=posture(arm))
             for arm, (pose, closure) in targets.items()
         }
         self.actions.append(Action(arms=arms))
@@ -193,7 +201,7 @@ class Path:
         pos, quat = robot.tools(rows)
         for i, closures in enumerate(np.clip(robot.closures(rows), 0, 1)):
             tools = [geometry.matrix(p, geometry.rotation(q)) for p, q in zip(pos[i], quat[i], strict=True)]
-            self.add({arm: (tools[a], closures[a]) for a, arm in enumerate(robot.arms) if moving[a]})
+            self.add({arm: (tools[a], closures[a]) for a, arm in enumerate(robot.arms) if moving[a]}, rows[i])
         return self
 
     def travel(

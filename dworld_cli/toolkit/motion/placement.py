@@ -128,7 +128,7 @@ def _ledges(
         yield from (point + UP * height for point in chosen)
 
 
-def _leaving_room(spots: list[Spot], box: OrientedBox, inwards: Array) -> list[Spot]:
+def leaving_room(spots: list[Spot], box: OrientedBox, inwards: Array) -> list[Spot]:
     """Those at which the body reaches least far in a direction, as with its handle turned aside."""
     boxes = [box.moved(spot.motion(box)) for spot in spots]
     reaches = np.array([each.centre @ inwards + each.extent(inwards) for each in boxes])
@@ -155,7 +155,7 @@ def on(
     for point, askew in itertools.product(_ledges(start, fitter.load, box, support, sharing), (False, True)):
         inwards = poses.level(frame.centre - point)
         spots = [over(point, narrow) for narrow in _turns(inwards if sharing else frame.narrow, askew)]
-        spots = _leaving_room(spots, box, inwards) if sharing else spots
+        spots = leaving_room(spots, box, inwards) if sharing else spots
         groups.append(fitter.lowest(spots, frame.top + DROP_M + STEP_M, world.top_level(support)))
         yield groups[-1]
         # The hand may not fit beside a rim. A short fall at the best place is better than none at a worse one.

@@ -6,7 +6,7 @@ import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
 from dworld_cli.formats.records.mechanism import PartRole
-from dworld_cli.formats.records.predicates import On, Predicate, Upright
+from dworld_cli.formats.records.predicates import On, Predicate, Side, Upright
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import free_placement, pinching, placement, poses
 from dworld_cli.toolkit.motion.carrying import Spot
@@ -77,8 +77,13 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
     others = [p for p in search.goal if isinstance(p, On) and p.support == support and p.body != step.object]
     sharing = not holds(start, others)
 
+    sides = [p.direction for p in search.goal if isinstance(p, Side) and p.other == support]
+
     def spots(held: ChunkStart, box: poses.OrientedBox) -> Iterator[list[Spot]]:
-        return placement.on(held, step.object, box, support, sharing)
+        for group in placement.on(held, step.object, box, support, sharing):
+            # Something is to go on that side, so a handle keeps out of it.
+            yield from (placement.leaving_room(group, box, np.array(side)) for side in sides[:1] if group)
+            yield group
 
     label = f"place {step.object} on {step.target}"
     if step.object in start.world.cloths:

@@ -1,5 +1,7 @@
 """Set a body down at a free place of the table: beside the target, or anywhere if that is the table."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from dworld_cli.checks import predicates
@@ -65,7 +67,7 @@ def _lane(world: World, step: Step) -> float:
     return round(max(float(sum(halves)), MIDDLE_M), 3)
 
 
-def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
+def places_for(start: ChunkStart, step: Step, radius: float, gap: float = GAP_M) -> list[Array]:
     """Points of the table that meet the goal and have `radius` of room, the best first."""
     world, data = start.world, start.world.posed(start.qpos)
     table, top = free_placement.table_of(world), free_placement.table_top(world)
@@ -92,31 +94,32 @@ def places_for(start: ChunkStart, step: Step, radius: float) -> list[Array]:
             predicates.sidedness(offsets, np.array(step.direction), _lane(world, step)),
             REACH_M - SLACK_M - gaps,
         )
-        costs = np.abs(gaps - GAP_M) + np.abs(np.cross(offsets, step.direction)[:, 2])
+        costs = np.abs(gaps - gap) + np.abs(np.cross(offsets, step.direction)[:, 2])
     else:
         gaps = free_placement.room_at(start, step.object, grid, world.geoms_of(step.target)) - radius
         # `radius` is to the body's corners, so the gap to its sides may be wider.
         margins = NEXT_TO_M - SLACK_M - gaps
-        costs = np.abs(gaps - GAP_M) + 0.05 * np.linalg.norm(grid - step.origin, axis=1)
+        costs = np.abs(gaps - gap) + 0.05 * np.linalg.norm(grid - step.origin, axis=1)
     usable = (margins > SLACK_M) & (free > SLACK_M)
-    costs = costs + 3 * np.maximum(0, GAP_M - free)
+    costs = costs + 3 * np.maximum(0, gap - free)
     return free_placement.spread(
         grid[usable][np.argsort(costs[usable], kind="stable")], PLACES_APART_M, PLACES
     )
 
 
-def _broadside(start: ChunkStart, step: Step, box: poses.OrientedBox) -> list[list[Spot]]:
-    """With its broad side to the target, a long body stands nearer to it than its corners would allow."""
+def _close_by(start: ChunkStart, step: Step, box: poses.OrientedBox) -> Iterator[list[Spot]]:
+    """Square to the target, a body stands nearer to it than its corners would allow, if the hand fits there."""
     if box.round or step.point or step.other:
-        return []
+        return
     world, checker = start.world, CollisionChecker(start, load=[step.object])
-    target, groups = predicates.centre(world, world.posed(start.qpos), step.target), []
-    for place in places_for(start, step, float(box.half[0]))[:2]:
-        outwards = np.array(step.direction) if step.direction else poses.level(place - target)
-        spots = [Spot(place + poses.UP * handover.DROP_M, side * outwards) for side in (1, -1)]
-        # Raised, so that the table does not count.
-        groups.append([s for s in spots if checker.load_room(s.raised(SLACK_M).motion(box)) > SLACK_M])
-    return groups
+    target = predicates.centre(world, world.posed(start.qpos), step.target)
+    for quarters, half in enumerate(box.half[:2]):
+        for place in places_for(start, step, float(half), GAP_M / 2)[:1]:
+            outwards = np.array(step.direction) if step.direction else poses.level(place - target)
+            narrow = poses.turned(outwards, quarters * np.pi / 2)
+            spots = [Spot(place + poses.UP * handover.DROP_M, side * narrow) for side in (1, -1)]
+            # Raised, so that the table does not count.
+            yield [spot for spot in spots if checker.load_room(spot.raised(SLACK_M).motion(box)) > SLACK_M]
 
 
 def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
@@ -131,7 +134,7 @@ def plan(search: Search, start: ChunkStart, step: Step) -> list[GateTrial]:
             places = places_for(held, step, box.radius)
         if not places:
             search.failures[f"the table has no free place for {step.object} there"] += 1
-        return [*([] if anywhere else _broadside(held, step, box)), *handover.spots_at(places[:PLACES], box)]
+        return [*([] if anywhere else _close_by(held, step, box)), *handover.spots_at(places[:PLACES], box)]
 
     def for_cloth(held: ChunkStart) -> list[Array]:
         if anywhere:

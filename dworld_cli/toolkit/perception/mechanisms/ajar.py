@@ -1,6 +1,7 @@
 """Fronts that stand open when they are first seen. Their joints show, so each has one hypothesis."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 from dworld_cli.toolkit.perception.mechanisms import articulation, boxes, fronts
 from dworld_cli.toolkit.perception.mechanisms.cases import Case, Face
 from dworld_cli.toolkit.perception.mechanisms.handles import Handle, find_handles
+from dworld_cli.toolkit.perception.mechanisms.interior import AJAR_RAD, THICKEST
 
 LEAST_DRAWN = 0.03
 LEAST_RAD = 0.3
@@ -79,15 +81,50 @@ def open_door(case: Case, face: Face, cloud: PointCloud, images: Sequence[RangeI
     count, end, angle, length = best
     if not count:
         return None
-    outline = np.array([[left, fronts.WALL / 2], [right, height]])
-    outline[1 - end, 0] = np.clip(outline[end, 0] + (1 - 2 * end) * length, left, right)
-    joint = fronts.hinged(PartRole.DOOR, *fronts.board(face, outline), 0, 0, end)
+    outline, inwards = np.array([[left, fronts.WALL / 2], [right, height]]), 1 - 2 * end
+    plan = np.c_[inwards * (local.points[:, 0] - outline[end, 0]), local.z]
+    slab = _slab(plan, angle, length, float(np.median(local.noise)))
+    angle, length = (slab.angle, slab.length) if slab else (angle, length)
+    outline[1 - end, 0] = np.clip(outline[end, 0] + inwards * length, left, right)
+    panel, hollow = fronts.board(face, outline)
+    panel[0, 2] = hollow[1, 2] = -slab.thickness if slab else -fronts.BOARD
+    joint = fronts.hinged(PartRole.DOOR, panel, hollow, 0, 0, end)
+    if slab:
+        pivot = outline[end, 0] + inwards * slab.pivot[0], joint.pivot[1], slab.pivot[1]
+        joint = joint.replace(pivot=geometry.vec3(pivot))
     joint = joint.replace(range=(0.0, max(joint.range[1], round(angle, 4))))
     front = Face(
         face.frame @ articulation.motions(joint, np.array([angle]))[0], boxes.upright(outline, -0.01, 0)
     )
     handle = _handle_on(front, cloud, images, local)
     return fronts.moving_part(case, face, handle, [joint], case.rgb).replace(position=round(angle, 4))
+
+
+class _Slab(NamedTuple):
+    angle: float
+    length: float
+    thickness: float
+    pivot: Array
+
+
+def _slab(plan: Array, angle: float, length: float, noise: float) -> _Slab | None:
+    """A door whose thickness shows, from (N, 2) points about the corner where its outer face ends when it is shut.
+
+    A thick door does not turn about that corner. Its hinge is the one point that the turn leaves in place.
+    """
+    near = plan @ boxes.about_z(angle)[:2, :2]
+    kept = boxes.inside([(-THICKEST, -THICKEST), (length + THICKEST, THICKEST)], near)
+    angle += float(np.clip(boxes.grain(near[kept]), -LEAST_RAD, LEAST_RAD))
+    turn = boxes.about_z(angle)[:2, :2]
+    along, off = (plan[kept] @ turn).T
+    slices = np.floor(along / fronts.BOARD)
+    # By the median, a handle or a window counts for nothing.
+    inner, outer = np.median([span(off[slices == each], 3) for each in np.unique(slices)], axis=0)
+    if angle < AJAR_RAD or not fronts.BOARD + 4 * noise < outer - inner < THICKEST:
+        return None
+    first, last = span(along[(off > inner - _SLICE) & (off < outer + _SLICE)], 0.2)
+    pivot = np.linalg.solve(np.eye(2) - turn, turn @ (first, outer))
+    return _Slab(angle, last - first, outer - inner, pivot) if np.abs(pivot).max() < THICKEST else None
 
 
 def _handle_on(front: Face, cloud: PointCloud, images: Sequence[RangeImage], own: PointCloud) -> Handle:
