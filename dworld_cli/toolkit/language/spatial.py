@@ -62,14 +62,19 @@ class Bearings:
     @classmethod
     def facing(cls, item: Item) -> "Bearings | None":
         """As one stands before a thing that has a front of its own: the side to which its walls step down."""
-        tops = item.points[item.points[:, 2] > item.bottom + item.height / 3]
-        centre, size, yaw = upright.footprint(item.points)
+        from scipy.spatial import ConvexHull
+
+        _, _, yaw = upright.footprint(item.points)
         axes = np.array([poses.turned(np.array([1.0, 0, 0]), yaw + turn) for turn in (0, np.pi / 2)])
-        rises = np.linalg.lstsq(np.c_[(tops - np.r_[centre, 0]) @ axes.T, np.ones(len(tops))], tops[:, 2])[0][
-            :2
-        ]
-        axis = int(np.abs(rises).argmax())
-        if abs(rises[axis]) * size[axis] < item.height / 4:
+        plan = item.points @ axes.T
+        # By its hull, which does not depend on how many pieces a wall is drawn in.
+        faces = ConvexHull(np.c_[plan, item.points[:, 2]], qhull_options="QJ").equations
+        roofs, size = faces[faces[:, 2] > 0.3], np.ptp(plan, axis=0)
+        shares = np.stack(np.meshgrid(*[np.linspace(0.1, 0.9, 5)] * 2, indexing="ij"), -1)
+        heights = (-((plan.min(0) + shares * size) @ roofs[:, :2].T + roofs[:, 3]) / roofs[:, 2]).min(-1)
+        rises = np.array([(side[-1] - side[0]).mean() for side in (heights, heights.T)])
+        axis = int(np.abs(rises / size).argmax())
+        if np.ptp(heights) < item.height / 4:
             return None
         return cls(np.cross(np.sign(rises[axis]) * axes[axis], poses.UP))
 

@@ -110,7 +110,11 @@ def _stroke(search: Search, travel: Travel, wanted: Joint, seat: bool) -> GateTr
 
     holding = search.in_turn(attempt, holds_for(travel))
     options = ((hold, beyond) for hold in holding for beyond in (BEYOND_M * seat, BEYOND_M * (1 + seat)))
-    riders = [*travel.start.world.family(part), *travel.riders]
+    world = travel.start.world
+    # A door may push home what juts out of its hollow.
+    shutters = (each for each in parts.every_shutter(world) if seat and each.name == part)
+    shut_in = [name for each in shutters for name in each.contents(travel.start.qpos)]
+    riders = [*dict.fromkeys([*world.family(part), *travel.riders, *shut_in])]
     return search.first(travel.start, options, write, label, riders)
 
 
