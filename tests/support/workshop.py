@@ -134,6 +134,20 @@ def open_cupboard():
     )
 
 
+def open_oven():
+    """Its thick door stands wide open, hinged at the back corner, and a panel is beside it."""
+    case = walls((-0.08, -0.1, 0), (0.08, 0.1, 0.18), 0.012, (0, 1), look='rgba="0.85 0.85 0.8 1"')
+    case += box((-0.08, -0.16, 0), (0.105, -0.1, 0.18), 'rgba="0.85 0.85 0.8 1"')
+    joint = '<joint name="door" axis="0 0 1" range="-100 10" damping="0.05" frictionloss="0.02"/>'
+    leaf = box((0, -0.198, 0.006), (0.024, 0, 0.18), WOOD) + bow(0.024, (-0.17, 0.07), (-0.17, 0.14))
+    door = f'<body name="door" pos="0.081 0.1 0" euler="0 0 100">{joint}{leaf}</body>'
+    return (
+        scene(placed("oven", -0.14, -0.02, 10, case, door)),
+        "close the door",
+        lambda t: t["joints"]["door"] < -1.68,
+    )
+
+
 def casket():
     """Its hinged lid has a tab at the front, and no friction to speak of."""
     lid = box((-0.06, -0.08, 0.071), (0.06, 0.08, 0.079), WOOD) + box(

@@ -48,6 +48,15 @@ def test_each_kind_of_part_is_found_where_it_stands(make, parts, tmp_path):
         assert np.less(off_axis(mechanism, part, part.joint, true), (0.015, 3)).all()
 
 
+def test_a_thick_door_turns_about_its_back_corner(tmp_path):
+    stage, task = workshop.staged(workshop.open_oven, tmp_path)
+    mechanism = only(workshop.surveyed(stage, task))
+    (door,) = mechanism.parts
+    assert door.position == pytest.approx(np.radians(100), abs=0.04)
+    assert -door.joint.panel[0][2] == pytest.approx(0.024, abs=0.007)
+    assert np.less(off_axis(mechanism, door, door.joint, stage.truth.joint("door")), (0.008, 3)).all()
+
+
 @pytest.mark.parametrize(
     ("scene", "joint", "seed", "value"), [("lid", "lid", 2, 0.3), ("cabinet", "door", 3, 1.2)]
 )
