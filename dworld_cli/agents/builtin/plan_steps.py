@@ -171,12 +171,21 @@ class _Agenda:
         beside = ([name] for name in _neighbours(start, step, self.settled))
         for names in [*([barring] if barring else []), *beside][:MOST_NEIGHBOURS]:
             with suppress(NoPlan):
-                for name in names:
-                    aside = replace(_putting_away(start, name), skill="aside")
-                    self.achieve(self._clearing(step, name) or aside, 1)
-                self._perform(step)
-                return True
+                # What cannot be moved may leave a way all the same.
+                if sum(self._cleared(step, name) for name in names):
+                    self._perform(step)
+                    return True
             self.trials = list(before)
+        return False
+
+    def _cleared(self, step: Step, name: str) -> bool:
+        before = list(self.trials)
+        with suppress(NoPlan):
+            self.achieve(
+                self._clearing(step, name) or replace(_putting_away(self.start, name), skill="aside"), 1
+            )
+            return True
+        self.trials = before
         return False
 
 

@@ -14,6 +14,7 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.twin import distance, polytopes
 
 AMPLE_M = 0.015
+FAR_JOINTS = 4
 _DISABLED = mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value | mujoco.mjtDisableBit.mjDSBL_MULTICCD.value
 
 
@@ -69,6 +70,11 @@ class CollisionChecker:
             # The shoulder stands a fixed few millimetres off the table, which says nothing about a motion.
             links = own & ~hand & (model.geom_bodyid != first)
         self._own = own | (rig.geoms & (model.body_weldid[model.geom_bodyid] == 0))
+        firsts = model.dof_bodyid[rig.dofs[start.robot.columns(arm)]] if arm else ()
+        self._depths = np.array(
+            [sum(_under(model, b, first) for first in firsts) for b in range(model.nbody)]
+        )[model.geom_bodyid]
+        """How many of the arm's joints move each geom."""
         self._parts = {_Part.LINKS: links, _Part.HAND: hand, _Part.LOAD: carried}
         self._hand, self._load = np.flatnonzero(hand), np.flatnonzero(carried)
         self._solid = (
@@ -88,7 +94,7 @@ class CollisionChecker:
         self._pose(joints)
         if len(self._load):
             self._move(self._load, self._tool() @ self._grip)
-        return self._room(_Part.LINKS | _Part.HAND | _Part.LOAD)
+        return min(self._room(_Part.LINKS | _Part.HAND | _Part.LOAD), self._over_the_floor())
 
     def hand_room(self, pose: Array, closure: float) -> float:
         """Of the hand alone with its tool at `pose`, which needs no inverse kinematics."""
@@ -102,7 +108,7 @@ class CollisionChecker:
         """The workspace ends above what no camera shows, such as a glass top. A slanted hand reaches lower than its tool."""
         profile = self.start.robot.profile
         floor = profile.workspace.low[2] - profile.arms[self.arm].gripper.reach_m
-        data, hand = self._data, self._hand[self._model.geom_contype[self._hand] > 0]
+        data, hand = self._data, self._hand
         low = hand[data.geom_xpos[hand, 2] - self._model.geom_rbound[hand] < floor + self.ample]
         return (
             float(polytopes.vertices(self._model, data, low)[:, 2].min() - floor) if len(low) else self.ample
@@ -145,8 +151,9 @@ class CollisionChecker:
         room, self.nearest = self.ample, ""
         if data.ncon:
             pairs, gaps = data.contact.geom, data.contact.dist
-            # An arm's links are near each other in any pose, and count only when they meet.
-            gaps = np.where(self._own[pairs].all(1) & (gaps > 0), room, gaps)
+            # Links with few joints between them are near each other in any pose, and count only when they meet.
+            neighbours = self._own[pairs].all(1) & (np.ptp(self._depths[pairs], axis=1) < FAR_JOINTS)
+            gaps = np.where(neighbours & (gaps > 0), room, gaps)
             if gaps[least := gaps.argmin()] < room:
                 other = pairs[least, int(model.geom_contype[pairs[least, 0]])]
                 room, self.nearest = gaps[least], model.body(model.body_rootid[model.geom_bodyid[other]]).name

@@ -41,7 +41,7 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
 
 
 def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
-    """Whether a redundant arm is so wound up or stretched that tool poses alone may not lead it back."""
+    """Whether a redundant arm is so wound up or stretched that it could hardly go on along a straight line."""
     if len(columns := robot.columns(arm)) <= 6:
         return False
     wound = np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD
