@@ -58,6 +58,8 @@ class Resolver:
     bearings: Bearings
     late: Collection[str] = ()
     """Bodies that were first seen after the robot had set to work. Only "all" takes them in."""
+    said: Sequence[Phrase] = ()
+    """All that the task mentions."""
 
     def resolve(
         self,
@@ -135,10 +137,17 @@ class Resolver:
             elif colours:
                 # Beside a white mug, a yellow and white one is not "the white mug".
                 plain = [item for item in group if phrase.plural or len(words_of(item.thing.colour)) < 2]
-                group = _of_colour(plain, *colours) or _of_colour(group, *colours)
+                group = _of_colour(plain, *colours) or self._in_contrast(phrase, group, *colours)
             if group:
                 return group
         return []
+
+    def _in_contrast(self, phrase: Phrase, group: list[Item], colour: str) -> list[Item]:
+        """What the task calls by two colours is not also what it calls by one of them. That may be in the shade."""
+        fuller = (p for p in self.said if p.nouns == phrase.nouns and {colour} < set(p.colours))
+        taken = [item for other in fuller for item in self.of_its_kind(other, Discourse())]
+        rest = [item for item in group if item not in taken]
+        return _of_colour(rest, colour) or (_of_colour(rest, "grey") if taken and colour == "white" else [])
 
     def _kinds(
         self, nouns: tuple[str, ...], words: tuple[str, ...], everyone: bool

@@ -24,6 +24,7 @@ LET_GO_M = 0.007
 OFF_A_RIM_M = 0.018
 """The same at a vessel's wall, where there is room. One that tips as it lands wedges in a narrower gap."""
 HAND_ROOM_M = 0.002
+SILL_M = 0.02
 MOST_LEAN = 0.3
 """Only for an arm that cannot reach a spot as the body is to stand; the gate finds whether it then lands well."""
 ASKEW_RAD, ASKEW_M = 0.2, 0.015
@@ -211,7 +212,11 @@ def _set_down(
         hover = next(filter(has_headroom, hovers), hovers[0])
         hover = (poses.leaning(robot, arm, hover, start.targets) or [hover])[0]
         outwards, inwards = ways_out(hover)
-        path = Path(start).park_others(arm).travel(arm, poses.shifted(hover, inwards), load=landings.load)
+        # A load that goes in from the side passes the sill before the hand needs any headroom.
+        slope = UP * max(pose[2, 3] + SILL_M - hover[2, 3], 0) * outwards.any()
+        slope *= loaded.load_room(poses.shifted(hover, slope) @ np.linalg.inv(tool)) > HAND_ROOM_M
+        entry = poses.shifted(hover, inwards + slope)
+        path = Path(start).park_others(arm).travel(arm, entry, load=landings.load)
         path.settle(1).line(arm, hover, 2 * CAREFUL_SPEED).line(arm, pose, CAREFUL_SPEED)
         _let_go(path.settle(), arm, gripped, widest(pose), outwards)
         released = [*expect, Apart(body=body, other=arm)]

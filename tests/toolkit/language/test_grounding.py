@@ -201,6 +201,15 @@ def test_a_recipe_explains_nouns_that_geometry_cannot():
     assert [understood(task, Library(recipes=recipes)) for task in tasks] == [steps, tasks[1]]
 
 
+def test_one_thing_is_not_called_by_two_colours_and_by_one_of_them(read):
+    mugs = {"red": Thing(category="mug", colour="grey"), "blue": Thing(category="mug", colour="yellow white")}
+    task = "put the white mug aside and pick up the yellow and white mug"
+    assert [step.object for step in read(task, DESK.replace(things=DESK.things | mugs)).steps] == [
+        "red",
+        "blue",
+    ]
+
+
 @pytest.mark.parametrize(
     ("words", "meant"), [("white", "red"), ("yellow and white", "blue"), ("yellow", "blue")]
 )
