@@ -165,7 +165,7 @@ def _far_end(start: ChunkStart, body: str, arm: str) -> Array:
 
 def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str) -> list[GateTrial]:
     """From where the giver holds it now, by any grasp that leaves room between the arms."""
-    robot, world, label, reached = start.robot, start.world, f"reach for {body}", list[Grasp]()
+    robot, world, label = start.robot, start.world, f"reach for {body}"
     middle = world.posed(start.qpos).subtree_com[world.body(body)].copy()
 
     def crowding(grasp: Grasp) -> float:
@@ -179,7 +179,6 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
         return 1 - room / ARMS_APART_M + twist / HANDS_APART_M if room > ARMS_APART_M / 3 else np.inf
 
     def reach(grasp: Grasp) -> Chunk:
-        reached.append(grasp)
         path = Path(start).travel(taker, grasp.hover, 0.0).settle()
         return Chunk(label=label, actions=path.actions, expect=[Held(body=body, arm=giver)], touches=[body])
 
@@ -192,12 +191,21 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
     def ways(grasps: Iterable[Grasp]) -> Iterator[list[GateTrial]]:
         """A load creeps in the fingers while the other hand is on its way, so that comes wide open, and a
         chunk ends before it goes in."""
-        if any(executed.chunk.label == label for executed in search.history[-1:]):
-            yield from ([taken] for taken in search.passing(start, grasps, partial(take, start), [body]))
-            return
-        for near in search.passing(start, grasps, reach, [body]):
-            for taken in search.passing(near.end, reached[-1:], partial(take, near.end), [body]):
-                yield [near, taken]
+        tool, again = (
+            poses.tool_of(robot, taker, start.targets),
+            sum(ran.chunk.label == label for ran in search.history),
+        )
+        for grasp in itertools.islice(grasps, start.settings.rollouts):
+            there = (
+                np.linalg.norm(grasp.hover[:3, 3] - tool[:3, 3]) < OFF_CENTRE_M
+                and grasp.pose[:3, 1] @ tool[:3, 1] > 0.9
+            )
+            if there or again >= MOST_OFFERS:
+                yield from ([taken] for taken in search.passing(start, [grasp], partial(take, start), [body]))
+                continue
+            for near in search.passing(start, [grasp], reach, [body]):
+                for taken in search.passing(near.end, [grasp], partial(take, near.end), [body]):
+                    yield [near, taken]
 
     # No farther from the giver than it takes, or the body would swing down.
     tool = poses.tool_of(robot, giver, start.targets)[:3, 3]

@@ -22,7 +22,7 @@ from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, gripping, ho
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
-WOUND_RAD, LEAST_DEXTERITY = 1.9, 0.025
+WOUND_RAD, FROM_LIMIT_RAD, LEAST_DEXTERITY = 1.9, 0.1, 0.025
 Option = tuple[str, str, Array]
 """Camera, arm and tool pose."""
 
@@ -45,6 +45,7 @@ def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
     if len(columns := robot.columns(arm)) <= 6:
         return False
     wound = np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD
+    wound |= np.abs(robot.rig.range[columns].T - joints[columns]).min() < FROM_LIMIT_RAD
     return bool(wound or ik.dexterity(robot, arm, joints) < LEAST_DEXTERITY)
 
 

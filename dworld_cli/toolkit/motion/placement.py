@@ -118,7 +118,9 @@ def _ledges(
         centre, chosen = points[best].mean(0), list[Array]()
         whole = half.max() <= (high - low).max() / 2 + 1e-9
         if whole and not sharing and best[np.linalg.norm(points - centre, axis=1).argmin()]:
-            chosen.append(centre)
+            # The least tilt shifts the level part of a shallow dish, whose own middle is the better guide.
+            centred = np.linalg.norm(middle @ axes - centre) < margins.max() / 2
+            chosen.append(middle @ axes if centred else centre)
         ways = np.linalg.norm((points - box.centre)[:, :2], axis=1)
         usable = margins >= min(0.6 * margins.max(), box.half[0] + cell)
         off_centre = np.abs(np.linalg.norm(points - centre, axis=1) - box.half[0] - SHARED_M)

@@ -13,6 +13,7 @@ from dworld_cli.toolkit.perception.fitting.pose_hypotheses import PoseHypothesis
 from dworld_cli.toolkit.perception.fitting.refinement import agreement
 from dworld_cli.toolkit.perception.geometry.solids import Solid
 from dworld_cli.toolkit.perception.geometry.surface_samples import distance, gap_between
+from dworld_cli.toolkit.perception.geometry.upright import span
 from dworld_cli.toolkit.perception.mapping.foreground import foreground
 from dworld_cli.toolkit.perception.mapping.point_cloud import fuse, joined_to
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, range_images
@@ -95,6 +96,7 @@ def rebuild_twin(
             rest &= (apart[name] > cloud.slack) & ~own[name]
         others = [solid for name, solid in kept.items() if name != "table"]
         fitted = find_bodies(images, masks, cloud[rest], top, others)
+        fitted = {solid: body for solid, body in fitted.items() if not any(_tops(solid, o) for o in others)}
         solids = named(list(fitted), twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
         # A glimpse must not undo what fuller views had made out.
         if not (worse := {name for name in renewed if _was_better(twin, name, solids)}):
@@ -110,6 +112,13 @@ def rebuild_twin(
         new, held = {solid: body for solid, body in new.items() if solid not in doubles}, held | load
     standing = settled(written, new, held)
     return _with_learned(standing, twin, dropped)
+
+
+def _tops(sheet: Solid, body: Solid) -> bool:
+    """Whether it is the body's top in another colour, as a book's pages are: thin, and ending where that does."""
+    own, other = (span(each.corners(), 0) for each in (sheet, body))
+    other[0, 2] = other[1, 2]
+    return bool(np.abs(own - other).max() < 0.75 * STRAY)
 
 
 def _in_the_fingers(grip: Array, held: Sequence[Solid], new: Sequence[Solid]) -> tuple[set[str], list[Solid]]:

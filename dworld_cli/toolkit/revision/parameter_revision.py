@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -141,6 +142,18 @@ def _earlier_loss(situation: Situation, baseline: Replay, revised: World, parts:
     return loss
 
 
+def _only_seen(situation: Situation, before: Replay, after: Replay) -> bool:
+    """Whether the fingers hold something, and say nothing for a revision. A load that hangs askew looks like a
+    smaller one, and one that is drawn too small is run into things."""
+    felt = [f"closure:{arm}" for arm in compress(situation.machine.arms, situation.gripping)]
+    gains = [
+        before.residuals[name].excess - after.residuals[name].excess
+        for name in felt
+        if name in before.residuals
+    ]
+    return bool(gains) and max(gains) < LEFT_OVER
+
+
 def _best_single(
     situation: Situation, baseline: Replay, names: list[str], parts: list[str], rng: np.random.Generator
 ) -> Change | None:
@@ -161,6 +174,12 @@ def _best_single(
             f"{fit(errors, {lead.name: searched}, rng, EVALUATIONS, guess=guess).values[lead.name]:.4g}"
         )
         revised = replay_latest(situation, twin.with_values({lead.name: value}))
+        if (
+            parameter.provenance != "prior"
+            and value < parameter.range[0]
+            and _only_seen(situation, baseline, revised)
+        ):
+            continue
         after = softened(revised.errors(baseline, parts))
         affected = np.abs(after - before) > 0.15
         was, left = np.sum(before[affected] ** 2), np.sum(after[affected] ** 2)

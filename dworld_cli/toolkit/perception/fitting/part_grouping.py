@@ -57,7 +57,11 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
             things.remove(thing)
             continue
         seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
-        hosts = {other: seam.length for other, seam in seams.items() if _belongs(thing, other, seam)}
+        hosts = {
+            other: seam.length
+            for other, seam in seams.items()
+            if _belongs(thing, other, seam) or _on_a_head(thing, other, seam, others)
+        }
         double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
         double = double or any(_lines(thing.main, o.main) for o in things if o is not thing)
         if double or _artefact(thing, list(seams), table):
@@ -232,6 +236,12 @@ def _hafted(shaft: Assembly, head: Assembly) -> bool:
     lying = max(np.ptp(ours[:, 2]), np.ptp(theirs[:, 2]), along) < 2 * width
     butts = aside < across / 6 and abs(apart - (length + along) / 2) < width / 2
     return bool(square and lying and butts and length > 2 * width and across > 1.8 * along)
+
+
+def _on_a_head(thing: Assembly, head: Assembly, seam: _Seam, others: Sequence[Assembly]) -> bool:
+    """Whether it sticks out of a tool's head in the same colour, as a hammer's face does."""
+    small = seam.same_colour > 0.5 and thing.area < head.area / 2 and not isinstance(thing.main.shape, Solid)
+    return small and any(_hafted(shaft, head) for shaft in others if shaft is not head)
 
 
 def _ear(thing: Assembly, vessel: Hypothesis) -> bool:
