@@ -106,3 +106,14 @@ def test_a_body_that_has_sunk_into_a_lining_is_still_found_there():
     sunk = thing("box", (0.035, 0.02, 0.012), (0.01, 0.012, 0.026))
     verdict, pos = located(twin.replace(things=twin.things | rough), tray, lining, sunk)
     assert rough and verdict == "moved" and pos[:2] == pytest.approx((0.01, 0.012), abs=0.004)
+
+
+def test_a_hammer_s_face_is_part_of_the_hammer():
+    (hammer,) = sensed(
+        """<body euler='0 0 20'><freejoint/>
+          <geom type='box' size='0.018 0.1 0.018' pos='0 0.04 0.018' rgba='0.6 0.4 0.2 1'/>
+          <geom type='box' size='0.045 0.02 0.02' pos='0 -0.08 0.02' rgba='0.7 0.7 0.7 1'/>
+          <geom type='cylinder' size='0.013' fromto='0.045 -0.08 0.02 0.053 -0.08 0.02' rgba='0.7 0.7 0.7 1'/>
+          <geom type='cylinder' size='0.019' fromto='0.053 -0.08 0.02 0.075 -0.08 0.02' rgba='0.7 0.7 0.7 1'/></body>"""
+    ).values()
+    assert hammer.sides[1] == pytest.approx(0.12, abs=0.02)
