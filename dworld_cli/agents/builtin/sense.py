@@ -82,11 +82,13 @@ def _with_gaps(twin: Twin, views: Sequence[View], by_colour: bool = False) -> Tw
 
 
 def _only_looked(situation: Situation, before: Twin) -> bool:
-    """Whether the views hold all that the twin knows: they go back to the start, and nothing is fitted."""
+    """Whether the views are worth more than the twin: nothing is fitted, and they go back to the start, or hold
+    a whole look since one was cut short."""
     first = next(entry.files["observation"] for entry in situation.entries if "observation" in entry.files)
     oldest, earliest = situation.still_views[0], situation.record.read(first, Observation).views[0]
     unbroken = oldest.image == earliest.image and np.array_equal(oldest.counts, earliest.counts)  # type: ignore[arg-type]
-    return unbroken and all(p.provenance != "fitted" for p in before.parameters.values())
+    looked_again = not situation.begun and len(situation.still_views) > 2 * len(situation.observation.views)
+    return (unbroken or looked_again) and all(p.provenance != "fitted" for p in before.parameters.values())
 
 
 def _viewpoints(situation: Situation, twin: Twin) -> list[Viewpoint]:

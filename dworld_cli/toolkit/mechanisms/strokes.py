@@ -95,8 +95,8 @@ def _stroke(search: Search, travel: Travel, wanted: Joint, seat: bool) -> GateTr
         grip = _light_grip(travel, hold) if strained else 1.0
         path = _along(_taken(travel, hold, grip), arm, travel.tools(hold, amount + farther), grip).settle(1)
         if seat and hold.share == 1:
-            # Or the hand would spring forward as it lets go.
-            _along(path, arm, [travel.tool(hold, amount)], grip)
+            # Or the hand would spring forward as it lets go. All the way back, it might draw the part off its seat.
+            _along(path, arm, [travel.tool(hold, amount + farther / 2)], grip)
         early = travel.amount - amount
         expect: list[Predicate] = [parts.between(wanted.joint, wanted.min - early, wanted.max - early)]
         expect.append(Apart(body=part, other=arm))

@@ -78,7 +78,9 @@ def _wall_lines(flat: Array) -> list[Array]:
     plan = cv2.morphologyEx(plan, cv2.MORPH_CLOSE, np.ones((1, 3), np.uint8))
     long = cv2.erode(plan, np.ones((1, int(SHORTEST / CELL) | 1), np.uint8), borderValue=0)
     edges = np.flatnonzero(np.diff(np.r_[0, long.any(1), 0])).reshape(-1, 2)
-    lines = [span(flat[(rows >= a) & (rows < b) & (long[rows, columns] > 0), 0], 5) for a, b in edges]
+    # The closing may have made up all that is left of a row.
+    faces = (flat[(rows >= a) & (rows < b) & (long[rows, columns] > 0), 0] for a, b in edges)
+    lines = [span(each, 5) for each in faces if len(each)]
     for i in reversed(range(1, len(lines))):
         # The two faces of a thick wall, or the top and foot of one that leans.
         if lines[i][1] - lines[i - 1][0] < THICKEST:
