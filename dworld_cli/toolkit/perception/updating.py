@@ -70,7 +70,11 @@ def rebuild_twin(
         name for name in world.free.keys() & bodies.keys() if located.findings[name].verdict == "missing"
     }
     # What has slipped in the hand is still in it. Written anew, it would be fixed in mid-air.
-    slipped = {name for name in dropped & set(held) if gripping and own[name].sum() > FEWEST}
+    slipped = {
+        name
+        for name in (dropped & set(held) if gripping else ())
+        if own[name].sum() > FEWEST or distance(bodies[name], np.array(grips)).min() < IN_GRIP
+    }
     for name in set(held) & bodies.keys() if gripping else ():
         same = alike_any(cloud.rgb, bodies[name].tones())
         own[name][same] |= own[name].any() and joined_to(cloud[own[name]], cloud[same], 2 * STRAY)

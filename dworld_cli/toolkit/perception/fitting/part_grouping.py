@@ -182,6 +182,10 @@ def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
     ours, theirs, joined = thing.main, host.main, seam.same_colour > 0.5
     if isinstance(ours.shape, Solid) and isinstance(theirs.shape, Solid):
         return False
+    # A mat has an edge or a colour of its own. A sheet with neither is the other's top.
+    sheet = isinstance(ours.shape, Convex) and np.ptp(ours.evidence.segment.bounds[:, 2]) < 2 * FLAT_M
+    if sheet and min(seam.same_colour, seam.smooth) > 0.85 and thing.area < host.area / 2:
+        return True
     carried = (a.rests_on(b.evidence.segment, a.evidence.base) for a, b in ((ours, theirs), (theirs, ours)))
     if ours.evidence.segment.whole or any(carried):
         return False
