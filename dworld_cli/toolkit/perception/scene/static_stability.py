@@ -58,8 +58,9 @@ class _Drop:
     def wedged(self) -> set[str]:
         """The geoms that lie well inside another."""
         mujoco.mj_forward(self.model, self.data)
-        contacts = self.data.contact
-        return {self.model.geom(geom).name for geom in contacts.geom[contacts.dist < -0.002].ravel()}
+        geoms = self.data.contact.geom[self.data.contact.dist < -0.002]
+        # A cloth's side of a contact is no geom.
+        return {self.model.geom(geom).name for geom in geoms[geoms >= 0]}
 
     def settle(self, limits: Mapping[str, float], seconds: float = 3) -> list[str]:
         """Run until all is still. Returns the bodies that move past their limit [m], or never stop."""
