@@ -30,7 +30,7 @@ HANGING_M, SWING_M = 0.02, 0.09
 FEWEST = 150
 LEVEL = 0.8
 """The least upward part of a top's normal."""
-MOST_TONES, LEAST_SHARE = 6, 0.05
+MOST_TONES, LEAST_SHARE, FRINGE_SHARE = 6, 0.05, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +120,12 @@ def _tones(cloud: PointCloud) -> list[Vector]:
     return tones
 
 
+def _fringe(tone: Vector, cloud: PointCloud, images: Sequence[RangeImage]) -> bool:
+    """Whether it is the table's, which depth raises along a cloth's edge. A pattern has more of each colour."""
+    tables = any(alike(np.array(tone), image.table_rgb, GRAIN**2) for image in images)
+    return tables and bool(alike(cloud.rgb, tone).mean() < FRINGE_SHARE)
+
+
 def _of_tones(rgb: Array, tones: Sequence[Vector]) -> Array:
     return np.any([alike(rgb, tone) for tone in tones], axis=0)
 
@@ -186,7 +192,8 @@ def lying_patches(views: Sequence[View], top: float) -> list[ClothPatch]:
         *clumps(cloud, FEWEST, LINK),
         *(tops[each] for each in clumps(cloud[tops], FEWEST, LINK)),
     ]:
-        group, tones = cloud[members], _tones(cloud[members])
+        group = cloud[members]
+        tones = [tone for tone in _tones(group) if not _fringe(tone, group, images)]
         guesses = [
             tones,
             *([t for t in tones if t is not tone] for tone in tones),
