@@ -41,7 +41,7 @@ _SLIDING = 0.02
 """[rad/s] past which dry friction has its full size, against the motion."""
 _STICKING_TICKS = 2
 """By which the robot may stop, start or reverse sooner or later than its twin."""
-_NOISE_RATE, _CARRIED_OVER = 0.03, 0.4
+_NOISE_RATE = 0.03
 _SAG_ERROR = 0.1
 """The share of its weight by which an arm's model may be off. Reported efforts may hold all of it."""
 
@@ -237,11 +237,6 @@ class CollisionDetector:
         known, variances = self.errors.predict(self._terms[tick])
         errors = self._inertial(joints, tick) - motors - self._expected[tick] - known
         variances = variances + jitter
-        if efforts is not None:
-            # Measured torques need little correction in motion, so a large one has been carried too far.
-            variances += (
-                _CARRIED_OVER * self.errors.predict(self._terms[tick] * (np.arange(_TERMS) < _STATIC))[0]
-            ) ** 2
         felt, cap = self._settings.felt_force, self._settings.contact_force
         free, found = np.zeros(len(errors), bool), []
         for a, columns in enumerate(self._columns):
