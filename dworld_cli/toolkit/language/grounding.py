@@ -57,7 +57,7 @@ def ground(
     clauses, world = parse(reading.task or task), World(twin)
     robot = situation.robot if situation else robot
     scene, late = named_scene(world, situation, reading)
-    resolver = Resolver(scene, Bearings.of_viewer(robot), late, [*phrases(reading.task or task)])
+    resolver = Resolver(scene, Bearings.of_viewer(robot), late, phrases(reading.task or task))
     read, stages = Interpreted(), [0]
     for clause in clauses:
         kept = len(read.steps)

@@ -191,16 +191,14 @@ def _taken(search: Search, start: ChunkStart, body: str, giver: str, taker: str)
     def ways(grasps: Iterable[Grasp]) -> Iterator[list[GateTrial]]:
         """A load creeps in the fingers while the other hand is on its way, so that comes wide open, and a
         chunk ends before it goes in."""
-        tool, again = (
-            poses.tool_of(robot, taker, start.targets),
-            sum(ran.chunk.label == label for ran in search.history),
-        )
+        own = poses.tool_of(robot, taker, start.targets)
+        reaches = sum(ran.chunk.label == label for ran in search.history)
         for grasp in itertools.islice(grasps, start.settings.rollouts):
             there = (
-                np.linalg.norm(grasp.hover[:3, 3] - tool[:3, 3]) < OFF_CENTRE_M
-                and grasp.pose[:3, 1] @ tool[:3, 1] > 0.9
+                np.linalg.norm(grasp.hover[:3, 3] - own[:3, 3]) < OFF_CENTRE_M
+                and grasp.pose[:3, 1] @ own[:3, 1] > 0.9
             )
-            if there or again >= MOST_OFFERS:
+            if there or reaches >= MOST_OFFERS:
                 yield from ([taken] for taken in search.passing(start, [grasp], partial(take, start), [body]))
                 continue
             for near in search.passing(start, [grasp], reach, [body]):

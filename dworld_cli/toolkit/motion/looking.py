@@ -42,7 +42,7 @@ def wrist_cameras(robot: Robot) -> dict[str, str]:
 
 def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
     """Whether a redundant arm is so wound up or stretched that it could hardly go on along a straight line."""
-    if len(columns := robot.columns(arm)) <= 6:
+    if len(columns := robot.columns(arm)) <= poses.POSE_JOINTS:
         return False
     wound = np.abs(joints - robot.home)[columns[:-1]].max() > WOUND_RAD
     wound |= np.abs(robot.rig.range[columns].T - joints[columns]).min() < FROM_LIMIT_RAD

@@ -24,7 +24,6 @@ CAREFUL_SPEED = 0.08
 """For the last centimetres before a contact [m/s]."""
 HEADROOM_M, SIDESTEP_M = 0.03, 0.05
 MOST_LEAN = 1.1
-POSE_JOINTS = 6
 CHECKED_TICKS = 5
 MOST_PAUSE = 2
 """Actions of rest at each corner of a planned path, for a robot that would cut them too far."""
@@ -58,7 +57,7 @@ class Path:
 
         def posture(arm: str) -> dict[str, float]:
             # By poses alone, a redundant arm's elbow drifts off the planned way, and may stay twisted for good.
-            if joints is None or len(columns := self.robot.columns(arm)) <= POSE_JOINTS:
+            if joints is None or len(columns := self.robot.columns(arm)) <= poses.POSE_JOINTS:
                 return {}
             return {self.robot.joints[column]: round(float(joints[column]), 4) for column in columns}
 

@@ -17,6 +17,8 @@ from dworld_cli.twin.world import World
 UP = np.array([0.0, 0.0, 1.0])
 LEANS = (0.15, 0.3, 0.5, 0.8, 1.1)
 NEARLY_M = 0.005
+POSE_JOINTS = 6
+"""An arm with fewer cannot take every pose, and one with more is redundant."""
 LINK_M = 0.25
 """About how far a hand moves for a radian of the arm's larger joints."""
 
@@ -125,7 +127,7 @@ def reach(robot: Robot, arm: str, pose: Array, joints: Array, slack_m: float = 0
 
 def attainable(robot: Robot, arm: str, pose: Array, joints: Array) -> Array:
     """The pose; or, if the arm has too few joints to take every pose, one within millimetres that it can take."""
-    if len(columns := robot.columns(arm)) >= 6:
+    if len(columns := robot.columns(arm)) >= POSE_JOINTS:
         return pose
     goal, near = geometry.as_pose(pose), joints.copy()
     solution = ik.solve(robot, arm, tuple(joints[columns]), goal.pos, goal.quat)
@@ -144,7 +146,7 @@ def leaning(
         return pose, reached
     pivot = pose[:3, 3] if pivot is None else pivot
     axis, columns = np.cross(level(pivot - base_of(robot, arm)), UP), robot.columns(arm)
-    for angle in (angle for angle in (0.0,) * (len(columns) < 6) + LEANS if angle <= most):
+    for angle in (angle for angle in (0.0,) * (len(columns) < POSE_JOINTS) + LEANS if angle <= most):
         turn = geometry.turn_about(angle * axis)
         leaned = geometry.matrix(pivot + turn @ (pose[:3, 3] - pivot), turn @ pose[:3, :3])
         if (reached := reach(robot, arm, leaned, joints, NEARLY_M)) is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import mujoco
 import numpy as np
 
 from dworld_cli.checks.gate.verdict import ChunkStart, GateTrial
@@ -22,9 +23,9 @@ MAT_M = 0.008
 """What is thinner than this is a mat to put things on, and is not in their way."""
 
 
-def _appliance(world: World, step: Step) -> str:
+def _appliance(world: World, data: mujoco.MjData, step: Step) -> str:
     """The target; or, if that is only a knob on its own foot, the widest thing that it adjoins."""
-    mechanism, data = world.twin.mechanisms.get(step.target), world.posed()
+    mechanism = world.twin.mechanisms.get(step.target)
     if not mechanism or any(part.joint.role is not PartRole.KNOB for part in mechanism.parts):
         return step.target
     others = world.twin.things.keys() & world.bodies.keys() - {step.object, free_placement.table_of(world)}
@@ -45,7 +46,8 @@ def surface(world: World, step: Step) -> str:
     """The target, or the mat, coaster or hotplate that covers its middle."""
     if step.target not in world.bodies:
         return step.target
-    data, target = world.posed(), _appliance(world, step)
+    data = world.posed()
+    target = _appliance(world, data, step)
     under = poses.body_box(world, data, target)
     for name in sorted(
         (world.twin.things.keys() & world.bodies.keys()) - {step.object, *world.family(target)}
