@@ -8,8 +8,9 @@ from dworld_cli.robot.model import PERIOD, Robot
 
 MARGIN = 1.25
 """The median of a true blow over `blows`, for plates that are put in the simulated arm's way."""
-_GIVE = 2e-4
-"""[m/s per N] of the contact itself. Without it, a link would be rigid where no joint moves it."""
+_GIVE = 1e-4
+"""[m/s per N] of the contact itself, which is 500 kN/m. It alone limits a blow in a direction that the joints
+hardly yield in, such as along an outstretched arm."""
 
 
 def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
