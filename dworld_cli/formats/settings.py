@@ -50,6 +50,8 @@ class Settings(Model):
     """Distance from every surface of the twin at which a measured point counts as unexplained."""
     clearance_m: Positive = 0.01
     """How far the robot and its load must stay from unexplained points."""
+    self_clearance_m: Positive | None = 0.003
+    """How far the robot must stay from itself, where four or more joints lie between two links."""
     contact_speed: Positive = 0.15
     """Cap on the speed at which the robot may meet anything [m/s]."""
     contact_force: Positive = 40.0
@@ -129,6 +131,7 @@ WHEN_ABSENT: dict[str, object] = {
     "coding_agents": "always",
     "force_margin": 0.0,
     "fall_m": None,
+    "self_clearance_m": None,
     "arm_stiffness": None,
     "evidence": None,
     "unseen_slowdown": 1.0,

@@ -18,6 +18,7 @@ from dworld_cli.robot import geometry
 ROOT, PREFIX = "robot", "robot/"
 PERIOD = 0.02
 """Time between two joint targets [s]."""
+FAR_JOINTS = 4
 _ROOMY_BODIES = 1000
 
 
@@ -64,6 +65,17 @@ class Rig:
         self.bodies = model.body_rootid == model.body(ROOT).id
         self.geoms = self.bodies[model.geom_bodyid]
         self._couplings = list(tied_joints(model, ids))
+        chains = np.zeros((model.nbody, len(ids)), bool)
+        chains[model.jnt_bodyid[ids], np.arange(len(ids))] = True
+        for body in np.flatnonzero(self.bodies):
+            chains[body] |= chains[model.body_parentid[body]]
+        self.moved_by = chains[model.geom_bodyid]
+        """(geoms, joints) whether the joint moves the geom."""
+
+    def neighbours(self, pairs: Array) -> Array:
+        """Which (N, 2) geoms are the robot's, with so few joints between them that they are near in any pose."""
+        between = np.logical_xor(*self.moved_by[pairs.T]).sum(1)
+        return np.asarray(self.geoms[pairs].all(1) & (between < FAR_JOINTS))
 
     def place(self, qpos: Array, joints: Array) -> None:
         """Write the joints into `qpos`, with those that follow them, such as a second finger."""

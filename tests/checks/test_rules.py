@@ -1,6 +1,7 @@
 """The five things that must always hold."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,7 +26,9 @@ from stagecraft import (
 )
 
 from dworld_cli import api
+from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.checks.residuals.replay import replay_latest
+from dworld_cli.checks.review import start_of
 from dworld_cli.formats.records.journal import Entry, Setup
 from dworld_cli.formats.records.progress import progress
 from dworld_cli.formats.storage import files
@@ -305,6 +308,23 @@ def test_self_collision_and_leaving_the_workspace_are_refused(shared):
     assert {body.split("/")[0] for body in refusal.bodies} == {"left", "right"}
     outside = path(shared).line("left", down_at(-0.25, 0.47, 0.3))
     assert checks(verdict_on(shared, api.Chunk(actions=outside.actions, **EVERYTHING))) == {"workspace"}
+
+
+def test_hands_that_only_just_miss_each_other_are_refused(shared):
+    def refusals(apart, clearance):
+        left = path(shared).line("left", down_at(-apart / 2, 0, 0.3))
+        both = left.line("right", np.diag([-1, -1, 1, 1]) @ down_at(-apart / 2, 0, 0.3))
+        start = start_of(shared.situation, shared.situation.current)
+        start = replace(start, settings=start.settings.replace(self_clearance_m=clearance))
+        return gate(start, api.Chunk(actions=both.actions)).verdict.refusals
+
+    touching, clear = 0.0, 0.3
+    while clear - touching > 0.001:
+        middle = (touching + clear) / 2
+        touching, clear = (middle, clear) if refusals(middle, None) else (touching, middle)
+    (refusal,) = refusals(clear, 0.003)
+    assert refusal.check == "self_collision" and "within 3 mm" in refusal.message
+    assert not refusals(clear + 0.006, 0.003)
 
 
 @given(st.floats(0.052, 1e11), st.integers(0, 2))

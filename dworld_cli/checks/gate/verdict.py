@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact, sweeping
+from dworld_cli.checks.gate import falls, hazards, occupancy, payload_impact, self_clearance, sweeping
 from dworld_cli.checks.gate.occupancy import MeasuredPoints
 from dworld_cli.checks.space import pacing
 from dworld_cli.checks.space.known_space import KnownSpace
@@ -211,6 +211,7 @@ def _in_twin(start: ChunkStart, chunk: Chunk, stream: Stream, goal: Sequence[Pre
     refusals = [
         *hazards.workspace(robot, stream, run),
         *_caps(start, moved, stream, settled),
+        *self_clearance.near_misses(robot, stream, run, settings.self_clearance_m),
         *falls.losses(chunk, goal, start.task, stream, settled, settings),
         *sweeping.keep_outs(robot.profile.keep_outs, moved, stream, run, settings.clearance_m),
         *sweeping.unexplained_depth(start.unexplained, chunk, moved, stream, run, settings.clearance_m),

@@ -14,7 +14,6 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.twin import distance, polytopes
 
 AMPLE_M = 0.015
-FAR_JOINTS = 4
 _DISABLED = mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value | mujoco.mjtDisableBit.mjDSBL_MULTICCD.value
 
 
@@ -69,12 +68,6 @@ class CollisionChecker:
             hand = own & np.array([_under(model, body, last) for body in model.geom_bodyid])
             # The shoulder stands a fixed few millimetres off the table, which says nothing about a motion.
             links = own & ~hand & (model.geom_bodyid != first)
-        self._own = own | (rig.geoms & (model.body_weldid[model.geom_bodyid] == 0))
-        firsts = model.dof_bodyid[rig.dofs[start.robot.columns(arm)]] if arm else ()
-        self._depths = np.array(
-            [sum(_under(model, b, first) for first in firsts) for b in range(model.nbody)]
-        )[model.geom_bodyid]
-        """How many of the arm's joints move each geom."""
         self._parts = {_Part.LINKS: links, _Part.HAND: hand, _Part.LOAD: carried}
         self._hand, self._load = np.flatnonzero(hand), np.flatnonzero(carried)
         self._solid = (
@@ -151,9 +144,7 @@ class CollisionChecker:
         room, self.nearest = self.ample, ""
         if data.ncon:
             pairs, gaps = data.contact.geom, data.contact.dist
-            # Links with few joints between them are near each other in any pose, and count only when they meet.
-            neighbours = self._own[pairs].all(1) & (np.ptp(self._depths[pairs], axis=1) < FAR_JOINTS)
-            gaps = np.where(neighbours & (gaps > 0), room, gaps)
+            gaps = np.where(self._rig.neighbours(pairs) & (gaps > 0), room, gaps)
             if gaps[least := gaps.argmin()] < room:
                 other = pairs[least, int(model.geom_contype[pairs[least, 0]])]
                 room, self.nearest = gaps[least], model.body(model.body_rootid[model.geom_bodyid[other]]).name
