@@ -17,7 +17,7 @@ from dworld_cli.formats.observation import Observation, View
 from dworld_cli.formats.records.decision import Completion, TaskReading
 from dworld_cli.formats.records.journal import Record
 from dworld_cli.formats.records.twin import Twin, Viewpoint
-from dworld_cli.toolkit.language.grounding import named_scene
+from dworld_cli.toolkit.language.grounding import named_scene, presupposes_one_thing
 from dworld_cli.toolkit.library_recall import recalled
 from dworld_cli.toolkit.perception.active.unmodelled import unmodelled
 from dworld_cli.toolkit.perception.active.viewpoints import wanted_viewpoints
@@ -59,10 +59,11 @@ def make(role: str, record: Record) -> BuiltinSense:
 
 
 def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> Twin:
+    single = presupposes_one_thing(situation.task)
     if before is None or _only_looked(situation, before):
-        return _with_gaps(build_twin(views, before), views)
+        return _with_gaps(build_twin(views, before, single=single), views)
     grips = list(gripping_tools(situation))
-    return _with_gaps(rebuild_twin(views, before, touched(situation, before), grips), views)
+    return _with_gaps(rebuild_twin(views, before, touched(situation, before), grips, single=single), views)
 
 
 def _at_rest(situation: Situation, twin: Twin) -> Twin:

@@ -208,6 +208,15 @@ def mentioned(task: str, world: World, scene: Mapping[str, Item] | None = None) 
     return [name for name in dict.fromkeys(names) if name in things], lacking
 
 
+def presupposes_one_thing(task: str) -> bool:
+    """Whether it speaks only of "the object", as one does who has put a single thing on the table."""
+    with suppress(BadInput):
+        said = [each for each in phrases(task) if not each.pronoun and each.nouns != ("table",)]
+        plain = [Phrase(nouns=(noun,), words=(noun,)) for noun in LEXICON.anything]
+        return bool(said) and all(each in plain for each in said)
+    return False
+
+
 def cloths_named(task: str) -> list[list[str]]:
     """For each cloth that a task speaks of, the colours that it may have; none if the task does not say."""
     nouns = {word for noun in LEXICON.nouns if "cloth" in noun.are for word in noun.words}

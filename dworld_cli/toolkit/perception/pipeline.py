@@ -23,6 +23,7 @@ from dworld_cli.toolkit.perception.scene.naming import named
 from dworld_cli.toolkit.perception.scene.palettes import with_palettes
 from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.scene.static_stability import settled
+from dworld_cli.toolkit.perception.scene.tools import head_heavy
 from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.toolkit.perception.segmentation.geometric import segment_by_shape
 from dworld_cli.toolkit.perception.segmentation.patches import Segmenter
@@ -34,13 +35,19 @@ ROUGHEST = 0.009
 
 
 def build_twin(
-    views: Sequence[View], before: Twin | None = None, segmenter: Segmenter = segment_by_shape
+    views: Sequence[View],
+    before: Twin | None = None,
+    segmenter: Segmenter = segment_by_shape,
+    single: bool = False,
 ) -> Twin:
-    """From the views alone, whose world has z up and the table near z = 0. `before` lends only its names."""
+    """From the views alone, whose world has z up and the table near z = 0. `before` lends only its names.
+
+    With `single`, shapes that touch side by side are taken for parts of one thing.
+    """
     table = table_of(views)
     images = range_images(views, top := float(table.pos[2]))
     masks = [foreground(image, table) for image in images]
-    bodies = find_bodies(images, masks, fuse(images, masks), top, segmenter=segmenter)
+    bodies = find_bodies(images, masks, fuse(images, masks), top, segmenter=segmenter, single=single)
     old = solids_in(world := World(before), world.posed()) if before else {}
     solids = dict(zip(named(list(bodies), before, old, ()), bodies.values(), strict=True))
     return settled(lambda each: write_twin(table.under(each), each), solids)
@@ -64,6 +71,7 @@ def find_bodies(
     table: float,
     known: Sequence[Solid] = (),
     segmenter: Segmenter = segment_by_shape,
+    single: bool = False,
 ) -> dict[Solid, FittedBody]:
     """The things whose fused points are in the cloud. They may stand on `known` ones, which have none in it."""
     if not len(cloud):
@@ -75,8 +83,8 @@ def find_bodies(
             tree.query(image.points[mask], distance_upper_bound=2 * reach.max(initial=0))[0] < 2 * reach
         )
         patches += segmenter(image, kept)
-    bodies = arranged(assemble(patches, cloud, images, table, known), known, table)
-    solids = [solid_of(body) for body in bodies]
+    bodies = arranged(assemble(patches, cloud, images, table, known, single), known, table)
+    solids = [head_heavy(solid_of(body)) for body in bodies]
     holders = [solid for solid, body in zip(solids, bodies, strict=True) if body.fitted.kind == "rack"]
     # A slab in a holder is known by that, whatever its colour.
     solids = [

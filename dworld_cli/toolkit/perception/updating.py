@@ -43,10 +43,12 @@ def rebuild_twin(
     held: Collection[str] = (),
     grips: Sequence[Array] = (),
     given: Collection[str] = (),
+    single: bool = False,
 ) -> Twin:
     """`before`, with its bodies where the views show them, or fitted anew where they show them better;
     without those that are gone, and with those that are new. The robot touches the bodies `held`, and at
-    the places `grips` something keeps its fingers from closing. The fixed bodies `given` are not doubted."""
+    the places `grips` something keeps its fingers from closing. The fixed bodies `given` are not doubted.
+    `single` is as for `build_twin`."""
     located, top, gripping = locate(before, views), table_height(before), len(grips) > 0
     found = {name for name, finding in located.findings.items() if finding.found}
     twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
@@ -99,7 +101,7 @@ def rebuild_twin(
         for name in kept.keys() - {"table"}:
             rest &= (apart[name] > cloud.slack) & ~own[name]
         others = [solid for name, solid in kept.items() if name != "table"]
-        fitted = find_bodies(images, masks, cloud[rest], top, others)
+        fitted = find_bodies(images, masks, cloud[rest], top, others, single=single)
         fitted = {solid: body for solid, body in fitted.items() if not any(_tops(solid, o) for o in others)}
         solids = named(list(fitted), twin, {name: bodies[name] for name in dropped}, [*kept, *world.cloths])
         # A glimpse must not undo what fuller views had made out.

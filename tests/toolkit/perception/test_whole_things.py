@@ -6,6 +6,7 @@ from desks import FLOOR, TABLE, room, studio, thing
 from staging import Stage
 
 from dworld_cli.toolkit.language import scene_graph
+from dworld_cli.toolkit.language.grounding import presupposes_one_thing
 from dworld_cli.toolkit.perception.geometry import shapes
 from dworld_cli.toolkit.perception.mapping.table import Table
 from dworld_cli.toolkit.perception.pipeline import build_twin
@@ -17,9 +18,13 @@ from dworld_cli.twin.world import World
 POSES = studio.looking((0.1, -0.45, 0.45), (0, 0, 0.04)), studio.looking((-0.15, 0.3, 0.5), (0, 0, 0.04))
 
 
-def sensed(*things):
+def twin_of(*things, single=False):
     scene = room(TABLE, FLOOR, *things)
-    twin = build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES])
+    return build_twin([studio.photograph(*scene, studio.VGA, pose)[0] for pose in POSES], single=single)
+
+
+def sensed(*things, single=False):
+    twin = twin_of(*things, single=single)
     return {name: item for name, item in scene_graph.items(World(twin)).items() if not item.is_table}
 
 
@@ -117,3 +122,41 @@ def test_a_hammer_s_face_is_part_of_the_hammer():
           <geom type='cylinder' size='0.019' fromto='0.053 -0.08 0.02 0.075 -0.08 0.02' rgba='0.7 0.7 0.7 1'/></body>"""
     ).values()
     assert hammer.sides[1] == pytest.approx(0.12, abs=0.02)
+
+
+def test_touching_shapes_are_one_thing_only_if_the_task_says_that_there_is_one():
+    bar = thing("box", (0.06, 0.02, 0.02), (0, 0, 0.02), (0.1, 0.2, 0.8))
+    knob = thing("cylinder", (0.03, 0.03), (0.09, 0, 0.03), (0.9, 0.8, 0.1))
+    apart = thing("box", (0.02, 0.02, 0.02), (-0.05, 0.12, 0.02), (0.8, 0.1, 0.1))
+    assert len(sensed(bar, knob, apart)) == 3
+    lengths = sorted(item.sides[2] for item in sensed(bar, knob, apart, single=True).values())
+    assert lengths == pytest.approx([0.04, 0.18], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("task", "single"),
+    [
+        ("hand the object to the other arm", True),
+        ("Pick up the thing and put it on the table.", True),
+        ("put the object in the bowl", False),
+        ("pick up the red object", False),
+        ("pick up an object", False),
+        ("pick up the objects", False),
+        ("juggle the object", False),
+    ],
+)
+def test_which_tasks_say_that_there_is_one_thing(task, single):
+    assert presupposes_one_thing(task) is single
+
+
+def test_a_tool_s_weight_is_put_nearer_its_head_than_its_volume_is():
+    world = World(
+        twin_of(
+            """<body euler='0 0 90'><freejoint/>
+              <geom type='box' size='0.016 0.1 0.016' pos='0 0.04 0.016' rgba='0.6 0.4 0.2 1'/>
+              <geom type='box' size='0.045 0.018 0.018' pos='0 -0.078 0.018' rgba='0.7 0.7 0.7 1'/></body>"""
+        )
+    )
+    (name,) = world.free
+    by_volume, neck = 0.003, 0.06
+    assert by_volume + 0.02 < world.posed().subtree_com[world.body(name)][0] < neck

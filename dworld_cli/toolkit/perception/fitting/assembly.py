@@ -33,6 +33,7 @@ def assemble(
     images: Sequence[RangeImage],
     table: float,
     known: Sequence[Solid],
+    single: bool = False,
 ) -> list[Assembly]:
     """`known` solids have no pixels among the patches, and may carry what has."""
     queue = [piece for segment in associated(patches) for piece in cut_by_colour(segment)]
@@ -68,7 +69,7 @@ def assemble(
         taken = [other for other in queue if on[other].mean() > 0.3]
         queue = [_without(other, best, on[other]) for other in queue if other not in taken]
         queue = _with_support(best, queue + associated(left + _left_by(best, taken)), table)
-    return joined(things, table)
+    return joined(things, table, single)
 
 
 def _lumps(segment: Segment) -> list[Segment]:

@@ -20,6 +20,8 @@ SMOOTH = np.cos(np.radians(35))
 ROUGH = 0.19
 """A primitive with a greater `Evidence.cost` only stands in for a shape that is none."""
 FLAT_M = 0.004
+UNSEEN_JOINT_M = 0.02
+"""By which the points of two parts of one thing may be apart, where their joint is narrow or in shadow."""
 DENTED = 0.15
 """The share of the lines within one thing that a fin or a dent may put in the air."""
 
@@ -46,8 +48,11 @@ class Assembly:
         return self.lowest < self.main.evidence.base + 0.025
 
 
-def joined(things: list[Assembly], table: float) -> list[Assembly]:
-    """From the smallest up, each joins the neighbour with which it has the longest seam, or is dropped."""
+def joined(things: list[Assembly], table: float, single: bool = False) -> list[Assembly]:
+    """From the smallest up, each joins the neighbour with which it has the longest seam, or is dropped.
+
+    If there is said to be a `single` thing, a seam is enough, unless one shape stands on the other.
+    """
     trees = {shape: KDTree(shape.evidence.points) for thing in things for shape in (thing.main, *thing.parts)}
     for thing in sorted(things, key=lambda thing: thing.area):
         others = [other for other in things if other is not thing and other.area >= thing.area]
@@ -56,11 +61,13 @@ def joined(things: list[Assembly], table: float) -> list[Assembly]:
             trees[lining] = trees[thing.main]
             things.remove(thing)
             continue
-        seams = {other: seam for other in others if (seam := _seam(thing, other, trees))}
+        seams = {
+            other: seam for other in others if (seam := _seam(thing, other, trees, UNSEEN_JOINT_M * single))
+        }
         hosts = {
             other: seam.length
             for other, seam in seams.items()
-            if _belongs(thing, other, seam) or _on_a_head(thing, other, seam, others)
+            if _belongs(thing, other, seam, single) or _on_a_head(thing, other, seam, others)
         }
         double = any(o is not thing and not thing.parts and _inside(thing.main, o.main) for o in things)
         double = double or any(_lines(thing.main, o.main) for o in things if o is not thing)
@@ -86,13 +93,15 @@ class _Seam:
     """The shares of it at which the two sides have one colour, and nearly one normal."""
 
 
-def _seam(thing: Assembly, other: Assembly, trees: dict[Hypothesis, KDTree]) -> _Seam | None:
+def _seam(
+    thing: Assembly, other: Assembly, trees: dict[Hypothesis, KDTree], least_reach: float
+) -> _Seam | None:
     same, smooth = list[bool](), list[bool]()
     for ours, theirs in product((thing.main, *thing.parts), (other.main, *other.parts)):
         if not ours.evidence.segment.near(theirs.evidence.segment, 0.025):
             continue
         reach = 2 * ours.evidence.tolerance + 2.5 * ours.evidence.pitch + ours.evidence.edge_error
-        gaps = trees[theirs].query(ours.evidence.points, distance_upper_bound=reach)[0]
+        gaps = trees[theirs].query(ours.evidence.points, distance_upper_bound=max(reach, least_reach))[0]
         if len(touching := ours.evidence.points[np.isfinite(gaps)]):
             # The very nearest points are blurred together, so each side is judged a little way in.
             a, b = (
@@ -178,19 +187,20 @@ def _artefact(thing: Assembly, touched: Sequence[Assembly], table: float) -> boo
     return False
 
 
-def _belongs(thing: Assembly, host: Assembly, seam: _Seam) -> bool:
+def _belongs(thing: Assembly, host: Assembly, seam: _Seam, single: bool) -> bool:
     ours, theirs, joined = thing.main, host.main, seam.same_colour > 0.5
     if isinstance(ours.shape, Solid) and isinstance(theirs.shape, Solid):
         return False
     # A mat has an edge or a colour of its own. A sheet with neither is the other's top.
     sheet = isinstance(ours.shape, Convex) and np.ptp(ours.evidence.segment.bounds[:, 2]) < 2 * FLAT_M
-    if sheet and min(seam.same_colour, seam.smooth) > 0.85 and thing.area < host.area / 2:
+    if sheet and (single or min(seam.same_colour, seam.smooth) > 0.85) and thing.area < host.area / 2:
         return True
     carried = (a.rests_on(b.evidence.segment, a.evidence.base) for a, b in ((ours, theirs), (theirs, ours)))
     if ours.evidence.segment.whole or any(carried):
         return False
     if (
-        _scrap(thing)
+        single
+        or _scrap(thing)
         or one_convex(ours, theirs)
         or _hafted(thing, host)
         or _hafted(host, thing)
