@@ -30,13 +30,14 @@ INSET_M = 0.002
 BITE, BITES_M = 3.6, (0.018, 0.025)
 """How much cloth then turns up between the pads, in thicknesses, and its limits. Less twists a thick cloth, and
 more turns over the corner of a thin one."""
-CORNER_M = 0.014
-"""From a corner to the hand that takes it."""
+CORNER_M = 0.028
+"""From a corner to the hand that takes it. A nearer pinch crumples the corner, and from a farther one it droops
+and is turned over."""
 SHORT_M = 0.012
 """By which the hem is aimed short: the crease stands as a loop, which takes up that much."""
 SLACK_M, LOWEST_ARC_M = 0.03, 0.055
 """The arc is this much lower than the half is long. With more slack the cloth lies down, and creases where it may."""
-ABOVE_M = 0.006
+ABOVE_M = 0.003
 """Of the tips over the two layers, where they let go."""
 RELEASE_M, BRUSH_M = 0.028, 0.03
 """The opening then, and how far the hands go on, to brush the standing hem down."""
