@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from dworld_cli.checks import predicates, revision
-from dworld_cli.checks.evidence import RevisedTwin, favours
+from dworld_cli.checks.evidence import RevisedTwin, favours, upholds
 from dworld_cli.checks.gate import occupancy
 from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
@@ -109,13 +109,6 @@ class _Judge:
         name = revision.corrected_body(without.world, change)
         return name in without.drifts and name not in self.applied([]).drifts
 
-    def _upholds(self, changes: Sequence[Change], without: RevisedTwin) -> bool:
-        """Whether a body that is seen at rest would leave its place without a change, as a heavier load swings down."""
-        seen = (
-            revision.corrected_body(without.world, c) for c in changes if c.field.startswith(revision.BODY)
-        )
-        return any(name in without.drifts for name in seen)
-
     def _weighed(self, revised: RevisedTwin, changes: Sequence[Change], least: float) -> _Trial:
         """Leave-one-out: what the measurements like no better than what it replaces has no evidence.
 
@@ -142,7 +135,7 @@ class _Judge:
                 earlier = old.value if old.unrevised is None else old.unrevised
                 without = self.applied([*others, change.replace(value=earlier, range=None)])
                 if change.value != earlier and not (
-                    favours(revised, without, least) or self._upholds(others, without)
+                    favours(revised, without, least) or upholds(revised, without)
                 ):
                     parameters[change.field] = parameters[change.field].replace(unrevised=earlier)
         return _Trial(revised.twin.replace(parameters=parameters), revised.replay, objections)

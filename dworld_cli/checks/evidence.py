@@ -79,3 +79,8 @@ def favours(revised: RevisedTwin, other: RevisedTwin, least: float) -> bool:
         or other.unexplained - revised.unexplained >= occupancy.FEWEST_POINTS
         or better(revised.grips, other.grips)
     )
+
+
+def upholds(revised: RevisedTwin, other: RevisedTwin) -> bool:
+    """Whether it keeps a body at rest that would leave its place in the other, as the real scene is at rest."""
+    return bool(other.drifts.keys() - revised.drifts.keys())

@@ -1,5 +1,6 @@
 """The robot's contacts during a rollout, read from sensors so that the rollout stays in C."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import mujoco
@@ -44,7 +45,7 @@ class Contacts:
         return Contacts(self.bodies, **rows)
 
 
-def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
+def add_sensors(spec: mujoco.MjSpec, robot: Robot, attached: Sequence[str]) -> list[str]:
     """Add the sensors that `read` expects; returns the body or cloth that each one watches."""
 
     def sensor(subtree: str, fields: int, reduction: int, **other: object) -> None:
@@ -66,15 +67,22 @@ def add_sensors(spec: mujoco.MjSpec, robot: Robot) -> list[str]:
             bodies.append(flex.name)
     for arm in robot.profile.arms.values():
         sensor(spec.joint(PREFIX + arm.joints[0]).parent.name, _FORCE, _NET)
+    for body in attached:
+        sensor(body, _FORCE, _NET)
     sensor(ROOT, _FOUND, _ANY, reftype=_SUBTREE, refname=ROOT)
     return bodies
 
 
-def read(sensordata: Array, bodies: list[str], arms: int) -> Contacts:
-    """`sensordata` is (steps, nsensordata); these sensors are the model's last."""
-    ours = sensordata[:, -(5 * len(bodies) + 3 * arms + 1) :]
+def read(sensordata: Array, bodies: list[str], welded: Array) -> Contacts:
+    """`sensordata` is (steps, nsensordata); these sensors are the model's last.
+
+    `welded` is (steps, arms, attached bodies). What acts on such a load acts on its arm, and their grip cancels.
+    """
+    _, arms, loads = welded.shape
+    ours = sensordata[:, -(5 * len(bodies) + 3 * (arms + loads) + 1) :]
     pairs = ours[:, : 5 * len(bodies)].reshape(len(ours), len(bodies), 5)
-    forces = ours[:, 5 * len(bodies) : -1].reshape(len(ours), arms, 3)
+    forces = ours[:, 5 * len(bodies) : -1].reshape(len(ours), arms + loads, 3)
+    forces = forces[:, :arms] + welded @ forces[:, arms:]
     firsts = [i for i, body in enumerate(bodies) if not i or body != bodies[i - 1]]
     return Contacts(
         [bodies[i] for i in firsts],

@@ -12,7 +12,7 @@ from dworld_cli.formats.records.twin import Binding, Parameter, Twin
 
 # Attribute -> unit. Whatever is missing here is structure, and only a reconstruction changes it.
 SUPPORTED = {
-    "body": {"pos": "m", "quat": "", "mass": "kg", "ipos": "m", "inertia": "kg m^2"},
+    "body": {"pos": "m", "quat": "", "mass": "kg", "ipos": "m", "inertia": "kg m^2", "attached": ""},
     "geom": {"size": "m", "pos": "m", "quat": "", "friction": "", "mass": "kg", "density": "kg/m^3",
              "solref": "", "solimp": ""},
     "pair": {"friction": "", "solref": ""},
@@ -23,6 +23,8 @@ SUPPORTED = {
     "mesh": {"scale": ""},
     "flex": {"radius": "m", "friction": "", "young": "Pa", "thickness": "m", "damping": ""},
 }  # fmt: skip
+ATTACHED = "attached"
+"""The one attribute that MJCF lacks, and that is 0 as written. See `attachment`."""
 _LISTS = {"body": "bodies", "mesh": "meshes", "flex": "flexes"}
 _PATH = re.compile(r"(\w+)\.(.+)\.(\w+)(?:\[(\d+)\])?")
 
@@ -41,6 +43,10 @@ class _Field:
             return self.attribute == "mass" and bool(np.isnan(self.element.mass))
         inertial = self.kind == "body" and self.attribute in ("mass", "ipos", "inertia")
         return inertial and not self.element.explicitinertial
+
+
+def _value(element: object, attribute: str) -> Any:
+    return 0.0 if attribute == ATTACHED else getattr(element, attribute)
 
 
 def _parts(path: str) -> tuple[str, ...]:
@@ -63,7 +69,7 @@ def _locate(spec: mujoco.MjSpec, path: str) -> _Field:
         raise unknown(f"{kind} attribute", attribute, SUPPORTED[kind])
     if (element := getattr(spec, kind)(name)) is None:
         raise unknown(kind, name, (e.name for e in getattr(spec, _LISTS.get(kind, kind + "s")) if e.name))
-    if int(index or 0) >= (size := np.size(getattr(element, attribute))):
+    if int(index or 0) >= (size := np.size(_value(element, attribute))):
         raise BadInput(f"{path}: the index must be below {size}")
     if kind == "geom" and attribute in ("size", "pos", "quat") and not np.isnan(element.fromto[0]):
         raise BadInput(f"{path}: the geom is written with fromto; give it size, pos and quat instead")
@@ -86,12 +92,13 @@ def _made_explicit(spec: mujoco.MjSpec, path: str) -> _Field:
 
 def read(spec: mujoco.MjSpec, path: str) -> float:
     field = _made_explicit(spec, path)
-    return float(np.ravel(getattr(field.element, field.attribute))[field.index])
+    return float(np.ravel(_value(field.element, field.attribute))[field.index])
 
 
 def shift(spec: mujoco.MjSpec, path: str, amount: float) -> None:
     """Add to a field. A body's inertia follows its mass."""
-    field = _made_explicit(spec, path)
+    if (field := _made_explicit(spec, path)).attribute == ATTACHED:
+        return
     current = getattr(field.element, field.attribute)
     if (field.kind, field.attribute) == ("body", "mass") and current > 0:
         field.element.inertia = field.element.inertia * (1 + amount / current)
@@ -110,6 +117,12 @@ def shifts(twin: Twin) -> list[tuple[str, float]]:
             amount = binding.scale * (parameter.value - parameter.estimate)
             sums[binding.field] = sums.get(binding.field, 0.0) + amount
     return list(sums.items())
+
+
+def attached(twin: Twin) -> list[str]:
+    """The bodies that a hand carries rigidly."""
+    paths = ((_parts(path), amount) for path, amount in shifts(twin))
+    return [name for (_, name, attribute, _), amount in paths if attribute == ATTACHED and amount > 0.5]
 
 
 def apply_parameters(spec: mujoco.MjSpec, twin: Twin) -> None:

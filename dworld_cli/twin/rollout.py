@@ -12,11 +12,12 @@ from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.twin import State
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PERIOD
-from dworld_cli.twin import contacts, fields
+from dworld_cli.twin import attachment, contacts, fields
 from dworld_cli.twin.world import TIMESTEP, World
 
 STEPS_PER_TICK = round(PERIOD / TIMESTEP)
-_PHYSICS, _CONTROL = mujoco.mjtState.mjSTATE_FULLPHYSICS, mujoco.mjtState.mjSTATE_CTRL
+_PHYSICS = mujoco.mjtState.mjSTATE_FULLPHYSICS
+_CONTROL = mujoco.mjtState.mjSTATE_CTRL.value | mujoco.mjtState.mjSTATE_EQ_ACTIVE.value
 _REMEMBERED = 24
 _SETTLING_TICKS, _STRETCH_TICKS = 500, 10
 _AT_REST = 0.005
@@ -133,7 +134,8 @@ class Stepper:
 
     def __init__(self, world: World, start: Array, targets: Array) -> None:
         assert world.rig
-        model, rows = world.model, len(targets)
+        self._welds = attachment.welds(world, start, targets)
+        model, rows = self._welds.model, len(targets)
         self.world, self.targets, self.tick, self.diverged = world, targets, 0, False
         self.qpos, self.qvel = np.tile(start, (rows, 1)), np.zeros((rows, model.nv))
         self.awake, self.data = np.zeros((rows, model.nv), bool), mujoco.MjData(model)
@@ -141,7 +143,7 @@ class Stepper:
         world.rig.hold(self.data, targets[0])
         control = np.zeros((rows - 1, model.nu))
         control[:, world.rig.ctrl] = targets[1:]
-        self._control = control.repeat(STEPS_PER_TICK, 0)
+        self._control = np.c_[control, self._welds.equalities].repeat(STEPS_PER_TICK, 0)
         self._sensed = np.zeros((len(self._control), model.nsensordata))
         self._state = np.zeros((1, mujoco.mj_stateSize(model, _PHYSICS)))
         self._engine = mujoco.rollout.Rollout(nthread=0)
@@ -151,7 +153,7 @@ class Stepper:
         return self.diverged or self.tick == len(self.targets) - 1
 
     def simulate(self, ticks: int) -> None:
-        model, data, first = self.world.model, self.data, self.tick
+        model, data, first = self._welds.model, self.data, self.tick
         self.tick = min(first + ticks, len(self.targets) - 1)
         steps, rows = (
             np.s_[first * STEPS_PER_TICK : self.tick * STEPS_PER_TICK],
@@ -164,7 +166,7 @@ class Stepper:
             [data],
             self._state,
             self._control[None, steps],
-            control_spec=_CONTROL.value,
+            control_spec=_CONTROL,
             skip_checks=True,
             nstep=len(states),
             initial_warmstart=data.qacc_warmstart[None].copy(),
@@ -193,9 +195,9 @@ class Stepper:
     def result(self) -> Rollout:
         """As far as it has got."""
         world, rows = self.world, len(self.targets) if self.diverged else self.tick + 1
-        assert world.robot
         sensed = self._sensed[: (rows - 1) * STEPS_PER_TICK]
-        touched = contacts.read(sensed, world.sensed, len(world.robot.arms)) if world.sensed else None
+        welded = self._welds.active[: rows - 1].repeat(STEPS_PER_TICK, 0)
+        touched = contacts.read(sensed, world.sensed, welded) if world.sensed else None
         targets, qpos, qvel, awake = (
             part[:rows] for part in (self.targets, self.qpos, self.qvel, self.awake)
         )

@@ -12,7 +12,7 @@ from dworld_cli.formats.mjcf import mjcf_errors
 from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import Rig, Robot
-from dworld_cli.twin import contacts, mjcf_rules, rigid
+from dworld_cli.twin import attachment, contacts, fields, mjcf_rules, rigid
 from dworld_cli.twin.scene import scene_spec
 
 TIMESTEP = 0.005
@@ -45,7 +45,10 @@ class World:
         """With `sensing`, rollouts report the robot's contacts. With `stiff`, the scene is made rigid."""
         self.twin, self.robot, self.stiff, self._scratch = twin, robot, stiff, threading.local()
         spec = world_spec(twin, robot, stiff)
-        self.sensed = contacts.add_sensors(spec, robot) if robot and sensing else []
+        self.attached = fields.attached(twin) if robot else []
+        if robot:
+            attachment.add_welds(spec, robot, self.attached)
+        self.sensed = contacts.add_sensors(spec, robot, self.attached) if robot and sensing else []
         with mjcf_errors("field mjcf"):
             self.model = model = spec.compile()
         self.rig = Rig(model, robot.profile) if robot else None

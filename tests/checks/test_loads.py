@@ -8,9 +8,12 @@ import stagecraft
 from sentences import Body, twin_of
 
 from dworld_cli import api
+from dworld_cli.agents.builtin.plan_revising import revisions
 from dworld_cli.agents.builtin.sense_evidence import toppled
+from dworld_cli.checks import acceptance
 from dworld_cli.checks.gate.verdict import gate
 from dworld_cli.checks.review import start_of
+from dworld_cli.checks.revision import with_parameters
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.records.predicates import On
 from dworld_cli.robot.model import Robot
@@ -47,6 +50,20 @@ def test_a_load_that_is_longer_than_its_twin_is_no_obstacle_to_itself(tmp_path):
             for twin in (shorter, stub)
         ]
     assert near[0] == 0 and near[1] > 4
+
+
+def test_a_load_that_the_twin_s_fingers_would_drop_is_attached_with_evidence(tmp_path):
+    scene, task = twin_of(Body("red_block", "block", "red", -0.08, -0.1)), "put the red block on the table"
+    with stagecraft.begin(tmp_path, scene.mjcf, scene, task, settings=stagecraft.UNGUARDED) as session:
+        lift(session, "red_block")
+        assert not any("attached" in each.field for each in revisions(session.situation)[0])
+        leaden = with_parameters(session.situation.current, [stagecraft.change("body.red_block.mass", 30)])
+        api.observe(session)
+        api.sense(session, leaden)
+        changes, _ = revisions(session.situation)
+        twin, report = acceptance.select(session.situation, changes)
+    assert twin.values["body.red_block.attached"] == 1 and not twin.unrevised
+    assert all(ruling.accepted for ruling in report.changes)
 
 
 @pytest.fixture(scope="module")

@@ -53,6 +53,22 @@ def test_what_lies_in_a_vessel_is_lifted_with_it(z, refused):
     assert ("unexplained_depth" in regated(trial, points)) == refused
 
 
+@pytest.mark.parametrize(("x", "refused"), [(-0.145, False), (-0.19, True)])
+def test_what_lies_within_a_load_s_hull_goes_with_it(x, refused):
+    """Over the bar of a handle that is open above, or over the end of it that sticks out."""
+    pot = body(
+        "pot",
+        -0.1,
+        0,
+        box((-0.02, -0.02, 0), (0.02, 0.02, 0.07), 'mass="0.1"'),
+        box((-0.075, -0.004, 0.01), (-0.07, 0.004, 0.07), 'mass="0.001"'),
+        box((-0.095, -0.004, 0.005), (-0.02, 0.004, 0.01), 'mass="0.001"'),
+    )
+    (trial,) = performed(start_in(table(pot)), "pick", "pot")
+    points = np.array([(x, y, 0.04) for y in np.linspace(-0.002, 0.002, 5)])
+    assert ("unexplained_depth" in regated(trial, points)) == refused
+
+
 @pytest.mark.parametrize(("y", "refused"), [(0.13, False), (0.19, True)])
 def test_what_lies_within_a_part_goes_with_it_and_what_lies_in_its_way_does_not(y, refused):
     trial = performed(start_in(table(SLIDER)), "actuate", "slider", value=0.055)[-1]

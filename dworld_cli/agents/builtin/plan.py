@@ -31,7 +31,7 @@ from dworld_cli.toolkit.motion import looking, poses, surveying
 from dworld_cli.toolkit.motion.path import NoPlan
 from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, barriers, held_by, holds, touching
 from dworld_cli.toolkit.recognition.recogniser import Recogniser
-from dworld_cli.toolkit.revision import remeasurement, state_correction
+from dworld_cli.toolkit.revision import remeasurement
 
 MOST_LOOKS = 4
 """In a row. More would be the turn-off of Sec. 4.5: looking where only contact can tell."""
@@ -57,8 +57,6 @@ class BuiltinPlan:
             return reconstruction(situation, situation.current, [], [str(mismatch)])
         twin = acceptance.select(situation, changes)[0] if changes else situation.current
         start, search = start_of(situation, twin), Search.of(situation)
-        if revising and situation.gripping.any():
-            search.misheld = state_correction.misheld(situation, start)
         if not situation.refusals:
             # Slowing down in unknown space seldom changes what a chunk does, and makes each rollout much longer.
             start = replace(start, settings=start.settings.replace(unseen_slowdown=1))

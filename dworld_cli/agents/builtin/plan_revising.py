@@ -11,7 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.agents.builtin import plan_belief
+from dworld_cli.agents.builtin.sense_hands import gripped
 from dworld_cli.checks import acceptance, belief, revision
+from dworld_cli.checks.evidence import RevisedTwin
 from dworld_cli.checks.residuals.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.residuals.replay import replay_latest
 from dworld_cli.checks.review import start_of
@@ -24,7 +26,7 @@ from dworld_cli.formats.records.twin import Pose, Twin
 from dworld_cli.toolkit.language import grounding
 from dworld_cli.toolkit.language.task_parser import Unreadable
 from dworld_cli.toolkit.mechanisms import parts
-from dworld_cli.toolkit.motion.search import held_by, holds
+from dworld_cli.toolkit.motion.search import holds
 from dworld_cli.toolkit.revision import (
     cloth_revision,
     failure_detection,
@@ -35,6 +37,7 @@ from dworld_cli.toolkit.revision import (
 )
 from dworld_cli.toolkit.revision.hypotheses import Explanation, Ranking
 from dworld_cli.toolkit.skills import Step
+from dworld_cli.twin.fields import ATTACHED
 
 RESTING_EXCESS = 2
 """In tolerances: the least depth residual for which a body that has not moved is given another size."""
@@ -55,8 +58,8 @@ def revisions(situation: Situation) -> tuple[list[Change], list[str]]:
     fitting = cloth_revision.repeatable(inquiry.latest) and (bodies := inquiry.misshapen(best, resting))
     if fitting and (landed := inquiry.landed(best, resting)):
         return list(landed.changes), []
-    if lighter := inquiry.lighter(best, resting):
-        return list(lighter.changes), []
+    if attached := inquiry.attached(best, resting):
+        return list(attached.changes), []
     leader = inquiry.ranking(bodies).best([inquiry.fitted(best, bodies), best]) if fitting else best
     best = inquiry.first_admitted([leader] if leader is best else [leader, best], resting)
     stranded = _carried_off(situation, _refused(situation, best.changes)) & inquiry.concerned
@@ -153,26 +156,25 @@ class _Inquiry:
             refused.append(seen)
         return refused[0]
 
-    def lighter(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
-        """With the least of a load's weights, if the fingers then keep it where it is seen, or nearer to that.
-
-        The replay hardly tells: a heavy load that has swung down may stay as it is, too.
-        """
-        if not (situation := self.situation).gripping.any():
-            return None
-        start = start_of(situation, situation.current)
-        for name in sorted((self.doubted(hypothesis) - resting) & start.world.free.keys()):
-            mass = situation.current.parameters.get(field := f"{name}.mass")
-            if not (mass and mass.provenance == "prior" and held_by(start, name)):
+    def attached(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
+        """With a load attached to the hand, if the twin's fingers would not keep it where it is seen."""
+        situation = self.situation
+        loads = (name for name in gripped(situation, situation.current).values())
+        for name in sorted(set(loads) - set(self.latest.world.attached)):
+            seen = self.located(hypothesis, self.doubted(hypothesis) & {name} - resting)
+            twin = acceptance.select(situation, seen.changes)[0] if seen.changes else situation.current
+            if (
+                self._admitted(seen)
+                and name not in RevisedTwin(situation, twin, replay_latest(situation, twin)).drifts
+            ):
                 continue
-            if _refused(situation, self.located(hypothesis, {name}).changes):
-                reason, evidence = "a heavier one would swing down", "it is seen higher in the fingers"
-                change = Change(field=field, value=mass.range[0], reason=reason, evidence=evidence)
-                seen = self.located(light := hypothesis.plus([change]), {name})
-                if self._admitted(seen):
-                    return seen
-                if self.ranking().best([hypothesis, light]) is light:
-                    return light
+            reason, evidence = "its shape is too rough for the pads to hold", "it hangs still in the fingers"
+            change = Change(
+                field=f"body.{name}.{ATTACHED}", value=1, range=(1, 1), reason=reason, evidence=evidence
+            )
+            seen = self.located(welded := hypothesis.plus([change]), self.doubted(welded) - resting | {name})
+            if self._admitted(seen):
+                return seen
         return None
 
     def landed(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:

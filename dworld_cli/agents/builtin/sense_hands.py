@@ -12,8 +12,8 @@ from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.perception.scene.merge_twins import with_shim
-from dworld_cli.toolkit.perception.updating import IN_GRIP
 from dworld_cli.twin import distance
+from dworld_cli.twin.attachment import IN_GRIP_M
 from dworld_cli.twin.polytopes import Polytopes
 from dworld_cli.twin.world import World
 
@@ -32,12 +32,19 @@ def touched(situation: Situation, twin: Twin) -> list[str]:
     data = world.posed(world.qpos(joints=situation.joints))
     arms = np.concatenate([world.geoms_of(arm) for arm in situation.machine.arms])
     gaps = {name: distance.gap(world.model, data, world.geoms_of(name), arms, 0.01) for name in world.free}
-    gripped = _gripped(situation, world, data).values()
-    return [name for name, gap in gaps.items() if gap < predicates.TOUCHING_M or name in gripped]
+    loads = _gripped(situation, world, data).values()
+    return [name for name, gap in gaps.items() if gap < predicates.TOUCHING_M or name in loads]
+
+
+def gripped(situation: Situation, twin: Twin) -> dict[str, str]:
+    """By arm, what keeps its fingers from closing. The twin may draw it too thin to touch them."""
+    if not situation.gripping.any():
+        return {}
+    world = World(twin, situation.machine)
+    return _gripped(situation, world, world.posed(world.qpos(joints=situation.joints)))
 
 
 def _gripped(situation: Situation, world: World, data: mujoco.MjData) -> dict[str, str]:
-    """By arm, what keeps its fingers from closing. The twin may draw it too thin to touch them."""
     found = {}
     for arm, tool in zip(
         compress(situation.machine.arms, situation.gripping), gripping_tools(situation), strict=True
@@ -45,9 +52,10 @@ def _gripped(situation: Situation, world: World, data: mujoco.MjData) -> dict[st
         apart = {
             name: distance.point_distances(world.model, data, world.geoms_of(name), tool[None]).min()
             for name in world.free
-            if distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(arm), IN_GRIP) < IN_GRIP
+            if distance.gap(world.model, data, world.geoms_of(name), world.geoms_of(arm), IN_GRIP_M)
+            < IN_GRIP_M
         }
-        if apart and apart[name := min(apart, key=apart.__getitem__)] < IN_GRIP:
+        if apart and apart[name := min(apart, key=apart.__getitem__)] < IN_GRIP_M:
             found[arm] = name
     return found
 

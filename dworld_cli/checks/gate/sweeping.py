@@ -15,7 +15,7 @@ from dworld_cli.formats.robot import Box
 from dworld_cli.robot import geometry
 from dworld_cli.robot.control.controller import Stream
 from dworld_cli.robot.model import PREFIX
-from dworld_cli.twin import distance
+from dworld_cli.twin import distance, polytopes
 from dworld_cli.twin.rollout import Rollout
 from dworld_cli.twin.world import World
 
@@ -39,7 +39,7 @@ def unexplained_depth(
     points: Array, chunk: Chunk, moved: Sequence[str], stream: Stream, run: Rollout, clearance: float
 ) -> Iterator[Refusal]:
     """The robot keeps its clearance from every point. So does what it moves, but for a container's lining, what
-    lies in a vessel or within a jointed part and goes along with it, and what such a part slides by."""
+    lies in a vessel, a load's hull or a jointed part and goes along with it, and what such a part slides by."""
     world, common = run.world, np.full(len(points), clearance)
     data, by_part = world.posed(run.qpos[0]), {}
     for container in {each.container for each in chunk.expect if isinstance(each, Inside)}:
@@ -51,6 +51,8 @@ def unexplained_depth(
         site, pose = world.model.site(cavity), data.site(cavity)
         local = (points - pose.xpos) @ pose.xmat.reshape(3, 3)
         common[distance.shape_distance(site.type[0], site.size, local) < 0] = -np.inf
+    for name in (name for name in carried if len(world.geoms_of(name))):
+        by_part[name] = _in_hull(polytopes.vertices(world.model, data, world.geoms_of(name)), points)
     for joint in world.joints:
         if (part := world.moved_by(joint)) in moved and len(world.geoms_of(part)):
             within, by_part[part] = _against_part(world, data, joint, points, clearance)
@@ -58,6 +60,17 @@ def unexplained_depth(
     kept = {name: np.where(by_part.get(name, False), -np.inf, common) for name in moved}
     what = "something that the cameras saw and the twin lacks"
     return _sweep("unexplained_depth", what, points, kept, stream, run, clearance)
+
+
+def _in_hull(vertices: Array, points: Array) -> Array:
+    """Which points lie in the convex hull of a body's vertices, as the unmodelled rest of its handle does."""
+    within = ((points > vertices.min(0) - GRAZING_M) & (points < vertices.max(0) + GRAZING_M)).all(1)
+    if within.any():
+        from scipy.spatial import ConvexHull
+
+        planes = ConvexHull(vertices).equations
+        within[within] = (points[within] @ planes[:, :3].T + planes[:, 3]).max(1) < GRAZING_M
+    return np.asarray(within)
 
 
 def _against_part(

@@ -238,19 +238,6 @@ def _set_down(
     return []
 
 
-def _aimed(spots: Spots, body: str, error: Array) -> Spots:
-    """The best ones first so that the body lands there as it is seen to hang, `error` off in its own frame."""
-
-    def aimed(start: ChunkStart, box: OrientedBox) -> Iterator[Sequence[Spot]]:
-        off = poses.free_pose(start.world, start.qpos, body)[:3, :3] @ error
-        first, every = itertools.tee(filter(None, spots(start, box)))
-        for group in itertools.islice(first, 2):
-            yield [replace(s, bottom=s.bottom - s.motion(box)[:3, :3] @ off * (1, 1, 0)) for s in group]
-        yield from every
-
-    return aimed
-
-
 def grasps_for(start: ChunkStart, body: str, spots: Spots, near: Array | None = None) -> Iterator[Grasp]:
     """Those from which an arm can also bring the body to one of the spots."""
     landings = _Landings(start, body, spots)
@@ -273,8 +260,7 @@ def carry(
     Those `near` a point come first, by default its centre of mass.
     """
     if arm := held_by(start, body):
-        aimed = _aimed(spots, body, search.misheld[body]) if body in search.misheld else spots
-        if placed := _set_down(search, start, arm, body, aimed, expect, label):
+        if placed := _set_down(search, start, arm, body, spots, expect, label):
             return placed
         raise search.no_plan(label)
     causes = search.failures.total()

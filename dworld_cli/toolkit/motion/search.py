@@ -79,8 +79,6 @@ class Search:
     failures: Counter[str] = field(default_factory=Counter)
     barriers: list[Vec3] = field(default_factory=list)
     """The places at which candidates met something that the twin lacks."""
-    misheld: dict[str, Array] = field(default_factory=dict)
-    """For a load that the twin's fingers cannot hold as the cameras show it: how far off its foot is, in its own frame."""
     tell: Callable[[object, str], None] = lambda option, why: None
     """Is given each option that fails, and why."""
     twins: Callable[[GateTrial], Sequence[Values]] = lambda trial: ()

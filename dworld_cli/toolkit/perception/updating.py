@@ -27,14 +27,13 @@ from dworld_cli.toolkit.perception.scene.reading import solids_in, table_height
 from dworld_cli.toolkit.perception.scene.static_stability import UNSUPPORTED, settled
 from dworld_cli.toolkit.perception.scene.writer import write_twin
 from dworld_cli.toolkit.perception.tracking import locate
+from dworld_cli.twin.attachment import IN_GRIP_M
 from dworld_cli.twin.world import World
 
 FEWEST = 20
 """Points that make an object."""
 STRAY = 0.008
 """A point that is farther than this [m] from every body is not explained."""
-IN_GRIP = 0.015
-"""How far from the middle of the fingers what they hold may be drawn [m]."""
 
 
 def rebuild_twin(
@@ -75,7 +74,7 @@ def rebuild_twin(
     slipped = {
         name
         for name in (dropped & set(held) if gripping else ())
-        if own[name].sum() > FEWEST or distance(bodies[name], np.array(grips)).min() < IN_GRIP
+        if own[name].sum() > FEWEST or distance(bodies[name], np.array(grips)).min() < IN_GRIP_M
     }
     for name in set(held) & bodies.keys() if gripping else ():
         same = alike_any(cloud.rgb, bodies[name].tones())
@@ -129,7 +128,7 @@ def _tops(sheet: Solid, body: Solid) -> bool:
 
 def _in_the_fingers(grip: Array, held: Sequence[Solid], new: Sequence[Solid]) -> tuple[set[str], list[Solid]]:
     """The name of the one thing that they hold, which needs no other support, and the new shapes that repeat it."""
-    kept, there = ([s for s in own if distance(s, grip[None])[0] < IN_GRIP] for own in (held, new))
+    kept, there = ([s for s in own if distance(s, grip[None])[0] < IN_GRIP_M] for own in (held, new))
     if (load := max(kept or there, key=lambda solid: solid.reach, default=None)) is None:
         return set(), []
     return {load.name}, [

@@ -6,14 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dworld_cli.checks import physics, revision
-from dworld_cli.checks.gate.verdict import ChunkStart
 from dworld_cli.checks.situation import Situation
-from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.records.decision import Change
-from dworld_cli.formats.records.twin import Pose, Twin
-from dworld_cli.robot import geometry
-from dworld_cli.toolkit.motion import poses
-from dworld_cli.toolkit.motion.search import held_by
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World
 
@@ -49,22 +44,6 @@ def correct_state(
     located = locate(twin, situation.still_views, names)
     missing = [name for name, f in located.findings.items() if f.verdict == "missing" and not f.misshapen]
     return corrections_of(world, located), missing
-
-
-def misheld(situation: Situation, start: ChunkStart) -> dict[str, Array]:
-    """For each load that is seen a little off the twin's: by how much at its foot, in its own frame."""
-    world, errors = start.world, {}
-    loads = [name for name in world.free if held_by(start, name)]
-    for change in correct_state(situation, world.twin, loads)[0]:
-        name = revision.corrected_body(world, change)
-        if isinstance(change.value, Pose):
-            foot, pose = (
-                poses.body_box(world, world.posed(start.qpos), name).along_height(-1),
-                poses.free_pose(world, start.qpos, name),
-            )
-            own = np.linalg.solve(pose, [*foot, 1])
-            errors[name] = (np.linalg.solve(pose, geometry.pose_matrix(change.value) @ own) - own)[:3]
-    return {name: error for name, error in errors.items() if np.linalg.norm(error) < SETTLING_M}
 
 
 def settled(situation: Situation, twin: Twin, changes: Sequence[Change]) -> list[Change]:

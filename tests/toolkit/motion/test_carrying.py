@@ -44,14 +44,6 @@ def test_a_load_that_is_held_off_its_centre_does_not_creep_round_in_a_twin():
     assert turn_in_20_s(re.search("<option[^>]*>", EMPTY.mjcf)[0]) < turn_in_20_s("") / 4
 
 
-def test_a_load_is_aimed_as_it_is_seen_to_hang():
-    held = performed(start_in(table(BLOCK, MAT)), "pick", "block")[-1].end
-    error, step = np.array([0.012, 0, 0]), skills.Step("place", "block", "mat")
-    _, data = at_end(skills.named("place").plan(Search(misheld={"block": error}), held, step))
-    seen = data.body("block").xpos + data.body("block").xmat.reshape(3, 3) @ error
-    assert seen[:2] == pytest.approx((0, 0.1), abs=0.003)
-
-
 @pytest.mark.parametrize("way", [(1, 0, 0), (-1, 0, 0), (0, 1, 0)])
 def test_a_handle_is_turned_away_from_where_the_next_thing_goes(way):
     jug = body(
