@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
 from dworld_cli.checks import predicates, revision
 from dworld_cli.checks.evidence import RevisedTwin, favours, upholds
 from dworld_cli.checks.gate import occupancy
+from dworld_cli.checks.grips import gripped
 from dworld_cli.checks.residuals.replay import Replay, replay, replay_latest
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.decision import Change
-from dworld_cli.formats.records.predicates import Held
 from dworld_cli.formats.records.reports import Acceptance, Effect, Residuals, Ruling, amount
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.scene import declare
@@ -38,18 +37,11 @@ def regressions(before: Residuals, after: Residuals) -> list[str]:
     ]
 
 
-def _held(situation: Situation) -> set[str]:
-    """The bodies that the last chunk expected in a hand which still grips."""
-    arms = list(compress(situation.machine.arms, situation.gripping))
-    expected = (each for executed in situation.chunks[-1:] for each in executed.chunk.expect)
-    return {each.body for each in expected if isinstance(each, Held) and each.arm in arms}
-
-
 class _Judge:
     def __init__(self, situation: Situation) -> None:
         self.situation, self.twin = situation, situation.current
         self.baseline = replay_latest(situation, self.twin)
-        self._moved = self.baseline.moved() | _held(situation)
+        self._moved = self.baseline.moved() | set(gripped(situation, self.baseline.world).values())
         cloud = occupancy.standing(situation)
         self._explained = cloud[
             np.setdiff1d(np.arange(len(cloud)), occupancy.unexplained(self.baseline.world, cloud))

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from dworld_cli.agents.builtin import plan_belief
-from dworld_cli.agents.builtin.sense_hands import gripped
 from dworld_cli.checks import acceptance, belief, revision
 from dworld_cli.checks.evidence import RevisedTwin
+from dworld_cli.checks.grips import gripped
 from dworld_cli.checks.residuals.continuation import BYSTANDER_EXCESS
 from dworld_cli.checks.residuals.replay import replay_latest
 from dworld_cli.checks.review import start_of
@@ -158,9 +158,8 @@ class _Inquiry:
 
     def attached(self, hypothesis: Explanation, resting: set[str]) -> Explanation | None:
         """With a load attached to the hand, if the twin's fingers would not keep it where it is seen."""
-        situation = self.situation
-        loads = (name for name in gripped(situation, situation.current).values())
-        for name in sorted(set(loads) - set(self.latest.world.attached)):
+        situation, world = self.situation, self.latest.world
+        for name in sorted(set(gripped(situation, world).values()) - set(world.attached)):
             seen = self.located(hypothesis, self.doubted(hypothesis) & {name} - resting)
             twin = acceptance.select(situation, seen.changes)[0] if seen.changes else situation.current
             if (

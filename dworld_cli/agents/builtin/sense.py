@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging, sense_mechanisms
-from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched, with_felt_widths
+from dworld_cli.agents.builtin.sense_hands import touched, with_felt_widths
 from dworld_cli.checks import physics
+from dworld_cli.checks.grips import gripping_tools
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.library import Library

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dworld_cli.agents.builtin.sense_hands import gripping_tools
 from dworld_cli.checks import predicates
+from dworld_cli.checks.grips import gripping_tools
 from dworld_cli.checks.residuals.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array

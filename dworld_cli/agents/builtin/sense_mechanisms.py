@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from dworld_cli.agents.builtin.sense_hands import gripping_tools, touched
+from dworld_cli.agents.builtin.sense_hands import touched
+from dworld_cli.checks.grips import gripping_tools
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.mechanism import JointKind, Mechanism, MovingPart, PartRole
