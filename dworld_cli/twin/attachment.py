@@ -82,4 +82,6 @@ def welds(world: "World", start: Array, targets: Array) -> Welds:
             relative = np.linalg.solve(hand, load)
             model.eq_data[i, :11] = (0, 0, 0, *relative[:3, 3], *geometry.quaternion(relative[:3, :3]), 1)
             active[:, a, b] = squeezing[:, a]
-    return Welds(model, active)
+    # Two welds on one body would hide a tug between the arms. The hand that lets go first has it until then.
+    first = np.where(active, active.sum(0), len(targets)).argmin(1, keepdims=True)
+    return Welds(model, active & (first == np.arange(len(robot.arms))[:, None]))
