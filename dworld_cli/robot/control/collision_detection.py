@@ -176,6 +176,8 @@ class CollisionDetector:
         offset, carrying = stiffness * robot.profile.lead, np.zeros(speed.shape)
         for columns, rows in zip(self._columns, (prediction.carrying & ~prediction.touching).T, strict=True):
             carrying[:, columns] = rows[:, None]
+        # Measured efforts owe nothing to a command's latency. Terms for it would only be overfitted in slow motion.
+        rates = rates * (not by_efforts)
         # Each is scaled to the torque that it may well be off by.
         self._terms = np.stack(
             [
