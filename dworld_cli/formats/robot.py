@@ -139,6 +139,8 @@ class Profile(Document):
     """By joint, in place of what the model's actuators give."""
     blow_factor: float = Field(default=1.0, ge=1, le=5, exclude_if=lambda factor: factor == 1)
     """By how much a true blow may exceed the model's. Left out, it is more than 1 if the servos' gains are guessed."""
+    contact_stiffness: float = Field(default=2.5e5, ge=1e4, le=1e8, exclude_if=lambda value: value == 2.5e5)
+    """[N/m] of a link against the hardest thing that it may meet. Left out, it is twice that if the gains are guessed."""
 
     @model_validator(mode="after")
     def _joints_once(self) -> Self:

@@ -88,7 +88,8 @@ def entries(
             jacobians @ np.linalg.inv(impedance[:, columns][:, :, columns])[at] @ jacobians.swapaxes(1, 2)
         )
         # As if the step took one period. A blow is in proportion to the speed.
-        forces = blows(admittance, np.matvec(jacobians, steps[at - 1][:, columns]) / PERIOD, normals[r, p])
+        velocities = np.matvec(jacobians, steps[at - 1][:, columns]) / PERIOD
+        forces = blows(admittance, velocities, normals[r, p], robot.profile.contact_stiffness)
         found.append((at - 1, points[at, p], MARGIN * robot.profile.blow_factor * forces / cap))
     return Entries(*map(np.concatenate, zip(*found, strict=True)))
 

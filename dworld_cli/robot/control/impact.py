@@ -8,17 +8,15 @@ from dworld_cli.robot.model import PERIOD, Robot
 
 MARGIN = 1.25
 """The median of a true blow over `blows`, for plates that are put in the simulated arm's way."""
-_GIVE = 1e-4
-"""[m/s per N] of the contact itself, which is 500 kN/m. It alone limits a blow in a direction that the joints
-hardly yield in, such as along an outstretched arm."""
 
 
-def blows(admittance: Array, velocities: Array, normals: Array) -> Array:
+def blows(admittance: Array, velocities: Array, normals: Array, stiffness: float) -> Array:
     """[N] when points meet something fixed: it stops them, or else they slide with a friction of 1.
 
-    `admittance` is (N, 3, 3) [m/s per N] over one control period, and `normals` point out of the robot.
+    `admittance` is (N, 3, 3) [m/s per N] over one control period, and `normals` point out of the robot. The
+    `stiffness` [N/m] of the contact alone limits a blow where the joints hardly yield, as along an outstretched arm.
     """
-    admittance = admittance + _GIVE * np.eye(3)
+    admittance = admittance + np.eye(3) / (stiffness * PERIOD)
     sticking = np.linalg.solve(admittance, velocities[..., None])[..., 0]
     pressing = np.vecdot(sticking, normals)[:, None]
     sideways = sticking - pressing * normals
@@ -42,4 +40,5 @@ def hand_blow(robot: Robot, dynamics: Dynamics, row: int, arm: str, velocity: Ar
     columns, way = robot.columns(arm), velocity[None] / speed
     jacobian = point_jacobians(dynamics.twists[row][:, columns], dynamics.tools[row, robot.arms.index(arm)])
     own = impedances(robot, dynamics.inertia[row])[np.ix_(columns, columns)]
-    return MARGIN * speed * float(blows((jacobian @ np.linalg.solve(own, jacobian.T))[None], way, way)[0])
+    admittance = (jacobian @ np.linalg.solve(own, jacobian.T))[None]
+    return MARGIN * speed * float(blows(admittance, way, way, robot.profile.contact_stiffness)[0])

@@ -16,6 +16,8 @@ _PHYSICS_STEP_S = 0.002
 LAG_MARGIN = 1.25
 GUESSED_BLOW = 1.6
 """A torque-controlled Panda has met an edge this much harder than its stand-in servos would."""
+GUESSED_CONTACT = 5e5
+"""[N/m] With `GUESSED_BLOW`, it covers that Panda's wrist on a steel peg, with the arm stretched out."""
 STIFFEST_FINGER = 4000.0
 """[N/m]"""
 
@@ -104,9 +106,10 @@ def wary_of_guesses(profile: Profile, source: mujoco.MjModel) -> Profile:
     on_joints = source.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
     driven = source.actuator_trnid[on_joints & (source.actuator_biasprm[:, 1] < 0), 0]
     joints = {joint for arm in profile.arms.values() for joint in arm.joints} - profile.servos.keys()
-    if "blow_factor" in profile.model_fields_set or all(source.joint(name).id in driven for name in joints):
+    if all(source.joint(name).id in driven for name in joints):
         return profile
-    return profile.replace(blow_factor=GUESSED_BLOW)
+    wary = {"blow_factor": GUESSED_BLOW, "contact_stiffness": GUESSED_CONTACT}
+    return profile.replace(**{name: wary[name] for name in wary.keys() - profile.model_fields_set})
 
 
 def allowing_for(profile: Profile, model: mujoco.MjModel) -> Profile:
