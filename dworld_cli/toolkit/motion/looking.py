@@ -19,10 +19,12 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.collision import CollisionChecker
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.search import COMFORTABLE_M, Search, gripping, holders, holds
+from dworld_cli.twin.cloth import beneath
 
 ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
 WOUND_RAD, FROM_LIMIT_RAD, LEAST_DEXTERITY = 1.9, 0.1, 0.025
+ALOFT_M = 0.1
 Option = tuple[str, str, Array]
 """Camera, arm and tool pose."""
 
@@ -83,6 +85,12 @@ def attainable(start: ChunkStart, viewpoint: Viewpoint) -> bool:
     return any(view_poses(start, viewpoint, start.targets, start.robot.arms, exactly=True))
 
 
+def _aloft(start: ChunkStart, arm: str) -> bool:
+    """Whether a thing would fall far from its fingers. The gate cannot tell, if the twin has lost that thing."""
+    tool = poses.tool_of(start.robot, arm, start.targets)[:3, 3]
+    return bool(tool[2] - beneath(start.world, start.world.posed(start.qpos), tool[None])[0][0] > ALOFT_M)
+
+
 def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], then: Next) -> GateTrial:
     """One chunk that visits as many viewpoints as it can. An arm that holds something stays as it is."""
     # A body that is drawn a little off may have slipped from the twin's fingers, and not from the real ones.
@@ -95,6 +103,7 @@ def look(search: Search, start: ChunkStart, viewpoints: Sequence[Viewpoint], the
     ]
     busy, in_hand = [arm for arm, _ in grips], sorted({body for _, body in grips})
     busy += [arm for cloth in start.world.cloths for arm in holders(start, cloth)]
+    busy += [arm for arm in gripping(start) if _aloft(start, arm)]
     free = [arm for arm in start.robot.arms if arm not in busy]
 
     def write(choice: tuple[Sequence[Viewpoint], int, float]) -> Chunk:

@@ -10,9 +10,12 @@ from true_twins import at_end, body, box, performed, start_in
 
 from dworld_cli.agents.llm.prompts.prompt_builder import EMPTY
 from dworld_cli.checks import predicates
+from dworld_cli.checks.gate.verdict import gate
+from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.formats.records.predicates import Side
 from dworld_cli.toolkit import skills
-from dworld_cli.toolkit.motion import poses
+from dworld_cli.toolkit.motion import looking, poses
+from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.toolkit.motion.search import Search, held_by
 from dworld_cli.twin.rollout import rollout
 
@@ -26,6 +29,18 @@ def test_a_neighbour_against_the_side_of_a_hand_is_not_held():
     qpos[held.world.free["post"] :][:3] = tool[:3, 3] - 0.11 * tool[:3, 2]
     assert predicates.gap(held.world, held.world.posed(qpos), "post", "left", 1) < 0
     assert [held_by(replace(held, qpos=qpos), name) for name in ("block", "post")] == ["left", None]
+
+
+@pytest.mark.parametrize(("rise", "opens"), [(0.0, True), (0.15, False)])
+def test_a_look_does_not_drop_what_the_twin_has_lost_from_the_fingers(rise, opens):
+    held = performed(start_in(table(BLOCK)), "pick", "block")[-1].end
+    lower = 0.05 - poses.tool_of(held.robot, "left", held.targets)[2, 3]
+    path = Path(held).shift("left", poses.UP * (lower + rise), 0.1).wait()
+    held = gate(held, Chunk(actions=path.actions, may_touch=["block"])).end
+    qpos = held.qpos.copy()
+    qpos[held.world.free["block"] :][:7] = (0.2, 0.25, 0, 1, 0, 0, 0)
+    end = looking.look(Search(), replace(held, qpos=qpos), [], "reconstruct").end
+    assert (end.robot.closures(end.targets)[0] < 0.5) == opens
 
 
 def test_a_load_that_is_held_off_its_centre_does_not_creep_round_in_a_twin():
