@@ -25,6 +25,8 @@ ROOM_M = 0.02
 """Sense asks for views because it is unsure, so the hand keeps well away."""
 WOUND_RAD, FROM_LIMIT_RAD, LEAST_DEXTERITY = 1.9, 0.1, 0.025
 ALOFT_M = 0.1
+INSET_M = 0.1
+"""About as far as a tool is from its wrist camera."""
 Option = tuple[str, str, Array]
 """Camera, arm and tool pose."""
 
@@ -54,12 +56,23 @@ def _contorts(robot: Robot, arm: str, joints: Array) -> bool:
 def view_poses(
     start: ChunkStart, viewpoint: Viewpoint, joints: Array, arms: Sequence[str], exactly: bool = False
 ) -> Iterator[Option]:
-    """Ways to look from a viewpoint, then from a little farther back or higher up; the least motion first."""
+    """Ways to look from a viewpoint, then from a little farther back, higher up or well inside the workspace.
+
+    Of each, the least motion comes first.
+    """
     robot, target = start.robot, np.array(viewpoint.look_at)
     offset = np.subtract(viewpoint.pos, target)
     steeper = poses.unit(poses.unit(offset) + poses.UP) * np.linalg.norm(offset)
     checker = cache(lambda arm: CollisionChecker(start, arm, ample=ROOM_M + COMFORTABLE_M, alone=True))
-    for eye in (offset, offset * 1.25, steeper * 1.1)[: 1 if exactly else 3]:
+    box, inside = robot.profile.workspace, target + offset
+    inside[:2] = np.clip(inside, np.add(box.low, INSET_M), np.subtract(box.high, INSET_M))[:2]
+    eyes = [
+        offset,
+        offset * 1.25,
+        steeper * 1.1,
+        *([inside - target] * (not np.allclose(inside, viewpoint.pos))),
+    ]
+    for eye in eyes[:1] if exactly else eyes:
         options: list[tuple[float, Option]] = []
         for camera, arm in (pair for pair in wrist_cameras(robot).items() if pair[1] in arms):
             now = poses.tool_of(robot, arm, joints)
@@ -67,6 +80,7 @@ def view_poses(
             inward = poses.level(poses.base_of(robot, arm) - target)
             rolls = (poses.turned(inward, angle) for angle in np.array([0, 1, -1, 2, -2, 4]) * np.pi / 4)
             tools = np.array([poses.tool_pose(target + eye, roll, -eye) @ to_tool for roll in rolls])
+            tools = tools[((tools[:, :3, 3] > box.low) & (tools[:, :3, 3] < box.high)).all(1)]
             costs = poses.efforts(robot, arm, now, tools[:, :3, 3], tools[:, :3, :3])
             options += [(cost, (camera, arm, tool)) for cost, tool in zip(costs, tools, strict=True)]
         tight = []
