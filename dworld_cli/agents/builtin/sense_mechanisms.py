@@ -121,7 +121,10 @@ def _is_scrap(solid: Solid, thing: Thing, fixed: Sequence[Solid]) -> bool:
         else False
     )
     hangs_on = not (solid.free or thing.cavities) and apart.min() < SCRAP_M
-    return bool(pierces or hangs_on or (shapeless and np.mean(apart < SCRAP_M) > 0.8))
+    # One that needs props to stand is likelier a panel on the case than a thing beside it.
+    return bool(
+        pierces or hangs_on or (shapeless and np.mean(apart < SCRAP_M) > (0.4 if thing.note else 0.8))
+    )
 
 
 def _skirts(
