@@ -13,7 +13,6 @@ import mujoco
 import numpy as np
 
 from dworld_cli.formats.arrays import Array
-from dworld_cli.formats.errors import BadInput
 from dworld_cli.robot import geometry
 from dworld_cli.robot.model import PREFIX, Robot
 from dworld_cli.twin import distance
@@ -27,11 +26,10 @@ SQUEEZE = 0.01
 """The least by which fingers that hold something fall short of their closure."""
 
 
-def add_welds(spec: mujoco.MjSpec, robot: Robot, bodies: Sequence[str]) -> None:
-    """Inactive ones, from each hand to each body. They are the model's last equalities."""
-    for body in bodies:
-        if [joint.type for joint in spec.body(body).joints] != [mujoco.mjtJoint.mjJNT_FREE]:
-            raise BadInput(f"body.{body}.attached: only a free body can be attached to a hand")
+def add_welds(spec: mujoco.MjSpec, robot: Robot, names: Sequence[str]) -> list[str]:
+    """Inactive ones, from each hand to each of the bodies that is free; returns those. They are the last equalities."""
+    free = [mujoco.mjtJoint.mjJNT_FREE]
+    bodies = [name for name in names if [joint.type for joint in spec.body(name).joints] == free]
     for arm in robot.profile.arms.values():
         for body in bodies:
             spec.add_equality(
@@ -44,6 +42,7 @@ def add_welds(spec: mujoco.MjSpec, robot: Robot, bodies: Sequence[str]) -> None:
                 # The fingers press with a thousand times the weight of a light load.
                 solimp=(0.9999, 0.9999, 0.001, 0.5, 2),
             )
+    return bodies
 
 
 @dataclass(frozen=True, eq=False)

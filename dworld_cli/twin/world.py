@@ -45,9 +45,7 @@ class World:
         """With `sensing`, rollouts report the robot's contacts. With `stiff`, the scene is made rigid."""
         self.twin, self.robot, self.stiff, self._scratch = twin, robot, stiff, threading.local()
         spec = world_spec(twin, robot, stiff)
-        self.attached = fields.attached(twin) if robot else []
-        if robot:
-            attachment.add_welds(spec, robot, self.attached)
+        self.attached = attachment.add_welds(spec, robot, fields.attached(twin)) if robot else []
         self.sensed = contacts.add_sensors(spec, robot, self.attached) if robot and sensing else []
         with mjcf_errors("field mjcf"):
             self.model = model = spec.compile()

@@ -9,7 +9,6 @@ from true_twins import body, box, performed, start_in
 
 from dworld_cli.checks import revision
 from dworld_cli.checks.gate.verdict import gate
-from dworld_cli.formats.errors import BadInput
 from dworld_cli.formats.records.decision import Chunk
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.motion import poses
@@ -76,7 +75,7 @@ def test_what_it_is_pressed_onto_counts_against_the_arm_and_the_grip_does_not(he
     assert "contact_force" in {refusal.check for refusal in pressed.verdict.refusals}
 
 
-def test_a_fixed_body_cannot_be_attached():
+def test_a_body_that_has_since_been_fixed_gets_no_weld():
     shelf = body("shelf", 0, 0.1, box((-0.06, -0.06, 0), (0.06, 0.06, 0.012)), free=False)
-    with pytest.raises(BadInput, match="only a free body"):
-        attaching(start_in(table(shelf)), "shelf")
+    start = start_in(table(shelf))
+    assert attaching(start, "shelf").world.model.neq == start.world.model.neq
