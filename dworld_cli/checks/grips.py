@@ -4,14 +4,16 @@ from itertools import compress
 
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
+from dworld_cli.robot import geometry
 from dworld_cli.twin import distance
 from dworld_cli.twin.attachment import IN_GRIP_M
 from dworld_cli.twin.world import World
 
 
-def gripping_tools(situation: Situation) -> Array:
-    """(N, 3) where the fingers are that something keeps from closing."""
-    return situation.machine.tools(situation.joints[None])[0][0][situation.gripping]
+def grips(situation: Situation) -> list[Array]:
+    """The (4, 4) tools whose fingers something keeps from closing."""
+    pos, quat = (own[0][situation.gripping] for own in situation.machine.tools(situation.joints[None]))
+    return [geometry.matrix(place, geometry.rotation(turn)) for place, turn in zip(pos, quat, strict=True)]
 
 
 def gripped(situation: Situation, world: World) -> dict[str, str]:
@@ -19,11 +21,9 @@ def gripped(situation: Situation, world: World) -> dict[str, str]:
     if not (world.robot and situation.gripping.any()):
         return {}
     data, found = world.posed(world.qpos(joints=situation.joints)), {}
-    for arm, tool in zip(
-        compress(world.robot.arms, situation.gripping), gripping_tools(situation), strict=True
-    ):
+    for arm, tool in zip(compress(world.robot.arms, situation.gripping), grips(situation), strict=True):
         apart = {
-            name: distance.point_distances(world.model, data, world.geoms_of(name), tool[None]).min(
+            name: distance.point_distances(world.model, data, world.geoms_of(name), tool[None, :3, 3]).min(
                 initial=IN_GRIP_M
             )
             for name in world.free

@@ -10,7 +10,7 @@ import numpy as np
 from dworld_cli.agents.builtin import naming, sense_cloth, sense_judging, sense_mechanisms
 from dworld_cli.agents.builtin.sense_hands import touched, with_felt_widths
 from dworld_cli.checks import physics
-from dworld_cli.checks.grips import gripping_tools
+from dworld_cli.checks.grips import grips
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.errors import Ungrounded
 from dworld_cli.formats.library import Library
@@ -63,8 +63,9 @@ def _rigid(situation: Situation, views: Sequence[View], before: Twin | None) -> 
     single = presupposes_one_thing(situation.task)
     if before is None or _only_looked(situation, before):
         return _with_gaps(build_twin(views, before, single=single), views)
-    grips = list(gripping_tools(situation))
-    return _with_gaps(rebuild_twin(views, before, touched(situation, before), grips, single=single), views)
+    return _with_gaps(
+        rebuild_twin(views, before, touched(situation, before), grips(situation), single=single), views
+    )
 
 
 def _at_rest(situation: Situation, twin: Twin) -> Twin:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.grips import gripping_tools
+from dworld_cli.checks.grips import grips
 from dworld_cli.checks.residuals.interrupted import likely_twin
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
@@ -48,7 +48,7 @@ class _Sighting:
 def _sightings(situation: Situation, twin: Twin) -> dict[str, _Sighting]:
     if not (names := writing.rewritable(twin)):
         return {}
-    tools, world, found = gripping_tools(situation), World(twin), {}
+    tools, world, found = [tool[:3, 3] for tool in grips(situation)], World(twin), {}
     for name in names:
         seen = compare(world, name, situation.still_views)
         holding = [t for t in tools if np.linalg.norm(seen.sheet.samples - t, axis=1).min() < 0.025]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from dworld_cli.agents.builtin.sense_hands import touched
-from dworld_cli.checks.grips import gripping_tools
+from dworld_cli.checks.grips import grips
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.mechanism import JointKind, Mechanism, MovingPart, PartRole
@@ -76,9 +76,9 @@ def _around(
     lids: Mapping[str, Pose],
 ) -> Twin:
     """`rest` with the mechanisms, and with its own bodies as the views show them."""
-    own, grips = writing.bodies_of(mechanisms), list(gripping_tools(situation))
+    own = writing.bodies_of(mechanisms)
     before = writing.with_stand_ins(rest, mechanisms, lids)
-    twin = rebuild_twin(views, before, touched(situation, before), grips, own)
+    twin = rebuild_twin(views, before, touched(situation, before), grips(situation), own)
     solids, fixed = _solids(twin), [solid for name, solid in _solids(before).items() if name in own]
     new = (name for name in twin.things.keys() - before.things.keys() if name in solids)
     scraps = [name for name in new if _is_scrap(solids[name], twin.things[name], fixed)]

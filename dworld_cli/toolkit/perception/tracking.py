@@ -1,7 +1,7 @@
 """Where the views show a twin's free bodies and joints, whatever the twin believes."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,11 +9,18 @@ import mujoco
 import numpy as np
 
 from dworld_cli.checks.residuals.colour_similarity import DEEP_SHADOW, alike_any
+from dworld_cli.formats.arrays import Array
 from dworld_cli.formats.errors import unknown
 from dworld_cli.formats.observation import View
 from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
-from dworld_cli.toolkit.perception.fitting.pose_hypotheses import PoseHypothesis, judged, layings, tippings
+from dworld_cli.toolkit.perception.fitting.pose_hypotheses import (
+    PoseHypothesis,
+    judged,
+    layings,
+    pivotings,
+    tippings,
+)
 from dworld_cli.toolkit.perception.fitting.refinement import FREE, STANDING, agreement, refine
 from dworld_cli.toolkit.perception.geometry.shapes import STAVES
 from dworld_cli.toolkit.perception.geometry.solids import Solid
@@ -28,6 +35,7 @@ from dworld_cli.toolkit.perception.geometry.surface_samples import (
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud, clumps, fuse
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage, best_images, range_images
 from dworld_cli.toolkit.perception.scene.reading import COVER, levelled, solids_in, table_height
+from dworld_cli.twin.attachment import IN_GRIP_M
 from dworld_cli.twin.world import World
 
 SAME_M = 0.002
@@ -37,6 +45,8 @@ CONVINCING = 1.19
 PINNED = 0.7
 """The share of a body's edges that the images must show for a small move to be believed."""
 EXPECTED_M = 0.03
+MOST_PIVOT_RAD = 2.0
+"""A load may swing down in the fingers, and does not turn over."""
 SINKS_M = 0.01
 """How far a body may lie below a support's visible surface, as in a basket's lining."""
 OVERTRAVEL_M = 0.04
@@ -65,8 +75,13 @@ class Located:
     findings: dict[str, BodyFinding]
 
 
-def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = None) -> Located:
-    """`names` are free bodies and joints, by default all. A joint's free body is located with it."""
+def locate(
+    twin: Twin, views: Sequence[View], names: Collection[str] | None = None, grips: Sequence[Array] = ()
+) -> Located:
+    """`names` are free bodies and joints, by default all. A joint's free body is located with it.
+
+    `grips` are the (4, 4) tools whose fingers hold something. That body is looked for only between them.
+    """
     world, top = World(twin), table_height(twin)
     known = [*world.free, *world.joints]
     for name in set(names or ()) - set(known):
@@ -83,13 +98,13 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
         return Located(
             state, dict.fromkeys([*bodies, *joints], BodyFinding("hidden", 0, "no view has depth"))
         )
-    cloud = fuse(images)
+    cloud, hands = fuse(images), _hands({name: solids[name] for name in world.free if name in solids}, grips)
     owned = {name: _owned(solid, cloud) for name, solid in solids.items()}
     # Large things first, since small ones rest on them.
     for name in sorted(bodies, key=lambda name: -np.ptp(solids[name].corners(), axis=0).prod()):
         others = [other for other in solids if other not in world.family(name)]
         spoken_for = np.any([np.zeros(len(cloud), bool), *(owned[o] for o in solids if o != name)], axis=0)
-        search = _Search(solids[name], images, [solids[other] for other in others], top)
+        search = _Search(solids[name], images, [solids[other] for other in others], top, hands.get(name))
         findings[name], solid = search.among(cloud[~spoken_for])
         if findings[name].verdict == "moved":
             # Back where it was first fitted, that pose is the better one: it suits what stands around it.
@@ -102,6 +117,15 @@ def locate(twin: Twin, views: Sequence[View], names: Collection[str] | None = No
         if findings[name].verdict == "moved":
             state = state.replace(joints=state.joints | {name: round(value, 6)})
     return Located(state, findings)
+
+
+def _hands(loose: Mapping[str, Solid], grips: Sequence[Array]) -> dict[str, Array]:
+    """The tool of each body that is the nearest to one, and within its grip."""
+    hands: dict[str, Array] = {}
+    for tool in grips if loose else ():
+        gap, name = min((distance(solid, tool[None, :3, 3])[0], name) for name, solid in loose.items())
+        hands |= {name: tool} if gap < IN_GRIP_M else {}
+    return hands
 
 
 def _owned(solid: Solid, cloud: PointCloud) -> np.ndarray:
@@ -122,10 +146,15 @@ class _Search:
     """For one free body, among `others` on a table of that height."""
 
     def __init__(
-        self, solid: Solid, images: Sequence[RangeImage], others: Sequence[Solid], table: float
+        self,
+        solid: Solid,
+        images: Sequence[RangeImage],
+        others: Sequence[Solid],
+        table: float,
+        hand: Array | None,
     ) -> None:
         self.solid, self.images, self.others, self.table = solid, images, others, table
-        self.samples = sample_surface(solid.parts, 400)
+        self.samples, self.hand = sample_surface(solid.parts, 400), hand
         self.beside = [other.rgb for other in others if other.free and gap_between(solid, other) < 0.005]
 
     def among(self, cloud: PointCloud) -> tuple[BodyFinding, Solid]:
@@ -143,6 +172,8 @@ class _Search:
         nearby = max(here, key=len, default=cloud[np.arange(0)])
         believed = judged(solid, nearby, self.images, self.samples, self.beside)
         best = self._polished(solid, nearby) if here or believed.amount > 0.3 else believed
+        if self.hand is not None:
+            best = self._bettered(best, nearby, pivotings(solid, self.hand))
         plausible = best.good or (believed.seen.share > 0.75 and believed.amount > 0.3)
         for piece in (here if plausible else pieces)[:5]:
             if best.good and best.expected and piece not in here:
@@ -158,8 +189,9 @@ class _Search:
         # Where nothing speaks against its place, a glimpse of its colour elsewhere is of something else.
         if not (believed.contradicted or best.expected) and best.seen.shown < best.seen.whole / 8:
             best = believed
-        # Unless its edges pin it, only a clear gain is a move.
-        better = best.merit > believed.merit + 0.1 or (best.outline > PINNED and not solid.roughness)
+        # Unless its edges pin it, only a clear gain is a move. A load has no rest to stay at.
+        gain = 0.1 if self.hand is None else 0.02
+        better = best.merit > believed.merit + gain or (best.outline > PINNED and not solid.roughness)
         # More of its colour beside it, as of a like bowl that it lies in, takes nothing from a plain view of it.
         plain = believed.seen.share > 0.85 and believed.seen.shown > believed.seen.whole / 3
         if (believed.good and not (best.good and better)) or (plain and not best.good):
@@ -200,8 +232,15 @@ class _Search:
             if start.merit > 0.2 and best.score <= CONVINCING:
                 option = self._polished(start.solid, piece)
                 better = option.good and (not best.good or option.score > best.score + 0.05)
-                best = option if better and not self._in_a_wall(option.solid) else best
+                best = option if better and self._possible(option.solid) else best
         return best
+
+    def _possible(self, solid: Solid) -> bool:
+        if self.hand is not None:
+            turned = geometry.angle_between(np.array(solid.quat), np.array(self.solid.quat))
+            if turned > MOST_PIVOT_RAD or distance(solid, self.hand[None, :3, 3])[0] > IN_GRIP_M:
+                return False
+        return not self._in_a_wall(solid)
 
     def _in_a_wall(self, solid: Solid) -> bool:
         """What a neighbour's shape leaves out, as a handle or roughness, looks like a body that is sunk into it.
@@ -231,7 +270,7 @@ class _Search:
         return solid.replace(pos=np.subtract(solid.pos, [0, 0, gap])) if abs(gap) < within else solid
 
     def _polished(self, start: Solid, piece: PointCloud) -> PoseHypothesis:
-        """Flat on its support, unless the views clearly show it tilted or off it."""
+        """Flat on its support, unless it is held or the views clearly show it tilted or off it."""
         seen_by = best_images(self.images, start.corners(), 3) or self.images
 
         def fitted(solid: Solid, motions: np.ndarray) -> PoseHypothesis:
@@ -242,6 +281,8 @@ class _Search:
             return replace(found, outline=match.outline, expected=expected)
 
         free = fitted(start, FREE)
+        if self.hand is not None:
+            return free
         flat = fitted(self._rested(levelled(free.solid, 0.008), 0.008), STANDING)
         gain = (
             free.merit

@@ -46,9 +46,10 @@ def rebuild_twin(
 ) -> Twin:
     """`before`, with its bodies where the views show them, or fitted anew where they show them better;
     without those that are gone, and with those that are new. The robot touches the bodies `held`, and at
-    the places `grips` something keeps its fingers from closing. The fixed bodies `given` are not doubted.
+    the (4, 4) tools `grips` something keeps its fingers from closing. The fixed bodies `given` are not doubted.
     `single` is as for `build_twin`."""
-    located, top, gripping = locate(before, views), table_height(before), len(grips) > 0
+    located, top, gripping = locate(before, views, grips=grips), table_height(before), len(grips) > 0
+    places = np.reshape(grips, (-1, 4, 4))[:, :3, 3]
     found = {name for name, finding in located.findings.items() if finding.found}
     twin = reconciled(before.replace(state=located.state, viewpoints=[]), found - set(held))
     world, images = World(twin), range_images(views, top)
@@ -74,7 +75,7 @@ def rebuild_twin(
     slipped = {
         name
         for name in (dropped & set(held) if gripping else ())
-        if own[name].sum() > FEWEST or distance(bodies[name], np.array(grips)).min() < IN_GRIP_M
+        if own[name].sum() > FEWEST or distance(bodies[name], places).min() < IN_GRIP_M
     }
     for name in set(held) & bodies.keys() if gripping else ():
         same = alike_any(cloud.rgb, bodies[name].tones())
@@ -112,7 +113,7 @@ def rebuild_twin(
         return grafted(twin, dropped, write_twin(Table(), each), [solid.name for solid in each])
 
     new, held = dict(zip(solids, fitted.values(), strict=True)), set(held) - dropped
-    for grip in grips:
+    for grip in places:
         load, doubles = _in_the_fingers(grip, [bodies[name] for name in held & bodies.keys()], list(new))
         new, held = {solid: body for solid, body in new.items() if solid not in doubles}, held | load
     standing = settled(written, new, held)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dworld_cli.checks import physics, revision
-from dworld_cli.checks.grips import gripped
+from dworld_cli.checks.grips import gripped, grips
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Change
 from dworld_cli.formats.records.twin import Pose, Twin
@@ -44,7 +44,7 @@ def correct_state(
     names = [*(name for name in world.free if name in bodies), *joints]
     if not names:
         return [], []
-    located = locate(twin, situation.still_views, names)
+    located = locate(twin, situation.still_views, names, grips(situation))
     missing = [name for name, f in located.findings.items() if f.verdict == "missing" and not f.misshapen]
     return [_clear_of_the_palm(situation, twin, each) for each in corrections_of(world, located)], missing
 

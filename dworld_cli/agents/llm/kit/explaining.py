@@ -8,6 +8,7 @@ from dworld_cli.agents.llm.kit.context import now
 from dworld_cli.agents.llm.prompts import describe
 from dworld_cli.checks import belief, fitting
 from dworld_cli.checks.gate.verdict import GateTrial, gate
+from dworld_cli.checks.grips import grips
 from dworld_cli.checks.residuals.replay import Replay, replay_all, replay_latest
 from dworld_cli.checks.review import start_of
 from dworld_cli.formats.arrays import Array
@@ -40,7 +41,7 @@ def replayed(values: Mapping[str, float] | None = None) -> Replay:
 def corrections(*names: str) -> list[Change]:
     """State corrections that put free bodies and joints (by default all) where the views show them."""
     situation = now()
-    located = locate(situation.current, situation.still_views, names or None)
+    located = locate(situation.current, situation.still_views, names or None, grips(situation))
     for name, finding in located.findings.items():
         print(f"{name}: {finding.verdict}; {finding.reason}")
     return state_correction.corrections_of(World(situation.current), located)

@@ -82,14 +82,25 @@ def judged(
 
 
 def tippings(solid: Solid) -> Iterator[Solid]:
-    """Poses after it has swung in a grip or tipped over an edge: about its middle, or a vessel about its rim."""
+    """Poses after it has swung or tipped over an edge: about its middle, or a vessel about its rim."""
     turn, corners = rotation(solid.quat), solid.corners()
     hinges = [(corners.mean(0), axis) for axis in turn.T]
     for x, y, _ in upright.ring(8) if len(solid.parts) > STAVES else ():
         hinges.append((corners[(corners @ turn @ (x, y, 1)).argmax()], turn @ (-y, x, 0)))
     for (pivot, axis), angle in product(hinges, np.radians([-36, -24, -12, 12, 24, 36])):
-        swing = turn_about(angle * axis)
-        yield solid.replace(pos=pivot + swing @ (solid.pos - pivot), quat=quaternion(swing @ turn))
+        yield _swung(solid, pivot, angle * axis)
+
+
+def pivotings(solid: Solid, tool: Array) -> Iterator[Solid]:
+    """Poses after it has turned between the pads of a (4, 4) tool, about the line on which they close."""
+    return (_swung(solid, tool[:3, 3], angle * tool[:3, 1]) for angle in np.radians(np.arange(-90, 91, 6)))
+
+
+def _swung(solid: Solid, pivot: Array, turn: Array) -> Solid:
+    swing = turn_about(turn)
+    return solid.replace(
+        pos=pivot + swing @ (solid.pos - pivot), quat=quaternion(swing @ rotation(solid.quat))
+    )
 
 
 def frames_of(piece: PointCloud) -> list[Array]:
