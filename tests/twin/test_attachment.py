@@ -1,5 +1,6 @@
 """A load that is welded to the hand while the fingers squeeze it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from dworld_cli.toolkit.motion import poses
 from dworld_cli.toolkit.motion.path import Path
 from dworld_cli.twin.world import World
 
-ASIDE_M = 0.004
+ASIDE_M, PALM_M = 0.004, 0.11
 
 
 def attaching(start, name="block"):
@@ -62,6 +63,19 @@ def test_it_is_let_go_when_the_fingers_open_and_is_not_taken_along_by_an_open_ha
     ).end
     assert np.linalg.norm(in_hand(around)[:3, 3] - in_hand(start)[:3, 3]) < 0.01
     assert "block" not in moved(around, Path(around).rise("left", 0.08)).verdict.moved
+
+
+def test_one_that_is_drawn_into_the_palm_is_not_pushed_by_it(held):
+    tool, twin = poses.tool_of(held.robot, "left", held.targets), held.world.twin
+    palm = tool[:3, 3] - PALM_M * tool[:3, 2]
+    local = np.linalg.solve(poses.free_pose(held.world, held.qpos, "block"), [*palm, 1])[:3]
+    knob = f'<geom type="sphere" size="0.01" mass="0" pos="{" ".join(map(str, local))}"/>'
+    mjcf = re.sub('(<body name="block"[^>]*>)', rf"\1{knob}", twin.mjcf)
+    drawn = replace(held, world=World(twin.replace(mjcf=mjcf), held.robot, sensing=True))
+    loose, attached = (
+        moved(start, Path(start).wait()).rollout.contacts for start in (drawn, attaching(drawn))
+    )
+    assert attached.overlap.max() < 0.002 < 0.008 < loose.overlap.max()
 
 
 def test_what_it_is_pressed_onto_counts_against_the_arm_and_the_grip_does_not(held):

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dworld_cli.checks import physics, revision
-from dworld_cli.checks.grips import gripped, grips
+from dworld_cli.checks.grips import grips
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.decision import Change
-from dworld_cli.formats.records.twin import Pose, Twin
-from dworld_cli.robot import geometry
-from dworld_cli.twin import distance, fields
+from dworld_cli.formats.records.twin import Twin
 from dworld_cli.twin.rollout import hold_still
 from dworld_cli.twin.world import World
 
@@ -46,22 +44,7 @@ def correct_state(
         return [], []
     located = locate(twin, situation.still_views, names, grips(situation))
     missing = [name for name, f in located.findings.items() if f.verdict == "missing" and not f.misshapen]
-    return [_clear_of_the_palm(situation, twin, each) for each in corrections_of(world, located)], missing
-
-
-def _clear_of_the_palm(situation: Situation, twin: Twin, change: Change) -> Change:
-    """An attached load that is drawn too large would be shot out of the hand as the fingers open."""
-    if (name := change.field.removeprefix(revision.BODY)) not in fields.attached(twin):
-        return change
-    world = World(twin.replace(state=revision.with_corrections(twin.state, [change])), situation.machine)
-    assert world.rig and isinstance(change.value, Pose)
-    model, data = world.model, world.posed(world.qpos(joints=situation.joints))
-    for arm in (arm for arm, load in gripped(situation, world).items() if load == name):
-        tool, own = world.rig.tools[arm], world.geoms_of(arm)
-        palm = own[model.body_weldid[model.geom_bodyid[own]] == model.body_weldid[model.site_bodyid[tool]]]
-        outwards = -distance.gap(model, data, world.geoms_of(name), palm, 0) * data.site_xmat[tool, 2::3]
-        return change.replace(value=change.value.replace(pos=geometry.vec3(change.value.pos + outwards)))
-    return change
+    return corrections_of(world, located), missing
 
 
 def settled(situation: Situation, twin: Twin, changes: Sequence[Change]) -> list[Change]:
