@@ -41,11 +41,13 @@ class _Judge:
     def __init__(self, situation: Situation) -> None:
         self.situation, self.twin = situation, situation.current
         self.baseline = replay_latest(situation, self.twin)
-        self._moved = self.baseline.moved() | set(gripped(situation, self.baseline.world).values())
-        cloud = occupancy.standing(situation)
-        self._explained = cloud[
-            np.setdiff1d(np.arange(len(cloud)), occupancy.unexplained(self.baseline.world, cloud))
-        ]
+        world, cloud = self.baseline.world, occupancy.standing(situation)
+        loads = set(gripped(situation, world).values())
+        self._moved = self.baseline.moved() | loads
+        # A load is no obstacle to be revised away, and what its new pose leaves out still bars the way.
+        others = np.setdiff1d(world.geoms, np.concatenate([world.geoms[:0], *map(world.geoms_of, loads)]))
+        unexplained = occupancy.far_from(world, world.posed(), cloud, others, list(world.cloths))
+        self._explained = cloud[np.setdiff1d(np.arange(len(cloud)), unexplained)]
 
     def replayed(self, change: Change) -> bool:
         """Corrections to joints, and to bodies that the chunk moved or held, synchronise and do not explain."""

@@ -2,6 +2,8 @@
 
 from itertools import compress
 
+import numpy as np
+
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.arrays import Array
 from dworld_cli.robot import geometry
@@ -11,9 +13,14 @@ from dworld_cli.twin.world import World
 
 
 def grips(situation: Situation) -> list[Array]:
-    """The (4, 4) tools whose fingers something keeps from closing."""
-    pos, quat = (own[0][situation.gripping] for own in situation.machine.tools(situation.joints[None]))
-    return [geometry.matrix(place, geometry.rotation(turn)) for place, turn in zip(pos, quat, strict=True)]
+    """The (4, 4) tools whose fingers something keeps from closing, each moved to midway between its pads."""
+    robot, found = situation.machine, []
+    (pos,), (quat,) = robot.tools(situation.joints[None])
+    for a in np.flatnonzero(situation.gripping):
+        gripper, turn = robot.profile.arms[robot.arms[a]].gripper, geometry.rotation(quat[a])
+        width = (1 - robot.closures(situation.joints)[a]) * gripper.opening_m
+        found.append(geometry.matrix(pos[a] + turn[:, 1] * width / 2 * gripper.fixed_jaw, turn))
+    return found
 
 
 def gripped(situation: Situation, world: World) -> dict[str, str]:

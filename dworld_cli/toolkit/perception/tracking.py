@@ -16,6 +16,7 @@ from dworld_cli.formats.records.twin import Pose, State, Twin
 from dworld_cli.robot import geometry
 from dworld_cli.toolkit.perception.fitting.pose_hypotheses import (
     PoseHypothesis,
+    between_the_pads,
     judged,
     layings,
     pivotings,
@@ -216,6 +217,7 @@ class _Search:
             if best.solid.corners()[:, 2].min() > self.table + 0.01
             else best.solid
         )
+        found = found if self.hand is None else between_the_pads(found, self.hand)
         return BodyFinding(
             "moved", shift, f"{1e3 * shift:.0f} mm from the twin's place; {_evidence(best)}"
         ), found

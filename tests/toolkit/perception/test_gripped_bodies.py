@@ -44,3 +44,10 @@ def test_it_is_not_taken_for_a_like_thing_on_the_table(believed):
     seen = views(bar((-0.06, 0.12, 0.012)))
     assert locate(twin, seen).findings[name].verdict == "moved"
     assert locate(twin, seen, grips=[TOOL]).findings[name].verdict == "missing"
+
+
+def test_the_fingers_say_where_it_is_along_their_closing_line(believed):
+    twin, name = believed
+    aside = TOOL[:3, 3] + (0, 0.007, 0)
+    found = locate(twin, views(bar(aside, 30)), grips=[TOOL]).state.bodies[name]
+    assert found.pos[1] == pytest.approx(TOOL[1, 3], abs=0.001)

@@ -16,9 +16,11 @@ from dworld_cli.toolkit.perception.geometry.surface_samples import SurfaceSample
 from dworld_cli.toolkit.perception.mapping.point_cloud import PointCloud
 from dworld_cli.toolkit.perception.mapping.range_image import RangeImage
 from dworld_cli.toolkit.perception.mapping.table import levelling
+from dworld_cli.twin.attachment import IN_GRIP_M
 
 ENOUGH_AREA = 2e-4
 """Seeing this much of a large body [m^2], or a tenth of a small one, is seeing it."""
+WIDEST_GRIP_M = 0.16
 TURNS = np.array(
     [
         np.eye(3)[list(order)] * signs
@@ -94,6 +96,15 @@ def tippings(solid: Solid) -> Iterator[Solid]:
 def pivotings(solid: Solid, tool: Array) -> Iterator[Solid]:
     """Poses after it has turned between the pads of a (4, 4) tool, about the line on which they close."""
     return (_swung(solid, tool[:3, 3], angle * tool[:3, 1]) for angle in np.radians(np.arange(-90, 91, 6)))
+
+
+def between_the_pads(solid: Solid, tool: Array) -> Solid:
+    """Shifted along the closing line, until the piece there is midway. The fingers know that better than a camera."""
+    along = np.arange(-WIDEST_GRIP_M, WIDEST_GRIP_M, 0.001) / 2
+    inside = distance(solid, tool[:3, 3] + along[:, None] * tool[:3, 1]) < 0
+    runs = np.flatnonzero(np.diff(np.r_[False, inside, False])).reshape(-1, 2)
+    off = min((along[first:last].mean() for first, last in runs), key=abs, default=0.0)
+    return solid.replace(pos=solid.pos - off * tool[:3, 1]) if abs(off) < IN_GRIP_M else solid
 
 
 def _swung(solid: Solid, pivot: Array, turn: Array) -> Solid:
