@@ -35,7 +35,7 @@ CORNER_M = 0.028
 and is turned over."""
 SHORT_M = 0.012
 """By which the hem is aimed short: the crease stands as a loop, which takes up that much."""
-SLACK_M, LOWEST_ARC_M = 0.03, 0.055
+SLACK_M, LOWEST_ARC_M = 0.045, 0.055
 """The arc is this much lower than the half is long. With more slack the cloth lies down, and creases where it may."""
 ABOVE_M = 0.003
 """Of the tips over the two layers, where they let go."""
