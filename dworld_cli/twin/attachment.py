@@ -82,20 +82,20 @@ def welds(world: "World", start: Array, targets: Array) -> Welds:
             relative = np.linalg.solve(hand, load)
             model.eq_data[i, :11] = (0, 0, 0, *relative[:3, 3], *geometry.quaternion(relative[:3, :3]), 1)
             active[:, a, b] = squeezing[:, a]
-            if squeezing[0, a]:
-                _pass_through(model, geoms, model.eq_obj1id[i])
+    hands = model.eq_obj1id[model.neq - active[0].size :].reshape(active[0].shape)
+    for b in np.flatnonzero(active[0].any(0)):
+        _pass_through(model, world.geoms_of(world.attached[b]), hands[active[0].any(1), b])
     # Two welds on one body would hide a tug between the arms. The hand that lets go first has it until then.
     first = np.where(active, active.sum(0), len(targets)).argmin(1, keepdims=True)
     return Welds(model, active & (first == np.arange(len(robot.arms))[:, None]))
 
 
-def _pass_through(model: mujoco.MjModel, load: Array, hand: int) -> None:
-    """The load meets all but the palm. One that is drawn into that would be shot out as the fingers open."""
+def _pass_through(model: mujoco.MjModel, load: Array, hands: Array) -> None:
+    """The load meets all but those hands' palms. One that is drawn into a palm would be shot out when it is let go."""
     solid = (model.geom_contype | model.geom_conaffinity) > 0
     model.geom_contype[load], model.geom_conaffinity[load] = _LOAD_BIT, 0
-    model.geom_conaffinity[solid & (model.body_weldid[model.geom_bodyid] != model.body_weldid[hand])] |= (
-        _LOAD_BIT
-    )
+    palms = np.isin(model.body_weldid[model.geom_bodyid], model.body_weldid[hands])
+    model.geom_conaffinity[solid & ~palms] |= _LOAD_BIT
     model.flex_conaffinity[model.flex_conaffinity > 0] |= _LOAD_BIT
     model.body_contype[model.geom_bodyid[load]] |= _LOAD_BIT
     model.body_conaffinity[model.geom_bodyid[solid]] |= _LOAD_BIT

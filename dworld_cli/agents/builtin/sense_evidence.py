@@ -12,7 +12,8 @@ from dworld_cli.formats.records.predicates import Held, Inside, Joint, On, Predi
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.toolkit.language import correspondence
 from dworld_cli.toolkit.mechanisms import inference, parts
-from dworld_cli.toolkit.perception.tracking import BodyFinding, Located, locate
+from dworld_cli.toolkit.perception.body_search import BodyFinding
+from dworld_cli.toolkit.perception.tracking import Located, locate
 from dworld_cli.toolkit.skills.place import TOPPLED_RAD
 from dworld_cli.twin.world import World
 
