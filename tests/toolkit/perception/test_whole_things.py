@@ -8,6 +8,7 @@ from staging import Stage
 from dworld_cli.toolkit.language import scene_graph
 from dworld_cli.toolkit.language.grounding import presupposes_one_thing
 from dworld_cli.toolkit.perception.geometry import shapes
+from dworld_cli.toolkit.perception.geometry.solids import Part, Solid
 from dworld_cli.toolkit.perception.mapping.table import Table
 from dworld_cli.toolkit.perception.pipeline import build_twin
 from dworld_cli.toolkit.perception.scene.naming import named
@@ -160,3 +161,8 @@ def test_a_tool_s_weight_is_put_nearer_its_head_than_its_volume_is():
     (name,) = world.free
     by_volume, neck = 0.003, 0.06
     assert by_volume + 0.02 < world.posed().subtree_com[world.body(name)][0] < neck
+
+
+def test_a_thing_whose_weight_was_moved_can_still_be_fixed_in_place():
+    rod = Solid("object", (Part("box", (0.1, 0.01, 0.01)),), (0, 0, 0.01), balance=(0.05, 0, 0), free=False)
+    assert not World(write_twin(Table(), [rod])).free

@@ -140,7 +140,7 @@ def _add_body(world: Element, assets: Element, name: str, solid: Solid, values: 
     body = SubElement(world, "body", {"name": name} | _placed(solid.pos, solid.quat))
     if solid.free:
         SubElement(body, "freejoint", name=name)
-    if solid.balance is not None:
+    if solid.free and solid.balance is not None:
         squares = np.ptp(solid.local(solid.corners()), axis=0) ** 2
         inertia = " ".join(f"{value:.4g}" for value in values["mass"] * (squares.sum() - squares) / 12)
         SubElement(
