@@ -1,4 +1,4 @@
-"""Fold a spread cloth in half: two arms take the corners of one hem to the opposite one."""
+"""Fold a spread cloth in half: two arms take one hem to the opposite one."""
 
 import itertools
 from collections.abc import Iterator
