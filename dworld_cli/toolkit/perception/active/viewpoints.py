@@ -65,6 +65,8 @@ def _doubts(twin: Twin, name: str, solid: Solid, images: Sequence[RangeImage]) -
         return ""
     if closer and (noise > (TIGHT if exacting else LOOSE) or thing.category == "object"):
         return f"the best view of it has {1e3 * noise:.1f} mm of noise"
+    if closer and thing.category == "can" and thing.roughness > LOOSE and f"{name}.length" in own:
+        return "a lying cylinder fits it badly, and it may have a neck"
     return ""
 
 
