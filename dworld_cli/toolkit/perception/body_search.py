@@ -157,6 +157,8 @@ class BodySearch:
             if start.merit > 0.2 and best.score <= CONVINCING:
                 option = self._polished(start.solid, piece)
                 better = option.good and (not best.good or option.score > best.score + 0.05)
+                # A load that is turned out of the cameras' sight contradicts little, and explains little too.
+                better &= self.hand is None or option.seen.shown >= best.seen.shown
                 best = option if better and self._possible(option.solid) else best
         return best
 
