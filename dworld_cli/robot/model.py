@@ -69,12 +69,12 @@ class Rig:
         chains[model.jnt_bodyid[ids], np.arange(len(ids))] = True
         for body in np.flatnonzero(self.bodies):
             chains[body] |= chains[model.body_parentid[body]]
-        self.moved_by = chains[model.geom_bodyid]
+        self._chains = chains[model.geom_bodyid]
         """(geoms, joints) whether the joint moves the geom."""
 
     def neighbours(self, pairs: Array) -> Array:
         """Which (N, 2) geoms are the robot's, with so few joints between them that they are near in any pose."""
-        between = np.logical_xor(*self.moved_by[pairs.T]).sum(1)
+        between = np.logical_xor(*self._chains[pairs.T]).sum(1)
         return np.asarray(self.geoms[pairs].all(1) & (between < FAR_JOINTS))
 
     def place(self, qpos: Array, joints: Array) -> None:

@@ -1,11 +1,11 @@
 """What Sense knows of the robot's hands without looking."""
 
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
 from dworld_cli.checks import predicates
-from dworld_cli.checks.grips import gripped
+from dworld_cli.checks.grips import gripped, grips
 from dworld_cli.checks.situation import Situation
 from dworld_cli.formats.records.twin import Twin
 from dworld_cli.robot import geometry
@@ -35,10 +35,10 @@ def with_felt_widths(situation: Situation, twin: Twin) -> Twin:
         return twin
     robot, world = situation.machine, World(twin, situation.machine)
     data = world.posed(world.qpos(joints=situation.joints))
+    tools = dict(zip(compress(robot.arms, situation.gripping), grips(situation), strict=True))
     for arm, name in gripped(situation, world).items():
-        gripper, tool = robot.profile.arms[arm].gripper, poses.tool_of(robot, arm, situation.joints)
+        gripper, tool = robot.profile.arms[arm].gripper, tools[arm]
         width = (1 - robot.closures(situation.joints)[robot.arms.index(arm)]) * gripper.opening_m
-        tool = poses.shifted(tool, tool[:3, 1] * width / 2 * gripper.fixed_jaw)
         lines = tool[:3, 3] + np.array([*product((-SHIM_M, 0, SHIM_M), repeat=2)]) @ tool[:3, ::2].T
         pieces = Polytopes(world.model, data, world.geoms_of(name))
         enter, leave = pieces.spans(lines, np.tile(tool[:3, 1], (len(lines), 1)))

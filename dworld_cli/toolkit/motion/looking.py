@@ -66,12 +66,9 @@ def view_poses(
     checker = cache(lambda arm: CollisionChecker(start, arm, ample=ROOM_M + COMFORTABLE_M, alone=True))
     box, inside = robot.profile.workspace, target + offset
     inside[:2] = np.clip(inside, np.add(box.low, INSET_M), np.subtract(box.high, INSET_M))[:2]
-    eyes = [
-        offset,
-        offset * 1.25,
-        steeper * 1.1,
-        *([inside - target] * (not np.allclose(inside, viewpoint.pos))),
-    ]
+    eyes = [offset, offset * 1.25, steeper * 1.1]
+    if not np.allclose(inside, viewpoint.pos):
+        eyes.append(inside - target)
     for eye in eyes[:1] if exactly else eyes:
         options: list[tuple[float, Option]] = []
         for camera, arm in (pair for pair in wrist_cameras(robot).items() if pair[1] in arms):
